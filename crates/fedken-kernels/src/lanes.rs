@@ -52,6 +52,18 @@ impl InstructionSet {
     }
 }
 
+/// Values in a cache line.
+pub(crate) const CACHE_LINE: usize = 16;
+
+/// The first vectors of `values`.
+#[inline(always)]
+pub(crate) fn read<S: Simd, const VECTORS: usize>(values: &[f32]) -> [S::f32s; VECTORS] {
+    std::array::from_fn(|index| {
+        let lanes = &values[index * S::F32_LANES..][..S::F32_LANES];
+        bytemuck::pod_read_unaligned(bytemuck::cast_slice(lanes))
+    })
+}
+
 /// A run of adjacent channels that fits one vector. Only the last of a row can be short.
 #[derive(Clone, Copy)]
 pub(crate) struct Strip<S> {

@@ -10,8 +10,9 @@
 mod conv;
 mod lanes;
 mod norm;
-mod product;
 mod statistics;
+#[cfg(test)]
+mod testing;
 mod update;
 mod window;
 

@@ -1,4 +1,4 @@
-//! The one matrix product behind a convolution and both of its gradients.
+//! The one matrix product behind a direct convolution and both of its gradients.
 //!
 //! The left matrix is never built: its element (m, k) is `source[rows[m] + taps[k]]`. With pixels
 //! as rows and a patch as taps that is a convolution; swapped, it is the weight gradient.
@@ -6,10 +6,10 @@
 use pulp::{Simd, WithSimd};
 
 use crate::InstructionSet;
+use crate::lanes::{CACHE_LINE, read};
 
 /// Six rows by two vectors fill twelve of AVX2's sixteen registers and keep both FMA units busy.
 const TILE_ROWS: usize = 6;
-const CACHE_LINE: usize = 16;
 
 /// The right matrix, cut into panels of one tile's width, each contiguous and zero-padded.
 pub(crate) struct Panels {
@@ -139,14 +139,6 @@ impl Product<'_> {
             }
         }
     }
-}
-
-#[inline(always)]
-fn read<S: Simd, const VECTORS: usize>(values: &[f32]) -> [S::f32s; VECTORS] {
-    std::array::from_fn(|index| {
-        let lanes = &values[index * S::F32_LANES..][..S::F32_LANES];
-        bytemuck::pod_read_unaligned(bytemuck::cast_slice(lanes))
-    })
 }
 
 #[cfg(test)]

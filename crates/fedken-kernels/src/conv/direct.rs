@@ -1,44 +1,14 @@
 //! Direct convolution and its gradients.
 
-use crate::product::{Panels, Product};
-use crate::statistics::channel_sums;
-use crate::{InstructionSet, Window};
+use super::Conv;
+use super::product::{Panels, Product};
 
 /// Small images are taken several at a time, so that a product has about this many pixels.
 const PIXELS_PER_GROUP: usize = 256;
 
-/// A convolution. Weights are `[window row, window column, input channel, output channel]`.
-#[derive(Clone, Copy, Debug)]
-pub struct Conv {
-    /// The instructions to compute it with.
-    pub set: InstructionSet,
-    /// Rows of an input image.
-    pub height: usize,
-    /// Columns of an input image.
-    pub width: usize,
-    /// Input channels.
-    pub inputs: usize,
-    /// Output channels.
-    pub outputs: usize,
-    /// The filter's geometry.
-    pub window: Window,
-}
-
 impl Conv {
-    /// Values in one input image.
-    pub fn input_len(&self) -> usize {
-        self.height * self.width * self.inputs
-    }
-
-    /// Values in one output image.
-    pub fn output_len(&self) -> usize {
-        self.pixels() * self.outputs
-    }
-
-    /// The output for a batch of images.
-    pub fn forward(&self, input: &[f32], weight: &[f32], bias: &[f32]) -> Vec<f32> {
+    pub(super) fn direct_forward(&self, input: &[f32], weight: &[f32], bias: &[f32]) -> Vec<f32> {
         let (corners, patch) = (self.corners(), self.patch());
-        assert_eq!(weight.len(), patch.len() * self.outputs);
         let output_rows = offsets(&[(corners.len(), self.outputs)]);
         let mut right = Panels::new(self.set, patch.len(), self.outputs);
         right.fill(weight);
@@ -62,9 +32,7 @@ impl Conv {
         output
     }
 
-    /// The gradient at the weights, given the one at the output.
-    pub fn weight_gradient(&self, input: &[f32], gradient: &[f32]) -> Vec<f32> {
-        assert_eq!(input.len() / self.input_len() * self.output_len(), gradient.len());
+    pub(super) fn direct_weight_gradient(&self, input: &[f32], gradient: &[f32]) -> Vec<f32> {
         let (corners, patch) = (self.corners(), self.patch());
         let weight_rows = offsets(&[(patch.len(), self.outputs)]);
         let mut right = Panels::new(self.set, corners.len(), self.outputs);
@@ -86,14 +54,9 @@ impl Conv {
         result
     }
 
-    /// The gradient at the bias.
-    pub fn bias_gradient(&self, gradient: &[f32]) -> Vec<f32> {
-        channel_sums(self.set, gradient, self.outputs)
-    }
-
-    /// The gradient at the input. Each output pixel adds its share to the patch that it read, one
-    /// window row at a time, so neither strides nor borders cost any multiplications by zero.
-    pub fn input_gradient(&self, weight: &[f32], gradient: &[f32]) -> Vec<f32> {
+    /// Each output pixel adds its share to the patch that it read, one window row at a time, so
+    /// neither strides nor borders cost any multiplications by zero.
+    pub(super) fn direct_input_gradient(&self, weight: &[f32], gradient: &[f32]) -> Vec<f32> {
         let corners = self.corners();
         let output_rows = offsets(&[(corners.len(), self.outputs)]);
         let channels = offsets(&[(self.outputs, 1)]);
@@ -106,7 +69,6 @@ impl Conv {
                 panels
             })
             .collect();
-        assert_eq!(window_rows.len(), self.window.size);
 
         let mut result = Vec::with_capacity(gradient.len() / self.output_len() * self.input_len());
         let mut padded = vec![0.0; self.group() * self.padded_len()];
@@ -128,10 +90,6 @@ impl Conv {
             }
         }
         result
-    }
-
-    fn pixels(&self) -> usize {
-        self.window.positions(self.height) * self.window.positions(self.width)
     }
 
     fn group(&self) -> usize {

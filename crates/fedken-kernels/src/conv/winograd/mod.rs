@@ -1,0 +1,183 @@
+//! 3×3 convolution by F(4×4, 3×3): Lavin and Gray, "Fast Algorithms for Convolutional Neural
+//! Networks", 2016.
+//!
+//! The output is cut into tiles of 4×4 pixels. A tile's 6×6 inputs and the weights are each
+//! transformed to 36 points, where convolving is one matrix product per point: 36 multiplications
+//! in place of 144. Tiles are taken in groups that stay in the cache from one transform to the next.
+
+mod filters;
+mod formulas;
+mod multiply;
+mod planes;
+mod sweep;
+mod tiles;
+
+use std::ops::Range;
+
+use pulp::{Simd, WithSimd};
+
+use super::Conv;
+use filters::{Filters, Weights};
+use formulas::{InputToPoints, OutputToPoints};
+use multiply::{Multiply, Paneled, Strided, panel_width};
+use tiles::{Shape, Tiles};
+
+const WINDOW: usize = 3;
+/// The side of a tile of outputs.
+pub const TILE: usize = 4;
+/// The side of its inputs, and of its points.
+const SIDE: usize = TILE + WINDOW - 1;
+const POINTS: usize = SIDE * SIDE;
+
+/// Tiles in a group: few, so that their points stay in the second-level cache.
+const GROUP: usize = 24;
+/// More for the weight gradient, whose sums run over the tiles of a group.
+const GRADIENT_GROUP: usize = 48;
+/// Many where weights are held in slabs, because each group then transforms them again.
+const SLAB_GROUP: usize = 128;
+
+/// The forward pass, or the gradient at the input, which is a convolution too.
+pub struct Convolution<'a> {
+    images: &'a [f32],
+    from: Shape,
+    to: Shape,
+    padding: usize,
+    weights: Weights<'a>,
+    bias_row: Vec<f32>,
+}
+
+impl<'a> Convolution<'a> {
+    pub fn forward(conv: &Conv, input: &'a [f32], weight: &'a [f32], bias: &[f32]) -> Self {
+        let (from, to) = shapes(conv);
+        let padding = conv.window.padding;
+        Self { images: input, from, to, padding, weights: Weights::Plain(weight), bias_row: bias.repeat(to.width) }
+    }
+
+    pub fn backward(conv: &Conv, weight: &'a [f32], gradient: &'a [f32]) -> Self {
+        let (to, from) = shapes(conv);
+        let padding = WINDOW - 1 - conv.window.padding;
+        Self {
+            images: gradient,
+            from,
+            to,
+            padding,
+            weights: Weights::Reversed(weight),
+            bias_row: vec![0.0; to.row_len()],
+        }
+    }
+}
+
+impl WithSimd for Convolution<'_> {
+    type Output = Vec<f32>;
+
+    fn with_simd<S: Simd>(self, simd: S) -> Vec<f32> {
+        let Self { images, from, to, padding, weights, bias_row } = self;
+        let (batch, width) = (images.len() / from.len(), panel_width::<S>());
+        let mut filters = Filters::new(simd, from.channels, to.channels);
+        let group = bands_per_group(to, batch, if filters.is_whole() { GROUP } else { SLAB_GROUP });
+        let mut inputs = Tiles::new(simd, from, to, group);
+        let mut outputs = Tiles::new(simd, to, to, group);
+
+        // The last band is written whole before it is cut to the image.
+        let mut result = Vec::with_capacity(batch * to.len() + (to.bands() * TILE - to.height) * to.row_len());
+        for bands in pieces(0..batch * to.bands(), group) {
+            inputs.load(InputToPoints, images, padding, bands.clone());
+            for slab in filters.slabs() {
+                if bands.start == 0 || !filters.is_whole() {
+                    filters.load(weights, slab.clone());
+                }
+                for point in 0..POINTS {
+                    simd.vectorize(Multiply {
+                        left: Strided { values: inputs.points.at(point), row_step: inputs.row_step, column_step: 1 },
+                        right: Paneled {
+                            values: filters.points.at(point),
+                            row_step: width,
+                            panel_step: from.channels * width,
+                        },
+                        target: Paneled {
+                            values: &mut outputs.points.at_mut(point)[slab.start..],
+                            row_step: outputs.row_step,
+                            panel_step: width,
+                        },
+                        rows: bands.len() * to.tiles_across(),
+                        depth: from.channels,
+                        panels: slab.len().div_ceil(width),
+                        accumulate: false,
+                    });
+                }
+            }
+            outputs.append_to(&mut result, &bias_row, bands);
+        }
+        result
+    }
+}
+
+/// The gradient at the weights: at each point, inputs times output gradients, summed over tiles.
+pub struct WeightGradient<'a> {
+    pub conv: &'a Conv,
+    pub input: &'a [f32],
+    pub gradient: &'a [f32],
+}
+
+impl WithSimd for WeightGradient<'_> {
+    type Output = Vec<f32>;
+
+    fn with_simd<S: Simd>(self, simd: S) -> Vec<f32> {
+        let Self { conv, input, gradient } = self;
+        let (from, to) = shapes(conv);
+        let (batch, width) = (input.len() / from.len(), panel_width::<S>());
+        let mut filters = Filters::new(simd, from.channels, to.channels);
+        let group = bands_per_group(to, batch, if filters.is_whole() { GRADIENT_GROUP } else { SLAB_GROUP });
+        let mut inputs = Tiles::new(simd, from, to, group);
+        let mut outputs = Tiles::new(simd, to, to, group);
+
+        let mut result = vec![0.0; conv.weight_len()];
+        for bands in pieces(0..batch * to.bands(), group) {
+            inputs.load(InputToPoints, input, conv.window.padding, bands.clone());
+            outputs.load(OutputToPoints, gradient, 0, bands.clone());
+            for slab in filters.slabs() {
+                for point in 0..POINTS {
+                    simd.vectorize(Multiply {
+                        accumulate: filters.is_whole(),
+                        left: Strided { values: inputs.points.at(point), row_step: 1, column_step: inputs.row_step },
+                        right: Paneled {
+                            values: &outputs.points.at(point)[slab.start..],
+                            row_step: outputs.row_step,
+                            panel_step: width,
+                        },
+                        target: Paneled {
+                            values: filters.points.at_mut(point),
+                            row_step: width,
+                            panel_step: from.channels * width,
+                        },
+                        rows: from.channels,
+                        depth: bands.len() * to.tiles_across(),
+                        panels: slab.len().div_ceil(width),
+                    });
+                }
+                if bands.end == batch * to.bands() || !filters.is_whole() {
+                    filters.add_to(&mut result, slab);
+                }
+            }
+        }
+        result
+    }
+}
+
+/// The shapes of the input and of the output.
+fn shapes(conv: &Conv) -> (Shape, Shape) {
+    let Conv { height, width, inputs, outputs, window, .. } = *conv;
+    let output = Shape { height: window.positions(height), width: window.positions(width), channels: outputs };
+    (Shape { height, width, channels: inputs }, output)
+}
+
+/// Cuts a batch into even groups of about `tiles` tiles.
+fn bands_per_group(grid: Shape, batch: usize, tiles: usize) -> usize {
+    let bands = (batch * grid.bands()).max(1);
+    bands.div_ceil(bands.div_ceil(tiles.div_ceil(grid.tiles_across())))
+}
+
+/// Cuts a range into pieces of `len`, of which the last may be short.
+fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
+}
