@@ -82,6 +82,19 @@ impl<S: Simd> Strip<S> {
         })
     }
 
+    /// Visits the strips of one row, each with its own state. Row after row, that is the order of
+    /// memory, which the processor fetches ahead; strip after strip is not.
+    #[inline(always)]
+    pub fn along_row<T>(simd: S, channels: usize, states: &mut [T], mut visit: impl FnMut(Self, &mut T)) {
+        let (whole, short) = states.split_at_mut(channels / S::F32_LANES);
+        for (index, state) in whole.iter_mut().enumerate() {
+            visit(Self { simd, start: index * S::F32_LANES, len: S::F32_LANES }, state);
+        }
+        if let Some(state) = short.first_mut() {
+            visit(Self { simd, start: whole.len() * S::F32_LANES, len: channels % S::F32_LANES }, state);
+        }
+    }
+
     /// Reads this strip of the row that begins at `row`.
     #[inline(always)]
     pub fn load(self, values: &[f32], row: usize) -> S::f32s {

@@ -127,6 +127,11 @@ impl<'a> Affine<'a> {
     }
 
     #[inline(always)]
+    fn strips<S: Simd>(&self, simd: S, channels: usize, relu: bool) -> Vec<Activation<S>> {
+        Strip::across(simd, channels).map(|strip| self.strip(simd, strip, relu)).collect()
+    }
+
+    #[inline(always)]
     fn strip<S: Simd>(&self, simd: S, strip: Strip<S>, relu: bool) -> Activation<S> {
         Activation {
             simd,
@@ -197,14 +202,19 @@ impl WithSimd for Forward<'_> {
         let len = input.len() / norm.input_len() * norm.output_len();
         let mut values = Vec::with_capacity(len);
         let Some(windows) = norm.windows() else {
+            let mut activations = affine.strips(simd, channels, norm.relu);
             for block in input.chunks(block_len(channels)) {
                 let values = grow(&mut values, block.len());
-                for strip in Strip::across(simd, channels) {
-                    let activation = affine.strip(simd, strip, norm.relu);
-                    for row in rows(block, channels) {
-                        let y = activation.normalized(strip.load(block, row));
-                        strip.store(values, row, activation.clamp(y));
-                    }
+                for (input, values) in block.chunks_exact(channels).zip(values.chunks_exact_mut(channels)) {
+                    Strip::along_row(
+                        simd,
+                        channels,
+                        &mut activations,
+                        #[inline(always)]
+                        |strip, activation| {
+                            strip.store(values, 0, activation.clamp(activation.normalized(strip.load(input, 0))));
+                        },
+                    );
                 }
             }
             return NormOutput { values, winners: Vec::new() };
@@ -254,18 +264,26 @@ impl WithSimd for Backward<'_> {
 
         let (mut sums, mut products) = (vec![0.0; channels], vec![0.0; channels]);
         let block = block_len(channels);
+        let activations = affine.strips(simd, channels, norm.relu);
+        let mut partial: Vec<_> = activations.iter().map(|&activation| (activation, zero, zero)).collect();
         for (winners, gradient) in winners.chunks(block).zip(gradient.chunks(block)) {
-            for strip in Strip::across(simd, channels) {
-                let activation = affine.strip(simd, strip, norm.relu);
-                let (mut sum, mut product) = (zero, zero);
-                for row in rows(winners, channels) {
-                    let x = strip.load(winners, row);
-                    let passed = activation.gate(x, strip.load(gradient, row));
-                    sum = simd.add_f32s(sum, passed);
-                    product = simd.mul_add_e_f32s(passed, activation.centered(x), product);
-                }
-                strip.tally(&mut sums, sum);
-                strip.tally(&mut products, product);
+            for (winners, gradient) in winners.chunks_exact(channels).zip(gradient.chunks_exact(channels)) {
+                Strip::along_row(
+                    simd,
+                    channels,
+                    &mut partial,
+                    #[inline(always)]
+                    |strip, (activation, sum, product)| {
+                        let x = strip.load(winners, 0);
+                        let passed = activation.gate(x, strip.load(gradient, 0));
+                        *sum = simd.add_f32s(*sum, passed);
+                        *product = simd.mul_add_e_f32s(passed, activation.centered(x), *product);
+                    },
+                );
+            }
+            for (strip, (_, sum, product)) in Strip::across(simd, channels).zip(&mut partial) {
+                strip.tally(&mut sums, std::mem::replace(sum, zero));
+                strip.tally(&mut products, std::mem::replace(product, zero));
             }
         }
         let beta: Vec<f32> = sums.iter().map(|&sum| sum as f32).collect();
@@ -279,27 +297,39 @@ impl WithSimd for Backward<'_> {
             (0..channels).map(|c| share * affine.scale[c] * gamma[c] * affine.inverse_deviation[c]).collect();
 
         let mut result = Vec::with_capacity(input.len());
-        let windows = norm.windows();
-        let (input_block, output_block) = match windows {
-            Some(_) => (norm.input_len(), norm.output_len()),
-            None => (block, block),
-        };
-        let outputs = winners.chunks(output_block).zip(gradient.chunks(output_block));
-        for (input, (winners, gradient)) in input.chunks(input_block).zip(outputs) {
-            let result = grow(&mut result, input.len());
-            for strip in Strip::across(simd, channels) {
-                let activation = affine.strip(simd, strip, norm.relu);
-                let (slope, offset) = (strip.load(&slopes, 0), strip.load(&offsets, 0));
-                for row in rows(input, channels) {
-                    let x = strip.load(input, row);
-                    let mut value = simd.mul_add_e_f32s(activation.centered(x), slope, offset);
-                    if windows.is_none() {
-                        let passed = activation.gate(x, strip.load(gradient, row));
-                        value = simd.mul_add_e_f32s(passed, activation.scale, value);
-                    }
-                    strip.store(result, row, value);
+        let mut strips: Vec<_> = Strip::across(simd, channels)
+            .zip(activations)
+            .map(|(strip, activation)| (activation, strip.load(&slopes, 0), strip.load(&offsets, 0)))
+            .collect();
+        let Some(windows) = norm.windows() else {
+            for (input, gradient) in input.chunks(block).zip(gradient.chunks(block)) {
+                let rows = input.chunks_exact(channels).zip(gradient.chunks_exact(channels));
+                for ((input, gradient), result) in rows.zip(grow(&mut result, input.len()).chunks_exact_mut(channels)) {
+                    Strip::along_row(
+                        simd,
+                        channels,
+                        &mut strips,
+                        #[inline(always)]
+                        |strip, &mut (activation, slope, offset)| {
+                            let x = strip.load(input, 0);
+                            let shared = simd.mul_add_e_f32s(activation.centered(x), slope, offset);
+                            let passed = activation.gate(x, strip.load(gradient, 0));
+                            strip.store(result, 0, simd.mul_add_e_f32s(passed, activation.scale, shared));
+                        },
+                    );
                 }
-                let Some(windows) = &windows else { continue };
+            }
+            return NormGradients { input: result, gamma, beta };
+        };
+
+        let outputs = winners.chunks(norm.output_len()).zip(gradient.chunks(norm.output_len()));
+        for (input, (winners, gradient)) in input.chunks(norm.input_len()).zip(outputs) {
+            let result = grow(&mut result, input.len());
+            for (strip, &(activation, slope, offset)) in Strip::across(simd, channels).zip(&strips) {
+                for row in rows(input, channels) {
+                    let centered = activation.centered(strip.load(input, row));
+                    strip.store(result, row, simd.mul_add_e_f32s(centered, slope, offset));
+                }
                 for (index, window) in windows.iter().enumerate() {
                     let winner = strip.load(winners, index * channels);
                     let passed = activation.gate(winner, strip.load(gradient, index * channels));
@@ -315,5 +345,51 @@ impl WithSimd for Backward<'_> {
             }
         }
         NormGradients { input: result, gamma, beta }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::channel_statistics;
+    use crate::testing::{Random, assert_close};
+
+    #[test]
+    fn a_training_pass_matches_a_plain_loop() {
+        let random = &mut Random::new(1);
+        for channels in [1, 5, 16, 19, 40, 300] {
+            let count = 7 * 5 * (2 + random.below(6));
+            let [input, gradient] = [(); 2].map(|()| random.noise(count * channels));
+            let [gamma, beta] = [(); 2].map(|()| random.noise(channels));
+            let (mut output, mut at_input) = (vec![0.0; input.len()], vec![0.0; input.len()]);
+            let (mut at_gamma, mut at_beta) = (vec![0.0; channels], vec![0.0; channels]);
+            for c in 0..channels {
+                let places = (c..input.len()).step_by(channels);
+                let x = |i: usize| f64::from(input[i]);
+                let mean = places.clone().map(x).sum::<f64>() / count as f64;
+                let variance = places.clone().map(|i| (x(i) - mean).powi(2)).sum::<f64>() / count as f64;
+                let deviation = (variance + f64::from(EPSILON)).sqrt();
+                let standard = |i| (x(i) - mean) / deviation;
+                for i in places.clone() {
+                    output[i] = (standard(i) * f64::from(gamma[c]) + f64::from(beta[c])).max(0.0);
+                }
+                let passed = |i: usize| if output[i] > 0.0 { f64::from(gradient[i]) } else { 0.0 };
+                at_beta[c] = places.clone().map(passed).sum();
+                at_gamma[c] = places.clone().map(|i| passed(i) * standard(i)).sum();
+                for i in places {
+                    let shared = (at_beta[c] + at_gamma[c] * standard(i)) / count as f64;
+                    at_input[i] = (passed(i) - shared) * f64::from(gamma[c]) / deviation;
+                }
+            }
+            for set in InstructionSet::available() {
+                let norm = Norm { set, height: 7, width: 5, channels, relu: true, pool: None };
+                let statistics = channel_statistics(set, &input, channels);
+                assert_close(&norm.forward(&input, &statistics, &gamma, &beta).values, &output, 1e-5);
+                let found = norm.backward((&input, &[]), (&statistics, true), (&gamma, &beta), &gradient);
+                assert_close(&found.input, &at_input, 1e-5);
+                assert_close(&found.gamma, &at_gamma, 1e-5);
+                assert_close(&found.beta, &at_beta, 1e-5);
+            }
+        }
     }
 }
