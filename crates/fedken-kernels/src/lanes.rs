@@ -1,5 +1,7 @@
 //! The choice of instruction set, and loads and stores that tolerate a ragged end.
 
+use std::ops::Range;
+
 use pulp::{Arch, Simd, WithSimd};
 
 /// A vector instruction set that this processor is known to have.
@@ -138,4 +140,9 @@ pub(crate) fn block_len(channels: usize) -> usize {
 #[inline(always)]
 pub(crate) fn rows(values: &[f32], channels: usize) -> impl Iterator<Item = usize> + use<> {
     (0..values.len() / channels).map(move |row| row * channels)
+}
+
+/// Cuts a range into pieces of `len`, of which the last may be short.
+pub(crate) fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
 }

@@ -1,5 +1,5 @@
-//! Fused SIMD kernels on `f32` slices: convolution, normalization with ReLU and pooling, and
-//! optimizer updates.
+//! Fused SIMD kernels on `f32` slices: convolution, dense layers, normalization with ReLU and
+//! pooling, and optimizer updates.
 //!
 //! Images are NHWC. Each kernel runs on the calling thread and sums in a fixed order, so its
 //! result depends on the [`InstructionSet`] alone. Slices whose lengths contradict the given
@@ -8,8 +8,13 @@
 //! This crate is an implementation detail of `fedken` and has no stable interface of its own.
 
 mod conv;
+mod dense;
 mod lanes;
+mod multiply;
 mod norm;
+mod peak;
+mod planes;
+mod prefetch;
 mod statistics;
 #[cfg(test)]
 mod testing;
@@ -17,6 +22,7 @@ mod update;
 mod window;
 
 pub use conv::Conv;
+pub use dense::Dense;
 pub use lanes::InstructionSet;
 pub use norm::{Norm, NormGradients, NormOutput};
 pub use statistics::{Statistics, channel_statistics};

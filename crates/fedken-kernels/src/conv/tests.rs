@@ -150,6 +150,30 @@ fn an_output_does_not_depend_on_the_rest_of_the_batch() {
 }
 
 #[test]
+fn an_input_gradient_does_not_depend_on_the_rest_of_the_batch() {
+    let random = &mut Random::new(7);
+    for set in InstructionSet::available() {
+        let winograd = Conv { set, ..three_by_three([7, 11], [21, 35], 1) };
+        assert!(winograd.suits_winograd());
+        let direct = (0..24).map(|_| {
+            let size = random.pick(&[1, 2, 3, 5]);
+            let window = Window { size, stride: 1 + random.below(2), padding: random.below(size) };
+            let sides = [(); 2].map(|()| size + random.below(8));
+            let channels = [random.pick(&[1, 3, 8, 15]), random.pick(&[2, 16, 35])];
+            Conv { set, window, ..three_by_three(sides, channels, 0) }
+        });
+        for conv in direct.chain([winograd]).collect::<Vec<_>>() {
+            let [mut gradient, weight] = [9 * conv.output_len(), conv.weight_len()].map(|len| random.noise(len));
+            gradient[..conv.output_len()].fill(f32::NAN);
+            let together = conv.input_gradient(&weight, &gradient);
+            for (image, result) in gradient.chunks(conv.output_len()).zip(together.chunks(conv.input_len())).skip(1) {
+                assert_eq!(conv.input_gradient(&weight, image), result, "{conv:?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn an_empty_batch_has_no_output_and_no_gradient() {
     let conv = three_by_three([8, 8], [32, 32], 1);
     assert!(conv.suits_winograd());

@@ -8,10 +8,10 @@ use std::ops::Range;
 use pulp::Simd;
 
 use super::formulas::{PointsToWeights, WeightsToPoints};
-use super::multiply::panel_width;
-use super::planes::Planes;
 use super::sweep::{Repeat, Sweep, spaced};
 use super::{POINTS, SIDE, WINDOW, pieces};
+use crate::multiply::panel_width;
+use crate::planes::Planes;
 
 const TAPS: usize = WINDOW * WINDOW;
 

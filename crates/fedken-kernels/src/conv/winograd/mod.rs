@@ -7,19 +7,16 @@
 
 mod filters;
 mod formulas;
-mod multiply;
-mod planes;
 mod sweep;
 mod tiles;
-
-use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
 
 use super::Conv;
+use crate::lanes::pieces;
+use crate::multiply::{Multiply, Paneled, Strided, panel_width};
 use filters::{Filters, Weights};
 use formulas::{InputToPoints, OutputToPoints};
-use multiply::{Multiply, Paneled, Strided, panel_width};
 use tiles::{Shape, Tiles};
 
 const WINDOW: usize = 3;
@@ -101,7 +98,8 @@ impl WithSimd for Convolution<'_> {
                         },
                         rows: bands.len() * to.tiles_across(),
                         depth: from.channels,
-                        panels: slab.len().div_ceil(width),
+                        columns: slab.len().next_multiple_of(width),
+                        prefetch: (),
                         accumulate: false,
                     });
                 }
@@ -152,7 +150,8 @@ impl WithSimd for WeightGradient<'_> {
                         },
                         rows: from.channels,
                         depth: bands.len() * to.tiles_across(),
-                        panels: slab.len().div_ceil(width),
+                        columns: slab.len().next_multiple_of(width),
+                        prefetch: (),
                     });
                 }
                 if bands.end == batch * to.bands() || !filters.is_whole() {
@@ -175,9 +174,4 @@ fn shapes(conv: &Conv) -> (Shape, Shape) {
 fn bands_per_group(grid: Shape, batch: usize, tiles: usize) -> usize {
     let bands = (batch * grid.bands()).max(1);
     bands.div_ceil(bands.div_ceil(tiles.div_ceil(grid.tiles_across())))
-}
-
-/// Cuts a range into pieces of `len`, of which the last may be short.
-fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
-    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
 }

@@ -8,10 +8,10 @@ use std::ops::Range;
 use pulp::Simd;
 
 use super::formulas::{Formula, PointsToOutput};
-use super::multiply::panel_width;
-use super::planes::{Planes, staggered};
 use super::sweep::{Repeat, Sweep, spaced};
 use super::{POINTS, SIDE, TILE};
+use crate::multiply::panel_width;
+use crate::planes::{Planes, staggered};
 
 /// The shape of each image of a batch.
 #[derive(Clone, Copy)]
