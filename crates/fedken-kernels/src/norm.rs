@@ -2,7 +2,7 @@
 
 use pulp::{Simd, WithSimd};
 
-use crate::lanes::{Strip, block_len, rows};
+use crate::lanes::{Strip, block_len};
 use crate::{InstructionSet, Statistics, Window};
 
 const EPSILON: f32 = 1e-5;
@@ -82,12 +82,13 @@ impl Norm {
 
     fn windows(&self) -> Option<Windows> {
         let pool = self.pool?;
+        assert!(u32::try_from(self.input_len()).is_ok());
         let mut windows = Windows { pixels: Vec::new(), ends: Vec::new() };
         for y in 0..pool.positions(self.height) {
             for x in 0..pool.positions(self.width) {
                 for row in pool.covered(y, self.height) {
                     let columns = pool.covered(x, self.width);
-                    windows.pixels.extend(columns.map(|column| (row * self.width + column) * self.channels));
+                    windows.pixels.extend(columns.map(|column| ((row * self.width + column) * self.channels) as u32));
                 }
                 windows.ends.push(windows.pixels.len());
             }
@@ -98,15 +99,51 @@ impl Norm {
 
 /// The offsets in an image of the pixels of each pooling window.
 struct Windows {
-    pixels: Vec<usize>,
+    pixels: Vec<u32>,
     ends: Vec<usize>,
 }
 
 impl Windows {
     #[inline(always)]
-    fn iter(&self) -> impl Iterator<Item = &[usize]> {
+    fn iter(&self) -> impl Iterator<Item = &[u32]> {
         let mut start = 0;
         self.ends.iter().map(move |&end| &self.pixels[std::mem::replace(&mut start, end)..end])
+    }
+}
+
+/// Visits the strips of one window. The two usual sizes get loops of known length, which are unrolled.
+#[inline(always)]
+fn along_window<S: Simd, T>(
+    simd: S,
+    channels: usize,
+    window: &[u32],
+    states: &mut [T],
+    mut visit: impl FnMut(Strip<S>, &[u32], &mut T),
+) {
+    if let Ok(window) = <[u32; 4]>::try_from(window) {
+        Strip::along_row(
+            simd,
+            channels,
+            states,
+            #[inline(always)]
+            |strip, state| visit(strip, &window, state),
+        );
+    } else if let Ok(window) = <[u32; 9]>::try_from(window) {
+        Strip::along_row(
+            simd,
+            channels,
+            states,
+            #[inline(always)]
+            |strip, state| visit(strip, &window, state),
+        );
+    } else {
+        Strip::along_row(
+            simd,
+            channels,
+            states,
+            #[inline(always)]
+            |strip, state| visit(strip, window, state),
+        );
     }
 }
 
@@ -221,23 +258,32 @@ impl WithSimd for Forward<'_> {
         };
 
         let mut winners = Vec::with_capacity(len);
+        // Normalization is monotonic, so a window is won by its largest or its smallest input.
+        let mut strips = Vec::new();
+        for activation in affine.strips(simd, channels, norm.relu) {
+            let falling = simd.less_than_f32s(activation.scale, simd.splat_f32s(0.0));
+            strips.push((activation, simd.select_f32s(falling, simd.splat_f32s(-1.0), simd.splat_f32s(1.0))));
+        }
         for image in input.chunks_exact(norm.input_len()) {
-            let values = grow(&mut values, norm.output_len());
-            let winners = grow(&mut winners, norm.output_len());
-            for strip in Strip::across(simd, channels) {
-                let activation = affine.strip(simd, strip, norm.relu);
-                // Normalization is monotonic, so a window is won by its largest or its smallest input.
-                let falling = simd.less_than_f32s(activation.scale, simd.splat_f32s(0.0));
-                let sign = simd.select_f32s(falling, simd.splat_f32s(-1.0), simd.splat_f32s(1.0));
-                for (index, window) in windows.iter().enumerate() {
-                    let mut best = simd.splat_f32s(f32::NEG_INFINITY);
-                    for &pixel in window {
-                        best = simd.max_f32s(best, simd.mul_f32s(sign, strip.load(image, pixel)));
-                    }
-                    let winner = simd.mul_f32s(sign, best);
-                    strip.store(winners, index * channels, winner);
-                    strip.store(values, index * channels, activation.clamp(activation.normalized(winner)));
-                }
+            let values = grow(&mut values, norm.output_len()).chunks_exact_mut(channels);
+            let winners = grow(&mut winners, norm.output_len()).chunks_exact_mut(channels);
+            for ((window, values), winners) in windows.iter().zip(values).zip(winners) {
+                along_window(
+                    simd,
+                    channels,
+                    window,
+                    &mut strips,
+                    #[inline(always)]
+                    |strip, window, &mut (activation, sign)| {
+                        let mut best = simd.splat_f32s(f32::NEG_INFINITY);
+                        for &pixel in window {
+                            best = simd.max_f32s(best, simd.mul_f32s(sign, strip.load(image, pixel as usize)));
+                        }
+                        let winner = simd.mul_f32s(sign, best);
+                        strip.store(winners, 0, winner);
+                        strip.store(values, 0, activation.clamp(activation.normalized(winner)));
+                    },
+                );
             }
         }
         NormOutput { values, winners }
@@ -324,23 +370,50 @@ impl WithSimd for Backward<'_> {
 
         let outputs = winners.chunks(norm.output_len()).zip(gradient.chunks(norm.output_len()));
         for (input, (winners, gradient)) in input.chunks(norm.input_len()).zip(outputs) {
-            let result = grow(&mut result, input.len());
-            for (strip, &(activation, slope, offset)) in Strip::across(simd, channels).zip(&strips) {
-                for row in rows(input, channels) {
-                    let centered = activation.centered(strip.load(input, row));
-                    strip.store(result, row, simd.mul_add_e_f32s(centered, slope, offset));
+            let start = result.len();
+            let mut outputs =
+                windows.iter().zip(winners.chunks_exact(channels).zip(gradient.chunks_exact(channels))).peekable();
+            // Each window follows as soon as its pixels have their shared part, while they are in the cache.
+            for block in input.chunks(block) {
+                for (input, result) in
+                    block.chunks_exact(channels).zip(grow(&mut result, block.len()).chunks_exact_mut(channels))
+                {
+                    Strip::along_row(
+                        simd,
+                        channels,
+                        &mut strips,
+                        #[inline(always)]
+                        |strip, &mut (activation, slope, offset)| {
+                            let centered = activation.centered(strip.load(input, 0));
+                            strip.store(result, 0, simd.mul_add_e_f32s(centered, slope, offset));
+                        },
+                    );
                 }
-                for (index, window) in windows.iter().enumerate() {
-                    let winner = strip.load(winners, index * channels);
-                    let passed = activation.gate(winner, strip.load(gradient, index * channels));
-                    // Of equal inputs the first takes all of the gradient, as in PyTorch.
-                    let mut left = simd.mul_f32s(passed, activation.scale);
-                    for &pixel in window {
-                        let won = simd.equal_f32s(strip.load(input, pixel), winner);
-                        let taken = simd.select_f32s(won, left, zero);
-                        strip.store(result, pixel, simd.add_f32s(strip.load(result, pixel), taken));
-                        left = simd.sub_f32s(left, taken);
-                    }
+                let result = &mut result[start..];
+                let input = &input[..result.len()];
+                while let Some((window, (winners, gradient))) =
+                    outputs.next_if(|(window, _)| window.last().is_none_or(|&pixel| (pixel as usize) < input.len()))
+                {
+                    along_window(
+                        simd,
+                        channels,
+                        window,
+                        &mut strips,
+                        #[inline(always)]
+                        |strip, window, &mut (activation, ..)| {
+                            let winner = strip.load(winners, 0);
+                            let passed = activation.gate(winner, strip.load(gradient, 0));
+                            // Of equal inputs the first takes all of the gradient, as in PyTorch.
+                            let mut left = simd.mul_f32s(passed, activation.scale);
+                            for &pixel in window {
+                                let pixel = pixel as usize;
+                                let won = simd.equal_f32s(strip.load(input, pixel), winner);
+                                let taken = simd.select_f32s(won, left, zero);
+                                strip.store(result, pixel, simd.add_f32s(strip.load(result, pixel), taken));
+                                left = simd.sub_f32s(left, taken);
+                            }
+                        },
+                    );
                 }
             }
         }
@@ -389,6 +462,45 @@ mod tests {
                 assert_close(&found.input, &at_input, 1e-5);
                 assert_close(&found.gamma, &at_gamma, 1e-5);
                 assert_close(&found.beta, &at_beta, 1e-5);
+            }
+        }
+    }
+
+    /// Pooling must equal the pass without it, with each window's gradient sent to its first largest value.
+    #[test]
+    fn pooling_picks_the_first_largest_value_of_each_window() {
+        let random = &mut Random::new(2);
+        for _ in 0..40 {
+            let size = random.pick(&[2, 3, 4]);
+            let pool = Window { size, stride: 1 + random.below(3), padding: random.below(size / 2 + 1) };
+            let [height, width] = [(); 2].map(|()| size + random.below(12));
+            let channels = random.pick(&[1, 5, 16, 19, 70]);
+            // Few distinct inputs, so that there are ties.
+            let input: Vec<f32> = (0..2 * height * width * channels).map(|_| random.below(9) as f32).collect();
+            let [gamma, beta] = [(); 2].map(|()| random.noise(channels));
+            for set in InstructionSet::available() {
+                let plain = Norm { set, height, width, channels, relu: false, pool: None };
+                let pooled = Norm { pool: Some(pool), ..plain };
+                let statistics = channel_statistics(set, &input, channels);
+                let values = plain.forward(&input, &statistics, &gamma, &beta).values;
+                let found = pooled.forward(&input, &statistics, &gamma, &beta);
+                let gradient = random.noise(2 * pooled.output_len());
+                let mut sent = vec![0.0; input.len()];
+                for (index, gradient) in gradient.iter().enumerate() {
+                    let (image, place) = (index / pooled.output_len(), index % pooled.output_len() / channels);
+                    let columns = pool.covered(place % pool.positions(width), width);
+                    let winner = pool
+                        .covered(place / pool.positions(width), height)
+                        .flat_map(|y| columns.clone().map(move |x| (image * height + y) * width + x))
+                        .map(|pixel| pixel * channels + index % channels)
+                        .reduce(|best, at| if values[at] > values[best] { at } else { best })
+                        .unwrap();
+                    assert_eq!(found.values[index], values[winner]);
+                    sent[winner] += gradient;
+                }
+                let expected = plain.backward((&input, &[]), (&statistics, true), (&gamma, &beta), &sent).input;
+                let found = pooled.backward((&input, &found.winners), (&statistics, true), (&gamma, &beta), &gradient);
+                assert_close(&found.input, &expected.into_iter().map(f64::from).collect::<Vec<_>>(), 1e-5);
             }
         }
     }
