@@ -36,8 +36,10 @@ impl<const MATRICES: usize> Upcoming<MATRICES> {
         // Smaller matrices stay in the cache.
         let block = block.filter(|_| matrices[0].len() > 1 << 17);
         let [rows, columns] = block.cloned().unwrap_or_default();
-        let (at, row_len) = (rows.start * row_step + columns.start, columns.len());
         let matrices = matrices.map(<[f32]>::as_ptr);
+        let at = rows.start * row_step + columns.start;
+        // A row that begins inside a cache line reaches into one more.
+        let row_len = columns.len() + matrices[0].wrapping_add(at).addr() / size_of::<f32>() % CACHE_LINE;
         Self { matrices, row_step, row_len, at, row_end: at + row_len, rows_left: rows.len(), lines_per_call: 0 }
     }
 }

@@ -12,9 +12,9 @@ use crate::planes::Planes;
 use crate::prefetch::Upcoming;
 use crate::{InstructionSet, Sgd};
 
-/// A block of the gradient. It is used while it is still in the cache.
-const ROWS: usize = 24;
-const COLUMNS: usize = 256;
+/// A block of the gradient. It is used while still in the cache, and is wide because memory is fastest in long runs.
+const ROWS: usize = 12;
+const COLUMNS: usize = 2048;
 
 /// What becomes of the gradient.
 pub enum Destination<'a> {
