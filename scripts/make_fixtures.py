@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 from scipy.io import savemat
 
@@ -38,6 +39,20 @@ def main(out: Path) -> None:
     upright.save(out / "upright.png")
     upright.rotate(90).save(out / "turned.jpg", quality=100, subsampling=0, exif=exif)
     upright.convert("CMYK").save(out / "cmyk.jpg", quality=100)
+
+    random, kinds = np.random.default_rng(0), np.arange(90) % 3
+    plant = pd.DataFrame(
+        {
+            "site": pd.Categorical(np.repeat(["east", "west"], 45)),
+            "label": kinds,
+            "size": np.where(np.arange(90) % 10 == 0, np.nan, random.normal(kinds, 0.4).round(3)),
+            "heat": random.normal(-kinds, 0.7).astype(np.float32),
+            "tool": random.choice(["drill", "saw", None], 90),
+            "wet": random.random(90) < 0.5,
+        }
+    )
+    plant.to_csv(out / "plant.csv", index=False)
+    plant.to_parquet(out / "plant.parquet", compression="zstd")
 
 
 if __name__ == "__main__":

@@ -38,9 +38,12 @@ pub enum Command {
         /// The folder for the run
         #[arg(long, value_name = "RUN")]
         out: PathBuf,
-        /// Print the summary if RUN is finished, and otherwise train it from the first round
+        /// Go on from RUN's last checkpoint; a finished run is printed, or extended to more training.rounds
         #[arg(long)]
         resume: bool,
+        /// Also cross-validate with K folds, which tests every sample once
+        #[arg(long, value_name = "K")]
+        folds: Option<usize>,
     },
     /// Train rows of settings over seeds, on identical partitions, and print one table
     Compare {
@@ -64,7 +67,7 @@ pub enum Command {
         /// The folder for the runs and the tables
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
-        /// Keep the runs that DIR has finished, and add the rest
+        /// Keep the runs that DIR has finished, and go on with the rest
         #[arg(long)]
         resume: bool,
     },
@@ -76,12 +79,21 @@ pub enum Command {
         /// Labelled data to score on [default: the run's own test data]
         #[arg(long, value_name = "PATH")]
         data: Option<PathBuf>,
-        /// A set of unknown images to score
+        /// A set of unknown inputs to score
         #[arg(long, value_name = "NAME=PATH", value_parser = named_path)]
         unknown: Vec<(String, PathBuf)>,
         /// Another detector to score
         #[arg(long, value_name = "NAME", value_delimiter = ',')]
         detector: Vec<String>,
+    },
+    /// Write report.html in the folder of a run or a comparison
+    Report {
+        /// The folder
+        #[arg(value_name = "RUN_OR_DIR")]
+        folder: PathBuf,
+        /// Show some images of each class; think of who will get the file
+        #[arg(long)]
+        images: bool,
     },
     /// Write one client's model to a file
     Export {
@@ -90,7 +102,7 @@ pub enum Command {
         /// The client
         #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
         client: String,
-        /// A .safetensors file
+        /// A .safetensors or .onnx file
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
         /// Use another detector, calibrated on the run's data
@@ -100,13 +112,48 @@ pub enum Command {
         #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
         false_alarm_rate: Option<f64>,
     },
-    /// Give each image a label, or say that it is unknown
+    /// Give each input a label, or say that it is unknown
     Predict {
-        /// An exported .safetensors file
-        model: PathBuf,
-        /// Image files, folders of them, or .npy arrays
+        #[command(flatten)]
+        model: Model,
+        /// Image files, folders of them, .npy arrays or tables
         #[arg(required = true, value_name = "INPUT")]
         inputs: Vec<PathBuf>,
+    },
+    /// Train a model for a new client from a finished run's shared weights
+    Join {
+        /// The run's folder
+        run: PathBuf,
+        /// The new client's labelled data
+        data: PathBuf,
+        /// Its name
+        #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+        client: String,
+        /// A .safetensors or .onnx file
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// Change how the data is read or split, as in data.on_bad_file=skip
+        #[arg(long = "set", value_name = "KEY=VALUE")]
+        assignments: Vec<String>,
+    },
+    /// Set an exported model's threshold again, on fresh data of its site
+    Recalibrate {
+        #[command(flatten)]
+        model: Model,
+        /// Samples of its classes that it was not trained on
+        data: PathBuf,
+        /// A .safetensors or .onnx file
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// Use another false-alarm rate, such as 0.1
+        #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
+        false_alarm_rate: Option<f64>,
+    },
+    /// Write a deployment for real sites; needs the Python package fedken[flower]
+    #[command(disable_help_flag = true)]
+    Deploy {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        words: Vec<String>,
     },
     /// Write a run's splits, features, logits and scores as .npz files
     Dump {
@@ -146,6 +193,15 @@ pub struct Source {
     /// A data path, a .toml file of settings, or preset:NAME
     pub source: PathBuf,
     /// Change one setting; `fedken list keys` shows all
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub assignments: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Model {
+    /// An exported .safetensors file
+    pub model: PathBuf,
+    /// Change how files are read, as in data.on_bad_file=skip
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub assignments: Vec<String>,
 }

@@ -1,12 +1,12 @@
 //! From each command to the library, and from its result to text.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use fedken::{Config, Error, Evaluation, Grid, IfExists, Result, Run, Runtime, SiteModel};
+use fedken::{Config, Error, Evaluation, Grid, IfExists, Result, Run, Runtime, Samples, SiteModel};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::arguments::{Arguments, Catalog, Command, Source};
+use crate::arguments::{Arguments, Catalog, Command, Model, Source};
 use crate::print;
 
 /// Runs the command, and gives what belongs on standard output.
@@ -18,8 +18,10 @@ pub fn execute(arguments: &Arguments, runtime: &Runtime) -> Result<String> {
             output.of(demo.run.summary(), |_| print::demo(&demo))
         }
         Command::Inspect(source) => output.of(&fedken::inspect(&source.config()?, runtime)?, print::inspection),
-        Command::Train { source, out, resume } => {
-            let run = fedken::train(&source.config()?, out, if_exists(*resume), runtime)?;
+        Command::Train { source, out, resume, folds } => {
+            let mut config = source.config()?;
+            folds.inspect(|folds| _ = config.set("evaluation.folds", &folds.to_string()));
+            let run = fedken::train(&config, out, if_exists(*resume), runtime)?;
             output.of(run.summary(), |_| print::run(&run))
         }
         Command::Compare { source, vary, seeds, columns, baseline, only, out, resume } => {
@@ -36,21 +38,33 @@ pub fn execute(arguments: &Arguments, runtime: &Runtime) -> Result<String> {
         }
         Command::Export { run, client, out, detector, false_alarm_rate } => {
             let model = Run::open(run)?.model_with(client, detector.as_deref(), *false_alarm_rate, runtime)?;
-            model.save(out)?;
-            runtime.tell(model.warning().as_slice());
-            let facts = json!({
-                "path": out.to_string_lossy(),
-                "client": model.client(),
-                "classes": model.classes(),
-                "detector": model.detector(),
-                "false_alarm_rate": model.false_alarm_rate(),
-                "threshold": model.threshold(),
-                "holds_samples": model.holds_samples(),
-            });
-            output.of(&facts, |_| print::export(&model, out))
+            output.model(&model, out, runtime)
         }
-        Command::Predict { model, inputs } => output
-            .of(&SiteModel::load(model, runtime.registry())?.predict(inputs, runtime)?, fedken::Predictions::to_csv),
+        Command::Report { folder, images } => {
+            let path = fedken::report(folder, if *images { Samples::Shown } else { Samples::Hidden }, runtime)?;
+            output.of(&json!({ "path": path.to_string_lossy() }), |_| format!("Wrote {}.\n", path.display()))
+        }
+        Command::Predict { model, inputs } => {
+            output.of(&model.load(runtime)?.predict(inputs, runtime)?, fedken::Predictions::to_csv)
+        }
+        Command::Join { run, data, client, out, assignments } => {
+            SiteModel::check_name(out)?;
+            let joined = Run::open(run)?.join(client, data, assignments, runtime)?;
+            joined.model.save(out)?;
+            output.of(&joined.summary, |summary| {
+                format!("{}\n{}", print::summary(summary), print::export(&joined.model, out))
+            })
+        }
+        Command::Recalibrate { model, data, out, false_alarm_rate } => {
+            let model = false_alarm_rate
+                .iter()
+                .try_fold(model.load(runtime)?, |model, &rate| model.with_false_alarm_rate(rate))?;
+            output.model(&model.recalibrated(data, runtime)?, out, runtime)
+        }
+        // The Python package's own `fedken` answers this before it gets here.
+        Command::Deploy { .. } => Err(Error::input(
+            "deployments run on Flower, through the Python package; install fedken[flower] with pip, and run `python -m fedken deploy`",
+        )),
         Command::Dump { run, out } => {
             Run::open(run)?.dump(out, runtime)?;
             output.of(&json!({ "path": out.to_string_lossy() }), |_| {
@@ -75,6 +89,21 @@ struct Output {
 }
 
 impl Output {
+    fn model(&self, model: &SiteModel, out: &Path, runtime: &Runtime) -> Result<String> {
+        model.save(out)?;
+        runtime.tell(model.warning().as_slice());
+        let facts = json!({
+            "path": out.to_string_lossy(),
+            "client": model.client(),
+            "classes": model.classes(),
+            "detector": model.detector(),
+            "false_alarm_rate": model.false_alarm_rate(),
+            "threshold": model.threshold(),
+            "holds_samples": model.holds_samples(),
+        });
+        self.of(&facts, |_| print::export(model, out))
+    }
+
     fn of<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> Result<String> {
         match self.json {
             true => serde_json::to_string_pretty(value)
@@ -92,6 +121,16 @@ impl Source {
             config.assign(assignment)?;
         }
         Ok(config)
+    }
+}
+
+impl Model {
+    fn load(&self, runtime: &Runtime) -> Result<SiteModel> {
+        let mut model = SiteModel::load(&self.model, runtime.registry())?;
+        for assignment in &self.assignments {
+            model.assign(assignment)?;
+        }
+        Ok(model)
     }
 }
 

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering;
 use clap::Parser;
 use fedken::{ErrorKind, Registry, Runtime};
 
-use arguments::Arguments;
+use arguments::{Arguments, Command};
 use progress::Progress;
 
 /// Each step frees and takes megabytes, which the system's allocator keeps handing back to the kernel.
@@ -29,7 +29,9 @@ pub fn main(registry: Registry) -> ExitCode {
 }
 
 /// Runs a command line, whose first word is the program's name, and gives the exit status.
-pub fn run(words: impl IntoIterator<Item = impl Into<OsString> + Clone>, registry: Registry) -> u8 {
+pub fn run(words: impl IntoIterator<Item = impl Into<OsString>>, registry: Registry) -> u8 {
+    let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
+    words.first().inspect(|program| _ = print::PROGRAM.set(program.to_string_lossy().into_owned()));
     let arguments = match Arguments::try_parse_from(words) {
         Ok(arguments) => arguments,
         Err(error) => {
@@ -51,6 +53,12 @@ pub fn run(words: impl IntoIterator<Item = impl Into<OsString> + Clone>, registr
 
     let outcome = commands::execute(&arguments, &runtime);
     progress.clear();
+    let way_on = match &arguments.command {
+        Command::Train { out, .. } | Command::Compare { out, .. } if out.is_dir() => {
+            "; with --resume, the same command goes on"
+        }
+        _ => "",
+    };
     let (message, status) = match outcome.map(|output| std::io::stdout().write_all(output.as_bytes())) {
         Ok(Err(error)) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             (format!("cannot print the result: {error}"), 1)
@@ -58,8 +66,8 @@ pub fn run(words: impl IntoIterator<Item = impl Into<OsString> + Clone>, registr
         Ok(_) => return 0,
         Err(error) => match error.kind() {
             ErrorKind::Input => (error.to_string(), 2),
-            ErrorKind::Interrupted => (error.to_string(), INTERRUPTED),
-            _ => (error.to_string(), 1),
+            ErrorKind::Interrupted => (format!("{error}{way_on}"), INTERRUPTED),
+            _ => (format!("{error}{way_on}"), 1),
         },
     };
     let _ = writeln!(std::io::stderr(), "error: {message}");

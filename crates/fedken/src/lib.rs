@@ -22,11 +22,14 @@ mod algorithm;
 mod compare;
 mod config;
 mod data;
+pub mod deployment;
 mod engine;
 mod evaluation;
 mod federation;
 mod model;
+mod onnx;
 mod registry;
+mod report;
 mod run;
 mod runtime;
 mod support;
@@ -38,15 +41,16 @@ pub use compare::{Cell, Comparison, ComparisonRow, Grid, Spread, compare};
 pub use config::{Config, preset, presets};
 pub use data::{Skipped, datasets, fetch};
 pub use evaluation::{
-    Accuracies, Alone, ClassSummary, ClientInfo, ClientSummary, Cost, DetectionMeasures, Prediction, Predictions,
-    SiteModel, Summary,
+    Accuracies, Alone, ClassSummary, ClientFolds, ClientInfo, ClientSummary, Cost, DetectionMeasures, Folds,
+    Prediction, Predictions, SiteModel, Summary,
 };
 pub use federation::Shared;
 pub use registry::{Listing, Registry};
-pub use run::{Demo, Evaluation, IfExists, Inspection, Run, Speed, bench, demo, evaluate, inspect, train};
+pub use report::{Samples, report};
+pub use run::{Demo, Evaluation, IfExists, Inspection, Joined, Run, Speed, bench, demo, evaluate, inspect, train};
 pub use runtime::{Event, Runtime};
 pub use support::error::{Error, ErrorKind, Result};
-pub use unknown::Threshold;
+pub use unknown::{FeatureDetector, Threshold, p_values};
 
 /// All that a method is written with. The built-in ones import from here too.
 pub mod method {

@@ -1,8 +1,10 @@
 //! What a job runs with, apart from its settings.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::model::{Pretrained, WeightSource};
 use crate::{Error, Registry, Result};
 
 /// News from a running job.
@@ -33,6 +35,8 @@ pub struct Runtime {
     threads: usize,
     listener: Box<dyn Fn(Event) + Send + Sync>,
     stop: Arc<AtomicBool>,
+    /// By source and image size. A comparison asks for the same weights many times.
+    loaded: Mutex<BTreeMap<(WeightSource, usize), Arc<Pretrained>>>,
 }
 
 impl Default for Runtime {
@@ -44,7 +48,7 @@ impl Default for Runtime {
 impl Runtime {
     /// A silent runtime on all cores.
     pub fn new(registry: Registry) -> Self {
-        Self { registry, threads: 0, listener: Box::new(|_| {}), stop: Arc::default() }
+        Self { registry, threads: 0, listener: Box::new(|_| {}), stop: Arc::default(), loaded: Mutex::default() }
     }
 
     /// Uses so many threads, or one per core for zero. Results do not depend on it.
@@ -73,6 +77,15 @@ impl Runtime {
     pub(crate) fn install<T: Send>(&self, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads).build();
         pool.map_err(|error| Error::system(format!("cannot start threads ({error}); ask for fewer")))?.install(job)
+    }
+
+    pub(crate) fn pretrained(&self, source: &WeightSource, image_size: usize) -> Result<Arc<Pretrained>> {
+        let (mut loaded, key) =
+            (self.loaded.lock().unwrap_or_else(PoisonError::into_inner), (source.clone(), image_size));
+        if !loaded.contains_key(&key) {
+            loaded.insert(key.clone(), Arc::new(source.load(image_size, self)?));
+        }
+        Ok(loaded[&key].clone())
     }
 
     pub(crate) fn check_stop(&self) -> Result<()> {

@@ -1,7 +1,10 @@
 //! Helpers for the unit tests.
 
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
 use crate::config::Settings;
-use crate::data::{Dataset, Images, Part, Record};
+use crate::data::{Dataset, Images, Inputs, Part, Record};
 use crate::engine::Matrix;
 use crate::support::random::Random;
 use crate::{Config, Registry, Result};
@@ -34,14 +37,77 @@ pub fn settings(assignments: &[&str]) -> Settings {
 
 /// Black images with the given site, part and class. Sites are `a`, `b`, … if there are several.
 pub fn dataset(side: usize, samples: impl IntoIterator<Item = (usize, Part, usize)>) -> Dataset {
-    let records: Vec<Record> = samples.into_iter().map(|(site, part, class)| Record { site, part, class }).collect();
+    let records: Vec<Record> =
+        samples.into_iter().map(|(site, part, class)| Record { site, part, class, group: None }).collect();
     let count = |field: fn(&Record) -> usize| records.iter().map(field).max().unwrap() + 1;
     let sites = Some(count(|record| record.site)).filter(|&sites| sites > 1).unwrap_or(0);
+    let inputs = Inputs::Images(Images::of(side, vec![0; records.len() * 3 * side * side]));
     Dataset {
-        images: Images { side, pixels: vec![0; records.len() * 3 * side * side] },
         classes: (0..count(|record| record.class)).map(|class| class.to_string()).collect(),
         sites: ('a'..='z').take(sites).map(String::from).collect(),
         records,
-        ..Dataset::empty(side)
+        ..Dataset::of(inputs)
     }
+}
+
+/// Folders, each with the number of writes that it has room for.
+static ROOM: Mutex<Vec<(PathBuf, usize)>> = Mutex::new(Vec::new());
+
+/// Runs `work` with room for so many writes below `folder`.
+pub fn with_room_for<T>(writes: usize, folder: &Path, work: impl FnOnce() -> T) -> T {
+    ROOM.lock().unwrap().push((folder.to_owned(), writes));
+    let outcome = work();
+    ROOM.lock().unwrap().retain(|(limited, _)| limited != folder);
+    outcome
+}
+
+pub fn disk_is_full(path: &Path) -> bool {
+    let mut room = ROOM.lock().unwrap();
+    let Some((_, writes)) = room.iter_mut().find(|(folder, _)| path.starts_with(folder)) else { return false };
+    let is_full = *writes == 0;
+    *writes = writes.saturating_sub(1);
+    is_full
+}
+
+/// A folder with `sites.csv`: three sites with some of four classes, and a numeric and a categorical column with gaps.
+pub fn table_folder() -> tempfile::TempDir {
+    let (folder, random) = (tempfile::tempdir().unwrap(), &mut Random::new(0));
+    let mut text = "site,label,x,y,kind\n".to_owned();
+    for (site, classes, rows) in [("a", [0, 1, 2], 45), ("b", [1, 2, 3], 60), ("c", [0, 3, 3], 210)] {
+        for class in classes.into_iter().cycle().take(rows) {
+            let (x, y) = (random.normal() + 2.0 * class as f32, random.normal() + 3.0 * (class % 2) as f32);
+            text += &format!("{site},class {class},{x},{y},{}\n", ["u", "v", ""][random.below(3)]);
+        }
+    }
+    std::fs::write(folder.path().join("sites.csv"), text).unwrap();
+    folder
+}
+
+/// Settings for that table, which train it in a moment.
+pub fn table_config(folder: &Path, assignments: &[&str]) -> Config {
+    let quick = [
+        "training.rounds=4",
+        "training.local_epochs=1",
+        "model.hidden=8",
+        "evaluation.alone=false",
+        "unknown.foster.generator_batch=16",
+        "unknown.foster.samples_per_class=16",
+        "unknown.vos.warmup_steps=2",
+    ];
+    let mut config = Config::open(folder.join("sites.csv")).unwrap();
+    config.set("unknown.exposure.path", folder.join("sites.csv").to_str().unwrap());
+    quick.iter().chain(assignments).for_each(|assignment| _ = config.assign(assignment).unwrap());
+    config
+}
+
+/// Every algorithm with one of the regularizers in turn, and every regularizer with the algorithm that holds the most.
+pub fn method_cases() -> Vec<Vec<String>> {
+    let registry = Registry::default();
+    let regularizers =
+        || registry.regularizers().into_iter().map(|method| format!("unknown.regularizer={}", method.name));
+    let algorithms = registry.algorithms().into_iter().map(|method| format!("algorithm.name={}", method.name));
+    let fullest =
+        ["algorithm.name=fed-co2", "algorithm.intra_client=true", "algorithm.inter_client=true"].map(String::from);
+    let pairs = algorithms.zip(regularizers().cycle()).map(<[String; 2]>::from).map(Vec::from);
+    pairs.chain(regularizers().map(|regularizer| [&fullest[..], &[regularizer]].concat())).collect()
 }

@@ -1,13 +1,16 @@
 //! Results as text for people.
 
+mod inspection;
 mod layout;
 mod summary;
 
 use std::path::Path;
+use std::sync::OnceLock;
 
-use fedken::{Comparison, Demo, Inspection, Listing, Run, SiteModel, Speed};
+use fedken::{Comparison, Demo, Listing, Run, SiteModel, Speed};
 
-use layout::{classes, count, percent, row, shortened, table};
+pub use inspection::inspection;
+use layout::{count, percent, row, table};
 pub use summary::summary;
 
 /// A word that a shell takes as it is.
@@ -22,8 +25,10 @@ fn path(path: &Path) -> String {
 }
 
 /// The program as the user called it, so that a suggested command runs as it stands.
+pub static PROGRAM: OnceLock<String> = OnceLock::new();
+
 fn program() -> String {
-    word(&std::env::args_os().next().map_or("fedken".into(), |name| name.to_string_lossy().into_owned()))
+    word(PROGRAM.get().map_or("fedken", String::as_str))
 }
 
 /// The commands that export the first client's model into `folder` and try it on `images`.
@@ -39,9 +44,10 @@ fn export_and_predict(run: &Run, folder: &Path, images: &str) -> String {
 
 pub fn run(run: &Run) -> String {
     format!(
-        "{}\nNext, use a client's model:\n{}",
+        "{}\nThe report is {}. Next, use a client's model:\n{}",
         summary(run.summary()),
-        export_and_predict(run, Path::new(""), "IMAGES")
+        run.path().join("report.html").display(),
+        export_and_predict(run, Path::new(""), "INPUT")
     )
 }
 
@@ -49,41 +55,14 @@ pub fn demo(demo: &Demo) -> String {
     let (program, run) = (program(), &demo.run);
     format!(
         "Each client is a shop with photos of a few kinds of clothing. None has seen a bag.\n{}\n\
-         Next, try the first shop's model on a photo of each kind:\n{}\
+         The report is {}. Next, try the first shop's model on a photo of each kind:\n{}\
          Then compare methods on this data, or train on your own folders of SITE/CLASS/*.jpg:\n  \
          {program} compare {} --vary unknown.detector=msp,knn,fused --out {}\n  {program} train FOLDER --out my-run\n",
         summary(run.summary()),
+        run.path().join("report.html").display(),
         export_and_predict(run, run.path(), &path(&demo.samples)),
         path(&demo.config),
         path(&run.path().join("comparison")),
-    )
-}
-
-pub fn inspection(found: &Inspection) -> String {
-    let lines = found
-        .clients
-        .iter()
-        .map(|info| row([&info.name, &classes(info), &info.train, &info.validation, &info.calibration, &info.test]));
-    let clients = [
-        vec![row([&"client", &"classes", &"train", &"validation", &"calibration", &"test"])],
-        shortened(lines.collect()),
-    ]
-    .concat();
-    let values = |values: Option<usize>| values.map(|values| values.to_string()).unwrap_or_default();
-    let mut shared = vec![row([&"how", &"what leaves a client", &"values a round"])];
-    shared.extend(found.shared.iter().map(|item| row([&item.how, &item.what, &values(item.values)])));
-    let Inspection { algorithm, regularizer, model, parameters, image_size, .. } = found;
-    format!(
-        "{}: {}\n\n{}\nIt would train {algorithm} (regularizer: {regularizer}) for {}, on {model} with {parameters} parameters,\n\
-         at {image_size} × {image_size} pixels.\n\n{}\
-         The body is the convolutions, the neck the hidden dense layers, and out the last layer.\n\
-         The server reads all of this, and peers read what is published. Weights and statistics can\n\
-         reveal things about the data that they came from.\n",
-        count(found.classes.len(), "class", "classes"),
-        found.classes.join(", ").replace(char::is_control, "?"),
-        table(&clients, 2),
-        count(found.rounds, "round", "rounds"),
-        table(&shared, 2),
     )
 }
 
@@ -92,12 +71,13 @@ pub fn comparison(comparison: &Comparison, out: &Path) -> String {
     if let (Some(baseline), Some(differences)) = (&comparison.baseline, comparison.differences()) {
         text += &format!("\nDifferences from {baseline}, paired by seed:\n{}", table(&differences, 1));
     }
-    text + &format!("\nWrote table.csv, table.md, table.tex and comparison.json in {}.\n", out.display())
+    text + &format!("\nWrote report.html, table.csv, table.md, table.tex and comparison.json in {}.\n", out.display())
 }
 
 pub fn export(model: &SiteModel, out: &Path) -> String {
+    let is_onnx = out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
     format!(
-        "Wrote the model of client {} to {}: {}, detector {}, {} false alarms allowed.\n{}Next:\n  {} predict {} IMAGES\n",
+        "Wrote the model of client {} to {}: {}, detector {}, {} false alarms allowed.\n{}{}\n",
         model.client(),
         out.display(),
         count(model.classes().len(), "class", "classes"),
@@ -108,8 +88,10 @@ pub fn export(model: &SiteModel, out: &Path) -> String {
         } else {
             ""
         },
-        program(),
-        path(out),
+        match is_onnx {
+            true => format!("An input is unknown where the output p_value is at most {}.", model.false_alarm_rate()),
+            false => format!("Next:\n  {} predict {} INPUT", program(), path(out)),
+        },
     )
 }
 

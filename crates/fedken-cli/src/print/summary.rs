@@ -35,6 +35,34 @@ fn client_table(summary: &Summary) -> String {
     table(&rows, 2)
 }
 
+fn folds(summary: &Summary) -> String {
+    let Some(folds) = &summary.folds else { return String::new() };
+    let line = |name: &str, tested: String, accuracy, interval: Option<[f64; 2]>, alone| {
+        let interval = interval.map(|[low, high]| format!("{} to {}", percent(Some(low)), percent(Some(high))));
+        let cells = row([
+            &name,
+            &tested,
+            &percent(accuracy),
+            &interval.unwrap_or_default(),
+            &percent(alone),
+            &gain(accuracy, alone),
+        ]);
+        cells[..if folds.alone.is_some() { 6 } else { 4 }].to_vec()
+    };
+    let of_client = |client: &ClientSummary| {
+        let own = client.folds.as_ref()?;
+        Some(line(&client.info.name, own.test.to_string(), own.accuracy, own.accuracy_interval, own.alone_accuracy))
+    };
+    let mut rows = shortened(summary.clients.iter().filter_map(of_client).collect());
+    rows.push(line("mean", String::new(), folds.test.accuracy, None, folds.alone.and_then(|alone| alone.accuracy)));
+    rows.insert(
+        0,
+        row([&"client", &"tested", &"accuracy", &"95% interval", &"alone", &"gain"])[..rows[rows.len() - 1].len()]
+            .to_vec(),
+    );
+    format!("\nCross-validated over {} folds, each with models of its own:\n{}", folds.count, table(&rows, 1))
+}
+
 fn detection(summary: &Summary) -> String {
     let mut rows = vec![row([&"unknown inputs", &"detector", &"caught", &"AUROC", &"AUPR"])];
     for (detector, sets) in &summary.unknown {
@@ -147,7 +175,7 @@ pub fn summary(summary: &Summary) -> String {
         );
     }
     if !summary.skipped.is_empty() {
-        text += &format!("Skipped {}.\n", count(summary.skipped.len(), "bad file", "bad files"));
+        text += &format!("Skipped {}.\n", count(summary.skipped.len(), "bad file or row", "bad files or rows"));
     }
-    text + "\n" + &detection(summary)
+    text + &folds(summary) + "\n" + &detection(summary)
 }

@@ -47,7 +47,7 @@ fn a_run_is_never_overwritten_and_resumes_only_as_it_was() {
     desk.refuses("evaluate deep/run", &["has not finished"]);
     assert_eq!(desk.json(&format!("{command} --resume"))["weights_sha256"], summary["weights_sha256"]);
     desk.rename("blank/0.png", "sites/east/bars/0.png");
-    desk.refuses(&format!("{command} --resume"), &["data that has since changed"]);
+    desk.refuses(&format!("{command} --resume"), &["the data has changed", "`east/bars` has other content"]);
 
     desk.write("mine/config.toml", "seed = 1");
     desk.refuses(&format!("train sites {QUICK} --out mine --resume"), &["config.toml"]);
@@ -70,12 +70,41 @@ fn a_running_job_holds_its_folder_and_answers_ctrl_c() {
 }
 
 #[test]
+fn a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one() {
+    let (desk, random) = (Desk::new(), &mut Random::new(3));
+    let methods = "--set algorithm.name=fed-co2 --set unknown.regularizer=vos --set training.checkpoint_every=1";
+    let train =
+        format!("train sites {QUICK} {methods} --set training.rounds=12 --set evaluation.alone=true --resume --out");
+    let compare = format!(
+        "compare sites {QUICK} {methods} --set training.rounds=6 --vary seed=1,2 --columns accuracy,auroc:external --resume --out"
+    );
+    for (command, out, field) in [(train, "run", "weights_sha256"), (compare, "table", "rows")] {
+        let start = std::time::Instant::now();
+        let (expected, mut span) = (desk.json(&format!("{command} whole-{out}"))[field].clone(), start.elapsed() / 6);
+        // Each life is a little longer on average, so that the kills fall all over the run, and it does end.
+        loop {
+            let silent = || std::process::Stdio::null();
+            let mut child =
+                desk.command(&format!("{command} {out}")).stdout(silent()).stderr(silent()).spawn().unwrap();
+            std::thread::sleep(span.mul_f64(random.uniform()));
+            child.kill().unwrap();
+            match child.wait().unwrap().code() {
+                Some(0) => break,
+                status => assert!(status.is_none() || cfg!(windows), "{status:?}"),
+            }
+            span = span.mul_f64(1.1);
+        }
+        assert_eq!(desk.json(&format!("{command} {out}"))[field], expected);
+    }
+}
+
+#[test]
 fn a_damaged_model_is_named_wherever_the_damage_is() {
     let desk = Desk::new();
     desk.train("sites", "");
     desk.refuses("export run0 --client west --out m.safetensors", &["east, north, south"]);
     desk.refuses("export run0 --client east --out m.pt", &[".safetensors"]);
-    desk.refuses("export run0 --client east --out run0/models/1.safetensors", &["own models"]);
+    desk.refuses("export run0 --client east --out run0/models/1.safetensors", &["own files"]);
     desk.refuses("predict run0 blank", &["fedken export"]);
     let whole = std::fs::read(desk.path("run0/models/0.safetensors")).unwrap();
     let with = |old: &str, new: &str| {
@@ -87,11 +116,11 @@ fn a_damaged_model_is_named_wherever_the_damage_is() {
     let cases = [
         (whole[..whole.len() - 1].to_vec(), "damaged"),
         (whole[..5].to_vec(), "damaged"),
-        ([&whole[..whole.len() - 4], &f32::NAN.to_le_bytes()].concat(), "not finite"),
+        ([&whole[..whole.len() - 4], &f32::NAN.to_le_bytes()].concat(), "damaged"),
         (with(r#"format_version\":1"#, r#"format_version\":9"#), "update fedken"),
-        (with(r#"stride\":1"#, r#"stride\":0"#), "stride"),
+        (with(r#"stride\":1"#, r#"stride\":0"#), "damaged"),
         (with(r#"own_classes\":[0"#, r#"own_classes\":[7"#), "damaged"),
-        (with(r#"width\":84"#, r#"width\":85"#), "missing"),
+        (with(r#"width\":84"#, r#"width\":85"#), "damaged"),
         ([&whole[..whole.len() - 4], &[1, 2, 3, 4]].concat(), "damaged"),
     ];
     for (bytes, expected) in cases {

@@ -117,23 +117,12 @@ fn pixel(image: usize, row: usize, column: usize, channel: usize) -> u8 {
     (40 * image + 16 * row + 4 * column + channel) as u8
 }
 
-fn npy(shape: &str, values: impl Iterator<Item = u8>) -> Vec<u8> {
-    let header = format!("{{'descr': '|u1', 'fortran_order': False, 'shape': ({shape})}}\n");
-    b"\x93NUMPY\x01\0"
-        .iter()
-        .copied()
-        .chain((header.len() as u16).to_le_bytes())
-        .chain(header.bytes())
-        .chain(values)
-        .collect()
-}
-
 /// The hash for four images written as plain NHWC arrays.
 fn expected(desk: &Desk, side: usize, pixel: fn(usize, usize, usize, usize) -> u8) -> Value {
     let values =
         (0..4 * side * side * 3).map(|at| pixel(at / 3 / side / side, at / 3 / side % side, at / 3 % side, at % 3));
-    desk.write("plain/x.npy", npy(&format!("4, {side}, {side}, 3"), values));
-    desk.write("plain/y.npy", npy("4,", [0, 1, 0, 1].into_iter()));
+    desk.write("plain/x.npy", npy("|u1", &format!("4, {side}, {side}, 3"), values));
+    desk.write("plain/y.npy", npy("|u1", "4,", [0, 1, 0, 1].into_iter()));
     hash_of_four(desk, "plain", side as u32)
 }
 
@@ -200,37 +189,6 @@ fn cifar_stl10_and_idx_as_their_authors_describe_them() {
 }
 
 #[test]
-fn packed_files_with_random_damage_never_crash() {
-    let (desk, random) = (Desk::empty(), &mut Random::new(1));
-    let idx = [&[0, 0, 8, 3, 0, 0, 0, 4, 0, 0, 0, 2, 0, 0, 0, 2][..], &[7; 16]].concat();
-    desk.write("idx/train-labels-idx1-ubyte", [0, 0, 8, 1, 0, 0, 0, 4, 0, 1, 0, 1]);
-    desk.write("npy/y.npy", fixture("labels.npy"));
-    let files = [
-        ("npz/a.npz", fixture("floats.npz")),
-        ("npy/x.npy", fixture("images.npy")),
-        ("mat/train_32x32.mat", fixture("svhn.mat")),
-        ("idx/train-images-idx3-ubyte", idx),
-    ];
-    for (name, whole) in files {
-        for attempt in 0..80 {
-            let (mut bytes, at) = (whole.clone(), random.below(whole.len()));
-            if attempt % 4 == 0 {
-                bytes.truncate(at)
-            } else {
-                bytes[at] = random.below(256) as u8
-            }
-            desk.write(name, &bytes);
-            let output = desk.command(&format!("inspect {} --set partition.clients=1", &name[..3])).output().unwrap();
-            assert!(
-                matches!(output.status.code(), Some(0 | 2)),
-                "{name} at {at}: {}",
-                String::from_utf8_lossy(&output.stderr)
-            );
-        }
-    }
-}
-
-#[test]
 fn a_folder_is_a_part_only_among_other_parts() {
     let desk = Desk::new();
     desk.rename("sites/south", "sites/test");
@@ -253,4 +211,37 @@ fn a_folder_is_a_part_only_among_other_parts() {
     );
     desk.rename("sites/east", "one/a/extra");
     desk.refuses("inspect one", &["extra", "beside"]);
+}
+
+#[test]
+fn every_container_and_depth_gives_the_same_pixels() {
+    let desk = Desk::empty();
+    let gray = image::GrayImage::from_fn(8, 8, |x, y| image::Luma([(36 * x + y / 2) as u8]));
+    let deep = |white: u32| {
+        let value = |x, y| image::Luma([(u32::from(gray.get_pixel(x, y).0[0]) * white).div_ceil(255) as u16]);
+        image::DynamicImage::from(image::ImageBuffer::from_fn(8, 8, value))
+    };
+    let color = image::DynamicImage::from(gray.clone()).into_rgb8();
+    for extension in ["png", "webp", "bmp", "tiff"] {
+        color.save(desk.place(&format!("images/color/a.{extension}"))).unwrap();
+    }
+    for white in [255, 4095, 65_535] {
+        ["png", "tiff"]
+            .iter()
+            .for_each(|extension| deep(white).save(desk.place(&format!("images/deep/{white}.{extension}"))).unwrap());
+    }
+    desk.train("images", "--set partition.clients=1");
+    assert_eq!(desk.dumped("run0", "images"), color.repeat(10));
+
+    desk.write("images/deep/scan", [&[0; 128][..], b"DICM"].concat());
+    desk.refuses("inspect images", &["scan", "DICOM", "dcmj2pnm"]);
+}
+
+#[test]
+fn images_on_disk_give_the_weights_of_images_in_memory() {
+    let desk = Desk::new();
+    let in_memory = hash(&desk, "sites", "");
+    assert!(!desk.path("cache").exists());
+    assert_eq!(hash(&desk, "sites", "--set data.memory=0"), in_memory);
+    assert_eq!(std::fs::read_dir(desk.path("cache")).unwrap().count(), 0);
 }

@@ -3,8 +3,14 @@
 mod compare;
 mod faults;
 mod formats;
+mod groups;
+mod later;
+mod limits;
 mod manual;
 mod methods;
+mod pretrained;
+mod stored;
+mod tables;
 mod unknown;
 mod workflow;
 
@@ -30,11 +36,13 @@ const WEAK: &str = "--set training.local_epochs=1 --set training.learning_rate=0
 struct Desk {
     folder: tempfile::TempDir,
     program: PathBuf,
+    /// What stands in for Hugging Face.
+    hub: Option<String>,
 }
 
 impl Desk {
     fn empty() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), program: env!("CARGO_BIN_EXE_fedken").into() }
+        Self { folder: tempfile::tempdir().unwrap(), program: env!("CARGO_BIN_EXE_fedken").into(), hub: None }
     }
 
     /// With `sites`, of 40 noisy patterns per site and class, and `blank`, which has no pattern.
@@ -86,6 +94,10 @@ impl Desk {
         let mut command = Command::new(&self.program);
         command.args(line.split_whitespace()).current_dir(self.folder.path()).env("FEDKEN_DATA", self.path("fetched"));
         command
+            .env("FEDKEN_CACHE", self.path("cache"))
+            .env("HF_ENDPOINT", self.hub.as_deref().unwrap_or("no-hub"))
+            .env_remove("HF_HUB_OFFLINE");
+        command
     }
 
     #[track_caller]
@@ -115,8 +127,11 @@ impl Desk {
 
     /// The bytes of an array in a run's `split.npz`, after its header.
     fn dumped(&self, run: &str, array: &str) -> Vec<u8> {
-        self.text(&format!("dump {run} --out arrays"));
-        let mut archive = zip::ZipArchive::new(std::fs::File::open(self.path("arrays/split.npz")).unwrap()).unwrap();
+        let file = self.path(&format!("{run}-arrays/split.npz"));
+        if !file.exists() {
+            self.text(&format!("dump {run} --out {run}-arrays"));
+        }
+        let mut archive = zip::ZipArchive::new(std::fs::File::open(file).unwrap()).unwrap();
         let mut bytes = Vec::new();
         std::io::copy(&mut archive.by_name(&format!("{array}.npy")).unwrap(), &mut bytes).unwrap();
         bytes.split_off(128)
@@ -128,6 +143,21 @@ impl Desk {
         let out = (0..).map(|number| format!("run{number}")).find(|name| !self.path(name).exists()).unwrap();
         self.json(&format!("train {source} {QUICK} {PLAIN} {more} --out {out}"))
     }
+}
+
+fn npy(dtype: &str, shape: &str, values: impl IntoIterator<Item = u8>) -> Vec<u8> {
+    let header = format!("{{'descr': '{dtype}', 'fortran_order': False, 'shape': ({shape})}}\n");
+    b"\x93NUMPY\x01\0"
+        .iter()
+        .copied()
+        .chain((header.len() as u16).to_le_bytes())
+        .chain(header.bytes())
+        .chain(values)
+        .collect()
+}
+
+fn integers(bytes: &[u8]) -> Vec<i64> {
+    bytes.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes)).collect()
 }
 
 fn fixture(name: &str) -> Vec<u8> {

@@ -10,14 +10,15 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
 
 #[test]
 fn every_fedken_command_runs() {
-    let desk = Desk::new();
-    desk.rename("blank", "new-photos");
-    let all = ["README.md", "docs/comparing.md"].map(|page| blocks(page, "sh").concat()).concat();
-    let commands: Vec<&str> = all.lines().filter_map(|line| line.strip_prefix("fedken ")?.split('#').next()).collect();
-    assert!(commands.len() >= 8);
-    for command in commands {
-        let quick = if ["train", "compare"].iter().any(|verb| command.starts_with(verb)) { QUICK } else { "" };
-        assert!(!desk.text(&format!("{command} {quick}")).is_empty());
+    for (page, fewest) in [("README.md", 6), ("docs/tutorial.md", 6), ("docs/runs.md", 4), ("docs/comparing.md", 2)] {
+        let (desk, text) = (Desk::new().with_hub(), blocks(page, "sh").concat());
+        desk.rename("blank", "new-photos");
+        let commands: Vec<&str> = text.lines().filter_map(|line| line.strip_prefix("fedken ")?.split('#').next()).collect();
+        assert!(commands.len() >= fewest, "{page}");
+        for (verb, rest) in commands.iter().filter_map(|command| command.split_once(' ')) {
+            let quick = if ["inspect", "train", "compare"].contains(&verb) { QUICK } else { "" };
+            assert!(!desk.text(&format!("{verb} {quick} {rest}")).is_empty());
+        }
     }
 }
 

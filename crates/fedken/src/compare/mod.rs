@@ -13,18 +13,18 @@ use serde::{Deserialize, Serialize};
 
 use columns::Column;
 use rows::Row;
-pub use table::{Cell, Comparison, ComparisonRow, Spread};
+pub use table::{COMPARISON, Cell, Comparison, ComparisonRow, Spread};
 use trials::Trials;
 
 use crate::config::{Config, Settings};
 use crate::data::Part;
-use crate::evaluation::{Summary, check_version, mean};
+use crate::engine::archive::{FORMAT_VERSION, Versioned};
+use crate::evaluation::{Summary, mean};
 use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::text::{counted, listed, short_hash};
 use crate::{Error, IfExists, Result, Runtime};
 
-const FORMAT_VERSION: u32 = 1;
 const ROWS: &str = "rows";
 
 /// What to compare, besides any `[rows.NAME]` tables in the configuration.
@@ -60,7 +60,7 @@ struct Finished {
     runs: Vec<(String, Summary)>,
 }
 
-/// Runs what is not yet finished, and writes the table to `out` as CSV, Markdown, LaTeX and JSON.
+/// Runs what is not yet finished, and writes the table to `out` as CSV, Markdown, LaTeX, JSON and a report.
 ///
 /// Rows that differ only in how they are scored share one trained run. Rows that an earlier call
 /// finished there with the same base settings and seeds stay in the table.
@@ -137,6 +137,7 @@ pub fn compare(
             .tell(&[format!("no row has a value for `{column}`: these runs have no such set, threshold or late test")]);
     }
     comparison.save(out)?;
+    crate::report::write_comparison(out, &comparison)?;
     Ok(comparison)
 }
 
@@ -157,7 +158,12 @@ fn plan(
     for (_, config) in &row.candidates {
         let mut config = config.clone();
         columns::add_detectors(columns, &mut config)?;
-        let first = Settings::new(&config, &runtime.registry)?;
+        let first = Settings::load(&config, runtime)?;
+        if first.evaluation.folds.is_some() {
+            refuse!(
+                "`evaluation.folds` is for `fedken train`; in a comparison, each of --seeds has a split of its own"
+            );
+        }
         let job = trials.job(&first)?;
         columns.iter().try_for_each(|column| column.check(&job))?;
         if row.candidates.len() > 1
@@ -165,9 +171,8 @@ fn plan(
         {
             refuse!("its sweep is chosen on validation data, and there is none; raise `data.validation`");
         }
-        let seeded = (first.seed..)
-            .take(seeds)
-            .map(|seed| Settings::new(config.set("seed", &seed.to_string()), &runtime.registry));
+        let seeded =
+            (first.seed..).take(seeds).map(|seed| Settings::load(config.set("seed", &seed.to_string()), runtime));
         candidates.push(seeded.collect::<Result<Vec<_>>>()?);
     }
     let identities: BTreeSet<String> = candidates.iter().map(|seeds| seeds[0].training_identity()).collect();
@@ -208,8 +213,8 @@ fn choose(
 fn read_finished(out: &Path, table: &str, rows: &[Row]) -> Result<(Vec<Finished>, usize)> {
     let (mut all, mut others) = (Vec::new(), 0);
     for path in files::entries(&out.join(ROWS))? {
+        files::read_json::<Versioned>(&path)?.check().map_err(|error| error.within(path.display()))?;
         let finished: Finished = files::read_json(&path)?;
-        check_version(finished.format_version, FORMAT_VERSION).map_err(|error| error.within(path.display()))?;
         let present = rows.iter().find(|row| row.name == finished.name);
         others += usize::from(finished.table != table && present.is_none());
         if finished.table == table && present.is_none_or(|row| row.definition() == finished.definition) {

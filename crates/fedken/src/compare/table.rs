@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Finished;
 use super::columns::Column;
@@ -11,10 +11,11 @@ use crate::Result;
 use crate::evaluation::mean;
 use crate::support::{files, text};
 
-pub const FILES: [&str; 4] = ["table.csv", "table.md", "table.tex", "comparison.json"];
+pub const COMPARISON: &str = "comparison.json";
+pub const FILES: [&str; 5] = ["table.csv", "table.md", "table.tex", COMPARISON, crate::run::REPORT];
 
 /// Rows of settings against columns of results.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Comparison {
     /// The number of seeds behind each cell.
@@ -28,7 +29,7 @@ pub struct Comparison {
 }
 
 /// One row of a [`Comparison`].
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ComparisonRow {
     /// Its name.
@@ -42,7 +43,7 @@ pub struct ComparisonRow {
 }
 
 /// One result over seeds.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Cell {
     /// The result.
@@ -53,7 +54,7 @@ pub struct Cell {
 }
 
 /// Values by seed.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Spread {
     /// Their mean.
@@ -134,7 +135,7 @@ impl Comparison {
     }
 
     pub(super) fn save(&self, out: &Path) -> Result<()> {
-        let [csv, markdown, latex, json] = FILES.map(|name| out.join(name));
+        let [csv, markdown, latex, json, _] = FILES.map(|name| out.join(name));
         let mut tables = vec![(self.title(), self.results())];
         tables.extend(
             self.baseline.as_ref().map(|name| format!("Paired differences from {name}")).zip(self.differences()),

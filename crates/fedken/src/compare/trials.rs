@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::config::{Config, Settings};
-use crate::data::Dataset;
+use crate::data::{Dataset, ReadSettings};
 use crate::evaluation::Summary;
-use crate::run::{Folder, Job, Run};
+use crate::run::{Folder, Job, Run, divide};
 use crate::support::files;
 use crate::support::text::short_hash;
 use crate::{Event, Result, Runtime};
@@ -41,7 +41,7 @@ impl<'a> Trials<'a> {
 
     /// A hash of the data and the unknown sets that a configuration leads to, if it stands by itself.
     pub fn inputs(&mut self, config: &Config) -> Option<String> {
-        let settings = Settings::new(config, &self.runtime.registry).ok()?;
+        let settings = Settings::load(config, self.runtime).ok()?;
         let job = Job::new(settings.clone(), self.dataset(&settings).ok()?.0, self.runtime).ok()?;
         Some(format!("{:?}", job.inputs()))
     }
@@ -89,14 +89,16 @@ impl<'a> Trials<'a> {
 
     fn place(&mut self, settings: &Settings) -> Result<String> {
         let (dataset, fingerprint) = self.dataset(settings)?;
-        let split = Job::divide(settings, dataset, self.runtime)?.fingerprint();
-        let hash = short_hash(&format!("{}{fingerprint}{split}", settings.training_identity()));
+        let split = divide(settings, dataset, self.runtime)?.fingerprint();
+        let weights = settings.model.pretrained.as_ref().map_or("", |pretrained| &pretrained.hash);
+        let hash = short_hash(&format!("{}{fingerprint}{split}{weights}", settings.training_identity()));
         Ok(format!("{RUNS}/{}-seed{}-{hash}", settings.algorithm.name.replace(['/', '\\'], "-"), settings.seed))
     }
 
     fn dataset(&mut self, settings: &Settings) -> Result<(Arc<Dataset>, String)> {
-        let (path, reading) = (&settings.data.path, settings.data.reading);
-        let key = format!("{path:?}{reading:?}");
+        let (path, reading) = (&settings.data.path, &settings.data.reading);
+        let body = reading.body.as_ref().map(|body| &body.hash);
+        let key = format!("{path:?}{body:?}{:?}", ReadSettings { body: None, ..reading.clone() });
         if !self.datasets.contains_key(&key) {
             let dataset = Dataset::read(path, reading, self.runtime)?;
             let fingerprint = dataset.fingerprint();

@@ -7,16 +7,17 @@ use std::sync::Arc;
 use super::{Config, Options, general_keys};
 use crate::algorithm::Algorithm;
 use crate::data::{DataSettings, PartitionSettings};
-use crate::federation::{ServerOptimizer, Training};
-use crate::model::Model;
+use crate::deployment::Patience;
+use crate::federation::{Aggregator, ServerOptimizer, Training};
+use crate::model::{ModelSettings, Pretrained, WeightSource};
 use crate::registry::{Method, Registry};
 use crate::support::error::refuse;
 use crate::support::random::Random;
 use crate::support::text::nearest;
-use crate::unknown::detector::voter;
+use crate::unknown::detector::Voter;
 use crate::unknown::regularizer::Outliers;
 use crate::unknown::{NamedDetector, Regularizer};
-use crate::{Error, Result};
+use crate::{Error, Result, Runtime};
 
 /// Sets that the evaluation makes by itself.
 pub const EXTERNAL_SET: &str = "external";
@@ -29,17 +30,17 @@ pub struct Settings {
     pub seed: u64,
     pub data: DataSettings,
     pub partition: PartitionSettings,
-    pub model: Named<dyn Model>,
+    pub model: ModelSettings,
     pub algorithm: Named<dyn Algorithm>,
     pub regularizer: Named<dyn Regularizer>,
     pub weigh_by_size: bool,
     pub peers: usize,
-    /// The fitting of the statistics' vote, if there is one.
-    pub voting: Option<Detection>,
+    pub aggregator: Aggregator,
     pub server_optimizer: ServerOptimizer,
     pub training: Training,
     pub detection: Detection,
     pub evaluation: Evaluation,
+    pub deployment: Patience,
     /// The keys that the chosen model, algorithm and regularizer read.
     method_keys: Vec<String>,
     /// Keys that were set and do nothing.
@@ -61,6 +62,8 @@ impl<T: ?Sized> Clone for Named<T> {
 pub struct Detection {
     /// The first is the one that `predict` uses.
     pub detectors: Vec<NamedDetector>,
+    /// It learns from the same exchange as the detectors.
+    pub voter: Option<Voter>,
     pub false_alarm_rate: f64,
     pub calibrate_by_class: bool,
     pub pool_small_sites: bool,
@@ -71,15 +74,32 @@ pub struct Detection {
 #[derive(Clone)]
 pub struct Evaluation {
     pub alone: Option<bool>,
+    pub folds: Option<usize>,
     pub every: usize,
     pub keep_best: bool,
     pub test_from_round: Option<usize>,
 }
 
 impl Settings {
+    /// [`Self::new`], with any pretrained weights loaded.
+    pub fn load(given: &Config, runtime: &Runtime) -> Result<Self> {
+        let settings = Self::new(given, &runtime.registry)?;
+        let Some(source) = &settings.model.weights else { return Ok(settings) };
+        let pretrained = runtime.pretrained(source, settings.data.reading.framing.image_size)?;
+        Ok(settings.with_pretrained(pretrained))
+    }
+
+    pub fn with_pretrained(mut self, pretrained: Arc<Pretrained>) -> Self {
+        self.data.reading.framing = pretrained.pixels.framing;
+        self.model.pretrained = Some(pretrained);
+        self.data.reading.body = self.model.frozen_body();
+        self
+    }
+
     pub fn new(given: &Config, registry: &Registry) -> Result<Self> {
         check_keys(given, registry)?;
         let mut config = given.clone();
+        ModelSettings::imply(&mut config);
         let model = select(&mut config, "model.name", &registry.models)?;
         let algorithm = select(&mut config, "algorithm.name", &registry.algorithms)?;
         let regularizer = select(&mut config, "unknown.regularizer", &registry.regularizers)?;
@@ -117,26 +137,22 @@ impl Settings {
         }
 
         let training = Training::read(&Options::new(&config, "training."))?;
-        let detection = Detection::read(&options, detectors)?;
-        let voter =
-            (options.flag("algorithm.statistics_vote")? && training.masked).then(|| voter(&config)).transpose()?;
+        let votes = options.flag("algorithm.statistics_vote")? && training.masked;
+        let detection = Detection::read(&options, detectors, votes.then(|| Voter::read(&options)).transpose()?)?;
         let mut settings = Self {
-            voting: voter.map(|voter| Detection {
-                detectors: vec![voter],
-                pool_small_sites: false,
-                ..detection.clone()
-            }),
             seed: options.count("seed", 0..)? as u64,
             data: DataSettings::read(&options)?,
             partition,
-            model: build(model, &config)?,
+            model: ModelSettings::read(build(model, &config)?, &options)?,
             algorithm: build(algorithm, &config)?,
             regularizer: build(regularizer, &config)?,
             weigh_by_size: options.choice("algorithm.weighting", &[("size", true), ("equal", false)])?,
             peers: options.count("algorithm.peers", 1..)?,
+            aggregator: Aggregator::read(&Options::new(&config, "server."))?,
             server_optimizer: ServerOptimizer::read(&Options::new(&config, "server."))?,
             detection,
             evaluation: Evaluation::read(&Options::new(&config, "evaluation."), training.rounds)?,
+            deployment: Patience::read(&Options::new(&config, "deployment."))?,
             training,
             method_keys,
             notes,
@@ -162,12 +178,18 @@ impl Settings {
             .set("algorithm.statistics_vote", "false")
             .set("unknown.detector", "msp")
             .set("evaluation.detectors", "[]");
-        Self::new(&config, registry)
+        let alone = Self::new(&config, registry)?;
+        Ok(self.model.pretrained.iter().cloned().fold(alone, Self::with_pretrained))
     }
 
     /// The settings that the trained weights depend on, as text. The data itself is not in it.
     pub fn training_identity(&self) -> String {
-        const SCORING: [&str; 11] = [
+        const SCORING: [&str; 16] = [
+            "deployment.timeout",
+            "deployment.quorum",
+            "data.memory",
+            "training.checkpoint_every",
+            "evaluation.folds",
             "unknown.calibration",
             "unknown.small_sites",
             "unknown.share_statistics",
@@ -181,7 +203,7 @@ impl Settings {
             "evaluation.detectors",
         ];
         let mut general = general_keys();
-        let shapes_vote = |key: &str| self.voting.is_some() && key.contains("share");
+        let shapes_vote = |key: &str| self.detection.voter.is_some() && key.contains("share");
         general.retain(|key| !SCORING.contains(&key.name.as_str()) || shapes_vote(&key.name));
         let mut config = self.config.clone();
         config
@@ -206,7 +228,13 @@ impl Settings {
         } else {
             None
         };
-        for (key, path) in sets.chain(file).chain(outliers).chain([("data.path".to_owned(), &self.data.path)]) {
+        let weights = match &self.model.weights {
+            Some(WeightSource::File(path)) => Some(("model.weights".to_owned(), path)),
+            _ => None,
+        };
+        for (key, path) in
+            sets.chain(file).chain(outliers).chain(weights).chain([("data.path".to_owned(), &self.data.path)])
+        {
             let text = path.to_str().ok_or_else(|| Error::in_file(path, "the path is not valid Unicode; rename it"))?;
             self.config.entries.entry(key).and_modify(|entry| (entry.value, entry.typed) = (text.into(), None));
         }
@@ -218,7 +246,7 @@ impl Settings {
 }
 
 impl Detection {
-    fn read(options: &Options, detectors: Vec<NamedDetector>) -> Result<Self> {
+    fn read(options: &Options, detectors: Vec<NamedDetector>, voter: Option<Voter>) -> Result<Self> {
         let sets = options.table("unknown.sets", |key| options.path(key))?;
         if let Some((name, _)) = sets.iter().find(|(name, _)| [EXTERNAL_SET, HOLDOUT_SET, ""].contains(&name.as_str()))
         {
@@ -227,6 +255,7 @@ impl Detection {
         let false_alarm_rate = options.number("unknown.false_alarm_rate", (Excluded(0.0), Excluded(1.0)))?;
         Ok(Self {
             detectors,
+            voter,
             false_alarm_rate,
             calibrate_by_class: options.choice("unknown.calibration", &[("overall", false), ("per-class", true)])?,
             pool_small_sites: options.choice("unknown.small_sites", &[("pool", true), ("exact", false)])?
@@ -238,9 +267,16 @@ impl Detection {
 }
 
 impl Evaluation {
+    /// Whether clients validate after this round, counted from 1, and if so whether they test too.
+    pub fn after(&self, round: usize, rounds: usize) -> Option<bool> {
+        (round.is_multiple_of(self.every) || round == rounds)
+            .then(|| self.test_from_round.is_some_and(|first| round >= first))
+    }
+
     fn read(options: &Options, rounds: usize) -> Result<Self> {
         Ok(Self {
             alone: options.optional("alone", |key| options.flag(key))?,
+            folds: options.optional("folds", |key| options.count(key, 2..=100))?,
             every: options.optional("every", |key| options.count(key, 1..))?.unwrap_or(rounds.div_ceil(10)),
             keep_best: options.choice("keep", &[("last", false), ("best-validation", true)])?,
             test_from_round: options.optional("test_from_round", |key| options.count(key, 1..))?,

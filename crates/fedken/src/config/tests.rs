@@ -53,8 +53,8 @@ fn a_list_may_have_lost_its_quotes_to_the_shell() {
 
 #[test]
 fn a_method_changes_defaults_and_never_a_choice() {
-    assert_eq!(settings(&["model.name=alexnet"]).data.reading.side, 256);
-    assert_eq!(settings(&["model.name=alexnet", "data.image_size=64"]).data.reading.side, 64);
+    assert_eq!(settings(&["model.name=alexnet"]).data.reading.framing.image_size, 256);
+    assert_eq!(settings(&["model.name=alexnet", "data.image_size=64"]).data.reading.framing.image_size, 64);
     assert_eq!(settings(&["algorithm.name=fedavg", "algorithm.mu=1"]).notes.len(), 1);
     assert_eq!(settings(&["partition.kind=iid", "partition.alpha=1"]).notes.len(), 1);
     let alone = |name| settings(&[name]).alone(&Registry::default()).unwrap().training_identity();

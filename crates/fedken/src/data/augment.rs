@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::Images;
+use super::{Images, Inputs};
+use crate::Result;
 use crate::support::random::Random;
 
 const LARGEST_TURN: f64 = std::f64::consts::PI / 6.0;
@@ -27,8 +28,9 @@ pub struct Augment {
 
 impl Augment {
     /// Decides on flipping for one client, from its training samples and their classes.
-    pub fn settled(self, images: &Images, samples: &[(usize, usize)]) -> Self {
-        Self { flip: self.flip || (self.flip_if_symmetric && is_symmetric(images, samples)), ..self }
+    pub fn settled(self, inputs: &Inputs, samples: &[(usize, usize)]) -> Result<Self> {
+        let Inputs::Images(images) = inputs else { return Ok(Self::default()) };
+        Ok(Self { flip: self.flip || (self.flip_if_symmetric && is_symmetric(images, samples)?), ..self })
     }
 
     /// What comes in from beyond the edge is black.
@@ -46,15 +48,19 @@ impl Augment {
 
 /// Whether some class is large enough to judge, and no such class's mean image differs from its mirror
 /// image by much more than chance.
-fn is_symmetric(images: &Images, samples: &[(usize, usize)]) -> bool {
+fn is_symmetric(images: &Images, samples: &[(usize, usize)]) -> Result<bool> {
     let mut classes: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
     samples.iter().for_each(|&(sample, class)| classes.entry(class).or_default().push(sample));
     classes.retain(|_, members| members.len() >= FEWEST_TO_JUDGE);
-    let passes = |members: &Vec<usize>| {
-        let views = [brightness, contrast].map(|view| members.iter().map(move |&sample| view(images.get(sample))));
-        views.into_iter().all(|views| asymmetry(views, images.side) < LARGEST_ASYMMETRY)
-    };
-    !classes.is_empty() && classes.values().all(passes)
+    for members in classes.values() {
+        for view in [brightness, contrast] {
+            let views = members.iter().map(|&sample| Ok(view(&images.get(sample)?)));
+            if asymmetry(views, images.side)? >= LARGEST_ASYMMETRY {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(!classes.is_empty())
 }
 
 fn brightness(image: &[u8]) -> Vec<u8> {
@@ -71,15 +77,16 @@ fn contrast(image: &[u8]) -> Vec<u8> {
 }
 
 /// The squared sum of the images' differences from their mirror images, over the sum of their squares.
-fn asymmetry(images: impl Iterator<Item = Vec<u8>>, side: usize) -> f64 {
+fn asymmetry(images: impl Iterator<Item = Result<Vec<u8>>>, side: usize) -> Result<f64> {
     let (mut sums, mut squares) = (vec![0_i64; 3 * side * side], 0);
     for image in images {
+        let image = image?;
         for ((sum, &value), mirrored) in sums.iter_mut().zip(&image).zip(transform(&image, side, true, [0, 0], 0.0)) {
             let difference = i64::from(value) - i64::from(mirrored);
             (*sum, squares) = (*sum + difference, squares + difference * difference);
         }
     }
-    sums.iter().map(|&sum| (sum as f64).powi(2)).sum::<f64>() / squares.max(1) as f64
+    Ok(sums.iter().map(|&sum| (sum as f64).powi(2)).sum::<f64>() / squares.max(1) as f64)
 }
 
 fn transform(image: &[u8], side: usize, flip: bool, [down, right]: [isize; 2], angle: f64) -> Vec<u8> {
@@ -128,15 +135,15 @@ mod tests {
         let mut flips = |count: usize, marked_class: usize| {
             let mut pixel =
                 |at: usize| random.below(100) as u8 + if at / 192 % 2 == marked_class && at % 24 < 6 { 60 } else { 0 };
-            let images = Images { side: 8, pixels: (0..count * 192).map(&mut pixel).collect() };
+            let images = Inputs::Images(Images::of(8, (0..count * 192).map(&mut pixel).collect()));
             let samples: Vec<_> = (0..count).map(|sample| (sample, sample % 2)).collect();
-            Augment { flip_if_symmetric: true, ..Augment::default() }.settled(&images, &samples).flip
+            Augment { flip_if_symmetric: true, ..Augment::default() }.settled(&images, &samples).unwrap().flip
         };
         assert_eq!([flips(60, 9), flips(60, 1), flips(58, 9)], [true, false, false]);
 
         let either_polarity = (0..40 * 192).map(|at| if at % 24 < 6 { [28, 228][at / 192 % 2] } else { 128 });
         let samples: Vec<_> = (0..40).map(|sample| (sample, 0)).collect();
-        assert!(!is_symmetric(&Images { side: 8, pixels: either_polarity.collect() }, &samples));
+        assert!(!is_symmetric(&Images::of(8, either_polarity.collect()), &samples).unwrap());
     }
 
     #[test]

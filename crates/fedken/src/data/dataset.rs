@@ -1,18 +1,18 @@
-//! Labelled images as the files give them, before any partition.
+//! Labelled samples as the files give them, before any partition.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use unicode_normalization::UnicodeNormalization;
 
-use super::{Images, ReadSettings, formats};
-use crate::support::text::{counted, hex, natural_order};
+use super::formats::{self, Collected};
+use super::{Inputs, ReadSettings};
+use crate::support::text::{folded, hex};
 use crate::{Error, Result, Runtime};
 
 /// What a sample is used for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Part {
     Train,
     Validation,
@@ -38,7 +38,7 @@ impl Part {
     }
 }
 
-/// A file that could not be read, and was left out.
+/// A file, or a row of one, that could not be read and was left out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Skipped {
@@ -48,18 +48,30 @@ pub struct Skipped {
     pub reason: String,
 }
 
-#[derive(Clone, Copy, Debug)]
+impl std::fmt::Display for Skipped {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "skipped {}: {}", self.path, self.reason)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Record {
     /// An index into `sites`, or zero where there are none.
     pub site: usize,
     pub part: Part,
     pub class: usize,
+    /// Samples of one group stay in one part.
+    pub group: Option<usize>,
 }
 
-/// A *sample* is an index into both `images` and `records`.
+/// A *sample* is an index into both `inputs` and `records`.
 #[derive(Debug)]
 pub struct Dataset {
-    pub images: Images,
+    pub inputs: Inputs,
+    /// Whether its samples were images, as they are no longer once a frozen body has seen them.
+    pub are_images: bool,
+    /// Whether they were image files, and not arrays.
+    pub are_photos: bool,
     pub records: Vec<Record>,
     pub classes: Vec<String>,
     /// The data's own clients, if it has any.
@@ -71,17 +83,20 @@ pub struct Dataset {
 }
 
 impl Dataset {
-    pub fn read(path: &Path, settings: ReadSettings, runtime: &Runtime) -> Result<Self> {
-        let mut collected = Collected::new(settings.side);
-        formats::read_labelled(path, settings, &mut collected, runtime)?;
+    pub fn read(path: &Path, settings: &ReadSettings, runtime: &Runtime) -> Result<Self> {
+        let mut collected = Collected::new(settings);
+        formats::read_labelled(path, &mut collected, runtime)?;
         if collected.labels.is_empty() {
             return Err(Error::in_file(path, "holds no sample that can be read"));
         }
-        Ok(collected.finish())
+        collected.into_dataset(runtime).map_err(|error| error.within(path.display()))
     }
 
-    pub fn empty(side: usize) -> Self {
-        Collected::new(side).finish()
+    /// A data set with no records yet.
+    pub fn of(inputs: Inputs) -> Self {
+        let (records, classes, sites, skipped, notes) = Default::default();
+        let (are_images, are_photos) = (inputs.images().is_some(), false);
+        Self { inputs, are_images, are_photos, records, classes, sites, superclasses: None, skipped, notes }
     }
 
     pub fn class_of(&self, sample: usize) -> usize {
@@ -96,111 +111,28 @@ impl Dataset {
 
     /// A hash of everything that training depends on.
     pub fn fingerprint(&self) -> String {
-        let mut hash = Sha256::new().chain_update(&self.images.pixels);
-        hash.update(serde_json::json!([self.classes, self.sites]).to_string());
-        for record in &self.records {
-            [record.site, record.part as usize, record.class]
-                .iter()
-                .for_each(|&value| hash.update((value as u64).to_le_bytes()));
+        let columns =
+            self.inputs.table().map(|table| table.columns.iter().map(|column| &column.name).collect::<Vec<_>>());
+        let mut hash = Sha256::new().chain_update(serde_json::json!([self.classes, self.sites, columns]).to_string());
+        for (record, digest) in self.records.iter().zip(self.inputs.digests()) {
+            let place = [record.site, record.part as usize, record.class, record.group.map_or(0, |group| group + 1)];
+            place.iter().for_each(|&value| hash.update((value as u64).to_le_bytes()));
+            hash.update(digest.to_le_bytes());
         }
         hex(&hash.finalize())
     }
-}
 
-/// Where a sample belongs, by name.
-#[derive(Clone, Debug)]
-pub struct Label {
-    pub site: Option<String>,
-    pub part: Part,
-    pub class: String,
-}
-
-/// What the readers fill.
-pub struct Collected {
-    pub images: Images,
-    pub labels: Vec<Label>,
-    /// By class name.
-    pub superclasses: BTreeMap<String, usize>,
-    pub skipped: Vec<Skipped>,
-    pub notes: Vec<String>,
-}
-
-impl Collected {
-    pub fn new(side: usize) -> Self {
-        Self {
-            images: Images::new(side),
-            labels: Vec::new(),
-            superclasses: BTreeMap::new(),
-            skipped: Vec::new(),
-            notes: Vec::new(),
+    /// The number of samples and a hash of them, by `SITE/CLASS`, to say where two data sets differ.
+    pub fn census(&self) -> BTreeMap<String, (usize, u32)> {
+        let mut cells = BTreeMap::new();
+        for (record, &digest) in self.records.iter().zip(self.inputs.digests()) {
+            let (count, hash) = cells.entry((record.site, record.class)).or_insert((0, 0_u32));
+            (*count, *hash) = (*count + 1, hash.wrapping_add(digest as u32));
         }
+        let name = |site: usize, class: usize| match self.sites.get(site) {
+            Some(site) => format!("{site}/{}", self.classes[class]),
+            None => self.classes[class].clone(),
+        };
+        cells.into_iter().map(|((site, class), cell)| (name(site, class), cell)).collect()
     }
-
-    /// Numbers the sites and the classes. Classes are matched by name, so none shifts where a site lacks one.
-    pub fn finish(mut self) -> Dataset {
-        self.unify_spellings();
-        let (sites, site_index) = numbered(self.labels.iter().filter_map(|label| label.site.as_deref()));
-        let (classes, class_index) = numbered(self.labels.iter().map(|label| label.class.as_str()));
-        let records = self.labels.iter().map(|label| Record {
-            site: label.site.as_deref().map_or(0, |site| site_index[site]),
-            part: label.part,
-            class: class_index[label.class.as_str()],
-        });
-        Dataset {
-            records: records.collect(),
-            superclasses: classes.iter().map(|class| self.superclasses.get(class).copied()).collect(),
-            images: self.images,
-            classes,
-            sites,
-            skipped: self.skipped,
-            notes: self.notes,
-        }
-    }
-
-    /// Names that differ only in case and spaces are one class, unless they stand side by side
-    /// somewhere, as `A` and `a` do among letters.
-    fn unify_spellings(&mut self) {
-        let mut places: BTreeMap<&str, Vec<(Option<&str>, Part)>> = BTreeMap::new();
-        for label in &self.labels {
-            places.entry(&label.class).or_default().push((label.site.as_deref(), label.part));
-        }
-        let mut spellings: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-        places.keys().for_each(|name| spellings.entry(folded(name)).or_default().push(name));
-
-        let mut renamed = BTreeMap::new();
-        for names in spellings.values().filter(|names| names.len() > 1) {
-            let each: Vec<BTreeSet<_>> = names.iter().map(|name| places[name].iter().collect()).collect();
-            if each.iter().flatten().collect::<BTreeSet<_>>().len() < each.iter().map(BTreeSet::len).sum() {
-                self.notes.push(format!(
-                    "`{}` are kept as different classes, since one client has both",
-                    names.join("` and `")
-                ));
-                continue;
-            }
-            let usual = names.iter().max_by_key(|name| (name.trim() == **name, places[*name].len())).unwrap_or(&"");
-            for name in names.iter().filter(|name| *name != usual) {
-                self.notes.push(format!(
-                    "the class `{name}` was read as `{usual}` ({})",
-                    counted(places[name].len(), "sample")
-                ));
-                renamed.insert(name.to_string(), usual.to_string());
-            }
-        }
-        for label in &mut self.labels {
-            if let Some(usual) = renamed.get(&label.class) {
-                label.class.clone_from(usual);
-            }
-        }
-    }
-}
-
-fn folded(name: &str) -> String {
-    name.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase().nfc().collect()
-}
-
-/// The distinct names in natural order, and the index of each.
-fn numbered<'a>(names: impl Iterator<Item = &'a str>) -> (Vec<String>, BTreeMap<&'a str, usize>) {
-    let mut names: Vec<&str> = names.collect::<BTreeSet<_>>().into_iter().collect();
-    names.sort_by_cached_key(|name| natural_order(name));
-    (names.iter().map(|&name| name.to_owned()).collect(), names.into_iter().zip(0..).collect())
 }

@@ -8,7 +8,7 @@ use crate::support::random::Random;
 const FEWEST_SAMPLES: usize = 10;
 
 /// The samples of one site while they are dealt, by part and then by class.
-pub struct Table {
+pub struct Deck {
     undealt: [Vec<Vec<usize>>; 4],
     /// Training samples by client and class, which can still move.
     training: Vec<Vec<Vec<usize>>>,
@@ -16,7 +16,7 @@ pub struct Table {
     others: Vec<Vec<usize>>,
 }
 
-impl Table {
+impl Deck {
     pub fn new(dataset: &Dataset, samples: &[usize], clients: usize) -> Self {
         let by_class = vec![Vec::new(); dataset.classes.len()];
         let mut undealt = Part::ALL.map(|_| by_class.clone());

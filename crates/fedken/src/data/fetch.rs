@@ -1,17 +1,17 @@
 //! Downloading the public data sets.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Write};
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use flate2::read::GzDecoder;
 use md5::{Digest, Md5};
 
+use crate::support::download::download;
 use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::text::{hex, listed};
-use crate::{Error, Event, Listing, Result, Runtime};
+use crate::{Error, Listing, Result, Runtime};
 
 struct Source<'a> {
     name: &'a str,
@@ -124,7 +124,11 @@ impl Source<'_> {
         for &(name, md5) in self.files {
             let (file, address) = (staging.join(name), format!("{}/{name}", self.home));
             if checksum(&file).is_none_or(|found| found != md5) {
-                download(&address, &file, runtime)?;
+                if !download(&address, &file, runtime)? {
+                    return Err(Error::system(format!(
+                        "cannot download {address}, which is not there; give a --mirror"
+                    )));
+                }
                 if checksum(&file).is_none_or(|found| found != md5) {
                     let _ = fs::remove_file(&file);
                     return Err(Error::system(format!(
@@ -155,42 +159,6 @@ fn checksum(path: &Path) -> Option<String> {
     }
 }
 
-fn download(address: &str, path: &Path, runtime: &Runtime) -> Result<()> {
-    let failed = |error: &dyn std::fmt::Display| {
-        Error::system(format!("cannot download {address} ({error}); the same command goes on from here"))
-    };
-    let patience = Some(Duration::from_secs(60));
-    let agent: ureq::Agent =
-        ureq::Agent::config_builder().timeout_connect(patience).timeout_recv_response(patience).build().into();
-    // Ranges count the bytes as they are stored, so no compression may be added on the way.
-    let request = || agent.get(address).header("Accept-Encoding", "identity");
-    let response = match path.metadata().map_or(0, |metadata| metadata.len()) {
-        0 => request().call(),
-        have => match request().header("Range", format!("bytes={have}-")).call() {
-            Err(ureq::Error::StatusCode(416)) => request().call(),
-            response => response,
-        },
-    };
-    let response = response.map_err(|error| failed(&error))?;
-    let resumed = response.status() == 206;
-    let file = OpenOptions::new().create(true).write(true).append(resumed).truncate(!resumed).open(path);
-    let mut file = file.map_err(|error| Error::io("write", path, &error))?;
-
-    runtime
-        .stage(&format!("{} (kB)", files::name(path)), response.body().content_length().unwrap_or(0) as usize / 1000);
-    let (mut body, mut buffer, mut total) = (response.into_body().into_reader(), vec![0; 1 << 16], 0);
-    loop {
-        runtime.check_stop()?;
-        let read = body.read(&mut buffer).map_err(|error| failed(&error))?;
-        if read == 0 {
-            return Ok(());
-        }
-        file.write_all(&buffer[..read]).map_err(|error| Error::io("write", path, &error))?;
-        runtime.emit(Event::Advanced((total + read as u64) / 1000 - total / 1000));
-        total += read as u64;
-    }
-}
-
 /// Takes each file by its last name alone, so that nothing lands outside the folder.
 fn unpack(archive: &Path, folder: &Path) -> io::Result<()> {
     for entry in tar::Archive::new(GzDecoder::new(File::open(archive)?)).entries()? {
@@ -208,6 +176,8 @@ mod tests {
     use std::io::{BufRead, BufReader};
     use std::net::TcpListener;
     use std::thread::{self, JoinHandle};
+
+    use std::io::Write;
 
     use super::*;
 

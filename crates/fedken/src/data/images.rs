@@ -1,95 +1,102 @@
-//! Images at the model's size, held once as bytes, and their way into a batch.
+//! Images at the model's size, held once as bytes: in memory, or in a file when there are many.
 
-use image::RgbImage;
-use image::imageops::{self, FilterType};
-use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::sync::{Mutex, PoisonError};
 
-use crate::engine::Matrix;
-use crate::model::Shape;
+use image::codecs::png::PngEncoder;
+use image::{ExtendedColorType, ImageEncoder};
+
+use crate::support::files;
+use crate::support::text::digest;
+use crate::{Error, Result};
 
 /// Square RGB images of one size, NHWC.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Images {
     pub side: usize,
-    pub pixels: Vec<u8>,
+    pub digests: Vec<u64>,
+    store: Store,
+}
+
+#[derive(Debug)]
+enum Store {
+    Memory { pixels: Vec<u8>, limit: usize },
+    Disk(Mutex<File>),
 }
 
 impl Images {
-    pub fn new(side: usize) -> Self {
-        Self { side, pixels: Vec::new() }
+    /// They move to disk once they take more than `limit` bytes.
+    pub fn new(side: usize, limit: usize) -> Self {
+        Self { side, digests: Vec::new(), store: Store::Memory { pixels: Vec::new(), limit } }
+    }
+
+    pub fn of(side: usize, pixels: Vec<u8>) -> Self {
+        let digests = pixels.chunks_exact(3 * side * side).map(digest).collect();
+        Self { side, digests, store: Store::Memory { pixels, limit: usize::MAX } }
+    }
+
+    /// Images that lie one after another in a file.
+    pub fn in_file(side: usize, digests: Vec<u64>, file: File) -> Self {
+        Self { side, digests, store: Store::Disk(Mutex::new(file)) }
     }
 
     pub fn len(&self) -> usize {
-        self.pixels.len() / self.image_len()
+        self.digests.len()
     }
 
     pub fn image_len(&self) -> usize {
         3 * self.side * self.side
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        self.pixels.chunks_exact(self.image_len())
-    }
-
-    pub fn get(&self, index: usize) -> &[u8] {
-        &self.pixels[index * self.image_len()..][..self.image_len()]
-    }
-}
-
-/// Stretches or shrinks a whole image to a square.
-pub fn resize(mut image: RgbImage, side: usize) -> Vec<u8> {
-    let side = side as u32;
-    if image.width().min(image.height()) > 8 * side {
-        // Averaging boxes first gives nearly the same picture of a photo, many times sooner.
-        image = imageops::thumbnail(&image, 4 * side, 4 * side);
-    }
-    if image.dimensions() != (side, side) {
-        image = imageops::resize(&image, side, side, FilterType::Triangle);
-    }
-    image.into_raw()
-}
-
-/// How an image becomes a network's input: resized, then `(byte / 255 - mean) / deviation`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Preprocessing {
-    pub image_size: usize,
-    pub mean: [f32; 3],
-    pub deviation: [f32; 3],
-}
-
-impl Preprocessing {
-    /// Fixed constants need no statistics from the sites, and the first batch norm undoes any choice.
-    pub fn new(image_size: usize) -> Self {
-        Self { image_size, mean: [0.5; 3], deviation: [0.25; 3] }
-    }
-
-    pub fn shape(&self) -> Shape {
-        Shape::image(self.image_size)
-    }
-
-    /// How far each input value moves when its pixel goes from black to white, as one row.
-    pub fn pixel_range(&self) -> Matrix {
-        Matrix::row(self.deviation.map(f32::recip).repeat(self.image_size * self.image_size))
-    }
-
-    pub fn batch(&self, images: impl ExactSizeIterator<Item = impl AsRef<[u8]>>) -> Matrix {
-        let (rows, columns) = (images.len(), self.shape().size());
-        // Sixteen pixels at a time, so that the loop vectorizes in spite of the three channels.
-        let scale: [f32; 48] = std::array::from_fn(|index| (255.0 * self.deviation[index % 3]).recip());
-        let shift: [f32; 48] = std::array::from_fn(|index| self.mean[index % 3] / self.deviation[index % 3]);
-        let mut values = Vec::with_capacity(rows * columns);
-        for image in images {
-            for bytes in image.as_ref().chunks(48) {
-                let factors = scale.iter().zip(&shift);
-                values.extend(bytes.iter().zip(factors).map(|(&byte, (scale, shift))| f32::from(byte) * scale - shift));
+    pub fn push(&mut self, image: &[u8]) -> Result<()> {
+        if let Store::Memory { pixels, limit } = &self.store
+            && pixels.len() + image.len() > *limit
+        {
+            // The file has no name, so it is gone when the process ends, however that happens. The
+            // system's folder for temporary files is often in memory itself.
+            let folder = files::cache_folder();
+            files::create_folder(&folder)?;
+            let mut file = tempfile::tempfile_in(folder).map_err(cache_failed)?;
+            file.write_all(pixels).map_err(cache_failed)?;
+            self.store = Store::Disk(Mutex::new(file));
+        }
+        match &mut self.store {
+            Store::Memory { pixels, .. } => pixels.extend_from_slice(image),
+            Store::Disk(file) => {
+                let file = file.get_mut().unwrap_or_else(PoisonError::into_inner);
+                file.seek(SeekFrom::End(0)).and_then(|_| file.write_all(image)).map_err(cache_failed)?;
             }
         }
-        Matrix::new(rows, columns, values)
+        self.digests.push(digest(image));
+        Ok(())
     }
 
-    /// The chosen images in order, in batches whose activations stay near the processor's caches.
-    pub fn batches<'a>(&'a self, images: &'a Images, chosen: &'a [usize]) -> impl Iterator<Item = Matrix> + 'a {
-        let size = (65_536 / (self.image_size * self.image_size)).clamp(8, 128);
-        chosen.chunks(size).map(|chunk| self.batch(chunk.iter().map(|&index| images.get(index))))
+    pub fn png(&self, index: usize) -> Result<Vec<u8>> {
+        let (side, mut png) = (self.side as u32, Vec::new());
+        let written = PngEncoder::new(&mut png).write_image(&self.get(index)?, side, side, ExtendedColorType::Rgb8);
+        written.map(|()| png).map_err(|error| Error::system(error.to_string()))
     }
+
+    pub fn get(&self, index: usize) -> Result<Cow<'_, [u8]>> {
+        let len = self.image_len();
+        match &self.store {
+            Store::Memory { pixels, .. } => Ok(Cow::Borrowed(&pixels[index * len..][..len])),
+            Store::Disk(file) => {
+                let (mut file, mut image) = (file.lock().unwrap_or_else(PoisonError::into_inner), vec![0; len]);
+                file.seek(SeekFrom::Start(index as u64 * len as u64)).map_err(cache_failed)?;
+                file.read_exact(&mut image).map_err(cache_failed)?;
+                Ok(Cow::Owned(image))
+            }
+        }
+    }
+}
+
+fn cache_failed(error: std::io::Error) -> Error {
+    Error::system(format!(
+        "cannot keep the images on disk, in {} ({error}); free some space there, set FEDKEN_CACHE to another \
+         folder, or raise `data.memory`",
+        files::cache_folder().display()
+    ))
 }

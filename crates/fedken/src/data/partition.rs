@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::dealing::Table;
+use super::dealing::Deck;
 use super::{Dataset, Part};
 use crate::Result;
 use crate::config::{Config, Options};
@@ -23,7 +23,7 @@ pub enum Kind {
     Saved(PathBuf),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct PartitionSettings {
     pub kind: Option<Kind>,
     clients: Option<usize>,
@@ -144,17 +144,17 @@ impl PartitionSettings {
             let keeps_share = hands.len() == by_site.len()
                 && hands.len() > 1
                 && matches!(kind, Kind::Dirichlet(_) | Kind::Pachinko(..));
-            let mut table = Table::new(dataset, samples, members.len());
+            let mut deck = Deck::new(dataset, samples, members.len());
             match kind {
-                Kind::Iid => table.deal_evenly(random),
+                Kind::Iid => deck.deal_evenly(random),
                 _ => {
                     let shares: Vec<Vec<f64>> =
                         weights.iter().map(|row| members.iter().map(|&client| row[client]).collect()).collect();
-                    table.deal_by_shares(&shares, !keeps_share, random);
-                    raised += table.raise_smallest(&shares);
+                    deck.deal_by_shares(&shares, !keeps_share, random);
+                    raised += deck.raise_smallest(&shares);
                 }
             }
-            members.iter().zip(table.into_hands()).for_each(|(&client, samples)| hands[client].samples = samples);
+            members.iter().zip(deck.into_hands()).for_each(|(&client, samples)| hands[client].samples = samples);
         }
         let unused = samples.len() - hands.iter().map(|hand| hand.samples.len()).sum::<usize>();
         if unused > 0 {

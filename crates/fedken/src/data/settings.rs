@@ -1,10 +1,19 @@
 //! The `[data]` keys.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use regex_lite::Regex;
+
+use super::framing::LARGEST_SIDE;
+use super::{Coding, Framing, Inputs, Preprocessing};
 use crate::Result;
 use crate::config::Options;
+use crate::model::Pretrained;
 use crate::support::error::refuse;
+use crate::support::text::folded;
+
+const MEGABYTE: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct DataSettings {
@@ -17,19 +26,164 @@ pub struct DataSettings {
     pub holdout_classes: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct ReadSettings {
-    pub side: usize,
+    pub framing: Framing,
+    /// If present, images are replaced by its features as soon as they are read.
+    pub body: Option<Arc<Pretrained>>,
+    /// The bytes of pixels beyond which they are kept on disk.
+    pub memory: usize,
     pub skip_bad_files: bool,
-    /// Whether these come from settings that the user can change.
-    pub configurable: bool,
     /// Whether the top folders of images are clients; `None` to tell from their depth.
     pub client_folders: Option<bool>,
+    pub grouping: Grouping,
+    pub table: TableSettings,
+    pub wanted: Wanted,
+}
+
+/// What makes samples one group.
+#[derive(Clone, Debug, Default)]
+pub enum Grouping {
+    #[default]
+    None,
+    Column(String),
+    /// The folder below the class's.
+    Folder,
+    /// What this finds in a file's name: its first parentheses, or else all of it.
+    Pattern(Regex),
+}
+
+/// How tables are written. Names are folded.
+#[derive(Clone, Debug)]
+pub struct TableSettings {
+    pub label_column: String,
+    pub client_column: String,
+    pub part_column: String,
+    pub image_column: Option<String>,
+    pub ignore_columns: Vec<String>,
+    pub categorical_columns: Vec<String>,
+    pub missing_values: Vec<String>,
+    pub decimal: Option<char>,
+    pub encoding: Option<String>,
+}
+
+/// What a model, or the data that it trains on, needs other inputs to be.
+#[derive(Clone, Debug, Default)]
+pub enum Wanted {
+    #[default]
+    Anything,
+    Images,
+    /// Each with whether it holds categories.
+    Columns(Vec<(String, bool)>),
+}
+
+impl Default for TableSettings {
+    fn default() -> Self {
+        Self {
+            label_column: "label".into(),
+            client_column: "site".into(),
+            part_column: "split".into(),
+            image_column: None,
+            ignore_columns: Vec::new(),
+            categorical_columns: Vec::new(),
+            missing_values: Vec::new(),
+            decimal: None,
+            encoding: None,
+        }
+    }
 }
 
 impl ReadSettings {
-    pub fn strict(side: usize) -> Self {
-        Self { side, skip_bad_files: false, configurable: false, client_folders: None }
+    pub fn strict(framing: Framing) -> Self {
+        Self {
+            framing,
+            body: None,
+            memory: 512 * MEGABYTE,
+            skip_bad_files: false,
+            client_folders: None,
+            grouping: Grouping::None,
+            table: TableSettings::default(),
+            wanted: Wanted::Anything,
+        }
+    }
+
+    /// The settings for other inputs to a model that trains on these.
+    pub fn beside(&self, inputs: &Inputs) -> Self {
+        let wanted = match inputs.table().filter(|_| self.body.is_none()) {
+            Some(table) => Wanted::Columns(
+                table.columns.iter().map(|column| (column.name.clone(), column.categories.is_some())).collect(),
+            ),
+            None => Wanted::Images,
+        };
+        Self { wanted, grouping: Grouping::None, ..self.clone() }
+    }
+
+    /// The settings for inputs to a model that takes these.
+    pub fn for_preprocessing(&self, preprocessing: &Preprocessing) -> Self {
+        let (framing, wanted) = match (&self.body, preprocessing) {
+            (Some(body), _) => (body.pixels.framing, Wanted::Images),
+            (None, Preprocessing::Images(pixels)) => (pixels.framing, Wanted::Images),
+            (None, Preprocessing::Columns(columns)) => {
+                let kinds = columns
+                    .iter()
+                    .map(|column| (column.name.clone(), matches!(column.coding, Coding::Category { .. })));
+                (self.framing, Wanted::Columns(kinds.collect()))
+            }
+        };
+        Self { framing, wanted, ..self.clone() }
+    }
+
+    pub fn read(options: &Options) -> Result<Self> {
+        let layouts = [("auto", None), ("clients", Some(true)), ("classes", Some(false))];
+        Ok(Self {
+            memory: options.count("data.memory", ..)?.saturating_mul(MEGABYTE),
+            skip_bad_files: options.choice("data.on_bad_file", &[("stop", false), ("skip", true)])?,
+            client_folders: options.choice("data.layout", &layouts)?,
+            grouping: Grouping::read(options)?,
+            table: TableSettings::read(options)?,
+            ..Self::strict(Framing::stretched(options.count("data.image_size", 1..=LARGEST_SIDE)?))
+        })
+    }
+}
+
+impl Grouping {
+    fn read(options: &Options) -> Result<Self> {
+        let pattern = |key: &str| {
+            let regex = Regex::new(&options.text(key)?);
+            regex.map_err(|error| options.invalid(key, format!("must be a regular expression ({error})")))
+        };
+        let given = [
+            options.optional("data.group_column", |key| options.text(key))?.map(|name| Self::Column(folded(&name))),
+            options.flag("data.group_folder")?.then_some(Self::Folder),
+            options.optional("data.group_pattern", pattern)?.map(Self::Pattern),
+        ];
+        let mut given = given.into_iter().flatten();
+        match (given.next(), given.next()) {
+            (first, None) => Ok(first.unwrap_or_default()),
+            _ => refuse!("set just one of `data.group_column`, `data.group_folder` and `data.group_pattern`"),
+        }
+    }
+}
+
+impl TableSettings {
+    fn read(options: &Options) -> Result<Self> {
+        let name = |key: &str| Ok(folded(&options.text(key)?));
+        let names = |key: &str| Ok(options.list(key)?.iter().map(|name| folded(name)).collect());
+        let encoding = |key: &str| match encoding_rs::Encoding::for_label(options.text(key)?.as_bytes()) {
+            Some(encoding) => Ok(encoding.name().to_owned()),
+            None => Err(options.invalid(key, "must name an encoding, such as windows-1252 or shift_jis")),
+        };
+        Ok(Self {
+            label_column: name("data.label_column")?,
+            client_column: name("data.client_column")?,
+            part_column: name("data.part_column")?,
+            image_column: options.optional("data.image_column", name)?,
+            ignore_columns: names("data.ignore_columns")?,
+            categorical_columns: names("data.categorical_columns")?,
+            missing_values: names("data.missing_values")?,
+            decimal: options.choice("data.decimal", &[("auto", None), ("point", Some('.')), ("comma", Some(','))])?,
+            encoding: options.optional("data.encoding", encoding)?,
+        })
     }
 }
 
@@ -44,15 +198,9 @@ impl DataSettings {
                  nothing to train on; their sum must be under 1"
             );
         }
-        let layouts = [("auto", None), ("clients", Some(true)), ("classes", Some(false))];
         Ok(Self {
             path: options.path("data.path")?,
-            reading: ReadSettings {
-                side: options.count("data.image_size", 1..=1024)?,
-                skip_bad_files: options.choice("data.on_bad_file", &[("stop", false), ("skip", true)])?,
-                configurable: true,
-                client_folders: options.choice("data.layout", &layouts)?,
-            },
+            reading: ReadSettings::read(options)?,
             validation,
             calibration,
             test,

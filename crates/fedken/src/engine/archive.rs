@@ -2,16 +2,52 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::path::Path;
 
 use safetensors::{Dtype, SafeTensors, View};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::{Matrix, Tensors};
 use crate::support::error::refuse;
+use crate::support::files;
+use crate::support::text::hex;
 use crate::{Error, Result};
 
+/// Of everything that fedken stores. `docs/formats.md` describes it.
+pub const FORMAT_VERSION: u32 = 1;
 const HEADER_KEY: &str = "fedken";
+/// What stands before the checksum's digits, in the JSON within the file's own.
+const CHECKSUM_MARK: &[u8] = br#""fedken":"{\"checksum\":\""#;
+const CHECKSUM_DIGITS: usize = 64;
+
+/// The header of a stored file.
+#[derive(Serialize, Deserialize)]
+struct Sealed<H> {
+    /// The SHA-256 of the whole file, with zeros in its own place.
+    checksum: String,
+    format_version: u32,
+    #[serde(flatten)]
+    header: H,
+}
+
+#[derive(Deserialize)]
+pub struct Versioned {
+    format_version: u32,
+}
+
+impl Versioned {
+    pub fn check(&self) -> Result<()> {
+        if self.format_version > FORMAT_VERSION {
+            refuse!(
+                "it has format version {}, and this fedken reads up to {FORMAT_VERSION}; update fedken",
+                self.format_version
+            );
+        }
+        Ok(())
+    }
+}
 
 struct Entry<'a>(&'a Matrix, [usize; 2]);
 
@@ -64,6 +100,34 @@ pub fn decode<H: DeserializeOwned>(bytes: &[u8]) -> Result<(H, Tensors)> {
         tensors.insert(name.to_owned(), matrix);
     }
     Ok((header, tensors))
+}
+
+/// Writes a file in which [`load`] will notice any damage.
+pub fn save(path: &Path, header: &impl Serialize, tensors: &Tensors) -> Result<()> {
+    let sealed = Sealed { checksum: "0".repeat(CHECKSUM_DIGITS), format_version: FORMAT_VERSION, header };
+    let mut bytes = encode(&sealed, tensors)?;
+    let (place, checksum) = checksum(&bytes).ok_or_else(|| Error::system("a file has no place for its checksum"))?;
+    bytes[place].copy_from_slice(checksum.as_bytes());
+    files::write(path, &bytes)
+}
+
+pub fn load<H: DeserializeOwned>(path: &Path) -> Result<(H, Tensors)> {
+    let bytes = files::read(path)?;
+    let open = || {
+        decode_header::<Versioned>(&bytes)?.check()?;
+        if checksum(&bytes).is_none_or(|(place, checksum)| bytes[place] != *checksum.as_bytes()) {
+            refuse!("it is damaged: its content does not match its checksum; copy or write it again");
+        }
+        decode::<Sealed<H>>(&bytes).map(|(sealed, tensors)| (sealed.header, tensors))
+    };
+    open().map_err(|error| error.within(path.display()))
+}
+
+/// Where a file's checksum stands, and what it should be.
+fn checksum(bytes: &[u8]) -> Option<(std::ops::Range<usize>, String)> {
+    let start = bytes.windows(CHECKSUM_MARK.len()).position(|window| window == CHECKSUM_MARK)? + CHECKSUM_MARK.len();
+    let hash = Sha256::new().chain_update(&bytes[..start]).chain_update([b'0'; CHECKSUM_DIGITS]);
+    Some((start..start + CHECKSUM_DIGITS, hex(&hash.chain_update(bytes.get(start + CHECKSUM_DIGITS..)?).finalize())))
 }
 
 fn damaged(error: safetensors::SafeTensorError) -> Error {

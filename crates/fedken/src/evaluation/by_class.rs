@@ -16,6 +16,8 @@ pub struct ClassSummary {
     pub correct: usize,
     /// Their share.
     pub recall: Option<f64>,
+    /// The others, by the label that they were given.
+    pub mistaken_for: BTreeMap<String, usize>,
     /// Test samples at clients that know the class and have calibration data.
     pub checked: usize,
     /// Those that were called unknown.
@@ -27,9 +29,11 @@ pub struct ClassSummary {
 pub type ByClass = BTreeMap<String, ClassSummary>;
 
 impl ClassSummary {
-    pub(crate) fn of_sample(correct: bool, flagged: Option<bool>) -> Self {
-        let [correct, checked, false_alarms] = [correct, flagged.is_some(), flagged == Some(true)].map(usize::from);
-        Self { test: 1, correct, checked, false_alarms, ..Self::default() }
+    pub(crate) fn of_sample(mistake: Option<&String>, flagged: Option<bool>) -> Self {
+        let [correct, checked, false_alarms] =
+            [mistake.is_none(), flagged.is_some(), flagged == Some(true)].map(usize::from);
+        let mistaken_for = mistake.map(|label| (label.clone(), 1)).into_iter().collect();
+        Self { test: 1, correct, mistaken_for, checked, false_alarms, ..Self::default() }
     }
 }
 
@@ -40,6 +44,7 @@ pub fn gather<'a>(parts: impl Iterator<Item = (&'a String, ClassSummary)>) -> By
         let class = classes.entry(name.clone()).or_default();
         class.test += part.test;
         class.correct += part.correct;
+        part.mistaken_for.into_iter().for_each(|(label, count)| *class.mistaken_for.entry(label).or_insert(0) += count);
         class.checked += part.checked;
         class.false_alarms += part.false_alarms;
         class.recall = Tally { correct: class.correct, total: class.test }.share();

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{ClassSummary, ClientInfo, ClientSummary, DetectionMeasures, Fitted, SiteModel, Tally, by_class};
+use super::{
+    ClassSummary, ClientInfo, ClientSummary, Common, DetectionMeasures, Fitted, SiteModel, Summary, Tally, by_class,
+};
 use crate::config::{Detection, EXTERNAL_SET, HOLDOUT_SET};
-use crate::data::{ClientData, Dataset, Division, Images, Part, ReadSettings, Skipped, Unlabelled};
+use crate::data::{ClientData, Dataset, Division, Inputs, Part, ReadSettings, Skipped, Unlabelled};
 use crate::support::random::Random;
 use crate::support::text::short_hash;
 use crate::{Result, Runtime};
@@ -17,7 +19,7 @@ const SCORED_CLIENTS: usize = 1000;
 
 pub struct UnknownSet<'a> {
     pub name: &'a str,
-    pub images: &'a Images,
+    pub inputs: &'a Inputs,
     pub samples: Vec<usize>,
 }
 
@@ -28,7 +30,7 @@ pub struct Exam {
     /// Test samples, from which each client's external set is drawn.
     pool: Vec<usize>,
     holdout: Vec<usize>,
-    given: Vec<(String, Images)>,
+    given: Vec<(String, Inputs)>,
     pub skipped: Vec<Skipped>,
     /// The indices of the clients whose detection is scored.
     scored: Vec<usize>,
@@ -39,7 +41,7 @@ impl Exam {
     pub fn new(
         detection: &Detection,
         division: &Division,
-        reading: ReadSettings,
+        reading: &ReadSettings,
         random: &Random,
         runtime: &Runtime,
     ) -> Result<Self> {
@@ -48,7 +50,7 @@ impl Exam {
         for (name, path) in &detection.sets {
             let read = Unlabelled::read(path, reading, runtime)
                 .map_err(|error| error.within(format!("unknown set `{name}`")))?;
-            given.push((name.clone(), read.images));
+            given.push((name.clone(), read.inputs));
             skipped.extend(read.skipped);
         }
         let withheld: Vec<usize> = (0..dataset.records.len())
@@ -73,7 +75,7 @@ impl Exam {
 
     /// A hash of the user's unknown sets.
     pub fn fingerprint(&self) -> String {
-        let sets: Vec<_> = self.given().map(|(name, images)| (name, short_hash(&images.pixels))).collect();
+        let sets: Vec<_> = self.given().map(|(name, inputs)| (name, inputs.digests())).collect();
         short_hash(&serde_json::json!(sets).to_string())
     }
 
@@ -84,15 +86,38 @@ impl Exam {
             self.pool.iter().copied().filter(|&sample| !known[self.dataset.class_of(sample)]).collect();
         let external = self.random.stream(EXTERNAL_SET).stream(&model.client).subset(&external, DRAWN_SET);
         let drawn = [(EXTERNAL_SET, external), (HOLDOUT_SET, self.holdout.clone())];
-        let drawn = drawn.into_iter().map(|(name, samples)| UnknownSet { name, images: &self.dataset.images, samples });
+        let drawn = drawn.into_iter().map(|(name, samples)| UnknownSet { name, inputs: &self.dataset.inputs, samples });
         let given =
-            self.given.iter().map(|(name, images)| UnknownSet { name, images, samples: (0..images.len()).collect() });
+            self.given.iter().map(|(name, inputs)| UnknownSet { name, inputs, samples: (0..inputs.len()).collect() });
         drawn.chain(given).filter(|set| !set.samples.is_empty()).collect()
     }
 
     /// The user's unknown sets.
-    pub fn given(&self) -> impl Iterator<Item = (&str, &Images)> {
-        self.given.iter().map(|(name, images)| (name.as_str(), images))
+    pub fn given(&self) -> impl Iterator<Item = (&str, &Inputs)> {
+        self.given.iter().map(|(name, inputs)| (name.as_str(), inputs))
+    }
+
+    /// Fits, calibrates and scores the model of the exam's only client, from what all clients worked out together.
+    pub fn complete(
+        &self,
+        model: SiteModel,
+        data: &ClientData,
+        common: &Common,
+        random: &Random,
+        runtime: &Runtime,
+    ) -> Result<(SiteModel, Summary)> {
+        let mut fit = self.detection.fit_client(&model, data, common, random, runtime)?;
+        let scores = self.detection.known_scores(&model, data, &fit.detectors, runtime)?;
+        self.detection.calibrate(&mut fit.detectors, &scores, &common.pool, (&data.name, random));
+        let model = model.with_fit(&fit);
+        let scored = vec![self.score(0, (&model, &fit.detectors), data, runtime)?];
+        let summary = Summary {
+            rounds: model.rounds,
+            kept_round: model.rounds,
+            skipped: self.skipped.clone(),
+            ..Summary::default()
+        };
+        Ok((model, summary.with_scores(scored, &self.detection)))
     }
 
     /// Scores the client at `index`. The first detector is the one that its model predicts with.
@@ -104,7 +129,7 @@ impl Exam {
         runtime: &Runtime,
     ) -> Result<ClientSummary> {
         let (dataset, test, rate) = (&*data.dataset, data.part(Part::Test), self.detection.false_alarm_rate);
-        let outputs = model.run(&dataset.images, test, detectors, runtime)?;
+        let outputs = model.run(&dataset.inputs, test, detectors, runtime)?;
         let knows = model.knows(dataset);
         let is_known = |row: usize| knows[dataset.class_of(test[row])];
         let only_known =
@@ -113,25 +138,28 @@ impl Exam {
 
         let mut unknown: BTreeMap<String, BTreeMap<String, DetectionMeasures>> = BTreeMap::new();
         for set in self.scored.binary_search(&index).map(|_| self.sets(model)).unwrap_or_default() {
-            let scores = model.run(set.images, &set.samples, detectors, runtime)?.scores;
+            let scores = model.run(set.inputs, &set.samples, detectors, runtime)?.scores;
             for ((detector, known), scores) in detectors.iter().zip(&known).zip(scores) {
                 let measures = DetectionMeasures::new(known, &scores, detector.calibration.flagged(&scores, rate));
                 unknown.entry(detector.named.name.clone()).or_default().insert(set.name.to_owned(), measures);
             }
         }
 
-        let (marks, calibration) = (model.marks(&outputs, dataset, test), &detectors[0].calibration);
+        let (mistakes, calibration) = (model.mistakes(&outputs, dataset, test), &detectors[0].calibration);
         let by_class = by_class::gather((0..test.len()).map(|row| {
             let flagged = calibration.p_value(outputs.scores[0][row]).filter(|_| is_known(row)).map(|p| p <= rate);
-            (&dataset.classes[dataset.class_of(test[row])], ClassSummary::of_sample(marks[row], flagged))
+            (&dataset.classes[dataset.class_of(test[row])], ClassSummary::of_sample(mistakes[row], flagged))
         }));
         Ok(ClientSummary {
             info: ClientInfo { classes: model.own_classes().cloned().collect(), ..ClientInfo::of(data) },
-            correct: Tally::of(&marks).correct,
-            accuracy: Tally::of(&marks).share(),
+            correct: Tally::of(&mistakes).correct,
+            accuracy: Tally::of(&mistakes).share(),
+            accuracy_interval: Tally::of(&mistakes).interval(),
             balanced_accuracy: by_class::balanced_accuracy(&by_class),
             validation_accuracy: model.accuracy(dataset, data.part(Part::Validation), runtime)?.share(),
             alone_accuracy: None,
+            folds: None,
+            bytes_uploaded: 0,
             threshold: calibration.threshold(rate),
             false_alarm_rate: calibration.flagged(&known[0], rate),
             false_alarm_interval: calibration.false_alarm_interval(rate),

@@ -1,23 +1,21 @@
 //! From trained networks to detectors that are ready: exchange → fit → calibrate.
+//!
+//! [`Material`] is a client's half of it and [`Sums`] the server's. [`Detection::fit`] drives both in one process.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::SiteModel;
+use super::{Material, SiteModel};
 use crate::config::Detection;
 use crate::data::{ClientData, Part};
 use crate::engine::{Tensors, archive};
 use crate::federation::Shared;
-use crate::support::error::refuse;
+use crate::model::Vote;
 use crate::support::parallel;
 use crate::support::random::Random;
-use crate::unknown::detector::{Exchange, Fitting, Profile};
+use crate::unknown::detector::Exchange;
 use crate::unknown::{Calibration, KnownScores, NamedDetector};
 use crate::{Result, Runtime};
-
-/// Detectors learn from about this many of a client's samples, shared equally among its classes.
-const PROFILE_SAMPLES: usize = 2000;
-const FEWEST_PER_CLASS: usize = 20;
 
 /// A detector as one client's model holds it.
 #[derive(Clone)]
@@ -33,33 +31,83 @@ impl Fitted {
     }
 }
 
-/// The detectors of all clients.
+/// What one client learns after the rounds.
+#[derive(Clone)]
+pub struct Fit {
+    /// In the order of the settings.
+    pub detectors: Vec<Fitted>,
+    pub vote: Option<Vote>,
+}
+
+/// By detector, the groups of calibration scores: one of all classes, or one per class.
+pub type ScoreGroups = Vec<Vec<Vec<f64>>>;
+
+/// What the clients worked out together.
+#[derive(Clone, Default)]
+pub struct Common {
+    /// The result of each exchange, by its description.
+    pub results: BTreeMap<String, Tensors>,
+    /// All clients' groups, if some client has too few scores of its own.
+    pub pool: ScoreGroups,
+}
+
+impl Common {
+    pub fn add_to_pool(&mut self, groups: &ScoreGroups) {
+        self.pool.resize(groups.len(), Vec::new());
+        self.pool.iter_mut().zip(groups).for_each(|(pool, own)| pool.extend(own.iter().cloned()));
+    }
+
+    /// The results, named by the index of their description in the list that comes with them.
+    pub fn pack(&self) -> (Vec<String>, Tensors) {
+        let nested = |(index, result): (usize, &Tensors)| {
+            archive::nested(&format!("exchange.{index}"), result).collect::<Vec<_>>()
+        };
+        (self.results.keys().cloned().collect(), self.results.values().enumerate().flat_map(nested).collect())
+    }
+
+    pub fn unpack(descriptions: Vec<String>, tensors: &Tensors, pool: ScoreGroups) -> Self {
+        let result = |(index, description)| (description, archive::under(&format!("exchange.{index}"), tensors));
+        Self { results: descriptions.into_iter().enumerate().map(result).collect(), pool }
+    }
+}
+
 pub struct Fits {
-    /// By client, then in the order of the settings.
-    pub detectors: Vec<Vec<Fitted>>,
+    /// By client.
+    pub clients: Vec<Fit>,
+    pub common: Common,
     pub bytes_uploaded: u64,
 }
 
-/// What a client learns from.
-struct Material {
-    training: Profile,
-    validation: Option<Profile>,
-    shares: bool,
-    random: Random,
+/// The shares of one round of an exchange, summed by name.
+#[derive(Clone, Default)]
+pub struct Sums(Tensors);
+
+impl Sums {
+    pub fn add(&mut self, share: Tensors) {
+        for (name, share) in share {
+            let sum = self.0.get(&name).map_or(share.clone(), |sum| sum + share);
+            self.0.insert(name, sum);
+        }
+    }
+
+    /// The round's result, unless no client had anything to give.
+    pub fn combine(self, exchange: &dyn Exchange) -> Result<Option<Tensors>> {
+        (!self.0.is_empty()).then(|| exchange.combine(self.0)).transpose()
+    }
 }
 
 impl Detection {
-    fn exchanges(&self) -> BTreeMap<String, Arc<dyn Exchange>> {
+    /// By description, so that one that several need is run once.
+    pub fn exchanges(&self) -> BTreeMap<String, Arc<dyn Exchange>> {
         let exchanges = self.detectors.iter().filter_map(|named| named.detector.exchange());
+        let exchanges = exchanges.chain(self.voter.iter().map(|voter| voter.statistics.clone()));
         exchanges.map(|exchange| (exchange.description(), exchange)).collect()
     }
 
-    /// Whether a client is short of calibration samples, and others have some to lend.
-    fn pools_scores(&self, clients: &[ClientData]) -> bool {
-        let is_short = |data: &ClientData| {
-            (1..Calibration::fewest_for(self.false_alarm_rate)).contains(&self.smallest_group(data))
-        };
-        self.pool_small_sites && clients.iter().any(is_short)
+    /// Whether a client is short of calibration samples, and may borrow others' scores.
+    pub fn borrows(&self, data: &ClientData) -> bool {
+        self.pool_small_sites
+            && (1..Calibration::fewest_for(self.false_alarm_rate)).contains(&self.smallest_group(data))
     }
 
     /// The calibration samples behind a client's weakest threshold; at least 1 if it has any.
@@ -71,10 +119,9 @@ impl Detection {
     }
 
     /// What leaves a client after training. Without averaged weights no features are comparable.
-    pub fn shared(&self, clients: &[ClientData], averages: bool) -> Vec<Shared> {
+    pub fn shared(&self, pools_scores: bool, averages: bool) -> Vec<Shared> {
         let exchanges = self.exchanges().into_keys().filter(|_| self.share_statistics && averages);
-        let scores =
-            self.pools_scores(clients).then(|| Shared::other("the scores of its calibration samples", "published"));
+        let scores = pools_scores.then(|| Shared::other("the scores of its calibration samples", "published"));
         exchanges.map(|description| Shared::other(&description, "averaged")).chain(scores).collect()
     }
 
@@ -88,20 +135,16 @@ impl Detection {
     ) -> Result<Fits> {
         let mut fits = self.learn(clients, &model_at, random, runtime)?;
         runtime.stage("calibrating", clients.len());
-        let scores = parallel::map(clients.iter().zip(&fits.detectors).enumerate(), |(index, (data, detectors))| {
+        let scores = parallel::map(clients.iter().zip(&fits.clients).enumerate(), |(index, (data, fit))| {
             runtime.advance()?;
-            let scores = known_scores(&model_at(index)?, data, detectors, runtime)?;
-            Ok(scores.into_iter().map(|known| Calibration::groups(known, self.calibrate_by_class)).collect::<Vec<_>>())
+            self.known_scores(&model_at(index)?, data, &fit.detectors, runtime)
         })?;
-        let pooling = self.pools_scores(clients);
-        for position in 0..self.detectors.len() {
-            let all = || scores.iter().map(|by_detector| &by_detector[position]);
-            let pool: Vec<Vec<f64>> = all().filter(|_| pooling).flatten().cloned().collect();
-            fits.bytes_uploaded += pool.iter().map(|scores| size_of_val(&scores[..]) as u64).sum::<u64>();
-            for ((own, detectors), data) in all().zip(&mut fits.detectors).zip(clients) {
-                let random = random.stream("pool").stream(&data.name);
-                detectors[position].calibration = Calibration::new(own, &pool, self.false_alarm_rate, random);
-            }
+        if clients.iter().any(|data| self.borrows(data)) {
+            scores.iter().for_each(|groups| fits.common.add_to_pool(groups));
+            fits.bytes_uploaded += (size_of::<f64>() * scores.iter().flatten().flatten().flatten().count()) as u64;
+        }
+        for ((own, fit), data) in scores.iter().zip(&mut fits.clients).zip(clients) {
+            self.calibrate(&mut fit.detectors, own, &fits.common.pool, (&data.name, random));
         }
         Ok(fits)
     }
@@ -114,131 +157,93 @@ impl Detection {
         random: &Random,
         runtime: &Runtime,
     ) -> Result<Fits> {
-        let learns = self.detectors.iter().any(|named| named.detector.learns());
         runtime.stage("gathering statistics", clients.len());
-        let materials = parallel::map(clients.iter().enumerate().filter(|_| learns), |(index, data)| {
+        let materials = parallel::map(clients.iter().enumerate().filter(|_| self.learns()), |(index, data)| {
             runtime.advance()?;
-            self.material(&model_at(index)?, data, random.stream("fitting").stream(&data.name), runtime)
+            Material::gather(self, &model_at(index)?, data, random, runtime)
         })?;
-        let (mut bytes_uploaded, mut results) = (0, BTreeMap::new());
-        let sharing: Vec<&Material> = materials.iter().filter(|material| material.shares).collect();
+        let (mut bytes_uploaded, mut common) = (0, Common::default());
         for (description, exchange) in self.exchanges() {
-            let (result, bytes) = run_exchange(&*exchange, &sharing, false, runtime)?;
-            bytes_uploaded += bytes;
-            results.insert(description, result);
-        }
-
-        let detectors =
-            parallel::map(0..clients.len(), |index| self.fit_client(materials.get(index), &results, runtime))?;
-        Ok(Fits { detectors, bytes_uploaded })
-    }
-
-    fn material(&self, model: &SiteModel, data: &ClientData, random: Random, runtime: &Runtime) -> Result<Material> {
-        let profile = |part: Part| {
-            let (own, mut random) = (data.own_classes(), random.stream(part.name()));
-            let most = (PROFILE_SAMPLES / own.len()).max(FEWEST_PER_CLASS);
-            let of_class = |class| {
-                data.part(part)
-                    .iter()
-                    .copied()
-                    .filter(|&sample| data.dataset.class_of(sample) == class)
-                    .collect::<Vec<_>>()
-            };
-            let by_class: Vec<Vec<usize>> = own.into_iter().map(of_class).collect();
-            let samples: Vec<usize> = by_class.iter().flat_map(|samples| random.subset(samples, most)).collect();
-            let counts = by_class.iter().map(Vec::len).collect();
-            (!samples.is_empty()).then(|| model.profile(&data.dataset, &samples, counts, runtime)).transpose()
-        };
-        let Some(training) = profile(Part::Train)? else {
-            refuse!("client `{}` has no training data to fit a detector on", data.name)
-        };
-        Ok(Material {
-            training,
-            validation: profile(Part::Validation)?,
-            shares: self.share_statistics && model.common_features,
-            random,
-        })
-    }
-
-    fn fit_client(
-        &self,
-        material: Option<&Material>,
-        results: &BTreeMap<String, Tensors>,
-        runtime: &Runtime,
-    ) -> Result<Vec<Fitted>> {
-        let fit = |named: &NamedDetector| {
-            let Some(material) = material.filter(|_| named.detector.learns()) else {
-                return Ok(Fitted::blank(named.clone()));
-            };
-            let shared = match named.detector.exchange() {
-                Some(exchange) => match &results[&exchange.description()] {
-                    common if material.shares && !common.is_empty() => common.clone(),
-                    _ => run_exchange(&*exchange, &[material], true, runtime)?.0,
-                },
-                None => Tensors::new(),
-            };
-            let state = named.detector.fit(&Fitting {
-                training: &material.training,
-                validation: material.validation.as_ref(),
-                shared: &shared,
-            })?;
-            Ok(Fitted { state, ..Fitted::blank(named.clone()) })
-        };
-        self.detectors.iter().map(fit).collect()
-    }
-}
-
-/// The last round's result, which is empty if no client had anything to give, and the bytes sent.
-fn run_exchange(
-    exchange: &dyn Exchange,
-    clients: &[&Material],
-    privately: bool,
-    runtime: &Runtime,
-) -> Result<(Tensors, u64)> {
-    let (mut result, mut bytes) = (Tensors::new(), 0);
-    for round in 0..exchange.rounds() {
-        let mut sums = Tensors::new();
-        parallel::in_order(
-            clients.iter(),
-            |client| {
-                runtime.check_stop()?;
-                archive::encode(
-                    &round,
-                    &exchange.contribute(&client.training, &result, privately, client.random.stream(round))?,
+            let mut result = Tensors::new();
+            for round in 0..exchange.rounds() {
+                let mut sums = Sums::default();
+                parallel::in_order(
+                    materials.iter().filter(|material| material.shares),
+                    |material| {
+                        runtime
+                            .check_stop()
+                            .and_then(|()| archive::encode(&round, &material.share(&*exchange, round, &result)?))
+                    },
+                    |message| {
+                        bytes_uploaded += message.len() as u64;
+                        archive::decode::<usize>(&message).map(|(_, share)| sums.add(share))
+                    },
                 )
-            },
-            |message| {
-                bytes += message.len() as u64;
-                for (name, share) in archive::decode::<usize>(&message)?.1 {
-                    let sum = sums.get(&name).map_or(share.clone(), |sum| sum + share);
-                    sums.insert(name, sum);
-                }
-                Ok(())
-            },
-        )
-        .map_err(|error| error.within(format!("sharing {}", exchange.description())))?;
-        if sums.is_empty() {
-            break;
+                .map_err(|error| error.within(format!("sharing {description}")))?;
+                let Some(next) = sums.combine(&*exchange)? else { break };
+                result = next;
+            }
+            common.results.insert(description, result);
         }
-        result = exchange.combine(sums)?;
+        let clients = parallel::map(0..clients.len(), |index| {
+            runtime.check_stop()?;
+            materials.get(index).map_or_else(|| Ok(self.blank_fit()), |material| material.fit(self, &common))
+        })?;
+        Ok(Fits { clients, common, bytes_uploaded })
     }
-    Ok((result, bytes))
-}
 
-/// By detector.
-fn known_scores(
-    model: &SiteModel,
-    data: &ClientData,
-    detectors: &[Fitted],
-    runtime: &Runtime,
-) -> Result<Vec<KnownScores>> {
-    let (samples, dataset) = (data.known(Part::Calibration), &data.dataset);
-    let by_class = |scores: Vec<f64>| {
-        let mut known: KnownScores = data.own_class_names().into_iter().map(|name| (name, Vec::new())).collect();
-        for (score, &sample) in scores.into_iter().zip(&samples) {
-            known.entry(dataset.classes[dataset.class_of(sample)].clone()).or_default().push(score);
+    /// One client's part of [`Self::fit`], once the exchanges are over. It is not yet calibrated.
+    pub fn fit_client(
+        &self,
+        model: &SiteModel,
+        data: &ClientData,
+        common: &Common,
+        random: &Random,
+        runtime: &Runtime,
+    ) -> Result<Fit> {
+        if self.learns() {
+            Material::gather(self, model, data, random, runtime)?.fit(self, common)
+        } else {
+            Ok(self.blank_fit())
         }
-        known
-    };
-    Ok(model.run(&dataset.images, &samples, detectors, runtime)?.scores.into_iter().map(by_class).collect())
+    }
+
+    pub fn known_scores(
+        &self,
+        model: &SiteModel,
+        data: &ClientData,
+        detectors: &[Fitted],
+        runtime: &Runtime,
+    ) -> Result<ScoreGroups> {
+        let (samples, dataset) = (data.known(Part::Calibration), &data.dataset);
+        let groups = |scores: Vec<f64>| {
+            let mut known: KnownScores = data.own_class_names().into_iter().map(|name| (name, Vec::new())).collect();
+            for (score, &sample) in scores.into_iter().zip(&samples) {
+                known.entry(dataset.classes[dataset.class_of(sample)].clone()).or_default().push(score);
+            }
+            Calibration::groups(known, self.calibrate_by_class)
+        };
+        Ok(model.run(&dataset.inputs, &samples, detectors, runtime)?.scores.into_iter().map(groups).collect())
+    }
+
+    pub fn calibrate(
+        &self,
+        detectors: &mut [Fitted],
+        own: &ScoreGroups,
+        pool: &ScoreGroups,
+        (client, random): (&str, &Random),
+    ) {
+        for (index, (detector, own)) in detectors.iter_mut().zip(own).enumerate() {
+            let (pool, random) = (pool.get(index).map_or(&[][..], Vec::as_slice), random.stream("pool").stream(client));
+            detector.calibration = Calibration::new(own, pool, self.false_alarm_rate, random);
+        }
+    }
+
+    fn learns(&self) -> bool {
+        self.voter.is_some() || self.detectors.iter().any(|named| named.detector.learns())
+    }
+
+    fn blank_fit(&self) -> Fit {
+        Fit { detectors: self.detectors.iter().cloned().map(Fitted::blank).collect(), vote: None }
+    }
 }

@@ -3,17 +3,21 @@
 mod by_class;
 mod exam;
 mod fitting;
+mod intake;
+mod material;
 mod measures;
 mod model_file;
 mod prediction;
+mod recalibration;
 mod site_model;
 mod summary;
 
 pub use by_class::ClassSummary;
 pub use exam::{Exam, UnknownSet};
-pub use fitting::{Fits, Fitted};
+pub use fitting::{Common, Fit, Fits, Fitted, ScoreGroups, Sums};
+pub use intake::kept_settings;
+pub use material::Material;
 pub use measures::{Accuracies, DetectionMeasures, Tally, mean};
-pub use model_file::check_version;
 pub use prediction::{Prediction, Predictions};
 pub use site_model::SiteModel;
-pub use summary::{Alone, ClientInfo, ClientSummary, Cost, Summary};
+pub use summary::{Alone, ClientFolds, ClientInfo, ClientSummary, Cost, Folds, Summary};

@@ -1,22 +1,22 @@
-//! A label for each new image, or the word that it is unknown.
+//! A label for each new input, or the word that it is unknown.
 
 use std::path::Path;
 
 use serde::Serialize;
 
 use super::SiteModel;
-use crate::data::{ReadSettings, Unlabelled};
+use crate::data::{Skipped, Unlabelled};
 use crate::support::{parallel, text};
 use crate::{Result, Runtime};
 
-/// Images are dealt to threads in pieces of this many.
+/// Inputs are dealt to threads in pieces of this many.
 const PIECE: usize = 256;
 
 /// The answer for one input.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Prediction {
-    /// The file, with `[index]` after an array's name.
+    /// The file, with `[index]` after the name of an array or a table.
     pub input: String,
     /// The likeliest class, also where the input is unknown.
     pub label: String,
@@ -32,8 +32,10 @@ pub struct Prediction {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Predictions {
-    /// One for each image.
+    /// One for each input.
     pub predictions: Vec<Prediction>,
+    /// The files and rows that could not be read, if `data.on_bad_file` is `skip`.
+    pub skipped: Vec<Skipped>,
 }
 
 impl Predictions {
@@ -50,22 +52,34 @@ impl Predictions {
 }
 
 impl SiteModel {
-    /// Answers for image files, folders of them, and `.npy` or `.npz` arrays.
+    /// Answers for image files, folders of them, `.npy` or `.npz` arrays, and tables.
     pub fn predict(&self, inputs: &[impl AsRef<Path> + Sync], runtime: &Runtime) -> Result<Predictions> {
-        let settings = ReadSettings::strict(self.preprocessing.image_size);
+        let settings = self.reading()?;
         runtime.install(|| {
             let answers = parallel::map(inputs.iter(), |input| {
-                self.answer(Unlabelled::read(input.as_ref(), settings, runtime)?, runtime)
+                let read = Unlabelled::read(input.as_ref(), &settings, runtime)?;
+                Ok((self.answer(&read, runtime).map_err(|error| error.within(input.as_ref().display()))?, read.skipped))
             })?;
-            runtime.tell(self.warning().as_slice());
-            Ok(Predictions { predictions: answers.concat() })
+            let (predictions, skipped): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
+            let skipped = skipped.concat();
+            runtime.tell(&skipped.iter().map(ToString::to_string).chain(self.warning()).collect::<Vec<_>>());
+            Ok(Predictions { predictions: predictions.concat(), skipped })
         })
     }
 
-    fn answer(&self, read: Unlabelled, runtime: &Runtime) -> Result<Vec<Prediction>> {
-        let samples: Vec<usize> = (0..read.images.len()).collect();
+    /// Answers for the images or vectors in the bytes of a `.npy` file.
+    pub fn predict_npy(&self, bytes: &[u8], runtime: &Runtime) -> Result<Predictions> {
+        let settings = self.reading()?;
+        let predictions =
+            runtime.install(|| self.answer(&Unlabelled::of_array(bytes, &settings, runtime)?, runtime))?;
+        runtime.tell(self.warning().as_slice());
+        Ok(Predictions { predictions, skipped: Vec::new() })
+    }
+
+    fn answer(&self, read: &Unlabelled, runtime: &Runtime) -> Result<Vec<Prediction>> {
+        let samples: Vec<usize> = (0..read.inputs.len()).collect();
         let pieces = parallel::map(samples.chunks(PIECE), |piece| {
-            let outputs = self.run(&read.images, piece, std::slice::from_ref(&self.detector), runtime)?;
+            let outputs = self.run(&read.inputs, piece, std::slice::from_ref(&self.detector), runtime)?;
             let answers = self.answers(&outputs).zip(&outputs.scores[0]).zip(piece);
             let prediction = |(((best, confidence), &score), &sample): (((usize, f64), &f64), &usize)| {
                 let p_value = self.detector.calibration.p_value(score);

@@ -1,11 +1,14 @@
 //! One client's finished model.
 
+use std::sync::Arc;
+
 use sha2::{Digest, Sha256};
 
-use super::{Fitted, Tally};
-use crate::data::{Dataset, Images, Preprocessing};
+use super::{Fit, Fitted, Tally};
+use crate::config::Config;
+use crate::data::{Dataset, Inputs, Preprocessing, Record};
 use crate::engine::Matrix;
-use crate::model::{Classifier, Vote};
+use crate::model::{Classifier, Pretrained, Vote};
 use crate::support::error::refuse;
 use crate::support::text::{counted, hex};
 use crate::unknown::detector::{Evidence, Profile};
@@ -20,13 +23,17 @@ pub struct SiteModel {
     pub(crate) classifier: Classifier,
     /// Whether its features are comparable with those of other clients.
     pub(crate) common_features: bool,
+    /// The keys that say how its files are written.
+    pub(crate) data_settings: Config,
+    /// If present, `preprocessing` and the networks take its features.
+    pub(crate) body: Option<Arc<Pretrained>>,
     pub(crate) preprocessing: Preprocessing,
     pub(crate) detector: Fitted,
     pub(crate) false_alarm_rate: f64,
     pub(crate) rounds: usize,
 }
 
-/// What a model made of some images, row by row.
+/// What a model made of some samples, row by row.
 #[derive(Default)]
 pub struct Outputs {
     /// Those that it answers by.
@@ -91,6 +98,10 @@ impl SiteModel {
         }
     }
 
+    pub(crate) fn feature_width(&self) -> usize {
+        self.classifier.members[0].feature_width()
+    }
+
     /// The names of the classes that it was trained on.
     pub(crate) fn own_classes(&self) -> impl Iterator<Item = &String> {
         self.classifier.own.iter().map(|&output| &self.classes[output])
@@ -103,19 +114,33 @@ impl SiteModel {
         known
     }
 
-    /// What it makes of samples of its own classes, of which there must be at least one.
+    /// Those of `samples` that are of its own classes, and of its own site if the data has that.
+    pub(crate) fn own_samples(&self, dataset: &Dataset, samples: impl Iterator<Item = usize>) -> Vec<usize> {
+        let (site, known) = (dataset.sites.iter().position(|site| *site == self.client), self.knows(dataset));
+        let is_own = |record: &Record| known[record.class] && site.is_none_or(|site| record.site == site);
+        samples.filter(|&sample| is_own(&dataset.records[sample])).collect()
+    }
+
+    pub(crate) fn with_fit(mut self, fit: &Fit) -> Self {
+        self.classifier.vote.clone_from(&fit.vote);
+        Self { detector: fit.detectors[0].clone(), ..self }
+    }
+
+    /// What it makes of `samples`, of which there must be at least one. They are of its own classes, and drawn from `all`.
     pub(crate) fn profile(
         &self,
         dataset: &Dataset,
         samples: &[usize],
-        counts: Vec<usize>,
+        all: &[usize],
         runtime: &Runtime,
     ) -> Result<Profile> {
         let classes: Vec<String> = self.own_classes().cloned().collect();
         let label =
             |&sample: &usize| classes.iter().position(|name| *name == dataset.classes[dataset.class_of(sample)]);
+        let mut counts = vec![0; classes.len()];
+        all.iter().filter_map(label).for_each(|class| counts[class] += 1);
         let Outputs { own_logits: logits, features, descriptors, .. } =
-            self.run(&dataset.images, samples, &[], runtime)?;
+            self.run(&dataset.inputs, samples, &[], runtime)?;
         let [logits, features, descriptors] = [logits, features, descriptors]
             .map(|values| Matrix::new(samples.len(), values.len() / samples.len(), values));
         let ((weight, bias), own) = (self.classifier.members[0].out_layer(), &self.classifier.own);
@@ -132,15 +157,16 @@ impl SiteModel {
 
     pub(crate) fn run(
         &self,
-        images: &Images,
+        inputs: &Inputs,
         samples: &[usize],
         detectors: &[Fitted],
         runtime: &Runtime,
     ) -> Result<Outputs> {
         let mut outputs = Outputs { scores: vec![Vec::new(); detectors.len()], ..Outputs::default() };
-        let (classifier, pixel_range) = (&self.classifier, &self.preprocessing.pixel_range());
-        for input in self.preprocessing.batches(images, samples) {
+        let (classifier, input_range) = (&self.classifier, &self.preprocessing.input_range());
+        for input in self.preprocessing.batches(inputs, samples) {
             runtime.check_stop()?;
+            let input = input?;
             let [features, descriptors, logits] = &classifier.describe(&input);
             if !logits.is_finite() || !descriptors.is_finite() {
                 return Err(Error::diverged(format!(
@@ -151,7 +177,7 @@ impl SiteModel {
             let own = &logits.select_columns(&classifier.own);
             for (Fitted { named, state, .. }, all) in detectors.iter().zip(&mut outputs.scores) {
                 let evidence =
-                    Evidence { classifier, input: &input, pixel_range, features, descriptors, logits: own, state };
+                    Evidence { classifier, input: &input, input_range, features, descriptors, logits: own, state };
                 let scores = named.detector.score(&evidence);
                 if scores.len() != input.rows() || !scores.iter().all(|score| score.is_finite()) {
                     refuse!(
@@ -178,17 +204,17 @@ impl SiteModel {
         })
     }
 
-    /// Whether each sample was labelled correctly.
-    pub(crate) fn marks(&self, outputs: &Outputs, dataset: &Dataset, samples: &[usize]) -> Vec<bool> {
+    /// For each sample, the label that it was given if that is wrong.
+    pub(crate) fn mistakes(&self, outputs: &Outputs, dataset: &Dataset, samples: &[usize]) -> Vec<Option<&String>> {
         let classes: Vec<Option<usize>> = self.classes.iter().map(|name| dataset.find_class(name)).collect();
-        self.answers(outputs)
-            .zip(samples)
-            .map(|((best, _), &sample)| classes[best] == Some(dataset.class_of(sample)))
-            .collect()
+        let mistake = |((best, _), &sample): ((usize, f64), &usize)| {
+            (classes[best] != Some(dataset.class_of(sample))).then(|| &self.classes[best])
+        };
+        self.answers(outputs).zip(samples).map(mistake).collect()
     }
 
     pub(crate) fn accuracy(&self, dataset: &Dataset, samples: &[usize], runtime: &Runtime) -> Result<Tally> {
-        Ok(Tally::of(&self.marks(&self.run(&dataset.images, samples, &[], runtime)?, dataset, samples)))
+        Ok(Tally::of(&self.mistakes(&self.run(&dataset.inputs, samples, &[], runtime)?, dataset, samples)))
     }
 
     /// A hash of the values of its tensors, member by member.
@@ -200,6 +226,7 @@ impl SiteModel {
             matrix.read(|values| hash.update(values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>()));
         }
         self.classifier.members.iter().for_each(|member| hash.update(member.share.to_le_bytes()));
+        self.body.iter().for_each(|body| hash.update(&body.hash));
         hex(&hash.finalize())
     }
 }

@@ -1,4 +1,4 @@
-//! From the clients' tensors to the next shared ones.
+//! From the clients' tensors to one of each name.
 
 use std::collections::BTreeMap;
 
@@ -6,14 +6,64 @@ use crate::Result;
 use crate::config::Options;
 use crate::engine::{Matrix, Tensors};
 
-/// Weighted sums, to which uploads are added one by one and then dropped.
+#[derive(Clone, Copy, Debug)]
+pub struct Aggregator {
+    /// The share of the values that is left out at each end; a half gives the median. Without it the mean is weighted.
+    trim: Option<f64>,
+    /// The longest that a client's change to the shared tensors may be.
+    pub clip: Option<f64>,
+}
+
+impl Aggregator {
+    pub fn read(options: &Options) -> Result<Self> {
+        let rules = [("mean", None), ("median", Some(0.5)), ("trimmed-mean", Some(options.number("trim", 0.0..0.5)?))];
+        Ok(Self {
+            trim: options.choice("aggregator", &rules)?,
+            clip: options.optional("clip", |key| options.positive(key))?,
+        })
+    }
+
+    pub fn is_plain(self) -> bool {
+        self.trim.is_none() && self.clip.is_none()
+    }
+
+    /// Shortens the way from `current` to the named tensors, taken as one vector.
+    pub fn clip<'a>(self, tensors: &mut Tensors, current: &Tensors, names: impl Iterator<Item = &'a String> + Clone) {
+        let Some(longest) = self.clip else { return };
+        // In f64, since garbage may be near the largest f32.
+        let changes = |tensors: &Tensors, name: &String| {
+            tensors[name]
+                .to_vec()
+                .into_iter()
+                .zip(current[name].to_vec())
+                .map(|(new, old)| (f64::from(old), f64::from(new) - f64::from(old)))
+        };
+        let length = names
+            .clone()
+            .flat_map(|name| changes(tensors, name))
+            .map(|(_, change)| change * change)
+            .sum::<f64>()
+            .sqrt();
+        for name in names.filter(|_| length > longest) {
+            let values = changes(tensors, name).map(|(old, change)| (old + change * longest / length) as f32);
+            let [rows, columns] = current[name].shape();
+            tensors.insert(name.clone(), Matrix::new(rows, columns, values.collect()));
+        }
+    }
+}
+
+/// For a mean, uploads are added one by one and then dropped. The other rules must keep them all.
 #[derive(Default)]
 pub struct Average {
     sums: BTreeMap<String, (Vec<f64>, f64)>,
+    kept: BTreeMap<String, Vec<Vec<f32>>>,
 }
 
 impl Average {
-    pub fn add(&mut self, name: &str, matrix: &Matrix, weight: f64) {
+    pub fn add(&mut self, rule: Aggregator, name: &str, matrix: &Matrix, weight: f64) {
+        if rule.trim.is_some() {
+            return self.kept.entry(name.to_owned()).or_default().push(matrix.to_vec());
+        }
         matrix.read(|values| {
             let (sums, total) = self.sums.entry(name.to_owned()).or_insert_with(|| (vec![0.0; values.len()], 0.0));
             sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += weight * f64::from(value));
@@ -21,63 +71,58 @@ impl Average {
         });
     }
 
-    pub fn take(&mut self, name: &str, [rows, columns]: [usize; 2]) -> Option<Matrix> {
-        let (sums, total) = self.sums.remove(name)?;
-        Some(Matrix::new(rows, columns, sums.iter().map(|sum| (sum / total) as f32).collect()))
-    }
-}
-
-/// Takes the way from the shared weights to the clients' average as a gradient step.
-#[derive(Clone, Copy, Debug)]
-pub enum ServerOptimizer {
-    Average {
-        rate: f32,
-    },
-    Momentum {
-        rate: f32,
-        momentum: f32,
-    },
-    /// As in "Adaptive Federated Optimization": β₂ = 0.99, τ = 0.001, and no bias correction.
-    Adam {
-        rate: f32,
-        momentum: f32,
-    },
-}
-
-impl ServerOptimizer {
-    pub fn read(options: &Options) -> Result<Self> {
-        let rate = options.optional("learning_rate", |key| options.positive(key))?.map(|rate| rate as f32);
-        let momentum = options.number("momentum", 0.0..1.0)? as f32;
-        let choices = [
-            ("average", Self::Average { rate: rate.unwrap_or(1.0) }),
-            ("momentum", Self::Momentum { rate: rate.unwrap_or(1.0), momentum }),
-            ("adam", Self::Adam { rate: rate.unwrap_or(0.01), momentum }),
-        ];
-        options.choice("optimizer", &choices)
-    }
-
-    pub fn is_plain(self) -> bool {
-        matches!(self, Self::Average { rate: 1.0 })
-    }
-
-    pub fn step(self, name: &str, current: &Matrix, average: Matrix, memory: &mut Tensors) -> Matrix {
-        const TAU: f32 = 1e-3;
-        let mut decayed = |moment: &str, start: f32, keep: f32, addition: Matrix| {
-            let key = format!("{moment}/{name}");
-            let value = memory.get(&key).map_or_else(|| &addition + start * keep, |old| old * keep + &addition);
-            memory.insert(key, value.clone());
-            value
+    pub fn take(&mut self, rule: Aggregator, name: &str, [rows, columns]: [usize; 2]) -> Option<Matrix> {
+        let Some(trim) = rule.trim else {
+            let (sums, total) = self.sums.remove(name)?;
+            return Some(Matrix::new(rows, columns, sums.iter().map(|sum| (sum / total) as f32).collect()));
         };
-        match self {
-            Self::Average { rate: 1.0 } => average,
-            Self::Average { rate } => current + (average - current) * rate,
-            Self::Momentum { rate, momentum } => current + decayed("first", 0.0, momentum, average - current) * rate,
-            Self::Adam { rate, momentum } => {
-                let change = average - current;
-                let first = decayed("first", 0.0, momentum, &change * (1.0 - momentum));
-                let second = decayed("second", TAU * TAU, 0.99, &change * &change * 0.01);
-                current + first / (second.sqrt() + TAU) * rate
-            }
-        }
+        let uploads = self.kept.remove(name)?;
+        let cut = ((trim * uploads.len() as f64 - 1e-9).ceil() as usize).min((uploads.len() - 1) / 2);
+        let mut values = vec![0.0; uploads.len()];
+        let middle = |at: usize| {
+            values.iter_mut().zip(&uploads).for_each(|(value, upload)| *value = f64::from(upload[at]));
+            values.sort_unstable_by(f64::total_cmp);
+            (values[cut..values.len() - cut].iter().sum::<f64>() / (values.len() - 2 * cut) as f64) as f32
+        };
+        Some(Matrix::new(rows, columns, (0..rows * columns).map(middle).collect()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_rule_matches_a_hand_calculation() {
+        let of = |trim, values: &[f32]| {
+            let (rule, mut average) = (Aggregator { trim, clip: None }, Average::default());
+            values
+                .iter()
+                .zip(1..)
+                .for_each(|(&value, weight)| average.add(rule, "w", &Matrix::row(vec![value]), weight.into()));
+            average.take(rule, "w", [1, 1]).unwrap().to_vec()[0]
+        };
+        assert_eq!(of(None, &[1.0, 4.0]), 3.0);
+        assert_eq!(
+            [of(Some(0.5), &[9e9, 1.0, 4.0]), of(Some(0.5), &[9e9, 1.0, 4.0, 2.0]), of(Some(0.5), &[7.0])],
+            [4.0, 3.0, 7.0]
+        );
+        assert_eq!(of(Some(0.2), &[-9e9, 1.0, 2.0, 6.0, 9e9]), 3.0);
+    }
+
+    #[test]
+    fn clipping_keeps_the_direction_even_of_the_largest_floats() {
+        let pair = |a: f32, b: f32| {
+            Tensors::from([("a".to_owned(), Matrix::row(vec![a])), ("b".to_owned(), Matrix::row(vec![b]))])
+        };
+        let clipped = |mut tensors: Tensors| {
+            let current = pair(1.0, 1.0);
+            Aggregator { trim: None, clip: Some(5.0) }.clip(&mut tensors, &current, current.keys());
+            tensors.values().flat_map(Matrix::to_vec).collect::<Vec<_>>()
+        };
+        assert_eq!(
+            [clipped(pair(7.0, -7.0)), clipped(pair(2.0, 3.0)), clipped(pair(3e38, 1.0))],
+            [[4.0, -3.0], [2.0, 3.0], [6.0, 1.0]]
+        );
     }
 }

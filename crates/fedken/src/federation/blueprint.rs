@@ -2,17 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::Shared;
 use super::declaration::Declaration;
-use super::message::Hello;
+use super::{Agreement, Shared};
 use crate::Result;
 use crate::algorithm::{Classes, ModelSpec, Sharing, Start};
 use crate::config::Settings;
-use crate::data::Preprocessing;
+use crate::data::{Coding, FEWEST_OF_CATEGORY, Preprocessing};
 use crate::engine::Tensors;
 use crate::model::{Kind, Network};
 use crate::support::error::refuse;
-use crate::support::text::natural_order;
 use crate::unknown::regularizer::Outliers;
 
 pub struct Blueprint {
@@ -26,21 +24,9 @@ pub struct Blueprint {
 }
 
 impl Blueprint {
-    pub fn agree(settings: &Settings, hellos: &[Hello]) -> Result<Self> {
-        let classes: BTreeSet<&String> = hellos.iter().flat_map(|hello| &hello.classes).collect();
-        let mut classes: Vec<String> = classes.into_iter().cloned().collect();
-        classes.sort_by_cached_key(|name| natural_order(name));
-        if let [only] = classes.as_slice() {
-            refuse!(
-                "all training data is of the one class `{only}`, so there is nothing to tell apart; check `data.layout`"
-            );
-        }
-
-        let preprocessing = Preprocessing::new(settings.data.reading.side);
-        let architecture = settings.model.method.architecture(preprocessing.shape());
+    pub fn new(settings: &Settings, Agreement { classes, preprocessing }: Agreement) -> Result<Self> {
         let initial =
-            Network::new(&architecture, preprocessing.shape(), classes.len(), &mut settings.random().stream("initial"))
-                .map_err(|error| error.within(format!("model `{}`", settings.model.name)))?;
+            settings.model.network(&preprocessing, classes.len(), &mut settings.random().stream("initial"))?;
         let (algorithm, name) = (&*settings.algorithm.method, &settings.algorithm.name);
         algorithm.check(&initial).map_err(|error| error.within(format!("algorithm `{name}`")))?;
         let models = algorithm.models();
@@ -51,10 +37,14 @@ impl Blueprint {
             refuse!("`training.batch_size` is 1, but the model's batch norm needs at least 2");
         }
         let declaration = Declaration::new(algorithm, &*settings.regularizer.method, &models, &initial);
-        if !declaration.averages() && !settings.server_optimizer.is_plain() {
+        if !(declaration.averages() || (settings.server_optimizer.is_plain() && settings.aggregator.is_plain())) {
             refuse!("algorithm `{name}` averages nothing, so the `server` keys have nothing to act on; leave them out");
         }
         Ok(Self { settings: settings.clone(), classes, preprocessing, initial, models, declaration })
+    }
+
+    pub fn agreement(&self) -> Agreement {
+        Agreement { classes: self.classes.clone(), preprocessing: self.preprocessing.clone() }
     }
 
     pub fn class_index(&self, name: &str) -> Option<usize> {
@@ -69,9 +59,10 @@ impl Blueprint {
     pub fn first_models(&self, client: Option<&str>) -> Vec<Network> {
         let start = |spec: &ModelSpec| match (spec.start, client) {
             (Start::Zeros, _) => self.initial.combine(&self.initial, |_, matrix, _| matrix * 0.0),
-            (Start::OwnRandom, Some(client)) => self
-                .initial
-                .reinitialized(&mut self.settings.random().stream("initial").stream(client).stream(&spec.name)),
+            (Start::OwnRandom, Some(client)) => {
+                let random = &mut self.settings.random().stream("initial").stream(client).stream(&spec.name);
+                self.settings.model.with_pretrained_body(self.initial.reinitialized(random))
+            }
             _ => self.initial.clone(),
         };
         self.models.iter().map(start).collect()
@@ -82,16 +73,24 @@ impl Blueprint {
         models.iter_mut().zip(&self.models).try_for_each(|(network, spec)| network.load(&spec.name, tensors))
     }
 
-    /// What leaves a client in the rounds.
-    pub fn shared(&self) -> Vec<Shared> {
+    /// All that leaves a client. Calibration scores do only if some client must borrow them.
+    pub fn shared(&self, pools_scores: bool) -> Vec<Shared> {
         let (algorithm, regularizer) = (&self.settings.algorithm.method, &self.settings.regularizer.method);
         let mut shared = if algorithm.pools_data() { Vec::new() } else { self.declaration.describe(&self.models) };
         let publishes = self.declaration.entries.iter().any(|entry| entry.sharing == Sharing::Published);
         shared.push(Shared::other("its name and its class names", if publishes { "published" } else { "observed" }));
-        shared.push(Shared::other("its numbers of samples and steps, its loss and its scores", "observed"));
-        if algorithm.pools_data() || regularizer.outliers() == Outliers::ExternalClasses {
-            shared.push(Shared::other("its training images and labels", "raw"));
+        shared.push(Shared::other("its counts by class, its steps, its loss and its results", "observed"));
+        if let Preprocessing::Columns(columns) = &self.preprocessing {
+            shared.push(Shared::other("each column's mean, deviation and missing count", "observed"));
+            if columns.iter().any(|column| matches!(column.coding, Coding::Category { .. })) {
+                let what = format!("the categories in {FEWEST_OF_CATEGORY} or more of its rows, with counts");
+                shared.push(Shared::other(&what, "published"));
+            }
         }
+        if algorithm.pools_data() || regularizer.outliers() == Outliers::ExternalClasses {
+            shared.push(Shared::other("its training samples and labels", "raw"));
+        }
+        shared.extend(self.settings.detection.shared(pools_scores, self.declaration.averages()));
         shared
     }
 }

@@ -1,14 +1,18 @@
 //! The client half. Its data and its private tensors stay in here.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
-use super::message::{BROADCAST, Download, Hello, Upload, peer_prefix};
+use serde::{Deserialize, Serialize};
+
+use super::declaration::Entry;
+use super::message::{BROADCAST, Download, Hello, Member, Upload, peer_prefix};
 use super::training::Effort;
 use super::{Blueprint, Lesson};
-use crate::algorithm::{Algorithm, Local, Outcome, Peer, Phase, Site, Step, Trained};
-use crate::data::{Augment, ClientData, Images, Part};
+use crate::algorithm::{Algorithm, Local, Outcome, Peer, Phase, Sharing, Site, Start, Step, Trained};
+use crate::data::{Augment, ClientData, ColumnProfile, Inputs, Part};
 use crate::engine::{Matrix, Optimizer, Tensors, archive};
-use crate::evaluation::{Fitted, SiteModel, Tally};
+use crate::evaluation::{Fitted, SiteModel, Tally, kept_settings};
 use crate::model::{Classifier, Kind, Network, Section};
 use crate::support::error::refuse;
 use crate::unknown::regularizer::{ClientRound, Term};
@@ -30,12 +34,27 @@ pub struct Client {
     regularizer_memory: Tensors,
 }
 
-/// Samples that join its batches: of the images given, or else other clients' in the same data set.
+/// Samples that join its batches: of the ones given, or else other clients' in the same data set.
 #[derive(Clone, Default)]
 pub struct OutlierSamples {
-    pub images: Option<Arc<Images>>,
+    pub inputs: Option<Arc<Inputs>>,
     pub samples: Arc<[usize]>,
 }
+
+impl OutlierSamples {
+    pub fn given(inputs: Option<Arc<Inputs>>) -> Self {
+        Self { samples: (0..inputs.as_ref().map_or(0, |inputs| inputs.len())).collect(), inputs }
+    }
+}
+
+/// The rounds that a client has trained in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Attendance {
+    pub last_round: Option<usize>,
+    pub rounds: usize,
+}
+
+const STATE: [&str; 3] = ["kept", "parameters", "regularizer"];
 
 /// A download, put together with what the client kept.
 struct Received {
@@ -47,10 +66,15 @@ struct Received {
 
 impl Client {
     pub fn hello(data: &ClientData) -> Hello {
-        Hello { name: data.name.clone(), classes: data.own_class_names(), samples: data.part(Part::Train).len() }
+        let columns = data.dataset.inputs.table().map(|table| ColumnProfile::all(table, data.part(Part::Train)));
+        Hello { member: Self::member(data), columns: columns.unwrap_or_default() }
     }
 
-    pub fn new(blueprint: Arc<Blueprint>, data: ClientData, outliers: OutlierSamples) -> Self {
+    pub fn member(data: &ClientData) -> Member {
+        Member { name: data.name.clone(), classes: data.own_class_names(), samples: data.part(Part::Train).len() }
+    }
+
+    pub fn new(blueprint: Arc<Blueprint>, data: ClientData, outliers: OutlierSamples) -> Result<Self> {
         let agreed: Vec<Option<usize>> = data.dataset.classes.iter().map(|name| blueprint.class_index(name)).collect();
         let labelled = |&sample: &usize| Some((sample, agreed[data.dataset.class_of(sample)]?));
         let samples: Arc<[(usize, usize)]> = data.part(Part::Train).iter().filter_map(labelled).collect();
@@ -63,8 +87,8 @@ impl Client {
             classes.with_loss(settings.training.balance_classes.then_some(&class_counts), settings.training.logit_norm);
         let mut parameters = settings.algorithm.method.parameters(&blueprint.initial);
         parameters.extend(settings.regularizer.method.parameters(&blueprint.initial));
-        Self {
-            augment: settings.training.augment.settled(&data.dataset.images, &samples),
+        Ok(Self {
+            augment: settings.training.augment.settled(&data.dataset.inputs, &samples)?,
             blueprint,
             data: Arc::new(data),
             samples,
@@ -74,7 +98,31 @@ impl Client {
             kept: Tensors::new(),
             parameters,
             regularizer_memory: Tensors::new(),
-        }
+        })
+    }
+
+    pub fn attendance(&self) -> Attendance {
+        Attendance { last_round: self.last_round, rounds: self.site.rounds_trained }
+    }
+
+    /// All else that changes from round to round. It never leaves the client.
+    pub fn state(&self) -> Result<Tensors> {
+        let parts = STATE.into_iter().zip([&self.kept, &self.parameters, &self.regularizer_memory]);
+        Ok(parts.flat_map(|(name, part)| archive::nested(name, part)).collect())
+    }
+
+    pub fn restore(&mut self, attendance: Attendance, state: &Tensors) -> Result<()> {
+        (self.last_round, self.site.rounds_trained) = (attendance.last_round, attendance.rounds);
+        [self.kept, self.parameters, self.regularizer_memory] = STATE.map(|name| archive::under(name, state));
+        Ok(())
+    }
+
+    /// Whether its rounds leave it anything learned that no average replaces.
+    pub fn has_private_weights(&self) -> bool {
+        let Blueprint { declaration, models, .. } = &*self.blueprint;
+        let is_private =
+            |entry: &Entry| entry.sharing != Sharing::Averaged && models[entry.model].start != Start::Zeros;
+        !self.parameters.is_empty() || declaration.entries.iter().any(is_private)
     }
 
     /// Trains one round, and gives the upload. If it fails, the client is as it was.
@@ -85,7 +133,7 @@ impl Client {
         let round = received.header.round;
         if self.last_round.map_or(0, |last| last + 1) != round {
             // It sat out, and its models may be asked to teach in evaluation mode.
-            self.refresh_statistics(&mut received, runtime);
+            self.refresh_statistics(&mut received, runtime)?;
         }
 
         let lesson = self.lesson(&received, settings.training.optimizer_at(round), runtime);
@@ -123,17 +171,45 @@ impl Client {
         Ok(upload)
     }
 
-    /// How well the model that it would have now does on parts of its data. Fine-tuning is costly, so it
-    /// is left out unless the test part is asked for.
-    pub fn accuracy<const N: usize>(&self, result: &[u8], parts: [Part; N], runtime: &Runtime) -> Result<[Tally; N]> {
-        let mut tallies = [Tally::default(); N];
-        if parts.iter().any(|&part| !self.data.part(part).is_empty()) {
-            let model = self.personal_model(result, parts.contains(&Part::Test), runtime)?;
-            for (tally, part) in tallies.iter_mut().zip(parts) {
-                *tally = model.accuracy(&self.data.dataset, self.data.part(part), runtime)?;
-            }
+    /// How well the model that it would have now does on its validation data, and on its test data if
+    /// `testing`. Fine-tuning is costly, so it is left out unless so.
+    pub fn accuracy(&self, result: &[u8], testing: bool, runtime: &Runtime) -> Result<[Tally; 2]> {
+        let parts = [self.data.part(Part::Validation), if testing { self.data.part(Part::Test) } else { &[] }];
+        if parts.iter().all(|part| part.is_empty()) {
+            return Ok(Default::default());
         }
-        Ok(tallies)
+        let model = self.personal_model(result, testing, runtime)?;
+        let [validation, test] = parts.map(|part| model.accuracy(&self.data.dataset, part, runtime));
+        Ok([validation?, test?])
+    }
+
+    /// Up to about `count` of the features that its regularizer would make up now.
+    pub fn made_up_features(&self, result: &[u8], count: usize, runtime: &Runtime) -> Result<Option<Matrix>> {
+        let received = self.receive(result)?;
+        let lesson = self.lesson(&received, self.blueprint.settings.training.optimizer, runtime);
+        let Some(mut term) = self.term(&received, &lesson, &received.models[0])? else { return Ok(None) };
+        let Some(mut features) = term.made_up_features() else { return Ok(None) };
+        while let Some(more) = term.made_up_features().filter(|more| features.rows() + more.rows() <= count) {
+            features = features.stack(&more);
+        }
+        Ok(Some(features))
+    }
+
+    /// The averaged tensors, with the last layer of each model trained on its data. That gives a class
+    /// that the federation never had a column that means something.
+    pub fn with_trained_out_layers(&self, result: &[u8], epochs: usize, runtime: &Runtime) -> Result<Tensors> {
+        let (received, blueprint) = (self.receive(result)?, &self.blueprint);
+        let lesson = self.lesson(&received, blueprint.settings.training.optimizer, runtime);
+        let mut models = received.models.clone();
+        for (index, model) in
+            models.iter_mut().enumerate().filter(|(index, _)| blueprint.models[*index].start != Start::Zeros)
+        {
+            let (phase, mut trained) =
+                (Phase::new("joining", index).epochs(epochs).only(|role| role.section == Section::Out), model.clone());
+            lesson.run(&phase, &mut trained, &mut Tensors::new(), |step| step.cross_entropy())?;
+            *model = model.with_out_layer(trained.out_layer().0.clone(), trained.out_layer().1.clone());
+        }
+        Ok(blueprint.declaration.averaged(&models))
     }
 
     /// Its final model, not yet calibrated.
@@ -144,14 +220,18 @@ impl Client {
     fn personal_model(&self, result: &[u8], fine_tune: bool, runtime: &Runtime) -> Result<SiteModel> {
         let Blueprint { settings, classes, preprocessing, .. } = &*self.blueprint;
         let mut received = self.receive(result)?;
-        self.refresh_statistics(&mut received, runtime);
+        self.refresh_statistics(&mut received, runtime)?;
         let (dataset, validation) = (&self.data.dataset, self.data.known(Part::Validation));
         let labels = validation
             .iter()
             .filter_map(|&sample| self.blueprint.class_index(&dataset.classes[dataset.class_of(sample)]));
+        // An algorithm's predictor cannot fail, so a fault in reading is held until it is done.
+        let fault = OnceCell::new();
         let validation_logits = |network: &Network| {
-            let batches = preprocessing.batches(&dataset.images, &validation);
-            batches.map(|batch| network.forward(&batch).logits).reduce(|above, below| above.stack(&below))
+            let batches =
+                preprocessing.batches(&dataset.inputs, &validation).map(|batch| Ok(network.forward(&batch?).logits));
+            let logits = batches.collect::<Result<Vec<_>>>().map_err(|error| fault.set(error)).ok()?;
+            logits.into_iter().reduce(|above, below| above.stack(&below))
         };
         let outcome = Outcome {
             site: &self.site,
@@ -175,6 +255,8 @@ impl Client {
             };
         }
 
+        fault.into_inner().map_or(Ok(()), Err)?;
+
         let visible = self.site.classes.visible();
         let classifier = Classifier {
             members: members.iter().map(|member| member.with_outputs(visible)).collect::<Result<_>>()?,
@@ -186,6 +268,8 @@ impl Client {
             classes: visible.iter().map(|&class| classes[class].clone()).collect(),
             classifier,
             common_features,
+            data_settings: kept_settings(&settings.config),
+            body: settings.model.frozen_body(),
             preprocessing: preprocessing.clone(),
             detector: Fitted::blank(settings.detection.detectors[0].clone()),
             false_alarm_rate: settings.detection.false_alarm_rate,
@@ -239,15 +323,16 @@ impl Client {
 
     /// Private running statistics describe the weights that they were gathered under, which the
     /// averages have since replaced.
-    fn refresh_statistics(&self, received: &mut Received, runtime: &Runtime) {
+    fn refresh_statistics(&self, received: &mut Received, runtime: &Runtime) -> Result<()> {
         let mut models = received.models.clone();
         let lesson = self.lesson(received, self.blueprint.settings.training.optimizer, runtime);
         for (model, network) in models.iter_mut().enumerate() {
             if self.blueprint.declaration.has_stale_statistics(model) {
-                lesson.measure_statistics(network, &self.blueprint.declaration.averaged_in(model), model == 0);
+                lesson.measure_statistics(network, &self.blueprint.declaration.averaged_in(model), model == 0)?;
             }
         }
         received.models = models;
+        Ok(())
     }
 
     fn lesson<'a>(&'a self, received: &'a Received, optimizer: Optimizer, runtime: &'a Runtime) -> Lesson<'a> {
@@ -257,9 +342,9 @@ impl Client {
             optimizer,
             augment: self.augment,
             preprocessing,
-            images: &self.data.dataset.images,
+            inputs: &self.data.dataset.inputs,
             samples: &self.samples,
-            outliers: (self.outliers.images.as_deref().unwrap_or(&self.data.dataset.images), &self.outliers.samples),
+            outliers: (self.outliers.inputs.as_deref().unwrap_or(&self.data.dataset.inputs), &self.outliers.samples),
             site: &self.site,
             received: &received.models,
             peers: &received.peers,

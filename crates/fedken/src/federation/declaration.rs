@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::algorithm::{Algorithm, ModelSpec, Sharing};
@@ -12,7 +12,7 @@ use crate::support::error::refuse;
 use crate::unknown::Regularizer;
 
 /// Something that leaves a client.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Shared {
     /// What it is.
@@ -97,7 +97,23 @@ impl Declaration {
         if tensors.len() != expected.len() {
             refuse!("its upload has {} tensors, and {} are declared", tensors.len(), expected.len());
         }
+        let is_negative = |entry: &&&Entry| {
+            entry.name.ends_with(".variance")
+                && tensors[&entry.name].read(|values| values.iter().any(|&value| value < 0.0))
+        };
+        if let Some(entry) = expected.iter().find(is_negative) {
+            refuse!("its upload has a negative variance in `{}`", entry.name);
+        }
         Ok(())
+    }
+
+    /// The number of values in an upload.
+    pub fn outgoing_values(&self) -> usize {
+        self.entries
+            .iter()
+            .filter(|entry| entry.sharing != Sharing::Private)
+            .map(|entry| entry.shape[0] * entry.shape[1])
+            .sum()
     }
 
     pub fn averages(&self) -> bool {

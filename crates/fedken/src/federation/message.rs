@@ -2,12 +2,22 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::data::ColumnProfile;
+
 /// The prefix of what a regularizer broadcasts.
 pub const BROADCAST: &str = "broadcast";
 
 /// A client introduces itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hello {
+    pub member: Member,
+    /// Of its training rows; none if it has images.
+    pub columns: Vec<ColumnProfile>,
+}
+
+/// What the server keeps of that.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
     pub name: String,
     /// The names of the classes in its training data.
     pub classes: Vec<String>,
@@ -15,7 +25,7 @@ pub struct Hello {
 }
 
 /// From the server, with the averages, the peers' published tensors and the broadcast.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Download {
     /// The round to train, from 0, which is also the number of those that are done.
     pub round: usize,
@@ -23,7 +33,7 @@ pub struct Download {
     pub peers: Vec<PeerHeader>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PeerHeader {
     pub name: String,
     pub classes: Vec<usize>,

@@ -2,19 +2,26 @@
 //! that drives them in one process.
 
 mod aggregate;
+mod agreement;
 mod blueprint;
 mod client;
 mod declaration;
-mod message;
+mod history;
+pub mod message;
 mod server;
+mod server_optimizer;
 mod simulator;
 #[cfg(test)]
 mod tests;
 mod training;
 
-pub use aggregate::ServerOptimizer;
+pub use aggregate::Aggregator;
+pub use agreement::Agreement;
 pub use blueprint::Blueprint;
-pub use client::Client;
+pub use client::{Attendance, Client, OutlierSamples};
 pub use declaration::Shared;
-pub use simulator::{Simulator, Trace};
+pub use history::{History, Trace};
+pub use server::{Inbox, Server};
+pub use server_optimizer::ServerOptimizer;
+pub use simulator::{Progress, Simulator};
 pub use training::{Lesson, Training};

@@ -4,20 +4,25 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Blueprint;
 use super::aggregate::Average;
-use super::message::{BROADCAST, Download, Hello, PeerHeader, Upload, peer_prefix};
+use super::message::{BROADCAST, Download, Member, PeerHeader, Upload, peer_prefix};
+use super::{Blueprint, Trace};
 use crate::algorithm::{Sharing, Start};
 use crate::engine::{Tensors, archive};
 use crate::support::error::refuse;
 use crate::unknown::regularizer::{Observation, ServerRound};
 use crate::{Error, Result};
 
+const STATE: [&str; 4] = ["averaged", "optimizer", "regularizer", BROADCAST];
+const PUBLISHED: &str = "published";
+/// No algorithm's own phases make more passes than this.
+const MOST_EXTRA_EPOCHS: usize = 1000;
+
 /// Cloning it is cheap.
 #[derive(Clone)]
 pub struct Server {
     blueprint: Arc<Blueprint>,
-    members: Arc<Vec<Hello>>,
+    members: Arc<Vec<Member>>,
     /// Rounds done.
     pub round: usize,
     averaged: Tensors,
@@ -35,10 +40,12 @@ pub struct Inbox {
     average: Average,
     published: BTreeMap<usize, Arc<Tensors>>,
     observations: Vec<Observation>,
+    /// With sums where it will have means.
+    trace: Trace,
 }
 
 impl Server {
-    pub fn new(blueprint: Arc<Blueprint>, members: Vec<Hello>) -> Self {
+    pub fn new(blueprint: Arc<Blueprint>, members: Vec<Member>) -> Self {
         Self {
             averaged: blueprint.declaration.averaged(&blueprint.first_models(None)),
             blueprint,
@@ -49,6 +56,39 @@ impl Server {
             regularizer_memory: Tensors::new(),
             broadcast: Tensors::new(),
         }
+    }
+
+    /// All that changes from round to round, apart from the round itself.
+    pub fn state(&self) -> Tensors {
+        let parts = [&self.averaged, &self.optimizer_memory, &self.regularizer_memory, &self.broadcast];
+        let mut state: Tensors =
+            STATE.into_iter().zip(parts).flat_map(|(name, part)| archive::nested(name, part)).collect();
+        for (client, published) in &self.published {
+            state.extend(archive::nested(&format!("{PUBLISHED}/{client}"), published));
+        }
+        state
+    }
+
+    pub fn restore(&mut self, round: usize, state: &Tensors) -> Result<()> {
+        let [averaged, optimizer_memory, regularizer_memory, broadcast] = STATE.map(|name| archive::under(name, state));
+        if !averaged
+            .iter()
+            .map(|(name, new)| (name, new.shape()))
+            .eq(self.averaged.iter().map(|(name, old)| (name, old.shape())))
+        {
+            refuse!("it holds the weights of another model");
+        }
+        let mut published: BTreeMap<usize, Tensors> = BTreeMap::new();
+        for (name, matrix) in archive::under(PUBLISHED, state) {
+            let owned = name.split_once('/').and_then(|(client, name)| Some((client.parse().ok()?, name)));
+            let Some((client, name)) = owned.filter(|&(client, _)| client < self.members.len()) else {
+                refuse!("it holds the tensor `{name}` of a client that the run does not have");
+            };
+            published.entry(client).or_default().insert(name.to_owned(), matrix);
+        }
+        let published = published.into_iter().map(|(client, tensors)| (client, Arc::new(tensors))).collect();
+        *self = Self { round, averaged, published, optimizer_memory, regularizer_memory, broadcast, ..self.clone() };
+        Ok(())
     }
 
     /// This round's clients, in the order that their uploads are to be received in. The largest
@@ -75,20 +115,34 @@ impl Server {
     }
 
     /// Checks an upload, and only then adds it to the round.
-    pub fn receive(&self, inbox: &mut Inbox, client: usize, message: &[u8]) -> Result<Upload> {
+    pub fn receive(&self, inbox: &mut Inbox, client: usize, message: &[u8]) -> Result<()> {
         let blueprint = &self.blueprint;
-        let (upload, tensors): (Upload, Tensors) = archive::decode(message)?;
+        let (upload, mut tensors): (Upload, Tensors) = archive::decode(message)?;
         if upload.round != self.round {
-            refuse!("its upload is for round {}", upload.round + 1);
+            refuse!("its upload is for round {}", upload.round.saturating_add(1));
+        }
+        // The server's own work follows these counts.
+        let most =
+            self.members[client].samples.saturating_mul(blueprint.settings.training.local_epochs + MOST_EXTRA_EPOCHS);
+        if upload.steps.max(upload.images) > most {
+            refuse!("its upload claims {} steps on {} samples, which is more than it has", upload.steps, upload.images);
         }
         blueprint.declaration.check_upload(&tensors)?;
+        // Statistics are on a scale of their own, so they are clipped apart from the weights.
+        let rule = blueprint.settings.aggregator;
+        for learned in [true, false] {
+            let entries = blueprint.declaration.entries.iter();
+            let averaged =
+                entries.filter(|entry| entry.sharing == Sharing::Averaged && entry.role.is_learned() == learned);
+            rule.clip(&mut tensors, &self.averaged, averaged.map(|entry| &entry.name));
+        }
 
         let weight = if blueprint.settings.weigh_by_size { self.members[client].samples as f64 } else { 1.0 };
         let (mut published, mut observed) = (Tensors::new(), Tensors::new());
         for entry in &blueprint.declaration.entries {
             let Some(matrix) = tensors.get(&entry.name) else { continue };
             match entry.sharing {
-                Sharing::Averaged => inbox.average.add(&entry.name, matrix, weight),
+                Sharing::Averaged => inbox.average.add(rule, &entry.name, matrix, weight),
                 Sharing::Published => drop(published.insert(entry.name.clone(), matrix.clone())),
                 Sharing::Private | Sharing::Observed => {}
             }
@@ -103,13 +157,17 @@ impl Server {
         network.load(&blueprint.models[0].name, &observed)?;
         let classes = blueprint.class_set(self.classes_of(client));
         inbox.observations.push(Observation { classes, weight: weight as f32, steps: upload.steps, network });
-        Ok(upload)
+        inbox.trace.clients += 1;
+        inbox.trace.loss += upload.loss.clamp(-1e9, 1e9);
+        inbox.trace.images += upload.images as u64;
+        inbox.trace.bytes_uploaded += message.len() as u64;
+        Ok(())
     }
 
-    pub fn end_round(&mut self, mut inbox: Inbox) -> Result<()> {
+    pub fn end_round(&mut self, mut inbox: Inbox) -> Result<Trace> {
         let Blueprint { settings, declaration, initial, models, .. } = &*self.blueprint;
         for entry in &declaration.entries {
-            let Some(mut next) = inbox.average.take(&entry.name, entry.shape) else { continue };
+            let Some(mut next) = inbox.average.take(settings.aggregator, &entry.name, entry.shape) else { continue };
             // Momentum could drive a variance below zero, and sums of gradients are not weights.
             if entry.role.is_learned() && models[entry.model].start != Start::Zeros {
                 next = settings.server_optimizer.step(
@@ -133,8 +191,10 @@ impl Server {
         if !self.averaged.values().chain(self.broadcast.values()).all(|matrix| matrix.is_finite()) {
             return Err(Error::diverged("and the server's weights are no longer finite"));
         }
+        let (learning_rate, loss) =
+            (settings.training.optimizer_at(self.round).rate, inbox.trace.loss / inbox.trace.clients as f64);
         self.round += 1;
-        Ok(())
+        Ok(Trace { round: self.round, learning_rate, loss, ..inbox.trace })
     }
 
     fn clients_per_round(&self) -> usize {

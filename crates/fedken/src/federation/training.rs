@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use crate::algorithm::{Peer, Phase, Site, Step};
 use crate::config::Options;
-use crate::data::{Augment, Images, Preprocessing};
+use crate::data::{Augment, Inputs, Preprocessing};
 use crate::engine::{Matrix, Optimizer, Tensors};
-use crate::model::{Activations, Learner, Network};
+use crate::model::{Activations, Learner, ModelSettings, Network};
 use crate::support::error::refuse;
 use crate::support::random::Random;
 use crate::{Error, Result, Runtime};
@@ -40,6 +40,7 @@ pub struct Training {
     pub fine_tune_epochs: usize,
     pub fine_tune_rate: f32,
     pub fine_tune_blend: bool,
+    pub checkpoint_every: Option<usize>,
 }
 
 impl Training {
@@ -47,8 +48,10 @@ impl Training {
         let rules = [("sgd", (false, false)), ("nesterov", (true, false)), ("adam", (false, true))];
         let (nesterov, adam) = options.choice("optimizer", &rules)?;
         let rate = |key| Ok(options.optional(key, |key| options.positive(key))?.map(|rate| rate as f32));
+        let usual_rate =
+            if adam { 0.001 } else { 0.06 } / if ModelSettings::fine_tunes(&options.all())? { 10.0 } else { 1.0 };
         let optimizer = Optimizer {
-            rate: rate("learning_rate")?.unwrap_or(if adam { 0.001 } else { 0.06 }),
+            rate: rate("learning_rate")?.unwrap_or(usual_rate),
             weight_decay: options.number("weight_decay", 0.0..)? as f32,
             momentum: options.number("momentum", 0.0..1.0)? as f32,
             nesterov,
@@ -74,6 +77,7 @@ impl Training {
             balance_classes: options.flag("balance_classes")?,
             logit_norm: rate("logit_norm")?,
             fine_tune_epochs: options.count("fine_tune_epochs", ..)?,
+            checkpoint_every: options.optional("checkpoint_every", |key| options.count(key, 1..))?,
             fine_tune_blend: options.flag("fine_tune_blend")?,
             fine_tune_rate: rate("fine_tune_rate")?.unwrap_or(optimizer.rate / 10.0),
         })
@@ -108,11 +112,11 @@ pub struct Lesson<'a> {
     pub optimizer: Optimizer,
     pub augment: Augment,
     pub preprocessing: &'a Preprocessing,
-    pub images: &'a Images,
+    pub inputs: &'a Inputs,
     /// Each training sample with its class.
     pub samples: &'a [(usize, usize)],
     /// Samples that join each regularized batch; nearly always none.
-    pub outliers: (&'a Images, &'a [usize]),
+    pub outliers: (&'a Inputs, &'a [usize]),
     pub site: &'a Site,
     pub received: &'a [Network],
     pub peers: &'a [Peer],
@@ -148,8 +152,8 @@ impl Lesson<'_> {
             for batch in self.training.batches(samples.len()) {
                 self.runtime.check_stop()?;
                 let (chosen, labels): (Vec<usize>, Vec<usize>) = samples[batch].iter().copied().unzip();
-                let input = self.input(self.images, &chosen, self.augment, &mut order);
-                let extra = self.draw_outliers(phase.regularized, chosen.len(), self.augment, &mut outlier_order);
+                let input = self.preprocessing.batch(self.inputs, &chosen, Some((self.augment, &mut order)))?;
+                let extra = self.draw_outliers(phase.regularized, chosen.len(), self.augment, &mut outlier_order)?;
                 let loss = {
                     let (output, outliers) = forward(&mut learner, &input, extra, &mut dropout);
                     loss_of(&Step {
@@ -186,7 +190,7 @@ impl Lesson<'_> {
     }
 
     /// Measures a network's running statistics again, on batches like those that it was trained on.
-    pub fn measure_statistics(&self, network: &mut Network, settled: &[bool], regularized: bool) {
+    pub fn measure_statistics(&self, network: &mut Network, settled: &[bool], regularized: bool) -> Result<()> {
         let mut random = self.random.stream("statistics");
         let mut samples: Vec<usize> =
             random.subset(self.samples, STATISTICS_SAMPLES).into_iter().map(|(sample, _)| sample).collect();
@@ -194,20 +198,24 @@ impl Lesson<'_> {
         network.measure_statistics(
             settled,
             self.training.batches(samples.len()).map(|batch| {
-                let extra = self.draw_outliers(regularized, batch.len(), Augment::default(), &mut random);
-                let input = self.input(self.images, &samples[batch], Augment::default(), &mut random);
-                extra.map_or(input.clone(), |extra| input.stack(&extra))
+                let extra = self.draw_outliers(regularized, batch.len(), Augment::default(), &mut random)?;
+                let input =
+                    self.preprocessing.batch(self.inputs, &samples[batch], Some((Augment::default(), &mut random)))?;
+                Ok(extra.map_or(input.clone(), |extra| input.stack(&extra)))
             }),
-        );
+        )
     }
 
-    fn input(&self, images: &Images, samples: &[usize], augment: Augment, random: &mut Random) -> Matrix {
-        self.preprocessing.batch(samples.iter().map(|&sample| augment.apply(images.get(sample), images.side, random)))
-    }
-
-    fn draw_outliers(&self, wanted: bool, count: usize, augment: Augment, random: &mut Random) -> Option<Matrix> {
-        let (images, samples) = self.outliers;
-        (wanted && !samples.is_empty()).then(|| self.input(images, &random.subset(samples, count), augment, random))
+    fn draw_outliers(
+        &self,
+        wanted: bool,
+        count: usize,
+        augment: Augment,
+        random: &mut Random,
+    ) -> Result<Option<Matrix>> {
+        let (inputs, samples) = self.outliers;
+        let draw = || self.preprocessing.batch(inputs, &random.subset(samples, count), Some((augment, random)));
+        (wanted && !samples.is_empty()).then(draw).transpose()
     }
 }
 

@@ -37,6 +37,11 @@ impl Shape {
         Self { height: 1, width: 1, channels: width }
     }
 
+    /// Whether it has no rows and columns of pixels.
+    pub fn is_vector(self) -> bool {
+        self.height == 1 && self.width == 1
+    }
+
     /// The number of values.
     pub fn size(self) -> usize {
         self.height.saturating_mul(self.width).saturating_mul(self.channels)
@@ -54,6 +59,10 @@ impl Architecture {
     /// `body` holds the convolutions and `neck` the hidden dense layers. Either may be empty.
     pub fn new(body: impl IntoIterator<Item = Layer>, neck: impl IntoIterator<Item = Layer>) -> Self {
         Self { body: body.into_iter().collect(), neck: neck.into_iter().collect() }
+    }
+
+    pub(super) fn has_convolutions(&self) -> bool {
+        self.body.iter().any(|layer| matches!(layer.0, Spec::Conv { .. }))
     }
 }
 

@@ -56,7 +56,9 @@ impl Classifier {
 
     /// The first member's features and descriptors, and all logits.
     pub(crate) fn describe(&self, input: &Matrix) -> [Matrix; 3] {
-        let (output, moments) = self.members[0].describe(input);
+        let (output, mut moments) = self.members[0].describe(input);
+        // A vector is its own best description, of which a hidden layer keeps just what tells classes apart.
+        moments.extend(self.members[0].input().is_vector().then(|| narrowed(input)));
         let descriptors = moments.iter().fold(narrowed(&output.features), |all, moments| all.beside(moments));
         [output.features, descriptors, self.with_other_members(output.logits, input)]
     }

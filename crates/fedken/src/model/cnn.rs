@@ -6,7 +6,7 @@ pub fn method() -> Method<dyn Model> {
     Method::model("cnn", "two 5 × 5 convolutions and two hidden dense layers, with batch norm", |_| Ok(architecture))
 }
 
-fn architecture(input: Shape) -> Architecture {
+pub fn architecture(input: Shape) -> Architecture {
     let mut side = input.height.min(input.width);
     // Under 16 pixels two unpadded convolutions would leave nothing.
     let padding = if side < 16 { 2 } else { 0 };

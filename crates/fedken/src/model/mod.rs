@@ -7,8 +7,12 @@ mod classifier;
 mod cnn;
 mod digit_cnn;
 mod learner;
+mod mlp;
 mod network;
 mod plan;
+mod pretrained;
+mod resnet;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod wide_resnet;
@@ -16,11 +20,21 @@ mod wide_resnet;
 pub use architecture::{Architecture, Layer, Model, Shape};
 pub use classifier::{Classifier, Vote, best_share};
 pub use learner::Learner;
-pub use network::{Activations, Network};
-pub use plan::{Kind, Role, Section};
+pub use network::{Activations, Network, describes_channels};
+pub use plan::{Kind, Op, Role, Section};
+pub use pretrained::{BodyHeader, Pretrained, WeightSource};
+pub use settings::ModelSettings;
 
 use crate::registry::Method;
 
 pub fn built_in() -> Vec<Method<dyn Model>> {
-    vec![cnn::method(), digit_cnn::method(), alexnet::method(), wide_resnet::method()]
+    vec![
+        mlp::auto(),
+        cnn::method(),
+        digit_cnn::method(),
+        alexnet::method(),
+        wide_resnet::method(),
+        resnet::method(),
+        mlp::method(),
+    ]
 }

@@ -14,6 +14,11 @@ use crate::support::random::Random;
 /// Convolutions are described until they have given this many moments, two per channel.
 const MOST_MOMENTS: usize = 256;
 
+/// Whether a convolution is described, after those that gave `so_far` moments.
+pub fn describes_channels(so_far: usize, channels: usize) -> bool {
+    so_far + 2 * channels <= MOST_MOMENTS
+}
+
 /// An architecture with weights. Cloning it is cheap, and clones are independent.
 ///
 /// Its own methods run in evaluation mode; a [`Learner`](super::Learner) runs it in training mode.
@@ -147,6 +152,14 @@ impl Network {
         &self.plan.architecture
     }
 
+    pub(crate) fn ops(&self, section: Section) -> &[Op] {
+        &self.plan.sections[section as usize]
+    }
+
+    pub(crate) fn tensor(&self, index: usize) -> &Matrix {
+        &self.tensors[index]
+    }
+
     pub(crate) fn input(&self) -> Shape {
         self.plan.input
     }
@@ -199,12 +212,17 @@ impl Network {
     }
 
     /// Replaces the running statistics that are not `settled` with their mean over these batches, at the present weights.
-    pub(crate) fn measure_statistics(&mut self, settled: &[bool], batches: impl Iterator<Item = Matrix>) {
+    pub(crate) fn measure_statistics(
+        &mut self,
+        settled: &[bool],
+        batches: impl Iterator<Item = Result<Matrix>>,
+    ) -> Result<()> {
         for (seen, batch) in batches.enumerate() {
             let mut pass = Pass { measured: Some(Vec::new()), settled, ..Pass::default() };
-            self.pass(&batch, &mut pass);
+            self.pass(&batch?, &mut pass);
             self.absorb(pass, 1.0 / (seen + 1) as f32);
         }
+        Ok(())
     }
 
     /// Moves the running statistics towards those that a pass measured.
@@ -234,7 +252,7 @@ impl Network {
                 let bias = if bias { tensors[first + 1].clone() } else { Matrix::filled(1, kernel.outputs, 0.0) };
                 let output = x.conv(kernel, &tensors[first], &bias);
                 if let Some(moments) = &mut pass.moments
-                    && moments.iter().map(Matrix::columns).sum::<usize>() + 2 * kernel.outputs <= MOST_MOMENTS
+                    && describes_channels(moments.iter().map(Matrix::columns).sum(), kernel.outputs)
                 {
                     moments.push(output.channel_moments(kernel));
                 }

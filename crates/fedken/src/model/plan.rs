@@ -76,7 +76,7 @@ pub(super) struct Slot {
 
 /// `first` is the index of a layer's first tensor; its others follow.
 #[derive(Debug)]
-pub(super) enum Op {
+pub enum Op {
     Conv {
         kernel: Conv,
         first: usize,

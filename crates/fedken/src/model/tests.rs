@@ -4,14 +4,19 @@ use crate::testing::{noise, settings};
 
 fn network(name: &str, side: Option<usize>, classes: usize) -> crate::Result<Network> {
     let settings = settings(&[&format!("model.name={name}")]);
-    let shape = Shape::image(side.unwrap_or(settings.data.reading.side));
-    Network::new(&settings.model.method.architecture(shape), shape, classes, &mut Random::new(0))
+    let shape = Shape::image(side.unwrap_or(settings.data.reading.framing.image_size));
+    Network::new(&settings.model.named.method.architecture(shape), shape, classes, &mut Random::new(0))
 }
 
 #[test]
 fn parameter_counts_are_those_of_the_papers_networks_in_pytorch() {
-    for (name, count) in [("cnn", 121_686), ("digit-cnn", 14_219_210), ("alexnet", 57_063_498), ("wrn-40-2", 2_243_546)]
-    {
+    for (name, count) in [
+        ("resnet18", 11_181_642),
+        ("cnn", 121_686),
+        ("digit-cnn", 14_219_210),
+        ("alexnet", 57_063_498),
+        ("wrn-40-2", 2_243_546),
+    ] {
         assert_eq!(network(name, None, 10).unwrap().parameter_count(), count, "{name}");
     }
 }

@@ -6,10 +6,9 @@ use serde::Serialize;
 
 use crate::algorithm::{Classes, Phase, Site};
 use crate::config::{Config, Settings};
-use crate::data::{Augment, Images, Preprocessing};
+use crate::data::{Augment, Images, Inputs, Pixels, Preprocessing};
 use crate::engine::{Optimizer, Tensors, instruction_set};
 use crate::federation::{Lesson, Training};
-use crate::model::Network;
 use crate::support::error::refuse;
 use crate::support::text::listed;
 use crate::{Result, Runtime};
@@ -48,20 +47,21 @@ pub fn bench(model: &str, runtime: &Runtime) -> Result<Speed> {
     let settings =
         Settings::new(Config::default().set("model.name", model).set("data.path", "unused"), &runtime.registry)?;
     let mut random = settings.random();
-    let preprocessing = Preprocessing::new(settings.data.reading.side);
-    let shape = preprocessing.shape();
-    let mut network = Network::new(&settings.model.method.architecture(shape), shape, CLASSES, &mut random)?;
+    let image_size = settings.data.reading.framing.image_size;
+    let preprocessing = Preprocessing::Images(Pixels::plain(image_size));
+    let mut network = settings.model.network(&preprocessing, CLASSES, &mut random)?;
     let parameters = network.parameter_count();
     let (batch_size, steps) = if parameters < SMALL_MODEL { (64, 20) } else { (32, 4) };
 
-    let mut images = Images { side: preprocessing.image_size, pixels: vec![0; batch_size * shape.size()] };
-    random.fill(&mut images.pixels);
+    let mut pixels = vec![0; batch_size * preprocessing.shape().size()];
+    random.fill(&mut pixels);
+    let images = Inputs::Images(Images::of(image_size, pixels));
     let lesson = Lesson {
         training: &Training { batch_size, ..settings.training },
         optimizer: Optimizer::sgd(0.01, 0.0),
         augment: Augment::default(),
         preprocessing: &preprocessing,
-        images: &images,
+        inputs: &images,
         samples: &(0..batch_size).map(|sample| (sample, sample % CLASSES)).collect::<Vec<_>>(),
         outliers: (&images, &[]),
         site: &Site {
@@ -86,10 +86,10 @@ pub fn bench(model: &str, runtime: &Runtime) -> Result<Speed> {
     durations.sort();
     Ok(Speed {
         images_per_second: batch_size as f64 / durations[durations.len() / 2].as_secs_f64(),
-        model: settings.model.name,
+        model: settings.model.name_for(&preprocessing).to_owned(),
         parameters,
         batch_size,
-        image_size: preprocessing.image_size,
+        image_size,
         instruction_set: instruction_set().name().to_owned(),
     })
 }

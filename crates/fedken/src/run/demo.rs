@@ -1,14 +1,11 @@
 //! A whole run on a built-in sample of Fashion-MNIST.
 
 use std::collections::BTreeMap;
-use std::io::Cursor;
 use std::path::{Path, PathBuf};
-
-use image::{ImageFormat, RgbImage};
 
 use super::{Folder, IfExists, Run, train};
 use crate::config::Config;
-use crate::data::{Dataset, Part, ReadSettings};
+use crate::data::{Dataset, Framing, Part, ReadSettings};
 use crate::support::files;
 use crate::{Error, Result, Runtime};
 
@@ -57,7 +54,9 @@ pub fn demo(out: impl AsRef<Path>, runtime: &Runtime) -> Result<Demo> {
         }
         files::write(&path, bytes)?;
     }
-    runtime.install(|| write_samples(&Dataset::read(&data, ReadSettings::strict(SIDE), runtime)?, &samples))?;
+    runtime.install(|| {
+        write_samples(&Dataset::read(&data, &ReadSettings::strict(Framing::stretched(SIDE)), runtime)?, &samples)
+    })?;
     Ok(Demo { run: train(&Config::open(&config)?, out, IfExists::Resume, runtime)?, config, samples })
 }
 
@@ -65,11 +64,8 @@ fn write_samples(dataset: &Dataset, folder: &Path) -> Result<()> {
     let tests = dataset.records.iter().enumerate().filter(|(_, record)| record.part == Part::Test);
     let first_of_class: BTreeMap<usize, usize> = tests.rev().map(|(sample, record)| (record.class, sample)).collect();
     for (class, sample) in first_of_class {
-        let mut png = Cursor::new(Vec::new());
-        let image =
-            RgbImage::from_raw(SIDE as u32, SIDE as u32, dataset.images.get(sample).to_vec()).unwrap_or_default();
-        image.write_to(&mut png, ImageFormat::Png).map_err(|error| Error::system(error.to_string()))?;
-        files::write(&folder.join(format!("{}.png", dataset.classes[class])), png.get_ref())?;
+        let png = dataset.inputs.images().map(|images| images.png(sample)).transpose()?.unwrap_or_default();
+        files::write(&folder.join(format!("{}.png", dataset.classes[class])), &png)?;
     }
     Ok(())
 }

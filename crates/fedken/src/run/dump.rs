@@ -21,18 +21,18 @@ impl Run {
             job.division.save(&out.join("split.npz"))?;
             runtime.stage("writing", job.division.clients.len());
             let write = |(index, data): (usize, &ClientData)| {
-                let (model, detectors) = (self.model_at(index, runtime)?, &fits.detectors[index]);
-                let images = &data.dataset.images;
+                let (model, detectors) = (self.model_at(index, runtime)?, &fits.clients[index].detectors);
+                let inputs = &data.dataset.inputs;
                 let parts = Part::ALL
-                    .map(|part| ("", UnknownSet { name: part.name(), images, samples: data.part(part).to_vec() }));
+                    .map(|part| ("", UnknownSet { name: part.name(), inputs, samples: data.part(part).to_vec() }));
                 let mut writer = npz::Writer::default();
                 writer.texts("classes", model.classes());
-                let width = model.classifier.members[0].feature_width();
+                let width = model.feature_width();
                 for (prefix, set) in
                     parts.into_iter().chain(job.exam.sets(&model).into_iter().map(|set| ("unknown/", set)))
                 {
                     let (name, rows) = (format!("{prefix}{}", set.name), set.samples.len());
-                    let outputs = model.run(set.images, &set.samples, detectors, runtime)?;
+                    let outputs = model.run(set.inputs, &set.samples, detectors, runtime)?;
                     writer.integers(&format!("{name}/index"), set.samples.iter().map(|&sample| sample as i64));
                     writer.floats(&format!("{name}/features"), &[rows, width], &outputs.features);
                     writer.floats(&format!("{name}/logits"), &[rows, model.classes().len()], &outputs.logits);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Job, Run};
 use crate::config::{Config, Detection, EXTERNAL_SET, HOLDOUT_SET};
-use crate::data::{ClientData, Dataset, Division, Part, ReadSettings};
+use crate::data::{ClientData, Dataset, Division, Inputs, Part, ReadSettings, Table};
 use crate::evaluation::{Exam, Fitted, SiteModel, Summary};
 use crate::support::error::refuse;
 use crate::support::parallel;
@@ -56,7 +56,7 @@ impl Evaluation {
 fn evaluate_run(run: &Run, request: &Evaluation, runtime: &Runtime) -> Result<Summary> {
     let mut settings = run.settings(runtime)?;
     request.extend(&mut settings.detection, &settings.config, runtime)?;
-    let read = |path: &PathBuf| Dataset::read(path, settings.data.reading, runtime).map(Arc::new);
+    let read = |path: &PathBuf| Dataset::read(path, &settings.data.reading, runtime).map(Arc::new);
     let rescore = |job: Job| {
         runtime.tell(&job.notes);
         run.rescore(&job, runtime)
@@ -73,12 +73,13 @@ fn evaluate_run(run: &Run, request: &Evaluation, runtime: &Runtime) -> Result<Su
     request.extend(&mut settings.detection, &settings.config, runtime)?;
     let models = parallel::map(0..run.summary().clients.len(), |index| run.model_at(index, runtime))?;
     let training = Summary { late_accuracy: None, late_pooled_accuracy: None, ..run.summary().clone() };
-    on_new_data(training, &models, dataset, (&settings.detection, settings.data.reading), runtime)
+    on_new_data(training, &models, dataset, (&settings.detection, &models[0].reading()?), runtime)
 }
 
 fn evaluate_model(model: SiteModel, request: &Evaluation, runtime: &Runtime) -> Result<Summary> {
     let mut detection = Detection {
         detectors: vec![model.detector.named.clone()],
+        voter: None,
         false_alarm_rate: model.false_alarm_rate,
         calibrate_by_class: false,
         pool_small_sites: false,
@@ -86,16 +87,16 @@ fn evaluate_model(model: SiteModel, request: &Evaluation, runtime: &Runtime) -> 
         sets: Vec::new(),
     };
     request.extend(&mut detection, &Config::default(), runtime)?;
-    let reading = ReadSettings::strict(model.preprocessing.image_size);
+    let reading = model.reading()?;
     let dataset = match &request.data {
-        Some(path) => Dataset::read(path, reading, runtime)?,
+        Some(path) => Dataset::read(path, &reading, runtime)?,
         None if request.unknown.is_empty() => {
             refuse!("an exported model holds no data; give --data PATH, or --unknown NAME=PATH")
         }
-        None => Dataset::empty(reading.side),
+        None => Dataset::of(Inputs::Table(Table::default())),
     };
     let training = Summary { rounds: model.rounds, kept_round: model.rounds, ..Summary::default() };
-    on_new_data(training, &[model], Arc::new(dataset), (&detection, reading), runtime)
+    on_new_data(training, &[model], Arc::new(dataset), (&detection, &reading), runtime)
 }
 
 /// Each model gets its own site's samples if the data has that site, and else all of them; of
@@ -104,7 +105,7 @@ fn on_new_data(
     training: Summary,
     models: &[SiteModel],
     dataset: Arc<Dataset>,
-    (detection, reading): (&Detection, ReadSettings),
+    (detection, reading): (&Detection, &ReadSettings),
     runtime: &Runtime,
 ) -> Result<Summary> {
     if let Some(named) = detection.detectors[1..].iter().find(|named| named.detector.learns()) {
@@ -119,10 +120,7 @@ fn on_new_data(
     let is_test = |&sample: &usize| records[sample].part == Part::Test || !has_test.contains(&records[sample].site);
     let pool: Vec<usize> = (0..records.len()).filter(is_test).collect();
     let client = |model: &SiteModel| {
-        let (site, known) = (dataset.sites.iter().position(|site| site == model.client()), model.knows(&dataset));
-        let is_own =
-            |&&sample: &&usize| known[records[sample].class] && site.is_none_or(|site| records[sample].site == site);
-        let parts = [Vec::new(), Vec::new(), Vec::new(), pool.iter().filter(is_own).copied().collect()];
+        let parts = [Vec::new(), Vec::new(), Vec::new(), model.own_samples(&dataset, pool.iter().copied())];
         ClientData { name: model.client.clone(), dataset: dataset.clone(), parts }
     };
     let division = Division {
@@ -159,5 +157,5 @@ fn on_new_data(
             runtime,
         )
     })?;
-    Ok(Summary { notes, ..training }.with_scores(clients, &exam))
+    Ok(Summary { notes, skipped: exam.skipped.clone(), ..training }.with_scores(clients, detection))
 }

@@ -1,24 +1,33 @@
 //! The files of a run. The manifest is written last, so a folder without one is unfinished.
 
-use std::fs::{self, File, TryLockError};
-use std::io::Write;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::Fingerprint;
 use crate::config::Config;
-use crate::evaluation::{Summary, check_version};
+use crate::engine::archive::{FORMAT_VERSION, Versioned};
+use crate::evaluation::Summary;
 use crate::federation::Trace;
+use crate::report::Details;
 use crate::support::files;
+use crate::support::text::short_hash;
 use crate::{Error, Result};
 
-const FORMAT_VERSION: u32 = 1;
 const MANIFEST: &str = "run.json";
 const CONFIG: &str = "config.toml";
 const SUMMARY: &str = "summary.json";
+const DETAILS: &str = "details.json";
 const ROUNDS: &str = "rounds.jsonl";
 const MODELS: &str = "models";
-const LOCK: &str = ".lock";
+const STATE: &str = "state";
+const SHARED: &str = "shared.safetensors";
+const PRETRAINED: &str = "pretrained.safetensors";
+pub const REPORT: &str = "report.html";
+const ALL: [&str; 10] = [MANIFEST, SUMMARY, DETAILS, ROUNDS, MODELS, STATE, SHARED, PRETRAINED, REPORT, CONFIG];
 /// The first line of a stored configuration, which tells it from a user's own file of that name.
 const CONFIG_MARK: &str = "# Every setting of this run, defaults included. Written by fedken.\n";
 
@@ -35,16 +44,9 @@ pub enum IfExists {
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     format_version: u32,
-    #[serde(default)]
-    pub inputs: Inputs,
-}
-
-/// Hashes of what a run read.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Inputs {
-    pub data: String,
-    pub split: String,
-    pub unknown_sets: String,
+    pub inputs: Fingerprint,
+    /// Of the JSON files, which have no checksum of their own.
+    hashes: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug)]
@@ -56,7 +58,7 @@ impl Folder {
     }
 
     pub fn is_started(&self) -> bool {
-        fs::read(self.config_path()).is_ok_and(|text| text.starts_with(CONFIG_MARK.as_bytes()))
+        self.is_finished() || fs::read(self.0.join(CONFIG)).is_ok_and(|text| text.starts_with(CONFIG_MARK.as_bytes()))
     }
 
     /// Refuses a folder in which a new run would replace anything.
@@ -64,7 +66,7 @@ impl Folder {
         if self.is_started() {
             return Err(Error::in_file(&self.0, "already holds a run; give another --out, or add --resume"));
         }
-        match [MANIFEST, CONFIG, SUMMARY, ROUNDS, MODELS].into_iter().find(|name| self.0.join(name).exists()) {
+        match ALL.into_iter().find(|name| self.0.join(name).exists()) {
             Some(name) => {
                 Err(Error::in_file(&self.0, format!("holds a `{name}` that a run would replace; give another --out")))
             }
@@ -74,40 +76,60 @@ impl Folder {
 
     /// Makes the folder, and keeps other processes out of it while the result lives.
     pub fn lock(&self, wait: bool) -> Result<File> {
-        files::create_folder(&self.0)?;
-        let path = self.0.join(LOCK);
-        let file = File::create(&path).map_err(|error| Error::io("write", &path, &error))?;
-        match if wait { file.lock().map_err(TryLockError::Error) } else { file.try_lock() } {
-            Err(TryLockError::WouldBlock) => {
-                Err(Error::in_file(&self.0, "is in use by another fedken; give another --out"))
-            }
-            // Some network file systems have no locks, and a run there is still worth having.
-            Ok(()) | Err(TryLockError::Error(_)) => Ok(file),
-        }
+        let lock = files::lock(&self.0, wait)?;
+        [&self.0, &self.0.join(MODELS)].into_iter().for_each(|folder| files::remove_partial(folder));
+        Ok(lock)
     }
 
-    /// Stores the settings, and gives the writer of the rounds' log.
-    pub fn start(&self, config: &Config) -> Result<impl FnMut(&Trace) -> Result<()> + use<>> {
-        files::write(&self.config_path(), format!("{CONFIG_MARK}{}", config.to_toml()).as_bytes())?;
+    pub fn write_config(&self, config: &Config) -> Result<()> {
+        files::write(&self.0.join(CONFIG), format!("{CONFIG_MARK}{}", config.to_toml()).as_bytes())
+    }
+
+    /// Starts the rounds' log again with these lines, and gives the writer of more.
+    pub fn log(&self, traces: &[Trace]) -> Result<impl FnMut(&Trace) -> Result<()> + use<>> {
+        let line = |trace: &Trace| serde_json::to_string(trace).unwrap_or_default() + "\n";
         let path = self.0.join(ROUNDS);
-        let mut log = File::create(&path).map_err(|error| Error::io("write", &path, &error))?;
+        files::write(&path, traces.iter().map(line).collect::<String>().as_bytes())?;
+        let mut log = File::options().append(true).open(&path).map_err(|error| Error::io("write", &path, &error))?;
         Ok(move |trace: &Trace| {
-            let line = serde_json::to_string(trace).map_err(std::io::Error::from);
-            line.and_then(|line| log.write_all((line + "\n").as_bytes()))
-                .map_err(|error| Error::io("write", &path, &error))
+            files::put(&mut log, &path, line(trace).as_bytes()).map_err(|error| Error::io("write", &path, &error))
         })
     }
 
-    pub fn finish(&self, summary: &Summary, inputs: Inputs) -> Result<()> {
-        files::write_json(&self.0.join(SUMMARY), summary)?;
-        files::write_json(&self.0.join(MANIFEST), &Manifest { format_version: FORMAT_VERSION, inputs })
+    /// The first `rounds` lines of the log, which has more while the run is being extended.
+    pub fn traces(&self, rounds: usize) -> Result<Vec<Trace>> {
+        let path = self.0.join(ROUNDS);
+        let damaged = |line| Error::in_file(&path, format!("is damaged at line {line}"));
+        let bytes = files::read(&path)?;
+        let mut lines = bytes.split(|&byte| byte == b'\n');
+        (1..=rounds)
+            .map(|line| lines.next().and_then(|text| serde_json::from_slice(text).ok()).ok_or_else(|| damaged(line)))
+            .collect()
     }
 
-    /// Removes what a failed run wrote, so that the mended command can use the same folder.
+    /// Makes a finished run unfinished, before its models are replaced.
+    pub fn reopen(&self, config: &Config) -> Result<()> {
+        self.write_config(config)?;
+        let path = self.0.join(MANIFEST);
+        if self.is_finished() {
+            fs::remove_file(&path).map_err(|error| Error::io("remove", &path, &error))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn finish(&self, summary: &Summary, details: &Details, inputs: Fingerprint) -> Result<()> {
+        files::write_json(&self.0.join(SUMMARY), summary)?;
+        files::write(&self.0.join(DETAILS), &serde_json::to_vec(details).unwrap_or_default())?;
+        let hash = |name: &str| Ok((name.to_owned(), short_hash(&files::read(&self.0.join(name))?)));
+        let hashes = [SUMMARY, DETAILS].into_iter().map(hash).collect::<Result<_>>()?;
+        files::write_json(&self.0.join(MANIFEST), &Manifest { format_version: FORMAT_VERSION, inputs, hashes })
+    }
+
+    /// Removes what a run wrote that can never finish, so that the mended command can use the same folder.
     pub fn discard(&self) {
-        let _ = fs::remove_dir_all(self.0.join(MODELS));
-        for name in [SUMMARY, ROUNDS, CONFIG] {
-            let _ = fs::remove_file(self.0.join(name));
+        for path in ALL.map(|name| self.0.join(name)) {
+            let _ = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
         }
     }
 
@@ -119,18 +141,38 @@ impl Folder {
             };
             return Err(Error::in_file(&self.0, problem));
         }
-        let manifest: Manifest = files::read_json(&self.0.join(MANIFEST))?;
-        check_version(manifest.format_version, FORMAT_VERSION).map_err(|error| error.within(self.0.display()))?;
-        Ok(manifest)
+        let path = self.0.join(MANIFEST);
+        files::read_json::<Versioned>(&path)?.check().map_err(|error| error.within(path.display()))?;
+        files::read_json(&path)
     }
 
     pub fn summary(&self) -> Result<Summary> {
-        files::read_json(&self.0.join(SUMMARY))
+        self.checked(SUMMARY)
+    }
+
+    pub fn details(&self) -> Result<Details> {
+        self.checked(DETAILS)
+    }
+
+    fn checked<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        let path = self.0.join(name);
+        if self.manifest()?.hashes.get(name) != Some(&short_hash(&files::read(&path)?)) {
+            return Err(Error::in_file(
+                &path,
+                format!("is damaged, or was changed: it does not match its hash in {MANIFEST}"),
+            ));
+        }
+        files::read_json(&path)
     }
 
     pub fn config(&self) -> Result<Config> {
-        let path = self.config_path();
-        Config::parse(&files::read_text(&path)?, &path.display().to_string(), Path::new(""))
+        let path = self.0.join(CONFIG);
+        let config = Config::parse(&files::read_text(&path)?, &path.display().to_string(), Path::new(""))?;
+        // Keys are written in order, so a file that is cut short lacks this one.
+        match config.entries.contains_key("unknown.small_sites") {
+            true => Ok(config),
+            false => Err(Error::in_file(&path, "is damaged: it lacks settings that every run stores")),
+        }
     }
 
     /// By number, since a client's name need not be a valid file name.
@@ -138,7 +180,15 @@ impl Folder {
         self.0.join(MODELS).join(format!("{client}.safetensors"))
     }
 
-    fn config_path(&self) -> PathBuf {
-        self.0.join(CONFIG)
+    pub fn state_path(&self) -> PathBuf {
+        self.0.join(STATE)
+    }
+
+    pub fn shared_path(&self) -> PathBuf {
+        self.0.join(SHARED)
+    }
+
+    pub fn pretrained_path(&self) -> PathBuf {
+        self.0.join(PRETRAINED)
     }
 }

@@ -1,12 +1,10 @@
 //! What a run would read, train and share.
 
-use std::collections::BTreeSet;
-
 use serde::Serialize;
 
 use super::Job;
 use crate::config::{Config, Settings};
-use crate::data::Skipped;
+use crate::data::{Coding, Preprocessing, Skipped};
 use crate::evaluation::ClientInfo;
 use crate::federation::Shared;
 use crate::{Result, Runtime};
@@ -31,8 +29,14 @@ pub struct Inspection {
     pub model: String,
     /// The learned values in one network.
     pub parameters: usize,
-    /// The side that images are resized to.
-    pub image_size: usize,
+    /// The side that images are resized to; none for a table.
+    pub image_size: Option<usize>,
+    /// Whether a pretrained body is frozen, so that `parameters` counts only what is above it.
+    pub frozen_body: bool,
+    /// The columns of a table that are read as numbers.
+    pub numeric_columns: Vec<String>,
+    /// Those that are read as categories.
+    pub categorical_columns: Vec<String>,
     /// The rounds that would be trained.
     pub rounds: usize,
     /// Every setting, defaults included, as TOML.
@@ -43,16 +47,19 @@ pub struct Inspection {
 
 /// Reads and checks all that [`train`](crate::train) would, and trains nothing.
 pub fn inspect(config: &Config, runtime: &Runtime) -> Result<Inspection> {
-    let settings = Settings::new(config, &runtime.registry)?;
-    let Job { settings, division, simulator, exam, notes } = runtime.install(|| Job::read(settings, runtime))?;
+    let job = runtime.install(|| Job::read(Settings::load(config, runtime)?, runtime))?;
+    let shared = job.shared();
+    let Job { settings, division, simulator, exam, notes } = job;
     runtime.tell(&notes);
-    let blueprint = &simulator.blueprint;
-    let mut shared = blueprint.shared();
-    for detection in settings.voting.iter().chain([&settings.detection]) {
-        shared.extend(detection.shared(&division.clients, blueprint.declaration.averages()));
-    }
-    let mut seen = BTreeSet::new();
-    shared.retain(|item| seen.insert((item.what.clone(), item.how.clone())));
+    let (blueprint, are_images) = (&simulator.blueprint, division.dataset.are_images);
+    let columns = |categorical: bool| match &blueprint.preprocessing {
+        Preprocessing::Columns(columns) if !are_images => {
+            let of_kind =
+                columns.iter().filter(|column| matches!(column.coding, Coding::Category { .. }) == categorical);
+            of_kind.map(|column| column.name.clone()).collect()
+        }
+        _ => Vec::new(),
+    };
     Ok(Inspection {
         classes: blueprint.classes.clone(),
         clients: division.clients.iter().map(ClientInfo::of).collect(),
@@ -60,9 +67,12 @@ pub fn inspect(config: &Config, runtime: &Runtime) -> Result<Inspection> {
         shared,
         algorithm: settings.algorithm.name,
         regularizer: settings.regularizer.name,
-        model: settings.model.name,
+        model: settings.model.name_for(&blueprint.preprocessing).to_owned(),
         parameters: blueprint.initial.parameter_count(),
-        image_size: blueprint.preprocessing.image_size,
+        image_size: are_images.then_some(settings.data.reading.framing.image_size),
+        frozen_body: settings.model.frozen_body().is_some(),
+        numeric_columns: columns(false),
+        categorical_columns: columns(true),
         rounds: settings.training.rounds,
         config: settings.config.to_toml(),
         notes,

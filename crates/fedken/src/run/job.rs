@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use super::advice;
-use super::folder::Inputs;
+use super::{Fingerprint, advice};
 use crate::config::Settings;
 use crate::data::{Dataset, Division, Part, Unlabelled};
 use crate::evaluation::{Cost, Exam, Fits, SiteModel, Summary};
-use crate::federation::Simulator;
+use crate::federation::{Shared, Simulator};
 use crate::support::parallel;
 use crate::unknown::regularizer::Outliers;
 use crate::{Result, Runtime};
@@ -18,6 +17,7 @@ const SMALL_DATA: usize = 10_000;
 pub struct Job {
     pub settings: Settings,
     pub division: Division,
+    /// Before the first round.
     pub simulator: Simulator,
     pub exam: Exam,
     pub notes: Vec<String>,
@@ -25,67 +25,73 @@ pub struct Job {
 
 impl Job {
     pub fn read(settings: Settings, runtime: &Runtime) -> Result<Self> {
-        let dataset = Dataset::read(&settings.data.path, settings.data.reading, runtime)?;
+        let dataset = Dataset::read(&settings.data.path, &settings.data.reading, runtime)?;
         Self::new(settings, Arc::new(dataset), runtime)
     }
 
     pub fn new(settings: Settings, dataset: Arc<Dataset>, runtime: &Runtime) -> Result<Self> {
-        let division = Self::divide(&settings, dataset, runtime)?;
+        let division = divide(&settings, dataset, runtime)?;
         let simulator = Simulator::new(&settings, &division)?;
-        let exam = Exam::new(&settings.detection, &division, settings.data.reading, &settings.random(), runtime)?;
+        let exam = Exam::new(
+            &settings.detection,
+            &division,
+            &settings.data.reading.beside(&division.dataset.inputs),
+            &settings.random(),
+            runtime,
+        )?;
         let mut notes = [&settings.notes[..], &division.dataset.notes, &division.notes].concat();
-        notes.extend(exam.skipped.iter().map(|skipped| format!("skipped {}: {}", skipped.path, skipped.reason)));
-        notes.extend(advice::before_training(&settings, &simulator));
-        notes.extend(advice::about_copies(&division, &exam));
+        notes.extend(exam.skipped.iter().map(ToString::to_string));
+        notes.extend(advice::before_training(&settings, &division, &simulator, &exam));
         Ok(Self { settings, division, simulator, exam, notes })
     }
 
-    pub fn divide(settings: &Settings, dataset: Arc<Dataset>, runtime: &Runtime) -> Result<Division> {
-        let mut division = Division::new(dataset, &settings.data, &settings.partition, &settings.random())?;
-        if let Outliers::File(path) = settings.regularizer.method.outliers() {
-            division.outliers = Some(Arc::new(Unlabelled::read(&path, settings.data.reading, runtime)?.images));
-        }
-        Ok(division)
+    pub fn inputs(&self) -> Fingerprint {
+        Fingerprint::of(&self.settings, &self.division, &self.exam)
     }
 
-    /// Hashes of all that was read.
-    pub fn inputs(&self) -> Inputs {
-        Inputs {
-            data: self.division.dataset.fingerprint(),
-            split: self.division.fingerprint(),
-            unknown_sets: self.exam.fingerprint(),
-        }
-    }
-
-    /// Fits the detectors to trained models and scores them. `keep` is given each finished model.
-    pub fn score(
-        &self,
-        training: Summary,
-        model_at: impl Fn(usize) -> Result<SiteModel> + Sync,
-        keep: impl Fn(usize, &SiteModel) -> Result<()> + Sync,
-        runtime: &Runtime,
-    ) -> Result<Summary> {
-        let fits = self.fit(&model_at, runtime)?;
-        runtime.stage("scoring", fits.detectors.len());
-        let clients = parallel::map(
-            self.division.clients.iter().zip(fits.detectors).enumerate(),
-            |(index, (data, detectors))| {
-                let model = SiteModel { detector: detectors[0].clone(), ..model_at(index)? };
-                keep(index, &model)?;
-                runtime.advance()?;
-                self.exam.score(index, (&model, &detectors), data, runtime)
-            },
-        )?;
-        let cost = Cost { detector_bytes_uploaded: fits.bytes_uploaded, ..training.cost };
-        Ok(Summary { cost, ..training }.with_scores(clients, &self.exam))
+    /// All that leaves a client.
+    pub fn shared(&self) -> Vec<Shared> {
+        self.simulator.blueprint.shared(self.division.clients.iter().any(|data| self.settings.detection.borrows(data)))
     }
 
     pub fn fit(&self, model_at: impl Fn(usize) -> Result<SiteModel> + Sync, runtime: &Runtime) -> Result<Fits> {
         self.settings.detection.fit(&self.division.clients, model_at, &self.settings.random(), runtime)
     }
 
-    pub fn trains_alone_too(&self) -> bool {
-        let samples: usize = self.division.clients.iter().map(|client| client.part(Part::Train).len()).sum();
-        self.settings.evaluation.alone.unwrap_or(samples <= SMALL_DATA)
+    /// Scores finished models with the detectors that were fitted to them.
+    pub fn score(
+        &self,
+        training: Summary,
+        fits: &Fits,
+        model_at: impl Fn(usize) -> Result<SiteModel> + Sync,
+        runtime: &Runtime,
+    ) -> Result<Summary> {
+        runtime.stage("scoring", fits.clients.len());
+        let clients =
+            parallel::map(self.division.clients.iter().zip(&fits.clients).enumerate(), |(index, (data, fit))| {
+                runtime.advance()?;
+                self.exam.score(index, (&model_at(index)?, &fit.detectors), data, runtime)
+            })?;
+        let cost = Cost { detector_bytes_uploaded: fits.bytes_uploaded, ..training.cost };
+        let summary = Summary { cost, shared: self.shared(), skipped: self.exam.skipped.clone(), ..training };
+        Ok(summary.with_scores(clients, &self.settings.detection))
     }
+
+    pub fn trains_alone_too(&self) -> bool {
+        trains_alone_too(&self.settings, &self.division)
+    }
+}
+
+pub fn divide(settings: &Settings, dataset: Arc<Dataset>, runtime: &Runtime) -> Result<Division> {
+    let mut division = Division::new(dataset, &settings.data, &settings.partition, &settings.random())?;
+    if let Outliers::File(path) = settings.regularizer.method.outliers() {
+        let reading = settings.data.reading.beside(&division.dataset.inputs);
+        division.outliers = Some(Arc::new(Unlabelled::read(&path, &reading, runtime)?.inputs));
+    }
+    Ok(division)
+}
+
+pub fn trains_alone_too(settings: &Settings, division: &Division) -> bool {
+    let samples: usize = division.clients.iter().map(|client| client.part(Part::Train).len()).sum();
+    settings.evaluation.alone.unwrap_or(samples <= SMALL_DATA)
 }

@@ -1,14 +1,13 @@
 //! A finished run.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::folder::Inputs;
-use super::{Folder, Job};
-use crate::config::Settings;
+use super::{Fingerprint, Folder, Job};
+use crate::config::{Config, Settings};
 use crate::data::Dataset;
 use crate::evaluation::{SiteModel, Summary};
-use crate::support::error::refuse;
+use crate::model::Pretrained;
 use crate::support::text::listed;
 use crate::unknown::NamedDetector;
 use crate::{Error, Result, Runtime};
@@ -16,16 +15,17 @@ use crate::{Error, Result, Runtime};
 /// A finished run in its folder.
 #[derive(Clone, Debug)]
 pub struct Run {
-    pub(super) folder: Folder,
-    pub(super) inputs: Inputs,
+    pub(crate) folder: Folder,
+    pub(super) inputs: Fingerprint,
     summary: Summary,
+    pretrained: OnceLock<Result<Option<Arc<Pretrained>>>>,
 }
 
 impl Run {
     /// Opens the folder that [`train`](crate::train) wrote.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let folder = Folder(path.as_ref().to_owned());
-        Ok(Self { inputs: folder.manifest()?.inputs, summary: folder.summary()?, folder })
+        Ok(Self { inputs: folder.manifest()?.inputs, summary: folder.summary()?, folder, pretrained: OnceLock::new() })
     }
 
     /// Its folder.
@@ -54,29 +54,26 @@ impl Run {
     ) -> Result<SiteModel> {
         let index = self.client_index(client)?;
         let mut model = self.model_at(index, runtime)?;
-        match false_alarm_rate {
-            Some(rate) if rate > 0.0 && rate < 1.0 => {
-                model.false_alarm_rate = rate;
-                model.detector.calibration.adapt_to(rate);
-            }
-            Some(rate) => refuse!("the false-alarm rate is {rate}, but must be above 0 and under 1, as in 0.05"),
-            None => {}
+        if let Some(rate) = false_alarm_rate {
+            model = model.with_false_alarm_rate(rate)?;
         }
         if let Some(name) = detector.filter(|name| !name.eq_ignore_ascii_case(model.detector())) {
             let mut settings = self.settings(runtime)?;
             settings.detection.detectors = vec![NamedDetector::find(name, &settings.config, &runtime.registry)?];
             settings.detection.false_alarm_rate = model.false_alarm_rate;
             settings.detection.sets.clear();
+            settings.detection.voter = None;
             let mut fits =
                 runtime.install(|| self.job(settings, runtime)?.fit(|index| self.model_at(index, runtime), runtime))?;
-            model.detector = fits.detectors.swap_remove(index).swap_remove(0);
+            model.detector = fits.clients.swap_remove(index).detectors.swap_remove(0);
         }
         Ok(model)
     }
 
     pub(super) fn model_at(&self, index: usize, runtime: &Runtime) -> Result<SiteModel> {
+        self.check_is_simulated()?;
         let path = self.folder.model_path(index);
-        let model = SiteModel::load(&path, &runtime.registry)?;
+        let model = SiteModel::read(&path, self.pretrained()?, &runtime.registry)?;
         if self.summary.clients.get(index).is_none_or(|client| client.weights_sha256 != model.weights_sha256()) {
             return Err(Error::in_file(
                 &path,
@@ -86,26 +83,44 @@ impl Run {
         Ok(model)
     }
 
-    pub(super) fn settings(&self, runtime: &Runtime) -> Result<Settings> {
-        Settings::new(&self.folder.config()?, &runtime.registry)
+    pub(crate) fn settings(&self, runtime: &Runtime) -> Result<Settings> {
+        self.settings_from(&self.folder.config()?, runtime)
+    }
+
+    pub(super) fn settings_from(&self, config: &Config, runtime: &Runtime) -> Result<Settings> {
+        let settings = Settings::new(config, &runtime.registry)?;
+        Ok(self.pretrained()?.into_iter().fold(settings, Settings::with_pretrained))
+    }
+
+    /// The run's own copy, so that it does not depend on a cache or a download.
+    fn pretrained(&self) -> Result<Option<Arc<Pretrained>>> {
+        let load = |_| Pretrained::load(&self.folder.pretrained_path()).map(Arc::new);
+        self.pretrained.get_or_init(|| self.inputs.pretrained.as_ref().map(load).transpose()).clone()
     }
 
     /// Reads the run's data again, and divides it as it was.
     pub(super) fn job(&self, settings: Settings, runtime: &Runtime) -> Result<Job> {
+        let dataset = self.dataset(&settings, runtime)?;
+        self.job_on(settings, Arc::new(dataset), runtime)
+    }
+
+    pub(crate) fn dataset(&self, settings: &Settings, runtime: &Runtime) -> Result<Dataset> {
+        self.check_is_simulated()?;
         let place = format!(
             "the run's data (if it has moved, change its `path` in {})",
             self.path().join("config.toml").display()
         );
-        let dataset =
-            Dataset::read(&settings.data.path, settings.data.reading, runtime).map_err(|error| error.within(place))?;
-        self.job_on(settings, Arc::new(dataset), runtime)
+        Dataset::read(&settings.data.path, &settings.data.reading, runtime).map_err(|error| error.within(place))
     }
 
     pub(super) fn job_on(&self, settings: Settings, dataset: Arc<Dataset>, runtime: &Runtime) -> Result<Job> {
         if dataset.fingerprint() != self.inputs.data {
             return Err(Error::in_file(
                 &settings.data.path,
-                "has changed since the run was trained, so the run's splits no longer fit it",
+                format!(
+                    "has changed since the run was trained ({}), so the run's splits no longer fit it",
+                    self.inputs.data_difference(&dataset.census())
+                ),
             ));
         }
         let job = Job::new(settings, dataset, runtime)?;
@@ -121,9 +136,19 @@ impl Run {
     /// Scores the stored models with the job's detectors, on the data that they were trained with.
     pub(crate) fn rescore(&self, job: &Job, runtime: &Runtime) -> Result<Summary> {
         let training = Summary { notes: job.notes.clone(), ..self.summary.clone() };
-        let mut summary = job.score(training, |index| self.model_at(index, runtime), |_, _| Ok(()), runtime)?;
-        self.summary.alone_tallies().inspect(|tallies| summary.add_alone(tallies));
+        let model_at = |index| self.model_at(index, runtime);
+        let mut summary = job.score(training, &job.fit(model_at, runtime)?, model_at, runtime)?;
+        summary.keep_from(&self.summary);
         Ok(summary)
+    }
+
+    fn check_is_simulated(&self) -> Result<()> {
+        match self.inputs.is_of_deployment() {
+            true => {
+                Err(Error::in_file(self.path(), "is a coordinator's run, and the data and the models are at the sites"))
+            }
+            false => Ok(()),
+        }
     }
 
     fn client_index(&self, client: &str) -> Result<usize> {

@@ -1,129 +1,166 @@
-//! From settings to a finished run: rounds → personal models → thresholds → scores.
+//! From settings to a finished run: rounds → personal models → thresholds → scores → report.
 
 use std::path::Path;
 use std::time::Instant;
 
-use super::{Folder, IfExists, Job, Run, advice};
+use super::checkpoint::Checkpoint;
+use super::trial::Trials;
+use super::{Folder, IfExists, Job, Run, SharedState, advice};
 use crate::config::{Config, Settings};
-use crate::data::Part;
-use crate::evaluation::{Accuracies, SiteModel, Summary, Tally, mean};
-use crate::federation::Simulator;
-use crate::model::Vote;
+use crate::evaluation::{SiteModel, Summary};
+use crate::federation::Progress;
+use crate::report::{self, Details};
 use crate::support::parallel;
 use crate::{Error, Result, Runtime};
 
+const ROUNDS: &str = "training.rounds";
+/// These may differ when a run is resumed. The data is known by its content.
+const FREE_KEYS: [&str; 6] =
+    ["deployment.timeout", "deployment.quorum", "data.path", "data.memory", "training.checkpoint_every", ROUNDS];
+/// So may these, until it is finished: they only add to it.
+const LATE_KEYS: [&str; 2] = ["evaluation.alone", "evaluation.folds"];
+
 /// Trains a model for each client, and keeps the run in the folder `out`.
 ///
-/// A run that fails or is interrupted leaves nothing there. With [`IfExists::Resume`] a finished
-/// run of the same settings and data is opened, and one that was killed starts again.
+/// With [`IfExists::Resume`], a run that was stopped in any way goes on from its last checkpoint to
+/// the weights of an unbroken one. A finished run is opened, or extended if `training.rounds` is larger.
 pub fn train(config: &Config, out: impl AsRef<Path>, if_exists: IfExists, runtime: &Runtime) -> Result<Run> {
     let start = Instant::now();
     let folder = Folder(out.as_ref().to_owned());
-    let settings = Settings::new(config, &runtime.registry)?;
-    let check = || match if_exists == IfExists::Resume && folder.is_started() {
-        true => check_same_settings(&settings, &folder),
+    let check = |settings: &Settings| match if_exists == IfExists::Resume && folder.is_started() {
+        true => check_same_settings(settings, &folder),
         false => folder.check_free(),
     };
-    check()?;
+    check(&Settings::new(config, &runtime.registry)?)?;
     runtime.install(|| {
-        let job = Job::read(settings.clone(), runtime)?;
+        let job = Job::read(Settings::load(config, runtime)?, runtime)?;
         let _lock = folder.lock(false)?;
-        check()?;
-        if !folder.is_finished() {
+        check(&job.settings)?;
+        if folder.is_finished() {
+            folder.manifest()?.inputs.check_same(&job.inputs(), &folder.0)?;
+        }
+        if !folder.is_finished() || folder.summary()?.rounds < job.settings.training.rounds {
             runtime.tell(&job.notes);
-            let alone = job.trains_alone_too();
-            job.train(&folder, alone, start, runtime)?;
-        } else if folder.manifest()?.inputs != job.inputs() {
-            return Err(Error::in_file(&folder.0, "holds a run on data that has since changed; give another --out"));
+            job.train(&folder, job.trains_alone_too(), start, runtime)?;
         }
         Run::open(&folder.0)
     })
 }
 
-fn check_same_settings(settings: &Settings, folder: &Folder) -> Result<()> {
+pub fn check_same_settings(settings: &Settings, folder: &Folder) -> Result<()> {
     let (stored, wanted) = (folder.config()?.entries, &settings.config.entries);
-    for key in stored.keys().chain(wanted.keys()) {
+    let finished = folder.is_finished().then(|| folder.summary()).transpose()?.map(|summary| summary.rounds);
+    let refuse = |key: &str, before: &str, now: &str, advice: &str| {
+        Err(Error::in_file(&folder.0, format!("holds a run with `{key}` {before}, and now it is {now}; {advice}")))
+    };
+    for key in stored.keys().chain(wanted.keys()).map(String::as_str) {
         let [before, now] =
             [&stored, wanted].map(|entries| entries.get(key).map_or("unset".into(), |entry| entry.value.to_string()));
-        if before != now {
-            return Err(Error::in_file(
-                &folder.0,
-                format!("holds a run with `{key}` {before}, and now it is {now}; give another --out"),
-            ));
+        match finished {
+            Some(done) if key == ROUNDS && settings.training.rounds < done => {
+                return refuse(key, &done.to_string(), &now, "a run can only be extended, so give another --out");
+            }
+            // A key that a later release added is at its default.
+            _ if before == now || (!stored.contains_key(key) && !settings.config.is_given(key)) => {}
+            None if key == ROUNDS => {
+                return refuse(key, &before, &now, "let it finish as it began, and then extend it");
+            }
+            None if LATE_KEYS.contains(&key) => {}
+            _ if FREE_KEYS.contains(&key) => {}
+            _ => return refuse(key, &before, &now, "set it back, or give another --out"),
         }
     }
     Ok(())
 }
 
 impl Job {
-    /// Fills a folder that the caller has locked.
-    pub fn train(mut self, folder: &Folder, alone: bool, start: Instant, runtime: &Runtime) -> Result<Summary> {
-        let outcome = self.train_and_score(folder, runtime).and_then(|mut summary| {
-            if alone {
-                let settings = self.settings.alone(&runtime.registry)?;
-                let tallies = match settings.training_identity() == self.settings.training_identity() {
-                    true => summary.clients.iter().map(|client| client.tally()).collect(),
-                    false => self.train_alone(&settings, runtime).map_err(|error| error.within("training alone"))?,
-                };
-                summary.add_alone(&tallies);
+    /// Fills a folder that the caller has locked. A finished run in it stays whole until the new rounds are done.
+    pub fn train(&self, folder: &Folder, alone: bool, start: Instant, runtime: &Runtime) -> Result<Summary> {
+        let was_finished = folder.is_finished();
+        if !folder.is_started() {
+            folder.write_config(&self.settings.config)?;
+        }
+        let mut progress = Progress::new(self.simulator.clone());
+        let mut checkpoint = Checkpoint::open(&folder.state_path(), self.inputs(), &mut progress)?;
+        let is_extension = was_finished || checkpoint.targets.len() > 1;
+        let earlier_seconds = progress.history.cost().train_wall_seconds;
+        if let round @ 1.. = progress.latest.round() {
+            runtime.tell(&[format!("going on after round {round}")]);
+        }
+        let mut log = folder.log(&progress.history.traces)?;
+        let give_up = |error: &Error| {
+            if error.is_divergence() && !is_extension {
+                folder.discard();
             }
-            summary.cost.wall_seconds = start.elapsed().as_secs_f64();
-            folder.finish(&summary, self.inputs()).map(|()| summary)
-        });
-        outcome.inspect_err(|_| folder.discard())
+        };
+        checkpoint
+            .run(&mut progress, "training", runtime, |progress| progress.history.traces.last().map_or(Ok(()), &mut log))
+            .inspect_err(give_up)?;
+        let trials = self.trials(alone, &folder.state_path(), runtime).map_err(|error| match error.is_divergence() {
+            true => error.followed_by("The run's own rounds are kept, and it can be resumed without `evaluation.alone` and `evaluation.folds`"),
+            false => error,
+        })?;
+
+        folder.reopen(&self.settings.config)?;
+        let mut notes: Vec<String> = advice::after_training(progress.kept()).into_iter().collect();
+        if let [earlier @ .., _] = &checkpoint.targets[..] {
+            notes.extend(earlier.iter().map(|round| format!("the run ended at round {round}, and was then extended")));
+        }
+        runtime.tell(&notes);
+        let training = Summary {
+            notes: [self.notes.clone(), notes].concat(),
+            ..Summary::of_rounds(&progress.kept().blueprint, &progress.history, progress.kept().round())
+        };
+        let (mut summary, details) = self.finish(&progress, training, folder, runtime).inspect_err(give_up)?;
+        add_trials(&mut summary, trials, alone);
+        summary.cost.wall_seconds = earlier_seconds + start.elapsed().as_secs_f64();
+        report::write_run(folder, &summary, &details, &[])?;
+        folder.finish(&summary, &details, self.inputs()).map(|()| summary)
     }
 
-    fn train_and_score(&mut self, folder: &Folder, runtime: &Runtime) -> Result<Summary> {
-        let Self { settings, simulator, division, notes, .. } = self;
-        let mut log = folder.start(&settings.config)?;
-        let mut late: Vec<Accuracies> = Vec::new();
-        let mut cost = simulator.run("training", runtime, |trace| {
-            late.extend(trace.test);
-            log(trace)
-        })?;
-        let note = advice::after_training(simulator);
-        runtime.tell(note.as_slice());
-
+    fn finish(
+        &self,
+        progress: &Progress,
+        training: Summary,
+        folder: &Folder,
+        runtime: &Runtime,
+    ) -> Result<(Summary, Details)> {
+        let (kept, result) = (progress.kept(), progress.kept().result()?);
         // Detectors go over the models several times, and thousands of them do not fit in memory.
-        runtime.stage("finishing", simulator.clients.len());
-        let (result, keep) = (simulator.result()?, |index, model: &SiteModel| model.save(folder.model_path(index)));
-        parallel::map(simulator.clients.iter().enumerate(), |(index, client)| {
+        runtime.stage("finishing", kept.clients.len());
+        parallel::map(kept.clients.iter().enumerate(), |(index, client)| {
             let model = client
                 .finish(&result, runtime)
                 .map_err(|error| error.within(format!("client `{}`", client.data.name)))?;
-            keep(index, &model).and_then(|()| runtime.advance())
+            model.store(&folder.model_path(index)).and_then(|()| runtime.advance())
         })?;
-        let load = |index| SiteModel::load(folder.model_path(index), &runtime.registry);
-        if let Some(voting) = &settings.voting {
-            let fits = voting.learn(&division.clients, load, &settings.random(), runtime)?;
-            cost.bytes_uploaded += fits.bytes_uploaded;
-            parallel::map(fits.detectors.iter().enumerate(), |(index, fitted)| {
-                let mut model = load(index)?;
-                model.classifier.vote = Vote::from_tensors(&fitted[0].state);
-                keep(index, &model)
-            })?;
-        }
-        let training = Summary {
-            algorithm: Some(settings.algorithm.name.clone()),
-            regularizer: Some(settings.regularizer.name.clone()),
-            model: Some(settings.model.name.clone()),
-            rounds: settings.training.rounds,
-            kept_round: simulator.round(),
-            late_accuracy: mean(late.iter().filter_map(|test| test.accuracy)),
-            late_pooled_accuracy: mean(late.iter().filter_map(|test| test.pooled_accuracy)),
-            cost,
-            notes: notes.iter().cloned().chain(note).collect(),
-            ..Summary::default()
+        let load =
+            |index| SiteModel::read(&folder.model_path(index), self.settings.model.frozen_body(), &runtime.registry);
+        let fits = self.fit(load, runtime)?;
+        let complete = |index: usize| {
+            let model = load(index)?.with_fit(&fits.clients[index]);
+            model.store(&folder.model_path(index)).map(|()| model)
         };
-        self.score(training, load, keep, runtime)
-    }
+        let mut summary = self.score(training, &fits, complete, runtime)?;
+        let uploads = progress.bytes_uploaded();
+        summary.cost.bytes_uploaded = uploads.iter().sum();
+        summary.clients.iter_mut().zip(uploads).for_each(|(client, bytes)| client.bytes_uploaded = bytes);
 
-    fn train_alone(&self, settings: &Settings, runtime: &Runtime) -> Result<Vec<Tally>> {
-        let mut simulator = Simulator::new(settings, &self.division)?;
-        simulator.run("training alone", runtime, |_| Ok(()))?;
-        let result = simulator.result()?;
-        parallel::map(simulator.clients.iter(), |client| {
-            client.finish(&result, runtime)?.accuracy(&client.data.dataset, client.data.part(Part::Test), runtime)
-        })
+        SharedState::save(&folder.shared_path(), kept.blueprint.agreement(), &result, &fits.common)?;
+        self.settings.model.pretrained.iter().try_for_each(|pretrained| pretrained.save(&folder.pretrained_path()))?;
+        Ok((summary, Details::gather(&kept.clients, &result, &self.exam, load, runtime)?))
+    }
+}
+
+fn add_trials(summary: &mut Summary, trials: Trials, alone: bool) {
+    if alone {
+        // A run that shares nothing is its own baseline.
+        let tally = |client: &crate::ClientSummary| {
+            trials.alone.as_ref().map_or(client.tally(), |tallies| tallies[&client.info.name])
+        };
+        summary.add_alone(&summary.clients.iter().map(tally).collect::<Vec<_>>());
+    }
+    if !trials.folds.is_empty() {
+        summary.add_folds(&trials.folds, &trials.folds_alone);
     }
 }

@@ -1,8 +1,10 @@
 //! The library's one error type.
 
+use std::cell::Cell;
 use std::fmt::{self, Display};
-use std::io;
 use std::path::Path;
+use std::sync::Once;
+use std::{io, panic};
 
 /// The result of anything that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -24,7 +26,15 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    diverged: bool,
+    cause: Cause,
+}
+
+/// The faults of input that some caller can go on from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Cause {
+    Divergence,
+    NoLabels,
+    Other,
 }
 
 impl Error {
@@ -44,16 +54,25 @@ impl Error {
     }
 
     fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), diverged: false }
+        Self { kind, message: message.into(), cause: Cause::Other }
     }
 
     pub(crate) fn diverged(how: impl Display) -> Self {
         let advice = "lower `training.learning_rate`, or any other rate or weight that you raised";
-        Self { diverged: true, ..Self::input(format!("training diverged, {how}; {advice}")) }
+        Self { cause: Cause::Divergence, ..Self::input(format!("training diverged, {how}; {advice}")) }
     }
 
     pub(crate) fn is_divergence(&self) -> bool {
-        self.diverged
+        self.cause == Cause::Divergence
+    }
+
+    /// Marks that the data could be read, if no labels were asked of it.
+    pub(crate) fn without_labels(self) -> Self {
+        Self { cause: Cause::NoLabels, ..self }
+    }
+
+    pub(crate) fn lacks_labels(&self) -> bool {
+        self.cause == Cause::NoLabels
     }
 
     pub(crate) fn interrupted() -> Self {
@@ -75,6 +94,14 @@ impl Error {
         Self::new(kind, format!("cannot {action} {}: {error}", path.display()))
     }
 
+    /// Adds a sentence.
+    pub(crate) fn followed_by(mut self, sentence: &str) -> Self {
+        if self.kind != ErrorKind::Interrupted {
+            self.message = format!("{}. {sentence}", self.message);
+        }
+        self
+    }
+
     /// Says where the error arose.
     pub(crate) fn within(mut self, place: impl Display) -> Self {
         if self.kind != ErrorKind::Interrupted {
@@ -91,6 +118,24 @@ impl Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Runs another library's parser, and gives nothing if damaged input makes it panic.
+pub(crate) fn contained<T>(parse: impl FnOnce() -> T) -> Option<T> {
+    thread_local!(static EXPECTED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |about| {
+            if !EXPECTED.get() {
+                usual(about);
+            }
+        }));
+    });
+    let before = EXPECTED.replace(true);
+    let outcome = panic::catch_unwind(panic::AssertUnwindSafe(parse));
+    EXPECTED.set(before);
+    outcome.ok()
+}
 
 /// Returns early with an [`Error::input`].
 macro_rules! refuse {

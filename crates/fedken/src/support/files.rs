@@ -1,14 +1,18 @@
 //! Reading and writing, with errors that name the file.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use encoding_rs::Encoding;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::text::natural_order;
 use crate::{Error, Result};
+
+const LONGEST_TEXT: u64 = 1 << 24;
+const PARTIAL: &str = ".fedken-part";
 
 pub fn open(path: &Path) -> Result<File> {
     File::open(path).map_err(|error| Error::io("read", path, &error))
@@ -18,21 +22,41 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).map_err(|error| Error::io("read", path, &error))
 }
 
-/// Reads UTF-8, or the UTF-16 that Windows programs mark with a byte-order mark.
+pub fn size(path: &Path) -> Result<u64> {
+    Ok(path.metadata().map_err(|error| Error::io("read", path, &error))?.len())
+}
+
+/// Reads settings or a list of names.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = read(path)?;
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-        String::from_utf16(&units).map_err(|_| Error::in_file(path, "is damaged UTF-16; save it as UTF-8"))
-    };
-    match bytes.as_slice() {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest).map(String::from).map_err(|error| {
-            let line = 1 + rest[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-            Error::in_file(path, format!("line {line} is not UTF-8; save the file as UTF-8"))
-        }),
+    read_text_as(path, None, LONGEST_TEXT)
+}
+
+/// Reads UTF-8, or what a byte-order mark announces, or else the named encoding.
+pub fn read_text_as(path: &Path, encoding: Option<&str>, most_bytes: u64) -> Result<String> {
+    if size(path)? > most_bytes {
+        return Err(Error::in_file(path, format!("is over the limit of {most_bytes} bytes")));
     }
+    let bytes = read(path)?;
+    let named =
+        encoding.and_then(|name| Encoding::for_label(name.as_bytes())).filter(|_| str::from_utf8(&bytes).is_err());
+    match named.unwrap_or(encoding_rs::UTF_8).decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (text, used, true) => {
+            let line = 1 + text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().matches('\n').count();
+            let or_name = if most_bytes > LONGEST_TEXT {
+                ", or name its encoding in `data.encoding`, as in windows-1252"
+            } else {
+                ""
+            };
+            Err(Error::in_file(path, format!("line {line} is not {}; save the file as UTF-8{or_name}", used.name())))
+        }
+    }
+}
+
+/// Where downloaded weights, computed features and images that do not fit in memory are kept.
+pub fn cache_folder() -> PathBuf {
+    let chosen = std::env::var_os("FEDKEN_CACHE").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    chosen.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache").join("fedken"))
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -43,17 +67,50 @@ pub fn create_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).map_err(|error| Error::io("create the folder", path, &error))
 }
 
+/// Makes a folder, and keeps other processes out of it while the result lives.
+pub fn lock(folder: &Path, wait: bool) -> Result<File> {
+    create_folder(folder)?;
+    let path = folder.join(".lock");
+    let file = File::create(&path).map_err(|error| Error::io("write", &path, &error))?;
+    match if wait { file.lock().map_err(TryLockError::Error) } else { file.try_lock() } {
+        Err(TryLockError::WouldBlock) => {
+            Err(Error::in_file(folder, "is in use by another fedken; wait for it, or give another folder"))
+        }
+        // Some network file systems have no locks, and a run there is still worth having.
+        Ok(()) | Err(TryLockError::Error(_)) => Ok(file),
+    }
+}
+
+/// Removes what a killed [`write`] left in a folder that the caller has locked.
+pub fn remove_partial(folder: &Path) {
+    for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if name(&path).starts_with('.') && name(&path).ends_with(PARTIAL) {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
 /// Writes the whole file or leaves what was there, and makes its parent folders.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     create_folder(path.parent().unwrap_or(Path::new("")))?;
-    let temporary = path.with_file_name(format!(".{}.{}.part", name(path), std::process::id()));
+    let temporary = path.with_file_name(format!(".{}.{}{PARTIAL}", name(path), std::process::id()));
     let written = File::create(&temporary)
-        .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()))
+        .and_then(|mut file| put(&mut file, path, bytes).and_then(|()| file.sync_all()))
         .and_then(|()| fs::rename(&temporary, path));
     written.map_err(|error| {
         let _ = fs::remove_file(&temporary);
         Error::io("write", path, &error)
     })
+}
+
+/// The one place where a run's bytes reach a file, so that tests can fill the disk at each.
+#[cfg_attr(not(test), expect(unused_variables))]
+pub fn put(file: &mut File, path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    #[cfg(test)]
+    if crate::testing::disk_is_full(path) {
+        return file.write_all(&bytes[..bytes.len() / 2]).and(Err(std::io::ErrorKind::StorageFull.into()));
+    }
+    file.write_all(bytes)
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {

@@ -1,5 +1,6 @@
-//! What every layer needs and none owns: errors, random streams, files, threads and wording.
+//! What every layer needs and none owns: errors, random streams, files, downloads, threads and wording.
 
+pub mod download;
 pub mod error;
 pub mod files;
 pub mod parallel;

@@ -3,6 +3,12 @@
 use std::fmt::Display;
 
 use sha2::{Digest, Sha256};
+use unicode_normalization::UnicodeNormalization;
+
+/// A name without its letter case, spacing and Unicode form, by which spellings are matched.
+pub fn folded(name: &str) -> String {
+    name.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase().nfkc().collect()
+}
 
 /// A sort key under which `2` comes before `10`, and letter case and outer spaces matter last.
 pub fn natural_order(name: &str) -> (String, String) {
@@ -54,6 +60,11 @@ pub fn counted(count: usize, noun: &str) -> String {
 /// A name for some content, short enough for a file's.
 pub fn short_hash(content: &impl AsRef<[u8]>) -> String {
     hex(&Sha256::digest(content)[..6])
+}
+
+/// A hash by which samples are told apart.
+pub fn digest(content: &[u8]) -> u64 {
+    u64::from_le_bytes(Sha256::digest(content).as_chunks().0[0])
 }
 
 pub fn hex(bytes: &[u8]) -> String {

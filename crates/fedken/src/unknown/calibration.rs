@@ -108,6 +108,21 @@ impl Calibration {
         }
     }
 
+    pub fn is_by_class(&self) -> bool {
+        self.groups.len() > 1
+    }
+
+    /// The scores of each group, in ascending order.
+    pub fn scores(&self) -> impl Iterator<Item = &[f64]> {
+        self.groups.iter().map(Group::scores)
+    }
+
+    /// The score above which an input is unknown, if there is one.
+    pub fn cutoff(&self, rate: f64) -> Option<f64> {
+        let flagging = self.scores().flatten().filter(|score| self.p_value(score.next_up()).is_some_and(|p| p <= rate));
+        flagging.copied().reduce(f64::min)
+    }
+
     fn is_approximate(&self) -> bool {
         self.groups.iter().any(|group| group.borrowed.is_some())
     }

@@ -5,7 +5,7 @@ use nalgebra::{Cholesky, DMatrix};
 use crate::engine::Matrix;
 
 /// Detectors that factor a matrix of features work on at most this many.
-const WIDEST: usize = 512;
+pub const WIDEST: usize = 512;
 
 pub fn to_wide(matrix: &Matrix) -> DMatrix<f64> {
     DMatrix::from_row_iterator(matrix.rows(), matrix.columns(), matrix.to_vec().into_iter().map(f64::from))

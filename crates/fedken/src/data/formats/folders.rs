@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::picture;
-use crate::data::dataset::{Collected, Label};
-use crate::data::{Images, Part, ReadSettings, Skipped};
+use super::collected::Label;
+use super::{Collected, picture};
+use crate::data::Part;
+use crate::data::limits::FOLDER_DEPTH;
+use crate::data::settings::Grouping;
 use crate::support::text::{counted, listed};
 use crate::support::{files, parallel};
 use crate::{Error, Result, Runtime};
-
-const DEEPEST: usize = 16;
 
 #[derive(Default)]
 pub struct Found {
@@ -22,10 +22,10 @@ pub struct Found {
 /// Everything below a folder, in natural order.
 pub fn find_images(root: &Path) -> Result<Found> {
     fn walk(folder: &Path, depth: usize, found: &mut Found) -> Result<()> {
-        if depth > DEEPEST {
+        if depth > FOLDER_DEPTH {
             return Err(Error::in_file(
                 folder,
-                format!("is over {DEEPEST} folders deep; remove any link that leads in a circle"),
+                format!("is over {FOLDER_DEPTH} folders deep; remove any link that leads in a circle"),
             ));
         }
         for entry in files::entries(folder)? {
@@ -44,39 +44,38 @@ pub fn find_images(root: &Path) -> Result<Found> {
     Ok(found)
 }
 
-/// Decodes files into `images`, in parallel and in order, and gives the tags of those that it could read.
+/// Decodes files in parallel and in order, and gives the tags of those that it could read.
 pub fn decode_all<T: Send>(
     tagged: Vec<(PathBuf, Result<T, String>)>,
-    settings: ReadSettings,
-    (images, skipped): (&mut Images, &mut Vec<Skipped>),
+    collected: &mut Collected,
     runtime: &Runtime,
 ) -> Result<Vec<T>> {
-    runtime.stage("reading", tagged.len());
-    let mut tags = Vec::new();
-    let or_skip = if settings.configurable { ", or set `data.on_bad_file` to \"skip\"" } else { "" };
+    if tagged.len() > 1 {
+        runtime.stage("reading", tagged.len());
+    }
+    collected.has_photos = true;
+    let (framing, mut tags) = (collected.settings.framing, Vec::new());
     parallel::in_order(
         tagged.into_iter(),
         |(file, tag)| {
             runtime.advance()?;
-            Ok((tag.and_then(|tag| Ok((tag, picture::decode(&file, settings.side)?))), file))
+            Ok((tag.and_then(|tag| Ok((tag, framing.apply(picture::decode(&file)?)))), file))
         },
-        |(decoded, file)| {
-            match decoded {
-                Ok((tag, pixels)) => {
-                    images.pixels.extend(pixels);
-                    tags.push(tag);
-                }
-                Err(reason) if settings.skip_bad_files => {
-                    skipped.push(Skipped { path: file.display().to_string(), reason })
-                }
-                Err(reason) => {
-                    return Err(Error::in_file(&file, format!("{reason}. Mend or remove it{or_skip}")));
-                }
-            }
-            Ok(())
+        |(decoded, file)| match decoded {
+            Ok((tag, pixels)) => collected.images.push(&pixels).map(|()| tags.push(tag)),
+            Err(reason) => collected.skip(&file, reason),
         },
     )?;
     Ok(tags)
+}
+
+/// [`decode_all`], with each file's path as its tag.
+pub fn decode_named(files: Vec<PathBuf>, collected: &mut Collected, runtime: &Runtime) -> Result<Vec<String>> {
+    decode_all(
+        files.into_iter().map(|file| (file.clone(), Ok(file.display().to_string()))).collect(),
+        collected,
+        runtime,
+    )
 }
 
 /// The folders between the root and one image, apart from the one that names its part.
@@ -123,14 +122,14 @@ fn places(root: &Path, images: Vec<PathBuf>) -> Result<Vec<Place>> {
     Ok(images.into_iter().map(place).collect())
 }
 
-pub fn read(root: &Path, settings: ReadSettings, collected: &mut Collected, runtime: &Runtime) -> Result<()> {
-    let Found { images, mut others } = find_images(root)?;
+pub fn read(root: &Path, found: Found, collected: &mut Collected, runtime: &Runtime) -> Result<()> {
+    let (Found { images, mut others }, settings) = (found, collected.settings);
     let (beside_folders, images): (Vec<_>, Vec<_>) = images.into_iter().partition(|file| file.parent() == Some(root));
     let mut places = places(root, images)?;
     if places.iter().all(|place| place.folders.is_empty()) {
         let problem = "holds no images in class folders; lay them out as CLIENT/CLASS/*.jpg or CLASS/*.jpg, or give \
-                       .npz, IDX, CIFAR binary, STL-10 binary or SVHN files";
-        return Err(Error::in_file(root, problem));
+                       tables, or .npz, IDX, CIFAR binary, STL-10 binary or SVHN files";
+        return Err(Error::in_file(root, problem).without_labels());
     }
     others.extend(beside_folders);
     if !others.is_empty() {
@@ -142,8 +141,11 @@ pub fn read(root: &Path, settings: ReadSettings, collected: &mut Collected, runt
         ));
     }
 
-    drop_wrappers(&mut places);
-    let deep = places.iter().filter(|place| place.folders.len() > 1).count();
+    // A folder of groups is one level more, which says nothing of the layout.
+    let by_folder = matches!(settings.grouping, Grouping::Folder);
+    let innermost = 1 + usize::from(by_folder);
+    drop_wrappers(&mut places, innermost);
+    let deep = places.iter().filter(|place| place.folders.len() > innermost).count();
     let clients = settings.client_folders.unwrap_or(2 * deep > places.len());
     if !clients && deep > 0 && settings.client_folders.is_none() {
         collected.notes.push(format!(
@@ -153,32 +155,41 @@ pub fn read(root: &Path, settings: ReadSettings, collected: &mut Collected, runt
     }
     let nested: BTreeSet<String> = places
         .iter()
-        .filter(|place| clients && place.folders.len() > 2)
+        .filter(|place| clients && place.folders.len() > innermost + 1)
         .map(|place| place.folders[..2].join("/"))
         .collect();
     if !nested.is_empty() {
         collected
             .notes
-            .push(format!("these were read as CLIENT/CLASS, each with all of its subfolders: {}", listed(nested)));
+            .push(format!("these were read as CLIENT/CLASS, each with all of its subfolders (if those are patients or cameras, set `data.group_folder`): {}", listed(nested)));
     }
     let tagged = places.into_iter().map(|Place { file, part, folders }| {
+        let group = |below: &[String]| match below.first() {
+            None if by_folder => Err("it is in no folder below its class's, as `data.group_folder` needs".to_owned()),
+            Some(folder) if by_folder => Ok(Some(folder.clone())),
+            _ => collected.group_in_name(&file),
+        };
+        let label = |site: Option<&String>, class: &String, below| {
+            Ok(Label { site: site.cloned(), part, class: class.clone(), group: group(below)? })
+        };
         let label = match (clients, folders.as_slice()) {
-            (true, [site, class, ..]) => Ok(Label { site: Some(site.clone()), part, class: class.clone() }),
-            (false, [class, ..]) => Ok(Label { site: None, part, class: class.clone() }),
+            (true, [site, class, below @ ..]) => label(Some(site), class, below),
+            (false, [class, below @ ..]) => label(None, class, below),
             _ => Err("it is in no class folder".to_owned()),
         };
         (file, label)
     });
-    let labels = decode_all(tagged.collect(), settings, (&mut collected.images, &mut collected.skipped), runtime)?;
+    let labels = decode_all(tagged.collect(), collected, runtime)?;
     collected.labels.extend(labels);
     Ok(())
 }
 
 /// Removes levels that every image has in common, as in `amazon/images/bike`.
-fn drop_wrappers(places: &mut [Place]) {
+fn drop_wrappers(places: &mut [Place], innermost: usize) {
     for level in [0, 0, 1] {
         let name = places[0].folders.get(level).cloned();
-        let common = places.iter().all(|place| place.folders.len() > 2 && place.folders.get(level) == name.as_ref());
+        let common =
+            places.iter().all(|place| place.folders.len() > innermost + 1 && place.folders.get(level) == name.as_ref());
         if common {
             places.iter_mut().for_each(|place| drop(place.folders.remove(level)));
         }

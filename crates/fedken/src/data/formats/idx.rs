@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use flate2::bufread::GzDecoder;
 
-use super::npy::read_exactly;
+use super::npy::{byte_count, read_exactly};
 use super::{Sink, Stack, class_names, members};
-use crate::data::Part;
+use crate::data::{Part, limits};
 use crate::support::error::refuse;
 use crate::support::files;
 use crate::{Error, Result};
@@ -40,14 +40,18 @@ pub fn read(folder: &Path, sink: &mut Sink) -> Result<()> {
 fn read_array<const AXES: usize>(file: &Path) -> Result<([usize; AXES], Vec<u8>)> {
     let mut reader = BufReader::new(files::open(file)?);
     let gzipped = reader.fill_buf().is_ok_and(|start| start.starts_with(&[0x1F, 0x8B]));
-    if gzipped { parse(GzDecoder::new(reader)) } else { parse(reader) }.map_err(|error| error.within(file.display()))
+    let parsed = if gzipped { parse(GzDecoder::new(reader), Some(files::size(file)?)) } else { parse(reader, None) };
+    parsed.map_err(|error| error.within(file.display()))
 }
 
-fn parse<const AXES: usize>(mut reader: impl Read) -> Result<([usize; AXES], Vec<u8>)> {
+fn parse<const AXES: usize>(mut reader: impl Read, packed: Option<u64>) -> Result<([usize; AXES], Vec<u8>)> {
     let mut header = vec![0; 4 + 4 * AXES];
     if reader.read_exact(&mut header).is_err() || header[..4] != [0, 0, 8, AXES as u8] {
         refuse!("it is not an IDX file of unsigned bytes with {AXES} axes");
     }
     let shape = std::array::from_fn(|axis| u32::from_be_bytes(header.as_chunks().0[axis + 1]) as usize);
+    if let Some(packed) = packed {
+        limits::check_expansion(packed, byte_count(&shape, 1)?)?;
+    }
     Ok((shape, read_exactly(reader, &shape, 1)?))
 }

@@ -1,6 +1,7 @@
 //! The readers, one file per format, and the choice among them.
 
 mod cifar;
+mod collected;
 mod folders;
 mod idx;
 mod npy;
@@ -9,36 +10,42 @@ mod picture;
 mod stack;
 mod stl10;
 mod svhn;
+mod table;
 mod unlabelled;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+pub use collected::Collected;
+use collected::Label;
 use stack::Stack;
 pub use unlabelled::Unlabelled;
 
-use super::dataset::{Collected, Label};
-use super::{Part, ReadSettings};
+use super::Part;
 use crate::support::error::refuse;
 use crate::support::files;
 use crate::{Error, Result, Runtime};
 
 /// Takes what the reader of a packed format finds.
-struct Sink<'a> {
-    collected: &'a mut Collected,
+struct Sink<'a, 's> {
+    collected: &'a mut Collected<'s>,
     site: Option<String>,
 }
 
-impl Sink<'_> {
+impl Sink<'_, '_> {
     fn add(&mut self, file: &Path, part: Part, stack: &Stack, classes: Vec<String>) -> Result<()> {
-        self.push(part, stack, classes).map_err(|error| error.within(file.display()))
+        let added = stack.append_to(self.collected).and_then(|()| self.label(part, classes));
+        added.map_err(|error| error.within(file.display()))
     }
 
-    fn push(&mut self, part: Part, stack: &Stack, classes: Vec<String>) -> Result<()> {
-        if stack.count != classes.len() {
-            refuse!("it has {} images for {} labels", stack.count, classes.len());
+    /// Labels the samples that were just added.
+    fn label(&mut self, part: Part, classes: Vec<String>) -> Result<()> {
+        let samples = self.collected.len() - self.collected.labels.len();
+        if samples != classes.len() {
+            refuse!("it has {samples} samples for {} labels", classes.len());
         }
-        stack.append_to(&mut self.collected.images)?;
-        self.collected.labels.extend(classes.into_iter().map(|class| Label { site: self.site.clone(), part, class }));
+        let label = |class| Label { site: self.site.clone(), part, class, group: None };
+        self.collected.labels.extend(classes.into_iter().map(label));
         Ok(())
     }
 }
@@ -64,14 +71,17 @@ fn packed_reader(path: &Path) -> Result<Option<Reader>> {
     Ok(readers.into_iter().find(|(is_member, _)| names.iter().any(|name| is_member(name))).map(|(_, reader)| reader))
 }
 
-pub fn read_labelled(path: &Path, settings: ReadSettings, collected: &mut Collected, runtime: &Runtime) -> Result<()> {
+pub fn read_labelled(path: &Path, collected: &mut Collected, runtime: &Runtime) -> Result<()> {
     check_exists(path)?;
     runtime.stage("reading", 0);
     if let Some(read) = packed_reader(path)? {
         return read(path, &mut Sink { collected, site: None });
     }
+    if table::is_table(path) {
+        return table::read(path, (None, Part::Train), collected, runtime);
+    }
     if !path.is_dir() {
-        return Err(Error::in_file(path, why_not_data(path)));
+        return Err(Error::in_file(path, why_not_data(path)).without_labels());
     }
     let (mut packed, mut other_folders) = (Vec::new(), Vec::new());
     for entry in files::entries(path)? {
@@ -81,9 +91,7 @@ pub fn read_labelled(path: &Path, settings: ReadSettings, collected: &mut Collec
             None => {}
         }
     }
-    let Some((first, _)) = packed.first() else {
-        return folders::read(path, settings, collected, runtime);
-    };
+    let Some((first, _)) = packed.first() else { return read_loose_files(path, collected, runtime) };
     for folder in other_folders {
         if !folders::find_images(&folder)?.images.is_empty() {
             let problem = format!(
@@ -105,6 +113,37 @@ pub fn read_labelled(path: &Path, settings: ReadSettings, collected: &mut Collec
     Ok(())
 }
 
+/// Images in folders, or else tables that are named after clients and parts.
+fn read_loose_files(root: &Path, collected: &mut Collected, runtime: &Runtime) -> Result<()> {
+    let found = folders::find_images(root)?;
+    let tables: Vec<&PathBuf> = found.others.iter().filter(|file| table::is_table(file)).collect();
+    // Images in a single folder have no classes but those that a manifest gives them.
+    if tables.is_empty() || found.images.iter().map(|file| file.parent()).collect::<BTreeSet<_>>().len() > 1 {
+        return folders::read(root, found, collected, runtime);
+    }
+    let words = |file: &Path| -> Vec<String> {
+        let inside = file.strip_prefix(root).unwrap_or(file).with_extension("");
+        inside.iter().map(|word| word.to_string_lossy().into_owned()).collect()
+    };
+    let part_of = |file: &Path| words(file).iter().rev().find_map(|word| Part::named(word));
+    let are_parts = tables.iter().all(|file| part_of(file).is_some());
+    let site_of = |file: &Path| words(file).into_iter().find(|word| !are_parts || Part::named(word).is_none());
+    let has_sites = tables.iter().map(|file| site_of(file)).collect::<BTreeSet<_>>().len() > 1;
+    for file in tables {
+        runtime.check_stop()?;
+        let (site, part) =
+            (site_of(file).filter(|_| has_sites), part_of(file).filter(|_| are_parts || words(file).len() > 1));
+        table::read(file, (site.as_deref(), part.unwrap_or(Part::Train)), collected, runtime)?;
+    }
+    if collected.labels.iter().map(|label| label.site.is_some()).collect::<BTreeSet<_>>().len() > 1 {
+        return Err(Error::in_file(
+            root,
+            "only some of its tables say which client their rows are of; give all the same columns",
+        ));
+    }
+    Ok(())
+}
+
 fn check_exists(path: &Path) -> Result<()> {
     let Err(error) = path.metadata() else { return Ok(()) };
     let error = Error::io("read", path, &error);
@@ -122,7 +161,9 @@ fn why_not_data(file: &Path) -> &'static str {
         }
         "npy" => "has no labels; give a folder with x_train.npy and y_train.npy, or a .npz file with both",
         "zip" | "tar" | "gz" | "tgz" | "7z" => "is an archive; unpack it and give the folder",
-        _ => "is not data that fedken reads; give a folder of images, a .npz file, or a .toml file of settings",
+        _ => table::why_not_read(file).unwrap_or(
+            "is not data that fedken reads; give a folder of images, a table, a .npz file, or a .toml file of settings",
+        ),
     }
 }
 

@@ -1,46 +1,63 @@
-//! One NumPy array, read as images, as names or as whole numbers.
+//! One NumPy array, read as images, as vectors, as names or as whole numbers.
 
 use std::io::Read;
 
 use npyz::{DType, Endianness, NpyHeader, TypeChar};
 
-use super::Stack;
-use crate::data::Images;
+use super::{Collected, Stack, stack};
+use crate::data::settings::Wanted;
+use crate::data::{Table, limits};
 use crate::support::error::refuse;
 use crate::{Error, Result};
 
-const LONGEST_HEADER: usize = 4096;
-const LARGEST_ARRAY: u64 = 1 << 36;
+/// An array of bytes is read in pieces of about this size, so that it need not fit in memory.
+const PIECE_BYTES: usize = 1 << 24;
 
-pub struct Array {
+/// An array whose header has been read.
+pub struct Array<'a> {
     shape: Vec<usize>,
     /// In elements, so that Fortran order needs no case of its own.
     strides: Vec<usize>,
+    element: Element,
+    reader: Box<dyn Read + 'a>,
+}
+
+#[derive(Clone, Copy)]
+struct Element {
     kind: TypeChar,
-    /// Bytes in one element.
     size: usize,
     big_endian: bool,
-    bytes: Vec<u8>,
+}
+
+pub fn byte_count(shape: &[usize], element: usize) -> Result<u64> {
+    let bytes = shape.iter().try_fold(element as u64, |total, &axis| total.checked_mul(axis as u64));
+    match bytes.filter(|&bytes| bytes <= limits::ARRAY_BYTES) {
+        Some(bytes) => Ok(bytes),
+        None => refuse!("its header claims the shape {shape:?}, which is over the limit of 64 GiB"),
+    }
+}
+
+fn read_up_to(reader: impl Read, count: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(count).read_to_end(&mut bytes).map_err(|error| Error::input(format!("it is damaged ({error})")))?;
+    Ok(bytes)
+}
+
+fn wrong_length(fault: &str, shape: &[usize]) -> Error {
+    Error::input(format!("it {fault} for its shape {shape:?}; write or copy it again"))
 }
 
 /// Reads the elements that a header promises. Memory grows only as they arrive, so a header that
 /// lies costs nothing.
 pub fn read_exactly(reader: impl Read, shape: &[usize], element: usize) -> Result<Vec<u8>> {
-    let expected = shape.iter().try_fold(element as u64, |total, &axis| total.checked_mul(axis as u64));
-    let Some(expected) = expected.filter(|&bytes| bytes <= LARGEST_ARRAY) else {
-        refuse!("its header claims the shape {shape:?}, which is over the limit of 64 GiB");
-    };
-    let mut bytes = Vec::new();
+    let expected = byte_count(shape, element)?;
     // Asking for one byte more reaches the end of the stream, where archives check their checksum.
-    reader
-        .take(expected + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|error| Error::input(format!("it is damaged ({error})")))?;
-    if bytes.len() as u64 != expected {
-        let fault = if (bytes.len() as u64) < expected { "is cut short" } else { "has data left over" };
-        refuse!("it {fault}: the shape {shape:?} needs {expected} bytes; write or copy it again");
+    let bytes = read_up_to(reader, expected + 1)?;
+    match (bytes.len() as u64).cmp(&expected) {
+        std::cmp::Ordering::Less => Err(wrong_length("is cut short", shape)),
+        std::cmp::Ordering::Equal => Ok(bytes),
+        std::cmp::Ordering::Greater => Err(wrong_length("has data left over", shape)),
     }
-    Ok(bytes)
 }
 
 fn read_header(reader: &mut impl Read) -> Option<NpyHeader> {
@@ -50,15 +67,15 @@ fn read_header(reader: &mut impl Read) -> Option<NpyHeader> {
         1 => 10 + usize::from(u16::from_le_bytes([text[8], text[9]])),
         _ => 12 + u32::from_le_bytes(text.as_chunks().0[2]) as usize,
     };
-    text.resize(Some(length).filter(|length| (12..=LONGEST_HEADER).contains(length))?, 0);
+    text.resize(Some(length).filter(|length| (12..=limits::ARRAY_HEADER_BYTES).contains(length))?, 0);
     reader.read_exact(&mut text[12..]).ok()?;
     // The header is parsed by recursion, and a plain array's has two brackets.
     let brackets = text[10..].iter().filter(|byte| b"([{".contains(byte)).count();
     NpyHeader::from_reader(Some(text.as_slice()).filter(|_| brackets < 8)?).ok()
 }
 
-impl Array {
-    pub fn read(mut reader: impl Read) -> Result<Self> {
+impl<'a> Array<'a> {
+    pub fn open(mut reader: impl Read + 'a) -> Result<Self> {
         let Some(header) = read_header(&mut reader) else {
             refuse!("it is not a plain NumPy array; write it with numpy.save or numpy.savez");
         };
@@ -67,82 +84,134 @@ impl Array {
             _ => (TypeChar::RawData, 0, Endianness::Irrelevant),
         };
         match (kind, size) {
-            (TypeChar::Bool | TypeChar::Int | TypeChar::Uint, 1..=8) | (TypeChar::Float, 4 | 8) => {}
+            (TypeChar::Bool | TypeChar::Int | TypeChar::Uint, 1..=8) | (TypeChar::Float, 2 | 4 | 8) => {}
             (TypeChar::UnicodeStr | TypeChar::ByteStr, 1..) => {}
             _ => refuse!(
-                "its type {} is not read; convert it with .astype(\"uint8\") or .astype(str)",
+                "its type {} is not read; convert it with .astype(\"uint8\"), .astype(\"float32\") or .astype(str)",
                 header.dtype().descr()
             ),
         }
         let sizes = |values: &[u64]| values.iter().map(|&value| value as usize).collect::<Vec<_>>();
         let (shape, strides) = (sizes(header.shape()), sizes(header.strides()));
-        let bytes = read_exactly(reader, &shape, size)?;
-        Ok(Self { shape, strides, kind, size, big_endian: endianness == Endianness::Big, bytes })
+        byte_count(&shape, size)?;
+        let element = Element { kind, size, big_endian: endianness == Endianness::Big };
+        Ok(Self { shape, strides, element, reader: Box::new(reader) })
     }
 
-    /// Adds the array's images to `images`. One image of height × width × 3 may stand alone.
-    pub fn append_to(&self, images: &mut Images) -> Result<()> {
-        self.with_stack(|stack| stack.append_to(images))
-    }
-
-    pub fn with_stack<T>(&self, reader: impl FnOnce(&Stack) -> Result<T>) -> Result<T> {
-        let axes = match self.shape[..] {
-            [_, _, _, 1 | 3 | 4] => [Some(0), Some(1), Some(2), Some(3)],
-            [_, 1 | 3, _, _] => [Some(0), Some(2), Some(3), Some(1)],
-            [_, _, 3] => [None, Some(0), Some(1), Some(2)],
-            [_, _, _] => [Some(0), Some(1), Some(2), None],
-            _ => refuse!("its shape {:?} is not that of images; give (images, height, width, 1 or 3)", self.shape),
+    /// Adds the array's images or vectors. One image of height × width × 3, or one vector, may stand alone.
+    pub fn append_to(mut self, collected: &mut Collected) -> Result<()> {
+        let axes = match (&self.shape[..], &collected.settings.wanted) {
+            ([_, _], Wanted::Anything | Wanted::Columns(_)) | ([_], Wanted::Columns(_)) => {
+                return self.append_vectors(collected);
+            }
+            ([_, _, _, 1 | 3 | 4], _) => [Some(0), Some(1), Some(2), Some(3)],
+            ([_, 1 | 3, _, _], _) => [Some(0), Some(2), Some(3), Some(1)],
+            ([_, _, 3], _) => [None, Some(0), Some(1), Some(2)],
+            ([_, _, _], _) => [Some(0), Some(1), Some(2), None],
+            (shape, Wanted::Images) => {
+                refuse!("its shape {shape:?} is not that of images; give (images, height, width, 1 or 3)")
+            }
+            (shape, _) => {
+                refuse!("its shape {shape:?} is neither (images, height, width, 1 or 3) nor (samples, features)")
+            }
         };
         let [count, height, width, channels] = axes.map(|axis| axis.map_or(1, |axis| self.shape[axis]));
         let strides = axes.map(|axis| axis.map_or(0, |axis| self.strides[axis]));
-        let converted;
-        let bytes = if (self.kind, self.size) == (TypeChar::Uint, 1) {
-            &self.bytes
+        stack::check_size(count, height, width)?;
+        let image_len = height * width * channels;
+        if (self.element.kind, self.element.size, strides[0]) != (TypeChar::Uint, 1, image_len) {
+            let bytes = &self.element.to_pixels(&self.bytes()?)?;
+            return Stack { bytes, count, height, width, channels, strides }.append_to(collected);
+        }
+        let piece = PIECE_BYTES.div_ceil(image_len);
+        for count in (0..count).step_by(piece).map(|start| piece.min(count - start)) {
+            let bytes = &read_up_to(&mut self.reader, (count * image_len) as u64)?;
+            if bytes.len() < count * image_len {
+                return Err(wrong_length("is cut short", &self.shape));
+            }
+            Stack { bytes, count, height, width, channels, strides }.append_to(collected)?;
+        }
+        if read_up_to(self.reader, 1)?.is_empty() {
+            Ok(())
         } else {
-            converted = self.to_pixels()?;
-            &converted
+            Err(wrong_length("has data left over", &self.shape))
+        }
+    }
+
+    /// NaN is a missing value.
+    fn append_vectors(mut self, collected: &mut Collected) -> Result<()> {
+        let ([rows, width], [to_row, to_column]) = match self.shape[..] {
+            [rows, width] => ([rows, width], [self.strides[0], self.strides[1]]),
+            _ => ([1, self.shape[0]], [0, 1]),
         };
-        reader(&Stack { bytes, count, height, width, channels, strides })
+        limits::check_table(rows as u64, width)?;
+        match &collected.settings.wanted {
+            _ if width == 0 => refuse!("its vectors are empty"),
+            Wanted::Columns(columns) if columns.iter().any(|(name, _)| name.parse::<usize>().is_err()) => {
+                refuse!("it is an array, and the model finds its columns by name; give a table")
+            }
+            Wanted::Columns(columns) if columns.last().is_some_and(|(name, _)| *name != (width - 1).to_string()) => {
+                refuse!("its vectors have {width} values, and the model's have {}", columns.len())
+            }
+            _ => {}
+        }
+        let numbers: Vec<f32> = self.element.numbers(&self.bytes()?)?.map(|number| number as f32).collect();
+        let values: Vec<f32> =
+            (0..rows * width).map(|at| numbers[at / width * to_row + at % width * to_column]).collect();
+        if let Some(at) = values.iter().position(|value| value.abs() > 1e37) {
+            refuse!("its row {} holds {}, which is too large to compute with", at / width, values[at]);
+        }
+        collected.add_rows(Table::of_vectors(width, values))
     }
 
     /// One name per element: its text, or its whole number.
-    pub fn names(&self) -> Result<Vec<String>> {
+    pub fn names(mut self) -> Result<Vec<String>> {
         self.check_vector()?;
-        let text = |element: &[u8]| -> String {
-            if self.kind == TypeChar::ByteStr {
-                return String::from_utf8_lossy(element).trim_end_matches('\0').to_owned();
+        let element = self.element;
+        let text = |bytes: &[u8]| -> String {
+            if element.kind == TypeChar::ByteStr {
+                return String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
             }
-            let codes = element.chunks_exact(4).map(|code| self.bits(code) as u32).take_while(|&code| code != 0);
+            let codes = bytes.chunks_exact(4).map(|code| element.bits(code) as u32).take_while(|&code| code != 0);
             codes.map(|code| char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
         };
-        match self.kind {
-            TypeChar::ByteStr | TypeChar::UnicodeStr => Ok(self.bytes.chunks_exact(self.size).map(text).collect()),
+        match element.kind {
+            TypeChar::ByteStr | TypeChar::UnicodeStr => {
+                Ok(self.bytes()?.chunks_exact(element.size).map(text).collect())
+            }
             _ => Ok(self.integers()?.iter().map(i64::to_string).collect()),
         }
     }
 
-    pub fn integers(&self) -> Result<Vec<i64>> {
+    pub fn integers(mut self) -> Result<Vec<i64>> {
         self.check_vector()?;
         let whole = |(index, value): (usize, f64)| match value.fract() == 0.0 && value.abs() < 9e15 {
             true => Ok(value as i64),
             false => refuse!("its element {index} is {value}, which is not a whole number"),
         };
-        self.numbers()?.enumerate().map(whole).collect()
+        self.element.numbers(&self.bytes()?)?.enumerate().map(whole).collect()
     }
 
     fn check_vector(&self) -> Result<()> {
         match self.shape[..] {
-            [_] | [_, 1] => Ok(()),
+            [count] | [count, 1] => limits::check_samples(count as u64),
             _ => refuse!("its shape {:?} is not one value per sample; for one-hot rows take .argmax(1)", self.shape),
         }
     }
 
-    fn to_pixels(&self) -> Result<Vec<u8>> {
-        if !self.numbers()?.all(f64::is_finite) {
+    fn bytes(&mut self) -> Result<Vec<u8>> {
+        read_exactly(&mut self.reader, &self.shape, self.element.size)
+    }
+}
+
+impl Element {
+    fn to_pixels(self, bytes: &[u8]) -> Result<Vec<u8>> {
+        if !self.numbers(bytes)?.all(f64::is_finite) {
             refuse!("it holds NaN or infinity where pixels belong");
         }
         let fractional = matches!(self.kind, TypeChar::Float | TypeChar::Bool);
-        let scale = if fractional && self.numbers()?.all(|value| (0.0..=1.0).contains(&value)) { 255.0 } else { 1.0 };
+        let scale =
+            if fractional && self.numbers(bytes)?.all(|value| (0.0..=1.0).contains(&value)) { 255.0 } else { 1.0 };
         let is_pixel = |value: f64| scale == 255.0 || (value.fract() == 0.0 && (0.0..=255.0).contains(&value));
         let pixel = |value: f64| match is_pixel(value) {
             true => Ok((value * scale).round() as u8),
@@ -150,15 +219,16 @@ impl Array {
                 refuse!("it holds the pixel value {value}; give whole numbers from 0 to 255, or floats from 0 to 1")
             }
         };
-        self.numbers()?.map(pixel).collect()
+        self.numbers(bytes)?.map(pixel).collect()
     }
 
-    fn numbers(&self) -> Result<impl Iterator<Item = f64>> {
+    fn numbers(self, bytes: &[u8]) -> Result<impl Iterator<Item = f64>> {
         if matches!(self.kind, TypeChar::ByteStr | TypeChar::UnicodeStr) {
             refuse!("it holds text where numbers belong");
         }
         let spare = 64 - 8 * self.size;
-        Ok(self.bytes.chunks_exact(self.size).map(move |element| match (self.kind, self.bits(element)) {
+        Ok(bytes.chunks_exact(self.size).map(move |element| match (self.kind, self.bits(element)) {
+            (TypeChar::Float, bits) if self.size == 2 => half::f16::from_bits(bits as u16).into(),
             (TypeChar::Float, bits) if self.size == 4 => f32::from_bits(bits as u32).into(),
             (TypeChar::Float, bits) => f64::from_bits(bits),
             (TypeChar::Int, bits) => ((bits << spare) as i64 >> spare) as f64,
@@ -166,7 +236,7 @@ impl Array {
         }))
     }
 
-    fn bits(&self, bytes: &[u8]) -> u64 {
+    fn bits(self, bytes: &[u8]) -> u64 {
         let join = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
         if self.big_endian { bytes.iter().fold(0, join) } else { bytes.iter().rev().fold(0, join) }
     }

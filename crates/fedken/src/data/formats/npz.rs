@@ -1,7 +1,7 @@
 //! Named NumPy arrays, in a `.npz` archive or as `.npy` files side by side.
 
 use std::collections::BTreeMap;
-use std::io::{BufReader, Cursor, Write};
+use std::io::{BufReader, Cursor, Read, Write};
 use std::path::{Path, PathBuf};
 
 use zip::write::SimpleFileOptions;
@@ -9,7 +9,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::Sink;
 use super::npy::Array;
-use crate::data::Part;
+use crate::data::{Part, limits};
 use crate::support::files;
 use crate::support::text::listed;
 use crate::{Error, Result};
@@ -37,26 +37,30 @@ impl Arrays {
     }
 
     /// Hands an array to `reader`, and puts its name in any error.
-    pub fn with<T>(&self, name: &str, reader: impl FnOnce(&Array) -> Result<T>) -> Result<T> {
+    pub fn with<T>(&self, name: &str, reader: impl FnOnce(Array) -> Result<T>) -> Result<T> {
         let Some(file) = self.files.get(name) else {
             return Err(Error::in_file(&self.path, format!("has no array `{name}`, only: {}", listed(self.names()))));
         };
-        let array = if self.path.is_dir() {
-            Array::read(BufReader::new(files::open(&self.path.join(file))?))
+        let outcome = if self.path.is_dir() {
+            Array::open(BufReader::new(files::open(&self.path.join(file))?)).and_then(reader)
         } else {
-            archive(&self.path)?.by_name(file).map_err(|error| Error::input(error.to_string())).and_then(Array::read)
+            let packed = files::size(&self.path)?;
+            archive(&self.path)?.by_name(file).map_err(|error| Error::input(error.to_string())).and_then(|entry| {
+                // The archive's own word on a size is checked first, and then held to.
+                let unpacked = entry.size();
+                limits::check_expansion(packed, unpacked)?;
+                reader(Array::open(entry.take(unpacked.saturating_add(1)))?)
+            })
         };
-        array
-            .and_then(|array| reader(&array))
-            .map_err(|error| error.within(format!("{}, array `{name}`", self.path.display())))
+        outcome.map_err(|error| error.within(format!("{}, array `{name}`", self.path.display())))
     }
 
     pub fn integers(&self, name: &str) -> Result<Vec<i64>> {
-        self.with(name, Array::integers)
+        self.with(name, |array| array.integers())
     }
 
     pub fn texts(&self, name: &str) -> Result<Vec<String>> {
-        self.with(name, Array::names)
+        self.with(name, |array| array.names())
     }
 }
 
@@ -66,7 +70,7 @@ fn archive(path: &Path) -> Result<ZipArchive<BufReader<std::fs::File>>> {
     })
 }
 
-/// The part whose images an array of this name holds.
+/// The part whose samples an array of this name holds.
 fn part_of(name: &str) -> Option<Part> {
     if name == "x" {
         Some(Part::Train)
@@ -117,7 +121,7 @@ fn read_parts(path: &Path, whole_file: Option<Part>, sink: &mut Sink) -> Result<
             }
         }
         let part = whole_file.filter(|_| name == "x").unwrap_or(part);
-        arrays.with(name, |array| array.with_stack(|stack| sink.push(part, stack, labels)))?;
+        arrays.with(name, |array| array.append_to(sink.collected).and_then(|()| sink.label(part, labels)))?;
     }
     Ok(())
 }

@@ -6,16 +6,20 @@ use std::path::Path;
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
 
-use crate::data::images::resize;
+use crate::data::limits::{IMAGE_FILE_BYTES, PIXELS};
+use crate::support::error::contained;
 use crate::support::files;
 
-const MOST_PIXELS: u64 = 1 << 28;
 /// A file with one of these is meant as an image, so that failing to read it is worth a word.
 const EXTENSIONS: [&str; 14] =
     ["jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "dcm", "heic", "heif", "avif"];
 
+pub fn has_image_extension(file: &Path) -> bool {
+    EXTENSIONS.contains(&files::extension(file).as_str())
+}
+
 pub fn is_meant_as_image(file: &Path) -> bool {
-    if EXTENSIONS.contains(&files::extension(file).as_str()) {
+    if has_image_extension(file) {
         return true;
     }
     let mut start = Vec::new();
@@ -25,31 +29,62 @@ pub fn is_meant_as_image(file: &Path) -> bool {
     readable && (is_dicom(&start) || image::guess_format(&start).is_ok_and(known))
 }
 
-/// The upright image as `side` × `side` RGB, or why it cannot be read.
-pub fn decode(file: &Path, side: usize) -> Result<Vec<u8>, String> {
+/// The upright image, or why it cannot be read.
+pub fn decode(file: &Path) -> Result<RgbImage, String> {
+    let about = file.metadata().map_err(|error| error.to_string())?;
+    if !about.is_file() || about.len() > IMAGE_FILE_BYTES {
+        return Err(format!("it is not a plain file of at most {IMAGE_FILE_BYTES} bytes"));
+    }
     let bytes = std::fs::read(file).map_err(|error| error.to_string())?;
-    if is_dicom(&bytes) {
+    contained(|| decode_bytes(&bytes)).unwrap_or_else(|| Err("it is damaged".into()))
+}
+
+fn decode_bytes(bytes: &[u8]) -> Result<RgbImage, String> {
+    if is_dicom(bytes) {
         return Err("it is DICOM; convert it to PNG first, as with `dcmj2pnm --write-png IN OUT.png`".into());
     }
-    let format = image::guess_format(&bytes).ok().filter(ImageFormat::reading_enabled);
+    let format = image::guess_format(bytes).ok().filter(ImageFormat::reading_enabled);
     let format = format.ok_or("it is not a JPEG, PNG, WebP, BMP, TIFF or GIF image")?;
-    if format == ImageFormat::Jpeg && !jpeg_is_whole(&bytes) {
+    if format == ImageFormat::Jpeg && !jpeg_is_whole(bytes) {
         return Err("it is cut short".into());
     }
-    let damaged = |error: image::ImageError| format!("it is damaged or cut short ({error})");
+    let damaged = |error| match error {
+        image::ImageError::Unsupported(kind) => {
+            format!("it is a kind of image that is not read ({kind}); convert it to PNG")
+        }
+        error => format!("it is damaged or cut short ({error})"),
+    };
     let mut limits = Limits::default();
-    limits.max_alloc = Some(8 * MOST_PIXELS);
-    let mut reader = ImageReader::with_format(Cursor::new(&bytes), format);
+    limits.max_alloc = Some(8 * PIXELS);
+    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
     reader.limits(limits);
     let mut decoder = reader.into_decoder().map_err(damaged)?;
     let (width, height) = decoder.dimensions();
-    if !(1..=MOST_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
-        return Err(format!("it claims {width} × {height} pixels, and the limit is {MOST_PIXELS} in all"));
+    if !(1..=PIXELS).contains(&(u64::from(width) * u64::from(height))) {
+        return Err(format!("it claims {width} × {height} pixels, and the limit is {PIXELS} in all"));
     }
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
     image.apply_orientation(orientation);
-    Ok(resize(opaque(image), side))
+    Ok(opaque(at_full_range(image)))
+}
+
+/// Scanners and cameras put 8 or 12 bits into 16-bit files, which would otherwise be read as nearly black.
+fn at_full_range(mut image: DynamicImage) -> DynamicImage {
+    let stretch = |values: &mut [u16]| {
+        let largest = values.iter().copied().max().unwrap_or(0);
+        // Eight bits that were widened properly are multiples of 257, however dark.
+        let is_widened = values.iter().all(|value| value % 257 == 0);
+        if let Some(white) = [255, 4095].into_iter().find(|&white| u32::from(largest) <= white && !is_widened) {
+            values.iter_mut().for_each(|value| *value = (u32::from(*value) * 65_535 / white) as u16);
+        }
+    };
+    match &mut image {
+        DynamicImage::ImageLuma16(gray) => stretch(gray),
+        DynamicImage::ImageRgb16(color) => stretch(color),
+        _ => {}
+    }
+    image
 }
 
 /// Shows transparency as a viewer does. The colors that it hides are arbitrary.

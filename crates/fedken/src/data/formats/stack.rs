@@ -3,11 +3,14 @@
 use image::RgbImage;
 use rayon::prelude::*;
 
+use super::Collected;
 use super::picture::on_white;
 use crate::Result;
-use crate::data::Images;
-use crate::data::images::resize;
+use crate::data::limits;
 use crate::support::error::refuse;
+
+/// Images are framed in parallel, about this many bytes of them at a time.
+const PIECE_BYTES: usize = 1 << 24;
 
 pub struct Stack<'a> {
     pub bytes: &'a [u8],
@@ -20,18 +23,23 @@ pub struct Stack<'a> {
     pub strides: [usize; 4],
 }
 
+pub fn check_size(count: usize, height: usize, width: usize) -> Result<()> {
+    if !(1..=limits::PIXELS).contains(&(height as u64).saturating_mul(width as u64)) {
+        refuse!("its images are {height} × {width} pixels, and must have from 1 to {} in all", limits::PIXELS);
+    }
+    limits::check_samples(count as u64)
+}
+
 impl Stack<'_> {
-    pub fn append_to(&self, images: &mut Images) -> Result<()> {
-        if !(1..=65_536).contains(&self.height) || !(1..=65_536).contains(&self.width) {
-            refuse!("its images are {} × {} pixels; each side must be from 1 to 65536", self.height, self.width);
+    pub fn append_to(&self, collected: &mut Collected) -> Result<()> {
+        check_size(self.count, self.height, self.width)?;
+        let (framing, images) = (collected.settings.framing, &mut collected.images);
+        let piece = PIECE_BYTES.div_ceil(images.image_len()).min(4096);
+        for start in (0..self.count).step_by(piece) {
+            let indices = (start..self.count.min(start + piece)).into_par_iter();
+            let framed: Vec<Vec<u8>> = indices.map(|index| framing.apply(self.image(index))).collect();
+            framed.iter().try_for_each(|image| images.push(image))?;
         }
-        let (start, side, image_len) = (images.pixels.len(), images.side, images.image_len());
-        if images.pixels.try_reserve(self.count.saturating_mul(image_len)).is_err() {
-            refuse!("{} images of {side} × {side} pixels do not fit in memory; lower `data.image_size`", self.count);
-        }
-        images.pixels.resize(start + self.count * image_len, 0);
-        let targets = images.pixels[start..].par_chunks_exact_mut(image_len);
-        targets.enumerate().for_each(|(index, target)| target.copy_from_slice(&resize(self.image(index), side)));
         Ok(())
     }
 

@@ -1,12 +1,14 @@
 //! SVHN's cropped digits: MATLAB files with `X` (row, column, channel, image) and `y`, where 10 means 0.
 
-use std::io::BufReader;
+use std::io::{self, Read};
 use std::path::Path;
 
+use flate2::read::ZlibDecoder;
 use matfile::{MatFile, NumericData};
 
 use super::{Sink, Stack};
-use crate::data::Part;
+use crate::data::{Part, limits};
+use crate::support::error::contained;
 use crate::support::files;
 use crate::{Error, Result};
 
@@ -24,10 +26,30 @@ pub fn read(folder: &Path, sink: &mut Sink) -> Result<()> {
     Ok(())
 }
 
+/// The parser unpacks all of a file at once, so its compressed elements are measured first.
+fn check_expansion(file: &[u8]) -> Result<()> {
+    const COMPRESSED: u32 = 15;
+    let word = if file.get(126..128) == Some(b"MI") { u32::from_be_bytes } else { u32::from_le_bytes };
+    let (mut rest, mut unpacked) = (file.get(128..).unwrap_or_default(), 0);
+    while let Some((tag, after)) = rest.split_first_chunk::<8>() {
+        let [kind, length] = [0, 1].map(|index| word(tag.as_chunks().0[index]));
+        let element;
+        (element, rest) = after.split_at(after.len().min(length as usize));
+        if kind == COMPRESSED {
+            let mut content = ZlibDecoder::new(element).take(limits::unpacked_bytes(file.len() as u64) + 1);
+            unpacked += io::copy(&mut content, &mut io::sink()).unwrap_or(0);
+            limits::check_expansion(file.len() as u64, unpacked)?;
+        }
+    }
+    Ok(())
+}
+
 fn read_part(file: &Path, part: Part, sink: &mut Sink) -> Result<()> {
     let fault = |problem: &str| Error::in_file(file, format!("{problem}; get SVHN's cropped digits again"));
-    let content =
-        MatFile::parse(BufReader::new(files::open(file)?)).map_err(|_| fault("is damaged, or not a MATLAB 5 file"))?;
+    let bytes = files::read(file)?;
+    check_expansion(&bytes).map_err(|error| error.within(file.display()))?;
+    let content = contained(|| MatFile::parse(bytes.as_slice()).ok()).flatten();
+    let content = content.ok_or_else(|| fault("is damaged, or not a MATLAB 5 file"))?;
     let (Some(x), Some(y)) = (content.find_by_name("X"), content.find_by_name("y")) else {
         return Err(fault("is cut short, or lacks the array `X` or `y`"));
     };

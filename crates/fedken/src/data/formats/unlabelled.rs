@@ -1,73 +1,98 @@
-//! Images without labels: unknown sets, and the inputs of a prediction.
+//! Samples without labels: unknown sets, and the inputs of a prediction.
 
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 use std::path::Path;
 
 use super::npy::Array;
 use super::npz::Arrays;
-use super::{check_exists, folders, packed_reader, picture};
-use crate::data::{Dataset, Images, Part, ReadSettings, Skipped};
+use super::{Collected, check_exists, folders, packed_reader, table};
+use crate::data::settings::Wanted;
+use crate::data::{Dataset, Inputs, Part, ReadSettings, Skipped};
 use crate::support::files;
 use crate::{Error, Result, Runtime};
 
 pub struct Unlabelled {
-    pub images: Images,
-    /// A path for each image, with `[index]` after that of an array.
+    pub inputs: Inputs,
+    /// A path for each sample, with `[index]` after that of an array or a table.
     pub names: Vec<String>,
     pub skipped: Vec<Skipped>,
 }
 
 impl Unlabelled {
-    /// Reads an image, a folder of images at any depth, an array, or the test part of a data set.
-    pub fn read(path: &Path, settings: ReadSettings, runtime: &Runtime) -> Result<Self> {
+    /// Reads an image, an array, a table, a folder of images or tables, or the test part of a data set.
+    pub fn read(path: &Path, settings: &ReadSettings, runtime: &Runtime) -> Result<Self> {
         check_exists(path)?;
-        let mut read = Self { images: Images::new(settings.side), names: Vec::new(), skipped: Vec::new() };
-        match files::extension(path).as_str() {
-            _ if path.is_dir() => read.folder(path, settings, runtime)?,
-            "npy" => {
-                let array = Array::read(BufReader::new(files::open(path)?));
-                array
-                    .and_then(|array| array.append_to(&mut read.images))
-                    .map_err(|error| error.within(path.display()))?;
+        let mut collected = Collected::new(settings);
+        let takes_rows = matches!(settings.wanted, Wanted::Columns(_));
+        let images = if path.is_dir() && !takes_rows { folders::find_images(path)?.images } else { Vec::new() };
+        let names = match path.is_dir() {
+            true if images.is_empty() && is_packed(path)? => return Self::test_part(path, settings, runtime),
+            true if images.is_empty() => {
+                let tables = files::entries(path)?.into_iter().filter(|file| table::is_table(file));
+                tables.map(|file| read_file(&file, &mut collected, runtime)).collect::<Result<Vec<_>>>()?.concat()
             }
-            "npz" => {
-                let arrays = Arrays::open(path)?;
-                let names: Vec<&str> = arrays.names().collect();
-                let usual = ["x_test", "x", "x_train"].into_iter().find(|name| names.contains(name));
-                let name = if let [only] = names[..] { only } else { usual.unwrap_or("x") };
-                arrays.with(name, |array| array.append_to(&mut read.images))?;
-            }
-            _ => {
-                read.images.pixels =
-                    picture::decode(path, settings.side).map_err(|reason| Error::in_file(path, reason))?;
-                read.names.push(path.display().to_string());
-            }
+            true => folders::decode_named(images, &mut collected, runtime)?,
+            false => read_file(path, &mut collected, runtime)?,
+        };
+        if names.is_empty() && collected.skipped.is_empty() {
+            return Err(Error::in_file(
+                path,
+                format!("holds no {} that can be read", if takes_rows { "row" } else { "image" }),
+            ));
         }
-        if read.images.len() == 0 {
-            return Err(Error::in_file(path, "holds no image that can be read"));
-        }
-        if read.names.is_empty() {
-            read.names = (0..read.images.len()).map(|index| format!("{}[{index}]", path.display())).collect();
-        }
-        Ok(read)
+        let inputs = collected.take_inputs(runtime).map_err(|error| error.within(path.display()))?;
+        Ok(Self { inputs, names, skipped: collected.skipped })
     }
 
-    fn folder(&mut self, path: &Path, settings: ReadSettings, runtime: &Runtime) -> Result<()> {
-        let found = folders::find_images(path)?.images;
-        if !found.is_empty() {
-            let tagged = found.into_iter().map(|file| (file.clone(), Ok(file.display().to_string()))).collect();
-            self.names = folders::decode_all(tagged, settings, (&mut self.images, &mut self.skipped), runtime)?;
-        } else if files::entries(path)?
-            .iter()
-            .map(|entry| entry.as_path())
-            .chain([path])
-            .any(|path| matches!(packed_reader(path), Ok(Some(_))))
-        {
-            let Dataset { images, records, .. } = Dataset::read(path, settings, runtime)?;
-            let has_test = records.iter().any(|record| record.part == Part::Test);
-            let samples = (0..records.len()).filter(|&sample| !has_test || records[sample].part == Part::Test);
-            samples.for_each(|sample| self.images.pixels.extend_from_slice(images.get(sample)));
-        }
-        Ok(())
+    /// Reads the bytes of a `.npy` file.
+    pub fn of_array(bytes: impl Read, settings: &ReadSettings, runtime: &Runtime) -> Result<Self> {
+        let mut collected = Collected::new(settings);
+        Array::open(bytes)?.append_to(&mut collected)?;
+        let names = indexed("", 0..collected.len());
+        Ok(Self { inputs: collected.take_inputs(runtime)?, names, skipped: Vec::new() })
     }
+
+    fn test_part(path: &Path, settings: &ReadSettings, runtime: &Runtime) -> Result<Self> {
+        let Dataset { inputs, records, skipped, .. } = Dataset::read(path, settings, runtime)?;
+        let has_test = records.iter().any(|record| record.part == Part::Test);
+        let samples: Vec<usize> =
+            (0..records.len()).filter(|&sample| !has_test || records[sample].part == Part::Test).collect();
+        let names = indexed(path.display(), 0..samples.len());
+        Ok(Self { inputs: inputs.select(&samples, settings.memory)?, names, skipped })
+    }
+}
+
+fn is_packed(folder: &Path) -> Result<bool> {
+    let inside = files::entries(folder)?;
+    Ok(inside
+        .iter()
+        .map(|entry| entry.as_path())
+        .chain([folder])
+        .any(|path| matches!(packed_reader(path), Ok(Some(_)))))
+}
+
+pub(super) fn indexed(name: impl std::fmt::Display, indices: impl Iterator<Item = usize>) -> Vec<String> {
+    indices.map(|index| format!("{name}[{index}]")).collect()
+}
+
+/// Gives the names of the samples that it read.
+fn read_file(path: &Path, collected: &mut Collected, runtime: &Runtime) -> Result<Vec<String>> {
+    let before = collected.len();
+    match files::extension(path).as_str() {
+        "npy" => {
+            let array = Array::open(BufReader::new(files::open(path)?));
+            array.and_then(|array| array.append_to(collected)).map_err(|error| error.within(path.display()))?;
+        }
+        "npz" => {
+            let arrays = Arrays::open(path)?;
+            let names: Vec<&str> = arrays.names().collect();
+            let usual = ["x_test", "x", "x_train"].into_iter().find(|name| names.contains(name));
+            let name = if let [only] = names[..] { only } else { usual.unwrap_or("x") };
+            arrays.with(name, |array| array.append_to(collected))?;
+        }
+        _ if table::is_table(path) => return table::read_unlabelled(path, collected, runtime),
+        _ if let Some(problem) = table::why_not_read(path) => return Err(Error::in_file(path, problem)),
+        _ => return folders::decode_named(vec![path.to_owned()], collected, runtime),
+    }
+    Ok(indexed(path.display(), 0..collected.len() - before))
 }

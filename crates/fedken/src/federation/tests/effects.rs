@@ -93,8 +93,12 @@ fn a_client_that_sat_out_gets_statistics_of_the_present_weights() {
     let run = train(&["algorithm.name=fedbn", "training.clients_per_round=1", "training.rounds=4"]);
     for (client, model) in run.simulator.clients.iter().zip(&run.models) {
         let network = &model.classifier.members[0];
-        let input =
-            model.preprocessing.batches(&client.data.dataset.images, client.data.part(Part::Train)).next().unwrap();
+        let input = model
+            .preprocessing
+            .batches(&client.data.dataset.inputs, client.data.part(Part::Train))
+            .next()
+            .unwrap()
+            .unwrap();
         let mut learner = crate::method::Learner::new(network, crate::method::Optimizer::sgd(0.0, 0.0));
         // If the running statistics are the batch's own, a pass in training mode leaves them where they are.
         learner.forward(&input, &mut crate::method::Random::new(0));

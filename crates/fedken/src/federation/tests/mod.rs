@@ -6,9 +6,9 @@ mod reference;
 
 use std::sync::Arc;
 
-use super::{Blueprint, Client, Simulator};
+use super::{Agreement, Blueprint, Client, Progress, Simulator};
 use crate::config::Settings;
-use crate::data::{Division, Part};
+use crate::data::{Division, Images, Inputs, Part};
 use crate::evaluation::SiteModel;
 use crate::method::{Architecture, Kind, Layer, Matrix, Method};
 use crate::testing::{dataset, settings_in};
@@ -60,12 +60,13 @@ fn federation(settings: &Settings, clients: usize) -> Simulator {
         .enumerate()
         .flat_map(|(site, labels)| labels.iter().map(move |&class| (site, Part::Train, class)));
     let mut data = dataset(6, samples);
-    data.images.pixels.iter_mut().zip(1000..).for_each(|(pixel, index)| *pixel = (scatter(index) * 256.0) as u8);
+    let pixels = (1000..).take(data.records.len() * 108).map(|index| (scatter(index) * 256.0) as u8);
+    data.inputs = Inputs::Images(Images::of(6, pixels.collect()));
     let mut division = Division::new(Arc::new(data), &settings.data, &settings.partition, &settings.random()).unwrap();
     division.clients.truncate(clients);
 
-    let mut blueprint =
-        Blueprint::agree(settings, &division.clients.iter().map(Client::hello).collect::<Vec<_>>()).unwrap();
+    let hellos: Vec<_> = division.clients.iter().map(Client::hello).collect();
+    let mut blueprint = Blueprint::new(settings, Agreement::of(settings, &hellos).unwrap()).unwrap();
     let mut values = (0..).map(|index| (scatter(index) - 0.5) as f32);
     blueprint.initial =
         blueprint.initial.combine(&blueprint.initial, |role, matrix, _| match (role.kind, matrix.shape()) {
@@ -74,7 +75,7 @@ fn federation(settings: &Settings, clients: usize) -> Simulator {
             }
             _ => matrix.clone(),
         });
-    Simulator::from_blueprint(Arc::new(blueprint), &division)
+    Simulator::from_blueprint(Arc::new(blueprint), &division).unwrap()
 }
 
 struct Finished {
@@ -89,13 +90,11 @@ impl Finished {
     }
 }
 
-fn finish(mut simulator: Simulator) -> Finished {
-    let (runtime, mut losses) = (Runtime::default(), Vec::new());
-    let log = |trace: &super::Trace| {
-        losses.push(trace.loss as f32);
-        Ok(())
-    };
-    simulator.run("", &runtime, log).unwrap();
+fn finish(simulator: Simulator) -> Finished {
+    let (runtime, mut progress) = (Runtime::default(), Progress::new(simulator));
+    progress.run("", &runtime, |_| Ok(())).unwrap();
+    let (simulator, losses) =
+        (progress.latest, progress.history.traces.iter().map(|trace| trace.loss as f32).collect());
     let result = simulator.result().unwrap();
     let models = simulator.clients.iter().map(|client| client.finish(&result, &runtime).unwrap()).collect();
     Finished { losses, models, simulator }

@@ -45,7 +45,9 @@ impl Algorithm for Marking {
 }
 
 fn first_upload(simulator: &mut Simulator) -> Vec<u8> {
-    simulator.clients[0].train(&simulator.server.download(0).unwrap(), &Runtime::default()).unwrap()
+    std::sync::Arc::make_mut(&mut simulator.clients[0])
+        .train(&simulator.server.download(0).unwrap(), &Runtime::default())
+        .unwrap()
 }
 
 #[test]
@@ -90,7 +92,7 @@ fn private_tensors_never_reach_an_upload_and_all_others_do() {
                 values += usize::from(leaves(model, role)) * matrix.rows() * matrix.columns();
             }
         }
-        assert_eq!(blueprint.shared().iter().filter_map(|shared| shared.values).sum::<usize>(), values);
+        assert_eq!(blueprint.shared(false).iter().filter_map(|shared| shared.values).sum::<usize>(), values);
     }
 }
 

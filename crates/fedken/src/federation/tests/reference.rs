@@ -45,7 +45,7 @@ fn every_algorithm_has_pytorchs_losses_and_final_logits() {
     for expected in reference().runs {
         let run = train_as(&expected, &[]);
         expected.losses.inspect(|losses| assert_close(&run.losses, losses, 1e-4));
-        let images = &run.simulator.clients[0].data.dataset.images;
+        let images = &run.simulator.clients[0].data.dataset.inputs;
         let logits =
             run.models.iter().flat_map(|model| model.run(images, &[0, 1], &[], &Runtime::default()).unwrap().logits);
         assert_close(&logits.collect::<Vec<_>>(), &expected.logits, 1e-4);
@@ -60,7 +60,7 @@ fn detectors_give_pytorchs_scores() {
     let options = ["unknown.energy.temperature=2", "unknown.odin.temperature=10", "unknown.odin.epsilon=0.05"];
     let run = train_as(&expected, &[&options[..], &["evaluation.detectors=msp,energy,odin"]].concat());
     let (images, detectors) = (
-        &run.simulator.clients[0].data.dataset.images,
+        &run.simulator.clients[0].data.dataset.inputs,
         &run.simulator.blueprint.settings.detection.detectors.iter().cloned().map(Fitted::blank).collect::<Vec<_>>(),
     );
     let outputs = run.models[2].run(images, &[0, 1], detectors, &Runtime::default()).unwrap();

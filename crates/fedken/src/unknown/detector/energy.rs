@@ -1,5 +1,6 @@
 //! Liu et al., "Energy-based Out-of-distribution Detection", 2020.
 
+use super::Formula;
 use super::msp::doubt;
 use crate::method::{Detector, Evidence, Method};
 
@@ -20,5 +21,9 @@ impl Detector for Energy {
             let largest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
             -(f64::from(largest) + self.temperature * doubt(logits, self.temperature))
         })
+    }
+
+    fn formula(&self) -> Option<Formula> {
+        Some(Formula::Energy { temperature: self.temperature })
     }
 }

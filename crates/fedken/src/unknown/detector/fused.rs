@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use statrs::function::erf::erfc;
 
+use super::Formula;
 use super::knn::Knn;
 use super::posterior::odds_against_own;
-use super::statistics::{ClassStatistics, distances, gaussians, nearest_own, own_statistics, useful_statistics};
+use super::statistics::{ClassStatistics, adds_a_class, distances, gaussians, nearest_own, own_statistics};
 use crate::Result;
 use crate::engine::archive::{nested, under};
 use crate::method::{Detector, Evidence, Exchange, Fitting, Matrix, Method, Tensors};
@@ -81,8 +82,9 @@ impl Detector for Fused {
     }
 
     fn fit(&self, fitting: &Fitting) -> Result<Tensors> {
-        let mut state = gaussians(fitting.training, &useful_statistics(fitting)?);
-        state.extend(nested(OWN, &gaussians(fitting.training, &own_statistics(fitting.training)?)));
+        let own = gaussians(fitting.training, &own_statistics(fitting.training)?);
+        let mut state = if adds_a_class(fitting) { gaussians(fitting.training, fitting.shared) } else { own.clone() };
+        state.extend(nested(OWN, &own));
         state.extend(self.keeps_samples().then(|| Knn::bank(fitting.training)));
         let known =
             fitting.validation.filter(|profile| profile.labels.len() >= FEWEST_REFERENCE).unwrap_or(fitting.training);
@@ -102,5 +104,9 @@ impl Detector for Fused {
 
     fn keeps_samples(&self) -> bool {
         self.weights[2] > 0.0
+    }
+
+    fn formula(&self) -> Option<Formula> {
+        Some(Formula::Fused { weights: self.weights, rank: NEIGHBOR })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Formula;
 use super::posterior::odds_against_own;
 use super::statistics::fewest_shared;
 use crate::Result;
@@ -69,5 +70,9 @@ impl Detector for GlobalHead {
 
     fn exchange(&self) -> Option<Arc<dyn Exchange>> {
         Some(Arc::new(*self))
+    }
+
+    fn formula(&self) -> Option<Formula> {
+        Some(Formula::GlobalHead)
     }
 }

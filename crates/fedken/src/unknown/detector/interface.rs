@@ -31,6 +31,26 @@ pub trait Detector: Send + Sync {
     fn keeps_samples(&self) -> bool {
         false
     }
+
+    /// Which of the built-in formulas its score is, for ONNX export.
+    #[doc(hidden)]
+    fn formula(&self) -> Option<Formula> {
+        None
+    }
+}
+
+/// The scores that can be written as an ONNX graph. It cannot be named outside this crate.
+#[derive(Clone, Copy, Debug)]
+pub enum Formula {
+    Msp,
+    MaxLogit,
+    Energy { temperature: f64 },
+    Knn { rank: usize },
+    Vim,
+    Mahalanobis { relative: bool },
+    Posterior,
+    GlobalHead,
+    Fused { weights: [f64; 3], rank: usize },
 }
 
 /// Rounds after training, in which the server sums what clients contribute.
@@ -99,11 +119,12 @@ pub struct Evidence<'a> {
     pub classifier: &'a Classifier,
     /// The preprocessed inputs.
     pub input: &'a Matrix,
-    /// One row: how far each input value moves when its pixel goes from black to white.
-    pub pixel_range: &'a Matrix,
+    /// One row: how far each input value moves when its pixel goes from black to white, or its column by one deviation.
+    pub input_range: &'a Matrix,
     /// The features of the model's first network.
     pub features: &'a Matrix,
-    /// Those features, then each channel's mean and log deviation after the first convolutions.
+    /// Those features, then each channel's mean and log deviation after the first convolutions, or the
+    /// input itself if that is a vector.
     pub descriptors: &'a Matrix,
     /// The logits of the client's own classes.
     pub logits: &'a Matrix,

@@ -1,5 +1,6 @@
 //! Sun et al., "Out-of-Distribution Detection with Deep Nearest Neighbors", 2022.
 
+use super::Formula;
 use crate::Result;
 use crate::method::{Detector, Evidence, Fitting, Matrix, Method, Profile, Tensors};
 use crate::unknown::linear::narrowed;
@@ -45,5 +46,9 @@ impl Detector for Knn {
 
     fn keeps_samples(&self) -> bool {
         true
+    }
+
+    fn formula(&self) -> Option<Formula> {
+        Some(Formula::Knn { rank: self.rank })
     }
 }

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::Formula;
 use super::statistics::{ClassStatistics, distances, gaussians, nearest_own, useful_statistics};
 use crate::Result;
 use crate::method::{Detector, Evidence, Exchange, Fitting, Method, Tensors};
@@ -53,5 +54,9 @@ impl Detector for Mahalanobis {
 
     fn exchange(&self) -> Option<Arc<dyn Exchange>> {
         Some(self.statistics.clone())
+    }
+
+    fn formula(&self) -> Option<Formula> {
+        Some(Formula::Mahalanobis { relative: self.relative })
     }
 }

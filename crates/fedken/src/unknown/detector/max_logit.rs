@@ -1,5 +1,6 @@
 //! Hendrycks et al., "Scaling Out-of-Distribution Detection for Real-World Settings", 2022.
 
+use super::Formula;
 use crate::method::{Detector, Evidence, Method};
 
 pub fn method() -> Method<dyn Detector> {
@@ -11,5 +12,9 @@ struct MaxLogit;
 impl Detector for MaxLogit {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
         evidence.logits.map_rows(|logits| -f64::from(logits.iter().copied().fold(f32::NEG_INFINITY, f32::max)))
+    }
+
+    fn formula(&self) -> Option<Formula> {
+        Some(Formula::MaxLogit)
     }
 }

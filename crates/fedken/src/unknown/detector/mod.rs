@@ -20,7 +20,7 @@ mod vote;
 use std::sync::Arc;
 
 pub use interface::*;
-pub use vote::voter;
+pub use vote::Voter;
 
 use crate::Result;
 use crate::config::{Config, Options, general_keys};

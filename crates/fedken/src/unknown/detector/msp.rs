@@ -1,6 +1,7 @@
 //! Hendrycks and Gimpel, "A Baseline for Detecting Misclassified and Out-of-Distribution Examples
 //! in Neural Networks", 2017.
 
+use super::Formula;
 use crate::method::{Detector, Evidence, Method};
 
 pub fn method() -> Method<dyn Detector> {
@@ -12,6 +13,10 @@ struct Msp;
 impl Detector for Msp {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
         evidence.logits.map_rows(|logits| doubt(logits, 1.0))
+    }
+
+    fn formula(&self) -> Option<Formula> {
+        Some(Formula::Msp)
     }
 }
 

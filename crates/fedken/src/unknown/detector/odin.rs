@@ -27,7 +27,7 @@ impl Detector for Odin {
         let uphill = input
             .gradient_of(|input| -(classifier.own_logits(input) / self.temperature as f32).cross_entropy(likeliest));
         let signs = uphill.to_vec().iter().map(|&slope| if slope == 0.0 { 0.0 } else { slope.signum() }).collect();
-        let nudge = Matrix::new(input.rows(), input.columns(), signs) * (evidence.pixel_range * self.epsilon);
+        let nudge = Matrix::new(input.rows(), input.columns(), signs) * (evidence.input_range * self.epsilon);
         classifier.own_logits(&(input + nudge)).map_rows(|logits| doubt(logits, self.temperature))
     }
 }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::Formula;
 use super::statistics::{ClassStatistics, distances, gaussians, useful_statistics};
 use crate::Result;
 use crate::method::{Detector, Evidence, Exchange, Fitting, Matrix, Method, Tensors};
@@ -41,5 +42,9 @@ impl Detector for Posterior {
 
     fn exchange(&self) -> Option<Arc<dyn Exchange>> {
         Some(self.0.clone())
+    }
+
+    fn formula(&self) -> Option<Formula> {
+        Some(Formula::Posterior)
     }
 }

@@ -94,8 +94,11 @@ pub fn own_statistics(profile: &Profile) -> Result<Tensors> {
 /// The federation's statistics where they add a class, and otherwise the client's own. Others'
 /// samples of its own classes only blur what its images look like.
 pub fn useful_statistics(fitting: &Fitting) -> Result<Tensors> {
-    let adds_a_class = under("mean", fitting.shared).keys().any(|name| !fitting.training.classes.contains(name));
-    if adds_a_class { Ok(fitting.shared.clone()) } else { own_statistics(fitting.training) }
+    if adds_a_class(fitting) { Ok(fitting.shared.clone()) } else { own_statistics(fitting.training) }
+}
+
+pub fn adds_a_class(fitting: &Fitting) -> bool {
+    under("mean", fitting.shared).keys().any(|name| !fitting.training.classes.contains(name))
 }
 
 /// A client's view of statistics, with its own classes first. A class that no client could share

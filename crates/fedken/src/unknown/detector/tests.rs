@@ -6,7 +6,6 @@ use serde::Deserialize;
 
 use super::*;
 use crate::method::{Architecture, Classifier, Matrix, Network, Random, Shape, Tensors};
-use crate::model::Vote;
 use crate::testing::{assert_close, settings};
 
 #[derive(Deserialize)]
@@ -44,19 +43,18 @@ fn reference() -> (Reference, Vec<Profile>) {
     (reference, profiles)
 }
 
+fn shared(exchange: &dyn Exchange, profiles: &[Profile]) -> Tensors {
+    let mut sums = crate::evaluation::Sums::default();
+    profiles
+        .iter()
+        .for_each(|profile| sums.add(exchange.contribute(profile, &Tensors::new(), false, Random::new(0)).unwrap()));
+    sums.combine(exchange).unwrap().unwrap()
+}
+
 /// The first client's state.
 fn fit(detector: &dyn Detector, profiles: &[Profile]) -> Tensors {
-    let shared = detector.exchange().map_or(Tensors::new(), |exchange| {
-        let mut sums = Tensors::new();
-        for (name, share) in profiles
-            .iter()
-            .flat_map(|profile| exchange.contribute(profile, &Tensors::new(), false, Random::new(0)).unwrap())
-        {
-            sums.insert(name.clone(), sums.get(&name).map_or(share.clone(), |sum| sum + share));
-        }
-        exchange.combine(sums).unwrap()
-    });
-    detector.fit(&Fitting { training: &profiles[0], validation: None, shared: &shared }).unwrap()
+    let shared = &detector.exchange().map_or(Tensors::new(), |exchange| shared(&*exchange, profiles));
+    detector.fit(&Fitting { training: &profiles[0], validation: None, shared }).unwrap()
 }
 
 #[test]
@@ -78,7 +76,7 @@ fn detectors_on_features_give_scipys_scores() {
         let scores = detector.score(&Evidence {
             classifier,
             input: probe,
-            pixel_range: probe,
+            input_range: probe,
             features: probe,
             descriptors: probe,
             logits,
@@ -91,7 +89,9 @@ fn detectors_on_features_give_scipys_scores() {
 #[test]
 fn the_vote_is_the_posterior_over_own_classes() {
     let (reference, profiles) = reference();
-    let vote = Vote::from_tensors(&fit(&*voter(&settings(&[]).config).unwrap().detector, &profiles)).unwrap();
+    let voter = settings(&[]).detection.voter.unwrap();
+    let shared = &shared(&*voter.statistics, &profiles);
+    let vote = voter.fit(&Fitting { training: &profiles[0], validation: None, shared }).unwrap();
     let logits = rows(&reference.probe, 4).matmul(&vote.weight) + &vote.bias;
     assert_close(&logits.log_softmax().exp().to_vec(), &reference.scores["vote"], 1e-4);
 }

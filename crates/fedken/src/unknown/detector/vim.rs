@@ -1,5 +1,6 @@
 //! ViM: Wang et al., "ViM: Out-Of-Distribution with Virtual-logit Matching", 2022.
 
+use super::Formula;
 use crate::Result;
 use crate::method::{Detector, Evidence, Fitting, Matrix, Method, Tensors};
 use crate::unknown::linear::{from_wide, narrowed, to_wide};
@@ -50,5 +51,9 @@ impl Detector for Vim {
             training.logits.map_rows(|logits| logits.iter().copied().fold(f32::MIN, f32::max)).iter().sum();
         let scale = largest.abs() / lengths(&centered.matmul(&residual)).sum().to_vec()[0].max(1e-6);
         Ok(Tensors::from([(ORIGIN.to_owned(), origin), (RESIDUAL.to_owned(), residual * scale)]))
+    }
+
+    fn formula(&self) -> Option<Formula> {
+        Some(Formula::Vim)
     }
 }

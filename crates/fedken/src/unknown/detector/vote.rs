@@ -5,35 +5,23 @@
 
 use std::sync::Arc;
 
-use super::NamedDetector;
 use super::statistics::{ClassStatistics, gaussians, useful_statistics};
 use crate::Result;
-use crate::config::Config;
-use crate::method::{Detector, Evidence, Exchange, Fitting, Matrix, Options, Tensors};
+use crate::method::{Exchange, Fitting, Matrix, Options};
 use crate::model::{Vote, best_share};
 
-pub fn voter(config: &Config) -> Result<NamedDetector> {
-    let options = Options::new(config, "");
-    let voter =
-        Voter { statistics: ClassStatistics::read(&options)?, balanced: options.flag("training.balance_classes")? };
-    Ok(NamedDetector { name: "vote".into(), settings: Config::default(), detector: Arc::new(voter) })
-}
-
-struct Voter {
-    statistics: Arc<dyn Exchange>,
+#[derive(Clone)]
+pub struct Voter {
+    pub statistics: Arc<dyn Exchange>,
     balanced: bool,
 }
 
-impl Detector for Voter {
-    fn score(&self, _: &Evidence) -> Vec<f64> {
-        unreachable!("a voter is only fitted")
+impl Voter {
+    pub fn read(options: &Options) -> Result<Self> {
+        Ok(Self { statistics: ClassStatistics::read(options)?, balanced: options.flag("training.balance_classes")? })
     }
 
-    fn learns(&self) -> bool {
-        true
-    }
-
-    fn fit(&self, fitting: &Fitting) -> Result<Tensors> {
+    pub fn fit(&self, fitting: &Fitting) -> Result<Vote> {
         let (state, training) = (gaussians(fitting.training, &useful_statistics(fitting)?), fitting.training);
         let means = state["means"].select_rows(&(0..training.classes.len()).collect::<Vec<_>>());
         let weight = state["whiten"].matmul(&means.transpose());
@@ -48,10 +36,6 @@ impl Detector for Voter {
                 |logits: &Matrix| (logits + &missing_prior).cross_entropy(known.labels.iter().copied().map(Some));
             best_share(&(known.descriptors.matmul(&weight) + &bias), &known.logits, loss)
         });
-        Ok(Vote { weight, bias, share: Matrix::filled(1, 1, share) }.to_tensors())
-    }
-
-    fn exchange(&self) -> Option<Arc<dyn Exchange>> {
-        Some(self.statistics.clone())
+        Ok(Vote { weight, bias, share: Matrix::filled(1, 1, share) })
     }
 }

@@ -159,15 +159,18 @@ struct Doubt {
 
 impl Term for Doubt {
     fn loss(&mut self, step: &Step) -> Option<Matrix> {
-        let outliers = match &self.outliers {
-            Source::Filtered(gaussians) => gaussians.tail_sample(DRAWS, &mut self.random),
+        let logits = step.network.section(Section::Out, &self.made_up_features()?);
+        Some(uniformity_loss(&logits.select_columns(step.site.classes.own())) * self.weight)
+    }
+
+    fn made_up_features(&mut self) -> Option<Matrix> {
+        match &self.outliers {
+            Source::Filtered(gaussians) => Some(gaussians.tail_sample(DRAWS, &mut self.random)),
             Source::AsGenerated(classes) => {
                 let rows = classes.iter().map(|features| features.select_rows(&[self.random.below(features.rows())]));
-                rows.reduce(|above, row| above.stack(&row))?
+                rows.reduce(|above, row| above.stack(&row))
             }
-        };
-        let logits = step.network.section(Section::Out, &outliers).select_columns(step.site.classes.own());
-        Some(uniformity_loss(&logits) * self.weight)
+        }
     }
 }
 

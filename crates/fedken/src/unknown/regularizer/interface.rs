@@ -47,7 +47,7 @@ pub enum Outliers {
     None,
     /// Other clients' training images of the classes that it lacks. Only a simulation can do this.
     ExternalClasses,
-    /// The images in a folder or an array.
+    /// The samples in a folder, an array or a table.
     File(PathBuf),
 }
 
@@ -55,6 +55,11 @@ pub enum Outliers {
 pub trait Term {
     /// What to add to the loss of this batch, as a 1 × 1 matrix.
     fn loss(&mut self, step: &Step) -> Option<Matrix>;
+
+    /// Some of the features that it makes up, if it does, for the report's map.
+    fn made_up_features(&mut self) -> Option<Matrix> {
+        None
+    }
 
     /// What the client keeps for its next round, privately.
     fn memory(&self) -> Tensors {

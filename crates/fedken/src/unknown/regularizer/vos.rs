@@ -89,8 +89,7 @@ impl Term for Synthesis {
             return None;
         }
 
-        let outliers =
-            ClassGaussians::fit(self.filled_queues().map(|(_, rows)| rows)).tail_sample(DRAWS, &mut self.random);
+        let outliers = self.made_up_features()?;
         let logits = step.output.logits.stack(&step.network.section(Section::Out, &outliers));
         let energy =
             (logits + &step.parameters[LOG_CLASS_WEIGHTS]).select_columns(step.site.classes.own()).log_sum_exp();
@@ -98,6 +97,11 @@ impl Term for Synthesis {
         // Binary cross-entropy is that of the two logits (0, z).
         let is_real = (0..realness.rows()).map(|row| Some(usize::from(row < step.labels.len())));
         Some(Matrix::filled(realness.rows(), 1, 0.0).beside(&realness).cross_entropy(is_real) * self.settings.weight)
+    }
+
+    fn made_up_features(&mut self) -> Option<Matrix> {
+        let classes: Vec<Matrix> = self.filled_queues().map(|(_, rows)| rows).collect();
+        (!classes.is_empty()).then(|| ClassGaussians::fit(classes).tail_sample(DRAWS, &mut self.random))
     }
 
     fn memory(&self) -> Tensors {

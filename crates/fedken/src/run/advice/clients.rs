@@ -1,21 +1,20 @@
 //! What a run says about clients that cannot do all that was asked.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
 use crate::config::Settings;
-use crate::data::{Division, Part};
-use crate::evaluation::Exam;
+use crate::data::Part;
 use crate::federation::{Client, Simulator};
-use crate::support::text::{counted, listed};
+use crate::support::text::listed;
 use crate::unknown::{Calibration, FEWEST_TO_BORROW};
 
-pub fn before_training(settings: &Settings, simulator: &Simulator) -> Vec<String> {
+pub fn about_clients(settings: &Settings, simulator: &Simulator) -> Vec<String> {
     let clients = &simulator.clients;
     let (rate, regularizer) = (settings.detection.false_alarm_rate, &settings.regularizer);
     let fewest = Calibration::fewest_for(rate);
     let calibration = |client: &Client| settings.detection.smallest_group(&client.data);
     let in_all = |client: &Client| client.data.known(Part::Calibration).len();
-    let pool: usize = clients.iter().map(in_all).filter(|&samples| samples > FEWEST_TO_BORROW).sum();
+    let pool: usize = clients.iter().map(|client| in_all(client)).filter(|&samples| samples > FEWEST_TO_BORROW).sum();
     let borrows =
         |client: &Client| settings.detection.pool_small_sites && pool >= fewest && in_all(client) >= FEWEST_TO_BORROW;
     let each = if settings.detection.calibrate_by_class { " of each class" } else { "" };
@@ -45,32 +44,13 @@ pub fn before_training(settings: &Settings, simulator: &Simulator) -> Vec<String
     notes.into_iter().flatten().collect()
 }
 
-/// Counts images that are scored although they were trained on. Copies match at the model's size.
-pub fn about_copies(division: &Division, exam: &Exam) -> Vec<String> {
-    let images = &division.dataset.images;
-    let of_part =
-        |part| division.clients.iter().flat_map(move |client| client.part(part)).map(|&sample| images.get(sample));
-    let outliers = division.outliers.iter().flat_map(|images| images.iter());
-    let trained: HashSet<&[u8]> = of_part(Part::Train).chain(outliers).collect();
-    let tests = ("the test data".to_owned(), of_part(Part::Test).filter(|image| trained.contains(image)).count());
-    let sets = exam.given().map(|(name, set)| {
-        (format!("the unknown set `{name}`"), set.iter().filter(|image| trained.contains(image)).count())
-    });
-    let found = std::iter::once(tests).chain(sets).filter(|(_, copies)| *copies > 0);
-    found
-        .map(|(place, copies)| {
-            format!("{place} has {} that training has too, which distorts its scores", counted(copies, "image"))
-        })
-        .collect()
-}
-
 pub fn after_training(simulator: &Simulator) -> Option<String> {
     let problem = "never drawn for a round, so any private layers are untrained. Raise `training.rounds` or \
                    `training.clients_per_round`";
     about(simulator.trainers(), |client| client.site.rounds_trained == 0, problem)
 }
 
-fn about(clients: &[Client], applies: impl Fn(&Client) -> bool, problem: &str) -> Option<String> {
+fn about(clients: &[Arc<Client>], applies: impl Fn(&Client) -> bool, problem: &str) -> Option<String> {
     let names: Vec<&str> =
         clients.iter().filter(|client| applies(client)).map(|client| client.data.name.as_str()).collect();
     match names.len() {

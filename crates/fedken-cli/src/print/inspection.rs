@@ -1,0 +1,83 @@
+//! What a run would read, train and share.
+
+use std::collections::BTreeSet;
+
+use fedken::{ClientInfo, Inspection};
+
+use super::layout::{Row, classes, count, row, shortened, table};
+
+/// A table of counts has at most this many columns.
+const MOST_COLUMNS: usize = 12;
+const MOST_NAMES: usize = 20;
+
+pub fn inspection(found: &Inspection) -> String {
+    let parts = |info: &ClientInfo| {
+        row([&info.name, &classes(info), &info.train, &info.validation, &info.calibration, &info.test])
+    };
+    let mut clients = vec![row([&"client", &"classes", &"train", &"validation", &"calibration", &"test"])];
+    clients.extend(shortened(found.clients.iter().map(parts).collect()));
+    let values = |values: Option<usize>| values.map(|values| values.to_string()).unwrap_or_default();
+    let mut shared = vec![row([&"how", &"what leaves a client", &"values a round"])];
+    shared.extend(found.shared.iter().map(|item| row([&item.how, &item.what, &values(item.values)])));
+    let Inspection { algorithm, regularizer, model, parameters, .. } = found;
+    format!(
+        "{}: {}\n\n{}\n{}\nIt would train {algorithm} (regularizer: {regularizer}) for {}, on {model} with {parameters} parameters,\n\
+         {}.\n\n{}\
+         The body is the convolutions, the neck the hidden dense layers, and out the last layer.\n\
+         The server reads all of this, and peers read what is published. Weights and statistics can\n\
+         reveal things about the data that they came from.\n",
+        count(found.classes.len(), "class", "classes"),
+        names(&found.classes),
+        counts(found),
+        table(&clients, 2),
+        count(found.rounds, "round", "rounds"),
+        inputs(found),
+        table(&shared, 2),
+    )
+}
+
+fn names(names: &[String]) -> String {
+    let shown = names[..names.len().min(MOST_NAMES)].join(", ").replace(char::is_control, "?");
+    if names.len() > MOST_NAMES { format!("{shown} and {} more", names.len() - MOST_NAMES) } else { shown }
+}
+
+fn inputs(found: &Inspection) -> String {
+    let Some(side) = found.image_size else {
+        let kinds = [("numbers", &found.numeric_columns), ("categories", &found.categorical_columns)];
+        let listed = kinds.iter().filter(|(_, columns)| !columns.is_empty());
+        return listed
+            .map(|(kind, columns)| format!("from the {kind} in {}", names(columns)))
+            .collect::<Vec<_>>()
+            .join(",\nand ");
+    };
+    format!("{}at {side} × {side} pixels", if found.frozen_body { "above its frozen body, " } else { "" })
+}
+
+/// Samples by client and class, with whichever are fewer across the top.
+fn counts(found: &Inspection) -> String {
+    let untrained: BTreeSet<&String> = found
+        .clients
+        .iter()
+        .flat_map(|info| info.counts.keys())
+        .filter(|class| !found.classes.contains(class))
+        .collect();
+    let classes: Vec<&String> = found.classes.iter().chain(untrained).collect();
+    let cell = |info: &ClientInfo, class: &String| info.counts.get(class).map_or("-".into(), usize::to_string);
+    let line = |first: &str, cells: &mut dyn Iterator<Item = String>| -> Row {
+        std::iter::once(first.to_owned()).chain(cells.take(MOST_COLUMNS)).collect()
+    };
+    let (heading, rows, across): (Row, Vec<Row>, usize) = if found.clients.len() < classes.len() {
+        let rows = classes.iter().map(|class| line(class, &mut found.clients.iter().map(|info| cell(info, class))));
+        (line("samples", &mut found.clients.iter().map(|info| info.name.clone())), rows.collect(), found.clients.len())
+    } else {
+        let rows =
+            found.clients.iter().map(|info| line(&info.name, &mut classes.iter().map(|class| cell(info, class))));
+        (line("samples", &mut classes.iter().map(|&class| class.clone())), rows.collect(), classes.len())
+    };
+    let more = if across > MOST_COLUMNS {
+        format!("({} more columns; --json has all)\n", across - MOST_COLUMNS)
+    } else {
+        String::new()
+    };
+    table(&[vec![heading], shortened(rows)].concat(), 1) + &more
+}

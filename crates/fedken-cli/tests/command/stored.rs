@@ -1,0 +1,68 @@
+//! What each format version stored must open, whole, in every later release. `stored/VERSION` is never changed.
+
+use super::*;
+
+fn copy(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if from.is_dir() { copy(&from, &to) } else { _ = std::fs::copy(from, to).unwrap() }
+    }
+}
+
+fn desks() -> Vec<Desk> {
+    let versions = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/command/stored")).unwrap();
+    let desks: Vec<Desk> = versions
+        .map(|version| (version.unwrap().path(), Desk::empty()))
+        .inspect(|(version, desk)| copy(version, desk.folder.path()))
+        .map(|(_, desk)| desk)
+        .collect();
+    assert!(!desks.is_empty());
+    desks
+}
+
+#[track_caller]
+fn assert_predicts(desk: &Desk, model: &str, input: &str, stored: &str) {
+    let (found, stored) =
+        (desk.json(&format!("predict {model} {input}")), serde_json::from_str::<Value>(&desk.read(stored)).unwrap());
+    assert_eq!(items(&found["predictions"]).len(), items(&stored["predictions"]).len());
+    for (found, stored) in items(&found["predictions"]).iter().zip(items(&stored["predictions"])) {
+        let differs = |field: &str| (number(&found[field]) - number(&stored[field])).abs();
+        assert!(
+            found["label"] == stored["label"] && differs("confidence") < 1e-3 && differs("p_value") < 0.11,
+            "{found} {stored}"
+        );
+    }
+}
+
+#[test]
+fn stored_models_give_their_stored_answers() {
+    for desk in desks() {
+        assert_predicts(&desk, "table.safetensors", "plant.csv", "table.json");
+        assert_predicts(&desk, "images.safetensors", "images.npy", "images.json");
+    }
+}
+
+#[test]
+fn stored_runs_can_be_exported_scored_joined_reported_and_extended() {
+    for desk in desks() {
+        desk.text("export run --client east --out east.safetensors");
+        assert_predicts(&desk, "east.safetensors", "plant.csv", "table.json");
+        let stored: Value = serde_json::from_str(&desk.read("run/summary.json")).unwrap();
+        let scored = desk.json("evaluate run --data plant.csv");
+        assert!(scored["accuracy"] == stored["accuracy"] && scored["weights_sha256"] == stored["weights_sha256"]);
+        assert!(desk.json("join run plant.csv --client west --out west.safetensors")["accuracy"].is_number());
+        desk.text("report run");
+        let (extended, notes) = desk.exits(0, "train run.toml --set training.rounds=4 --out run --resume");
+        assert!(notes.contains("going on after round 3") && extended.contains("4 rounds"));
+    }
+}
+
+#[test]
+fn a_newer_run_is_refused() {
+    let desk = desks().remove(0);
+    desk.write("run/run.json", r#"{"format_version": 999, "inputs": "something new"}"#);
+    for command in ["evaluate run", "report run", "train run.toml --out run --resume"] {
+        desk.refuses(command, &["version 999", "update fedken"]);
+    }
+}

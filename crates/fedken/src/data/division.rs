@@ -1,0 +1,202 @@
+//! A data set divided among clients.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::split::{Splitter, folds};
+use super::{DataSettings, Dataset, Inputs, Part, PartitionSettings, npz};
+use crate::support::error::refuse;
+use crate::support::random::Random;
+use crate::support::text::{counted, listed, short_hash};
+use crate::{Error, Result};
+
+/// All that one client holds.
+#[derive(Clone, Debug)]
+pub struct ClientData {
+    pub name: String,
+    pub dataset: Arc<Dataset>,
+    pub parts: [Vec<usize>; 4],
+}
+
+impl ClientData {
+    pub fn part(&self, part: Part) -> &[usize] {
+        &self.parts[part as usize]
+    }
+
+    /// The classes that occur in its training data.
+    pub fn own_classes(&self) -> BTreeSet<usize> {
+        self.part(Part::Train).iter().map(|&sample| self.dataset.class_of(sample)).collect()
+    }
+
+    pub fn own_class_names(&self) -> Vec<String> {
+        self.own_classes().into_iter().map(|class| self.dataset.classes[class].clone()).collect()
+    }
+
+    /// Its samples of each class, in all parts.
+    pub fn class_counts(&self) -> BTreeMap<String, usize> {
+        let mut counts = BTreeMap::new();
+        self.parts.iter().flatten().for_each(|&sample| *counts.entry(self.dataset.class_of(sample)).or_insert(0) += 1);
+        counts.into_iter().map(|(class, count)| (self.dataset.classes[class].clone(), count)).collect()
+    }
+
+    /// The samples of a part that are of its own classes.
+    pub fn known(&self, part: Part) -> Vec<usize> {
+        let own = self.own_classes();
+        self.part(part).iter().copied().filter(|&sample| own.contains(&self.dataset.class_of(sample))).collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Division {
+    pub dataset: Arc<Dataset>,
+    pub clients: Vec<ClientData>,
+    /// The classes withheld from every client.
+    pub withheld: BTreeSet<usize>,
+    /// Samples that the user gave every client to doubt.
+    pub outliers: Option<Arc<Inputs>>,
+    pub notes: Vec<String>,
+}
+
+impl Division {
+    pub fn new(
+        dataset: Arc<Dataset>,
+        data: &DataSettings,
+        partition: &PartitionSettings,
+        random: &Random,
+    ) -> Result<Self> {
+        let mut withheld = BTreeSet::new();
+        for name in &data.holdout_classes {
+            let Some(class) = dataset.find_class(name) else {
+                refuse!("`unknown.holdout_classes` lists `{name}`, but the classes are {}", listed(&dataset.classes));
+            };
+            withheld.insert(class);
+        }
+        let samples: Vec<usize> =
+            (0..dataset.records.len()).filter(|&sample| !withheld.contains(&dataset.class_of(sample))).collect();
+        if !samples.iter().any(|&sample| dataset.records[sample].part == Part::Train) {
+            return Err(Error::in_file(
+                &data.path,
+                "has nothing to train on: it is all test data, or of withheld classes",
+            ));
+        }
+
+        let mut notes = Vec::new();
+        let mut clients = match partition.file() {
+            Some(file) => read_saved(file, &dataset, &withheld)?,
+            None => {
+                let mut splitter = Splitter::new(&dataset, data);
+                if splitter.moved > 0 {
+                    notes.push(format!(
+                        "{} joined the data's own test or validation part, which has others of the same group",
+                        counted(splitter.moved, "sample")
+                    ));
+                }
+                let hands = partition.deal(&dataset, &samples, &mut random.stream("partition"), &mut notes)?;
+                hands.into_iter().map(|hand| splitter.split(hand, random)).collect()
+            }
+        };
+        let empty: Vec<ClientData> = clients.extract_if(.., |client| client.part(Part::Train).is_empty()).collect();
+        if clients.is_empty() {
+            refuse!("the partition leaves no client anything to train on");
+        }
+        if !empty.is_empty() {
+            notes.push(format!(
+                "left out, with nothing to train on: {}",
+                listed(empty.iter().map(|client| &client.name))
+            ));
+        }
+        Ok(Self { dataset, clients, withheld, outliers: None, notes })
+    }
+
+    /// The divisions of a cross-validation.
+    pub fn folds(&self, count: usize, settings: &DataSettings, random: &Random) -> Vec<Self> {
+        let folds = folds(&self.clients, count, settings, random).into_iter().filter(|clients| !clients.is_empty());
+        folds.map(|clients| Self { clients, ..self.clone() }).collect()
+    }
+
+    /// A hash of who holds what.
+    pub fn fingerprint(&self) -> String {
+        let clients: Vec<_> = self.clients.iter().map(|client| (&client.name, &client.parts)).collect();
+        let outliers = self.outliers.as_ref().map(|inputs| inputs.digests());
+        short_hash(&serde_json::json!([clients, outliers]).to_string())
+    }
+
+    /// The clients' test samples, and those of the data's own test part that no client drew.
+    pub fn all_test_samples(&self) -> Vec<usize> {
+        let records = &self.dataset.records;
+        let official = (0..records.len()).filter(|&sample| records[sample].part == Part::Test);
+        let official = official.filter(|&sample| !self.withheld.contains(&records[sample].class));
+        let drawn = self.clients.iter().flat_map(|client| client.part(Part::Test).iter().copied());
+        official.chain(drawn).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Writes the samples with each one's client and part, for `partition.file` and for other programs.
+    pub fn save(&self, file: &Path) -> Result<()> {
+        let Dataset { inputs, records, classes, .. } = &*self.dataset;
+        let mut places = vec![(-1, -1); records.len()];
+        for (index, client) in self.clients.iter().enumerate() {
+            for part in Part::ALL {
+                client.part(part).iter().for_each(|&sample| places[sample] = (index as i64, part as i64));
+            }
+        }
+        let mut writer = npz::Writer::default();
+        match inputs {
+            Inputs::Images(images) => {
+                let pixels = (0..images.len()).map(|sample| images.get(sample)).collect::<Result<Vec<_>>>()?.concat();
+                writer.bytes("images", &[images.len(), images.side, images.side, 3], &pixels);
+            }
+            Inputs::Table(table) => {
+                writer.floats("features", &[inputs.len(), table.columns.len()], &table.values);
+                writer.texts("columns", &table.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>());
+                for column in &table.columns {
+                    column.categories.iter().for_each(|all| writer.texts(&format!("categories/{}", column.name), all));
+                }
+            }
+        }
+        if records.iter().any(|record| record.group.is_some()) {
+            writer.integers("group", records.iter().map(|record| record.group.map_or(-1, |group| group as i64)));
+        }
+        writer.integers("label", records.iter().map(|record| record.class as i64));
+        writer.integers("client", places.iter().map(|place| place.0));
+        writer.integers("part", places.iter().map(|place| place.1));
+        writer.texts("classes", classes);
+        writer.texts("clients", &self.clients.iter().map(|client| client.name.clone()).collect::<Vec<_>>());
+        writer.texts("parts", &Part::ALL.map(|part| part.name().to_owned()));
+        writer.save(file)
+    }
+}
+
+fn read_saved(file: &Path, dataset: &Arc<Dataset>, withheld: &BTreeSet<usize>) -> Result<Vec<ClientData>> {
+    let arrays = npz::Arrays::open(file)?;
+    let (owners, parts, names) = (arrays.integers("client")?, arrays.integers("part")?, arrays.texts("clients")?);
+    let labels = dataset.records.iter().map(|record| record.class as i64);
+    if owners.len() != labels.len() || parts.len() != labels.len() || !labels.eq(arrays.integers("label")?) {
+        return Err(Error::in_file(file, "is a split of other data: its labels differ from those at `data.path`"));
+    }
+    if names.iter().collect::<BTreeSet<_>>().len() < names.len() {
+        return Err(Error::in_file(file, "names a client twice in `clients`"));
+    }
+    let blank = |name| ClientData { name, dataset: dataset.clone(), parts: Default::default() };
+    let mut clients: Vec<ClientData> = names.into_iter().map(blank).collect();
+    for (sample, (&owner, &part)) in owners.iter().zip(&parts).enumerate() {
+        if owner == -1 || withheld.contains(&dataset.class_of(sample)) {
+            continue;
+        }
+        let Some(samples) = clients.get_mut(owner as usize).and_then(|client| client.parts.get_mut(part as usize))
+        else {
+            return Err(Error::in_file(
+                file,
+                format!("gives sample {sample} the client {owner} and the part {part}, which do not exist"),
+            ));
+        };
+        if dataset.records[sample].part == Part::Test && part != Part::Test as i64 {
+            return Err(Error::in_file(
+                file,
+                format!("uses sample {sample} for more than testing, but it is in the data's test part"),
+            ));
+        }
+        samples.push(sample);
+    }
+    Ok(clients)
+}

@@ -1,0 +1,123 @@
+//! From a sheet's text to numbers and categories.
+
+use std::collections::HashMap;
+
+use rayon::prelude::*;
+
+use super::numbers::{self, Marks};
+use super::sheet::{Sheet, shortened};
+use crate::Result;
+use crate::data::table::{Heading, check_categories};
+use crate::data::{Table, TableSettings};
+use crate::support::error::refuse;
+use crate::support::text::{folded, natural_order};
+
+/// A column of the sheet, with whether it holds categories if that is known.
+pub type Choice = (usize, Option<bool>);
+
+struct Reader<'a> {
+    sheet: &'a Sheet,
+    rows: &'a [usize],
+    settings: &'a TableSettings,
+}
+
+pub fn read(sheet: &Sheet, rows: &[usize], mut chosen: Vec<Choice>, settings: &TableSettings) -> Result<Table> {
+    chosen.sort_by_cached_key(|&(column, _)| natural_order(&sheet.names[column]));
+    let reader = Reader { sheet, rows, settings };
+    let surveys: Vec<(Marks, Option<usize>)> = chosen.par_iter().map(|&(column, _)| reader.survey(column)).collect();
+    let everywhere = surveys.iter().fold(Marks::default(), |all, (marks, _)| all.join(*marks)).unanimous();
+    let columns: Vec<Result<(Heading, Vec<f32>)>> = (chosen.par_iter().zip(surveys))
+        .map(|(&(column, categorical), (marks, doubtful))| {
+            let decimal = sheet.decimal.or(marks.usual()).or(settings.decimal).or(everywhere);
+            reader.column(column, categorical, decimal, doubtful)
+        })
+        .collect();
+    let (headings, columns): (Vec<Heading>, Vec<Vec<f32>>) = columns.into_iter().collect::<Result<_>>()?;
+    let values = (0..rows.len()).flat_map(|row| columns.iter().map(move |column| column[row]));
+    Ok(Table::new(headings, values.collect()))
+}
+
+impl Reader<'_> {
+    /// Each row with its cell, or with none where the value is missing.
+    fn cells(&self, column: usize) -> impl Iterator<Item = (usize, Option<&str>)> {
+        let listed = &self.settings.missing_values;
+        let is_there =
+            move |cell: &&str| !numbers::is_missing(cell) && (listed.is_empty() || !listed.contains(&folded(cell)));
+        self.rows.iter().map(move |&row| (row, Some(self.sheet.cell(row, column)).filter(is_there)))
+    }
+
+    /// What the column says of its decimal mark, and its first row that depends on it.
+    fn survey(&self, column: usize) -> (Marks, Option<usize>) {
+        let (mut marks, mut doubtful) = (Marks::default(), None);
+        for (row, cell) in self.cells(column) {
+            if cell.is_some_and(|cell| marks.add(cell) && (self.sheet.has_semicolons || cell.contains(','))) {
+                doubtful.get_or_insert(row);
+            }
+        }
+        (marks, doubtful)
+    }
+
+    fn column(
+        &self,
+        column: usize,
+        categorical: Option<bool>,
+        decimal: Option<char>,
+        doubtful: Option<usize>,
+    ) -> Result<(Heading, Vec<f32>)> {
+        let (name, mark) = (self.sheet.names[column].clone(), decimal.unwrap_or('.'));
+        let at = |row| {
+            format!(
+                "{}: the column `{name}` holds `{}`",
+                self.sheet.place(row),
+                shortened(self.sheet.cell(row, column))
+            )
+        };
+        let (mut values, mut numbers, mut texts) = (Vec::with_capacity(self.rows.len()), 0, Vec::new());
+        for (row, cell) in self.cells(column) {
+            let number = cell.and_then(|cell| numbers::parse(cell, mark));
+            numbers += usize::from(number.is_some());
+            texts.extend((cell.is_some() && number.is_none()).then_some(row));
+            // Adding zero turns −0 into 0.
+            values.push(number.map_or(f32::NAN, |number| number as f32 + 0.0));
+        }
+        if categorical.unwrap_or(texts.len() > numbers) {
+            return self.categories(column, name, mark);
+        }
+        if let Some(&row) = texts.first() {
+            let ways = match categorical {
+                None => {
+                    ", add it to `data.missing_values`, or list the column in `data.categorical_columns` or \
+                     `data.ignore_columns`"
+                }
+                Some(_) => ", or leave it empty",
+            };
+            refuse!("{} where a number belongs; mend it{ways}", at(row));
+        }
+        if let Some(row) = doubtful.filter(|_| decimal.is_none()) {
+            refuse!(
+                "{}, whose mark may set off decimals or thousands; write it without thousands, or set `data.decimal` \
+                 to \"point\" or \"comma\"",
+                at(row)
+            );
+        }
+        if let Some(index) = values.iter().position(|value| value.abs() > 1e37) {
+            refuse!("{}, which is too large to compute with; mend it, or leave it empty", at(self.rows[index]));
+        }
+        Ok((Heading { name, categories: None }, values))
+    }
+
+    fn categories(&self, column: usize, name: String, mark: char) -> Result<(Heading, Vec<f32>)> {
+        let (mut categories, mut indices) = (Vec::new(), HashMap::new());
+        let mut index_of = |cell: &str| {
+            // A spreadsheet writes the code 1 as 1.0 in a column with gaps.
+            let category = numbers::parse(cell, mark).map_or_else(|| folded(cell), |number| number.to_string());
+            *indices.entry(category).or_insert_with_key(|category| {
+                categories.push(category.clone());
+                (categories.len() - 1) as f32
+            })
+        };
+        let values = self.cells(column).map(|(_, cell)| cell.map_or(f32::NAN, &mut index_of)).collect();
+        check_categories(&name, categories.len())?;
+        Ok((Heading { name, categories: Some(categories) }, values))
+    }
+}

@@ -1,0 +1,125 @@
+//! The columns that say where a row belongs.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::numbers;
+use super::sheet::{Sheet, shortened};
+use crate::data::formats::collected::Label;
+use crate::data::settings::{Grouping, Wanted};
+use crate::data::{Part, ReadSettings, TableSettings};
+use crate::support::text::{counted, folded};
+use crate::{Error, Result};
+
+pub struct Roles<'a> {
+    sheet: &'a Sheet,
+    class: Names<'a>,
+    site: Option<Names<'a>>,
+    part: Option<usize>,
+    group: Option<usize>,
+}
+
+/// A column of names, with the usual spelling of each.
+struct Names<'a> {
+    column: usize,
+    usual: HashMap<&'a str, &'a str>,
+}
+
+impl<'a> Roles<'a> {
+    pub fn find(sheet: &'a Sheet, settings: &ReadSettings, notes: &mut Vec<String>) -> Result<Self> {
+        let (names, usual) = (&settings.table, TableSettings::default());
+        // A column that the user named must be there, and one of the usual name may be.
+        let optional = |name: &str, usual: &str, key| match name {
+            "" => Ok(None),
+            _ if name == usual || !matches!(settings.wanted, Wanted::Anything) => Ok(sheet.find(name)),
+            _ => sheet.require(name, key).map(Some),
+        };
+        let class = Names::new(
+            sheet,
+            sheet.require(&names.label_column, "data.label_column").map_err(Error::without_labels)?,
+            notes,
+        );
+        let site = optional(&names.client_column, &usual.client_column, "data.client_column")?;
+        let part = optional(&names.part_column, &usual.part_column, "data.part_column")?.filter(|&column| {
+            names.part_column != usual.part_column || sheet.filled(column).any(|cell| Part::named(cell).is_some())
+        });
+        let group = match &settings.grouping {
+            Grouping::Column(name) => Some(sheet.require(name, "data.group_column")?),
+            _ => None,
+        };
+        Ok(Self { sheet, class, site: site.map(|column| Names::new(sheet, column, notes)), part, group })
+    }
+
+    pub fn uses(&self, column: usize) -> bool {
+        [Some(self.class.column), self.site.as_ref().map(|site| site.column), self.part, self.group]
+            .contains(&Some(column))
+    }
+
+    /// `site` and `part` are those of the whole file, for which a column stands in.
+    pub fn label(&self, row: usize, site: Option<&str>, part: Part) -> Result<Label, String> {
+        let fault = |column: usize, problem: &str| {
+            let value = match self.sheet.cell(row, column) {
+                "" => "nothing".to_owned(),
+                cell => format!("`{}`", shortened(cell)),
+            };
+            format!("{} has {value} in the column `{}`, {problem}", self.sheet.place(row), self.sheet.names[column])
+        };
+        let name = |names: &Names, needs: &str| {
+            let name = names.usual.get(self.sheet.cell(row, names.column)).map(|&name| name.to_owned());
+            name.ok_or_else(|| fault(names.column, needs))
+        };
+        let own_part = |column| {
+            Part::named(self.sheet.cell(row, column)).ok_or_else(|| fault(column, "and needs train, val or test"))
+        };
+        let group = |column| {
+            let cell = Some(self.sheet.cell(row, column)).filter(|cell| !numbers::is_missing(cell));
+            cell.map(|cell| folded(without_zero_decimals(cell))).ok_or_else(|| fault(column, "and needs a group"))
+        };
+        Ok(Label {
+            class: name(&self.class, "and needs a class")?,
+            site: self
+                .site
+                .as_ref()
+                .map(|names| name(names, "and needs a client"))
+                .transpose()?
+                .or(site.map(String::from)),
+            part: self.part.map(own_part).transpose()?.unwrap_or(part),
+            group: self.group.map(group).transpose()?,
+        })
+    }
+}
+
+/// `1.0` is how a column of whole numbers comes back from many programs.
+fn without_zero_decimals(cell: &str) -> &str {
+    let is_whole = |(whole, zeros): &(&str, &str)| whole.parse::<i64>().is_ok() && matches!(*zeros, "0" | "00");
+    cell.split_once(['.', ',']).filter(is_whole).map_or(cell, |(whole, _)| whole)
+}
+
+impl<'a> Names<'a> {
+    /// Typed names vary in case, spaces and a closing period. Single letters stay apart, since `a` and `A` may be two classes.
+    fn new(sheet: &'a Sheet, column: usize, notes: &mut Vec<String>) -> Self {
+        let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+        // `none` and `-` are common names of a class.
+        let is_name = |cell: &&str| !numbers::is_missing(cell) || ["none", "-"].contains(&cell.to_lowercase().as_str());
+        sheet.filled(column).filter(is_name).for_each(|cell| *counts.entry(cell).or_default() += 1);
+        let mut spellings: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+        for &cell in counts.keys() {
+            let name = without_zero_decimals(cell);
+            spellings
+                .entry(if name.chars().count() == 1 { name.to_owned() } else { folded(name.trim_end_matches('.')) })
+                .or_default()
+                .push(cell);
+        }
+        let mut usual = HashMap::new();
+        for cells in spellings.into_values() {
+            let name = without_zero_decimals(cells.iter().max_by_key(|cell| counts[**cell]).unwrap_or(&""));
+            for cell in cells {
+                if without_zero_decimals(cell) != name {
+                    let (column, rows) = (&sheet.names[column], counted(counts[cell], "row"));
+                    notes.push(format!("`{cell}` in the column `{column}` was read as `{name}` ({rows})"));
+                }
+                usual.insert(cell, name);
+            }
+        }
+        Self { column, usual }
+    }
+}

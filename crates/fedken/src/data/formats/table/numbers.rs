@@ -1,0 +1,97 @@
+//! Numbers as people write them.
+
+/// What programs and people write for a missing value, in lower case.
+const MISSING: [&str; 12] = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "–"];
+
+pub fn is_missing(cell: &str) -> bool {
+    cell.len() <= 4 && MISSING.iter().any(|word| word.eq_ignore_ascii_case(cell))
+}
+
+/// The number in a cell, given the decimal mark. Thousands may be set apart by the other mark, by
+/// spaces or by apostrophes. A currency sign is passed over, and a percentage is a fraction.
+pub fn parse(cell: &str, decimal: char) -> Option<f64> {
+    if let Some(plain) = cell.parse::<f64>().ok().filter(|_| decimal == '.' || !cell.contains('.')) {
+        return Some(plain).filter(|number| !number.is_nan());
+    }
+    let bare =
+        |text| str::trim_matches(text, |character: char| character.is_whitespace() || "$€£¥".contains(character));
+    let (text, scale) = cell.strip_suffix('%').map_or((cell, 1.0), |rest| (rest, 100.0));
+    let text = bare(text);
+    let negated = text.strip_prefix(['-', '−']).or_else(|| text.strip_prefix('(')?.strip_suffix(')'));
+    let text = bare(negated.or(text.strip_prefix('+')).unwrap_or(text));
+    let (whole, rest) = text.split_at(text.find([decimal, 'e', 'E']).unwrap_or(text.len()));
+    let other = if decimal == '.' { ',' } else { '.' };
+    let groups: Vec<&str> = whole.split([other, ' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’']).collect();
+    let is_grouped = (1..=3).contains(&groups[0].len())
+        && !groups[0].starts_with('0')
+        && groups[1..].iter().all(|group| group.len() == 3);
+    let digits = groups.concat();
+    if (groups.len() > 1 && !is_grouped) || !digits.bytes().all(|byte| byte.is_ascii_digit()) || rest.contains(other) {
+        return None;
+    }
+    let number = (digits + &rest.replace(decimal, ".")).parse::<f64>().ok()? / scale;
+    Some(if negated.is_some() { -number } else { number })
+}
+
+/// What some cells say of their decimal mark.
+#[derive(Clone, Copy, Default)]
+pub struct Marks {
+    /// The cells that are a number only with a point, and only with a comma.
+    votes: [usize; 2],
+}
+
+impl Marks {
+    /// Counts a cell, and says whether it is a different number with each mark, as `1,234` is.
+    pub fn add(&mut self, cell: &str) -> bool {
+        if !cell.contains(['.', ',']) {
+            return false;
+        }
+        let readings = ['.', ','].map(|mark| parse(cell, mark).is_some());
+        if readings[0] != readings[1] {
+            self.votes[usize::from(readings[1])] += 1;
+        }
+        readings == [true; 2]
+    }
+
+    pub fn join(self, other: Self) -> Self {
+        Self { votes: [0, 1].map(|mark| self.votes[mark] + other.votes[mark]) }
+    }
+
+    pub fn usual(self) -> Option<char> {
+        (self.votes != [0; 2]).then_some(if self.votes[1] > self.votes[0] { ',' } else { '.' })
+    }
+
+    pub fn unanimous(self) -> Option<char> {
+        self.usual().filter(|_| self.votes.contains(&0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_spelling_has_its_value_with_each_mark() {
+        let cases = [
+            ("1.5", Some(1.5), None),
+            ("-0,25", None, Some(-0.25)),
+            ("1,234", Some(1234.0), Some(1.234)),
+            ("0,234", None, Some(0.234)),
+            ("1.234,5", None, Some(1234.5)),
+            ("1 234 567", Some(1_234_567.0), Some(1_234_567.0)),
+            ("−$1'200.50", Some(-1200.5), None),
+            ("(3)", Some(-3.0), Some(-3.0)),
+            ("12,5 %", None, Some(0.125)),
+            ("1,5E-3", None, Some(0.0015)),
+            ("01.02.2024", None, None),
+            ("1,2,3", None, None),
+            ("12 34", None, None),
+            ("--1", None, None),
+            ("e5", None, None),
+            ("$", None, None),
+        ];
+        for (cell, with_point, with_comma) in cases {
+            assert_eq!((parse(cell, '.'), parse(cell, ',')), (with_point, with_comma), "{cell}");
+        }
+    }
+}

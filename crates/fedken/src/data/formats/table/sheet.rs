@@ -1,0 +1,93 @@
+//! A table as text, whichever format it came from.
+
+use std::collections::BTreeSet;
+
+use crate::Result;
+use crate::data::limits;
+use crate::support::error::refuse;
+use crate::support::text::{folded, listed};
+
+pub struct Sheet {
+    /// Folded. One may be empty.
+    pub names: Vec<String>,
+    /// The decimal mark, where the format fixes it.
+    pub decimal: Option<char>,
+    /// Whether it may come from a country that writes 1.234 for a thousand and more.
+    pub has_semicolons: bool,
+    /// Lines that are no whole row, each with what is wrong.
+    pub faults: Vec<String>,
+    /// `line` or `row`.
+    unit: &'static str,
+    /// All cells, trimmed, one after another.
+    text: String,
+    ends: Vec<u32>,
+    lines: Vec<u64>,
+}
+
+impl Sheet {
+    pub fn new<'a>(names: impl Iterator<Item = &'a str>, unit: &'static str) -> Result<Self> {
+        let names: Vec<String> = names.map(folded).collect();
+        limits::check_table(1, names.len())?;
+        let mut seen = BTreeSet::new();
+        if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
+            refuse!("it has two columns named `{name}`; rename one");
+        }
+        let (faults, text, lines) = Default::default();
+        Ok(Self { names, decimal: None, has_semicolons: false, faults, unit, text, ends: vec![0], lines })
+    }
+
+    /// Cells past the last name are dropped, and missing ones are empty.
+    pub fn push(&mut self, line: u64, mut cells: impl Iterator<Item = impl AsRef<str>>) -> Result<()> {
+        limits::check_table(self.lines.len() as u64 + 1, self.names.len())?;
+        for _ in &self.names {
+            self.text.push_str(cells.next().as_ref().map_or("", |cell| cell.as_ref().trim()));
+            if self.text.len() as u64 > limits::TABLE_BYTES {
+                refuse!("its cells hold over {} bytes, which is the limit; give a part of it", limits::TABLE_BYTES);
+            }
+            self.ends.push(self.text.len() as u32);
+        }
+        self.lines.push(line);
+        Ok(())
+    }
+
+    pub fn rows(&self) -> usize {
+        self.lines.len()
+    }
+
+    pub fn cell(&self, row: usize, column: usize) -> &str {
+        let index = row * self.names.len() + column;
+        &self.text[self.ends[index] as usize..self.ends[index + 1] as usize]
+    }
+
+    pub fn filled(&self, column: usize) -> impl Iterator<Item = &str> {
+        (0..self.rows()).map(move |row| self.cell(row, column)).filter(|cell| !cell.is_empty())
+    }
+
+    /// Where a row is, for messages.
+    pub fn place(&self, row: usize) -> String {
+        format!("{} {}", self.unit, self.lines[row])
+    }
+
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.names.iter().position(|own| own == name)
+    }
+
+    /// The column that a key names.
+    pub fn require(&self, name: &str, key: &str) -> Result<usize> {
+        match self.find(name) {
+            Some(column) => Ok(column),
+            None => refuse!("it has no column `{name}`; set `{key}` to one of {}", self.listing()),
+        }
+    }
+
+    pub fn listing(&self) -> String {
+        listed(self.names.iter().filter(|name| !name.is_empty()).map(|name| format!("`{}`", shortened(name))))
+    }
+}
+
+/// The start of a cell, for messages.
+pub fn shortened(text: &str) -> String {
+    let start: String =
+        text.chars().take(40).map(|character| if character.is_control() { ' ' } else { character }).collect();
+    if text.chars().nth(40).is_some() { start + "…" } else { start }
+}

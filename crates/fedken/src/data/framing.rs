@@ -1,0 +1,78 @@
+//! From a picture of any size to a square of the model's.
+
+use image::RgbImage;
+use image::imageops::{self, FilterType};
+use serde::{Deserialize, Serialize};
+
+pub const LARGEST_SIDE: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Framing {
+    pub image_size: usize,
+    /// The share of the shorter side that a central square covers. Without it the whole picture is stretched.
+    pub crop: Option<f64>,
+    pub bicubic: bool,
+}
+
+impl Framing {
+    pub fn stretched(image_size: usize) -> Self {
+        Self { image_size, crop: None, bicubic: false }
+    }
+
+    pub fn is_sound(self) -> bool {
+        (1..=LARGEST_SIDE).contains(&self.image_size) && self.crop.is_none_or(|crop| (0.25..=1.0).contains(&crop))
+    }
+
+    pub fn apply(self, image: RgbImage) -> Vec<u8> {
+        let side = self.image_size as u32;
+        let Some(crop) = self.crop else { return self.resize(image, side, side).into_raw() };
+        // As in timm and torchvision: scale the shorter side, and then cut out the middle.
+        let (short, image) = ((f64::from(side) / crop) as u32, without_far_ends(image));
+        let shortest = u64::from(image.width().min(image.height()));
+        let [width, height] =
+            [image.width(), image.height()].map(|own| (u64::from(short) * u64::from(own) / shortest) as u32);
+        let [left, top] = [width, height].map(|all| (f64::from(all - side) / 2.0).round_ties_even() as u32);
+        imageops::crop_imm(&self.resize(image, width, height), left, top, side, side).to_image().into_raw()
+    }
+
+    fn resize(self, mut image: RgbImage, width: u32, height: u32) -> RgbImage {
+        if image.width() > 8 * width && image.height() > 8 * height {
+            // Averaging boxes first gives nearly the same picture of a photo, many times sooner.
+            image = imageops::thumbnail(&image, 4 * width, 4 * height);
+        }
+        if image.dimensions() == (width, height) {
+            return image;
+        }
+        imageops::resize(
+            &image,
+            width,
+            height,
+            if self.bicubic { FilterType::CatmullRom } else { FilterType::Triangle },
+        )
+    }
+}
+
+/// Scaling all of a long thin strip could take any amount of memory, and only its middle is used.
+fn without_far_ends(image: RgbImage) -> RgbImage {
+    let longest = 4 * image.width().min(image.height());
+    let (width, height) = (image.width().min(longest), image.height().min(longest));
+    if image.dimensions() == (width, height) {
+        return image;
+    }
+    imageops::crop_imm(&image, (image.width() - width) / 2, (image.height() - height) / 2, width, height).to_image()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crop_keeps_the_middle_of_any_shape() {
+        let framing = Framing { image_size: 4, crop: Some(0.5), bicubic: true };
+        let numbered = RgbImage::from_fn(12, 8, |x, y| image::Rgb([x as u8, y as u8, 0]));
+        let pixels = framing.apply(numbered);
+        assert_eq!((&pixels[..3], &pixels[45..]), (&[4, 2, 0][..], &[7, 5, 0][..]));
+        let strip = RgbImage::from_fn(1, 60_000, |_, y| image::Rgb([u8::from(y.abs_diff(30_000) < 9) * 200; 3]));
+        assert_eq!(framing.apply(strip), [200; 48]);
+    }
+}

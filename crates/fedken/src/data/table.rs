@@ -1,0 +1,140 @@
+//! Rows of numbers and categories.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::support::error::refuse;
+use crate::support::text::{digest, listed};
+
+/// Columns are in the natural order of their names, so that their order in a file changes nothing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Table {
+    pub columns: Vec<Heading>,
+    /// Row by row: a number, or an index into the column's `categories`. NaN is a missing value.
+    #[serde(skip)]
+    pub values: Vec<f32>,
+    pub digests: Vec<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Heading {
+    /// Folded, as are the categories.
+    pub name: String,
+    /// None for a column of numbers.
+    pub categories: Option<Vec<String>>,
+}
+
+/// What one cell holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cell<'a> {
+    Missing,
+    Number(f32),
+    Category(&'a str),
+}
+
+impl Table {
+    pub fn new(columns: Vec<Heading>, values: Vec<f32>) -> Self {
+        let mut table = Self { columns, values, digests: Vec::new() };
+        let mut bytes = Vec::new();
+        let of_row = |row| {
+            bytes.clear();
+            for column in 0..table.columns.len() {
+                match table.cell(row, column) {
+                    Cell::Missing => {}
+                    Cell::Number(number) => bytes.extend(number.to_le_bytes()),
+                    Cell::Category(text) => bytes.extend(text.as_bytes()),
+                }
+                bytes.push(0xFF);
+            }
+            digest(&bytes)
+        };
+        table.digests = (0..table.values.len() / table.columns.len().max(1)).map(of_row).collect();
+        table
+    }
+
+    /// Feature vectors, whose columns are named `0`, `1`, ….
+    pub fn of_vectors(width: usize, values: Vec<f32>) -> Self {
+        Self::new((0..width).map(|index| Heading { name: index.to_string(), categories: None }).collect(), values)
+    }
+
+    pub fn has_names(&self) -> bool {
+        self.columns.iter().enumerate().any(|(index, column)| column.name.parse() != Ok(index))
+    }
+
+    pub fn cell(&self, row: usize, column: usize) -> Cell<'_> {
+        match (self.values[row * self.columns.len() + column], &self.columns[column].categories) {
+            (value, _) if value.is_nan() => Cell::Missing,
+            (number, None) => Cell::Number(number),
+            (index, Some(categories)) => Cell::Category(&categories[index as usize]),
+        }
+    }
+
+    pub fn select(&self, rows: &[usize]) -> Self {
+        let width = self.columns.len();
+        Self {
+            columns: self.columns.clone(),
+            values: rows.iter().flat_map(|row| &self.values[row * width..][..width]).copied().collect(),
+            digests: rows.iter().map(|&row| self.digests[row]).collect(),
+        }
+    }
+
+    /// Adds the rows of a table with the same columns.
+    pub fn append(&mut self, mut more: Self) -> Result<()> {
+        if self.columns.is_empty() {
+            *self = more;
+            return Ok(());
+        }
+        self.check_same_columns(&more)?;
+        let width = self.columns.len();
+        for column in 0..width {
+            let is_blank = |table: &Self| table.values.iter().skip(column).step_by(width).all(|value| value.is_nan());
+            let [known, added] = [&*self, &more].map(|table| table.columns[column].categories.is_some());
+            if known != added && !is_blank(if known { &more } else { self }) {
+                let [here, before] = if added { ["text", "numbers"] } else { ["numbers", "text"] };
+                refuse!(
+                    "its column `{}` holds {here}, and in the files before it {before}; mend it, or list it in \
+                     `data.categorical_columns`",
+                    self.columns[column].name
+                );
+            }
+            if let Some(added) = more.columns[column].categories.take() {
+                // A category may then stand twice in the list, which is only ever read by index.
+                let known = self.columns[column].categories.get_or_insert_default();
+                more.values.iter_mut().skip(column).step_by(width).for_each(|index| *index += known.len() as f32);
+                known.extend(added);
+                check_categories(&more.columns[column].name, known.len())?;
+            }
+        }
+        self.values.append(&mut more.values);
+        self.digests.append(&mut more.digests);
+        Ok(())
+    }
+
+    fn check_same_columns(&self, more: &Self) -> Result<()> {
+        if self.columns.iter().map(|column| &column.name).eq(more.columns.iter().map(|column| &column.name)) {
+            return Ok(());
+        }
+        if !self.has_names() && !more.has_names() {
+            refuse!("its vectors have {} values, and those before them {}", more.columns.len(), self.columns.len());
+        }
+        let only_in = |one: &Self, other: &Self| {
+            let lone = one.columns.iter().filter(|own| other.columns.iter().all(|column| column.name != own.name));
+            Some(listed(lone.map(|column| format!("`{}`", column.name)))).filter(|names| !names.is_empty())
+        };
+        let differences = [("it lacks", only_in(self, more)), ("it adds", only_in(more, self))];
+        let differences = differences.into_iter().filter_map(|(verb, names)| Some(format!("{verb} {}", names?)));
+        refuse!(
+            "its columns differ from those of the files before it: {}; rename them, or list them in \
+             `data.ignore_columns`",
+            differences.collect::<Vec<_>>().join(", and ")
+        )
+    }
+}
+
+/// Indices are held as `f32`, which counts exactly only so far.
+pub fn check_categories(column: &str, count: usize) -> Result<()> {
+    if count > 1 << f32::MANTISSA_DIGITS {
+        refuse!("its column `{column}` has {count} different values; list it in `data.ignore_columns`");
+    }
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! A federation of separate machines. The coordinator and the sites exchange bytes, which any
+//! transport can carry; the Python package carries them over Flower.
+//!
+//! Both drive the same halves as the simulator, so the same settings and data give the same weights.
+
+mod closing;
+mod coordinator;
+mod protocol;
+mod roll_call;
+mod site;
+mod site_store;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub use coordinator::coordinate;
+pub(crate) use roll_call::Patience;
+pub use site::Site;
+
+use crate::config::{Config, Settings};
+use crate::support::error::refuse;
+use crate::unknown::regularizer::Outliers;
+use crate::{Result, Runtime};
+
+/// What came back from a site: its reply, or why there is none.
+pub type Delivery = std::result::Result<Vec<u8>, String>;
+
+/// Carries the coordinator's requests to sites.
+pub trait Transport {
+    /// Hands each request to [`Site::answer`] at the named site, and gives what came back within
+    /// `timeout`, in the same order. An error ends the run, which can be resumed.
+    fn exchange(&mut self, requests: &[(&str, Vec<u8>)], timeout: Duration) -> Result<Vec<Delivery>>;
+}
+
+/// Checks settings for a deployment, and gives the TOML that the coordinator and every site are to hold.
+pub fn common_settings(config: &Config, runtime: &Runtime) -> Result<String> {
+    let mut config = without_data(config);
+    check(&Settings::new(&config, &runtime.registry)?)?;
+    config.entries.retain(|key, _| key != "data.path" && !key.starts_with("unknown.sets."));
+    Ok(config.to_toml())
+}
+
+/// Sites are real, so there is nothing to partition, and the coordinator has no data.
+fn without_data(config: &Config) -> Config {
+    let mut config = config.clone();
+    config.entries.retain(|key, _| !key.starts_with("partition."));
+    config.set("data.path", "at-the-sites");
+    config
+}
+
+fn check(settings: &Settings) -> Result<()> {
+    if settings.algorithm.method.pools_data() {
+        refuse!("algorithm `{}` pools the sites' data, which only a simulation can do", settings.algorithm.name);
+    }
+    if settings.regularizer.method.outliers() == Outliers::ExternalClasses {
+        refuse!(
+            "regularizer `{}` uses other sites' samples, which only a simulation can do",
+            settings.regularizer.name
+        );
+    }
+    if settings.evaluation.folds.is_some() {
+        refuse!("`evaluation.folds` is for a simulation; leave it out");
+    }
+    Ok(())
+}

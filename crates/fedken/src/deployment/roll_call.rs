@@ -1,0 +1,133 @@
+//! Asking sites until enough of them have given a sound answer.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde_json::json;
+
+use super::Transport;
+use super::protocol::{Reply, unpack};
+use crate::config::Options;
+use crate::support::error::{contained, refuse};
+use crate::support::text::listed;
+use crate::{Error, Result, Runtime};
+
+/// A site that has answered wrongly this often is not asked the same again.
+const MOST_FAULTS: usize = 3;
+
+/// The `[deployment]` keys.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub timeout: Duration,
+    quorum: f64,
+}
+
+impl Patience {
+    pub fn read(options: &Options) -> Result<Self> {
+        Ok(Self {
+            timeout: Duration::from_secs_f64(options.number("timeout", 1.0..=1e6)?),
+            quorum: options.number("quorum", 0.0..=1.0)?,
+        })
+    }
+
+    pub fn quorum_of(self, asked: usize) -> usize {
+        ((self.quorum * asked as f64 - 1e-9).ceil() as usize).max(1)
+    }
+}
+
+pub struct RollCall<'a> {
+    pub transport: &'a mut dyn Transport,
+    pub sites: &'a [String],
+    /// Where each missing or rejected answer is noted.
+    pub log: PathBuf,
+    pub runtime: &'a Runtime,
+}
+
+pub struct Question<'a> {
+    /// For messages.
+    pub step: &'a str,
+    /// By site.
+    pub requests: Vec<(usize, Vec<u8>)>,
+    /// The fewest answers to go on with.
+    pub quorum: usize,
+    pub timeout: Duration,
+    pub most_bytes: usize,
+}
+
+impl RollCall<'_> {
+    /// `accept` checks a site's reply and the frame after it. Answers come in the order of the requests.
+    pub fn ask<T>(
+        &mut self,
+        question: Question,
+        accept: impl Fn(usize, Reply, &[u8]) -> Result<T>,
+    ) -> Result<Vec<(usize, T)>> {
+        let Question { step, requests, quorum, timeout, most_bytes } = question;
+        let (mut answers, mut faults, mut told) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        let read = |site: usize, message: &[u8]| {
+            if message.len() > most_bytes {
+                refuse!("it is {} bytes, and the limit is {most_bytes}", message.len());
+            }
+            match unpack(message)? {
+                (Reply::Failed(cause), _) => refuse!("the site says: {}", cause.chars().take(300).collect::<String>()),
+                (reply, frames) => contained(|| accept(site, reply, frames.first().unwrap_or(&&[][..])))
+                    .unwrap_or_else(|| refuse!("it makes no sense")),
+            }
+        };
+        loop {
+            let is_open = |site: &usize| {
+                !answers.contains_key(site) && faults.get(site).is_none_or(|&(count, _)| count < MOST_FAULTS)
+            };
+            let open: Vec<&(usize, Vec<u8>)> = requests.iter().filter(|(site, _)| is_open(site)).collect();
+            if answers.len() + open.len() < quorum {
+                let causes = listed(
+                    faults.iter().map(|(&site, (_, cause)): (&usize, _)| format!("`{}` ({cause})", self.sites[site])),
+                );
+                return Err(Error::system(format!(
+                    "{step} needs {quorum} of the sites, and these keep failing: {causes}"
+                )));
+            }
+            self.runtime.check_stop()?;
+            let named: Vec<(&str, Vec<u8>)> =
+                open.iter().map(|(site, request)| (self.sites[*site].as_str(), request.clone())).collect();
+            for (&&(site, _), delivery) in open.iter().zip(self.transport.exchange(&named, timeout)?) {
+                let (kind, cause) = match delivery.map(|message| read(site, &message)) {
+                    Ok(Ok(answer)) => {
+                        answers.insert(site, answer);
+                        continue;
+                    }
+                    Ok(Err(error)) => {
+                        let count = faults.get(&site).map_or(0, |&(count, _)| count);
+                        faults.insert(site, (count + 1, error.to_string()));
+                        ("rejected", error.to_string())
+                    }
+                    Err(cause) => ("missing", cause),
+                };
+                if told.insert(site, cause.clone()).as_ref() != Some(&cause) {
+                    self.note(step, site, kind, &cause)?;
+                }
+            }
+            if answers.len() >= quorum {
+                if answers.len() < requests.len() {
+                    self.runtime.tell(&[format!(
+                        "{step} goes on with {} of {} sites; the quorum is {quorum}",
+                        answers.len(),
+                        requests.len()
+                    )]);
+                }
+                return Ok(requests.iter().filter_map(|(site, _)| answers.remove_entry(site)).collect());
+            }
+        }
+    }
+
+    fn note(&self, step: &str, site: usize, kind: &str, cause: &str) -> Result<()> {
+        let (site, cause) = (&self.sites[site], cause.replace(char::is_control, " "));
+        self.runtime.tell(&[format!("{step}: the answer of `{site}` is {kind}: {cause}")]);
+        let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let line = json!({ "time": time, "step": step, "site": site, "answer": kind, "cause": cause });
+        let file = File::options().create(true).append(true).open(&self.log);
+        file.and_then(|mut file| writeln!(file, "{line}")).map_err(|error| Error::io("write", &self.log, &error))
+    }
+}

@@ -1,0 +1,92 @@
+//! A site's folder: its private state, its decoded data, and the record of what it sent.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+
+use super::protocol::unpack;
+use crate::engine::{Tensors, archive};
+use crate::federation::{Attendance, Client};
+use crate::support::error::refuse;
+use crate::support::files;
+use crate::{Error, Result};
+
+/// What a site keeps of one run.
+pub struct Store(PathBuf);
+
+impl Store {
+    pub fn open(folder: &Path, run: &str) -> Result<Self> {
+        if run.len() != 16 || !run.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            refuse!("the request names no run");
+        }
+        let store = Self(folder.join("state").join(run));
+        files::create_folder(&store.0)?;
+        files::remove_partial(&store.0);
+        Ok(store)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    fn state_path(&self, rounds_done: usize) -> PathBuf {
+        self.path(&format!("after-{rounds_done}.safetensors"))
+    }
+
+    /// The rounds, from 1 and in order, after which it holds a state.
+    fn states(&self) -> Result<Vec<usize>> {
+        let round =
+            |path: PathBuf| files::name(&path).strip_prefix("after-")?.strip_suffix(".safetensors")?.parse().ok();
+        Ok(files::entries(&self.0)?.into_iter().filter_map(round).collect())
+    }
+
+    /// Makes a new client as it was when so many rounds were done. A repeated round thus starts as it did the first time.
+    pub fn restore(&self, client: &mut Client, rounds_done: usize) -> Result<()> {
+        let Some(round) = self.states()?.into_iter().rfind(|&round| round <= rounds_done) else { return Ok(()) };
+        let (attendance, state): (Attendance, Tensors) = archive::load(&self.state_path(round))?;
+        client.restore(attendance, &state)
+    }
+
+    pub fn check_not_past(&self, rounds_done: usize) -> Result<()> {
+        match self.states()?.last() {
+            Some(&last) if last > rounds_done + 1 => {
+                refuse!("round {} was asked for, and this site has done round {last}", rounds_done + 1)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Stores the state after a round. The one before it is kept, and the one that the best round needs.
+    pub fn keep(&self, client: &Client, rounds_done: usize, best_round: Option<usize>) -> Result<()> {
+        archive::save(&self.state_path(rounds_done), &client.attendance(), &client.state()?)?;
+        let states = self.states()?;
+        let needed = [Some(rounds_done), Some(rounds_done - 1), best_round]
+            .map(|limit| states.iter().rfind(|&&round| Some(round) <= limit));
+        states
+            .iter()
+            .filter(|round| !needed.contains(&Some(round)))
+            .for_each(|&round| _ = fs::remove_file(self.state_path(round)));
+        Ok(())
+    }
+}
+
+/// Adds a reply to `sent/log.jsonl`, and keeps its tensors as the latest of their kind. It is called before the reply leaves.
+pub fn record(folder: &Path, task: &str, message: &[u8]) -> Result<()> {
+    let (header, frames): (Value, _) = unpack(message)?;
+    let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    let mut line = json!({ "time": time, "task": task, "bytes": message.len(), "reply": header });
+    files::create_folder(&folder.join("sent"))?;
+    if let Some(frame) = frames.first() {
+        let (about, tensors): (Value, Tensors) = archive::decode(frame)?;
+        line["reply"] = about;
+        line["tensors"] = tensors.iter().map(|(name, matrix)| (name.clone(), json!(matrix.shape()))).collect();
+        files::write(&folder.join("sent").join(format!("{task}.safetensors")), frame)?;
+    }
+    let log = folder.join("sent").join("log.jsonl");
+    let file = File::options().create(true).append(true).open(&log);
+    file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()))
+        .map_err(|error| Error::io("write", &log, &error))
+}

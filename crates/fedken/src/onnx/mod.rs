@@ -1,0 +1,155 @@
+//! A site's model as an ONNX graph: preprocessing → networks → vote → detector → p-value.
+
+mod graph;
+mod network;
+mod proto;
+mod score;
+
+use prost::Message;
+use serde_json::json;
+
+use graph::{Graph, Value};
+use network::{Flow, Pass};
+use score::{Evidence, narrowed};
+
+use crate::Result;
+use crate::data::{Coding, Column, FURTHEST, Pixels, Preprocessing};
+use crate::engine::Matrix;
+use crate::evaluation::SiteModel;
+use crate::model::{Section, Vote};
+use crate::support::error::refuse;
+
+const IR_VERSION: i64 = 8;
+const OPERATOR_SET: i64 = 18;
+const OUTPUTS: [&str; 2] = ["probabilities", "p_value"];
+
+pub fn encode(model: &SiteModel) -> Result<Vec<u8>> {
+    let Some(formula) = model.detector.named.detector.formula() else {
+        refuse!(
+            "the detector `{}` cannot be written as ONNX; choose another with --detector, such as fused or msp, or \
+             export as .safetensors",
+            model.detector()
+        );
+    };
+    let (graph, classifier) = (Graph::default(), &model.classifier);
+    let input = preprocess(&graph, model);
+    let (mut logits, mut first) = (graph.scalar(0.0), None);
+    for member in &classifier.members {
+        let mut pass = Pass::new(member);
+        let body = pass.section(Section::Body, input);
+        let features = pass.section(Section::Neck, body).as_row();
+        if member.share != 0.0 || first.is_none() {
+            logits = logits + pass.section(Section::Out, Flow::row(features)).value * member.share;
+        }
+        first.get_or_insert_with(|| {
+            let mut descriptors = vec![narrowed(features, member.feature_width())];
+            descriptors.extend(pass.moments.iter().map(|&(moments, _)| moments));
+            descriptors.extend(member.input().is_vector().then(|| narrowed(input.as_row(), member.input().size())));
+            (features, member.feature_width(), graph.beside(&descriptors))
+        });
+    }
+    let Some((features, feature_width, descriptors)) = first else { refuse!("the model has no network") };
+    let answer = match &classifier.vote {
+        Some(Vote { weight, bias, share }) => logits + (descriptors.matmul(weight) + bias - logits) * share,
+        None => logits,
+    };
+    graph.output(OUTPUTS[0], answer.apply("Softmax"), &[model.classes.len()]);
+
+    let own = classifier.own.len();
+    let evidence =
+        Evidence { features, feature_width, descriptors, logits: logits.columns(classifier.own.iter().copied()), own };
+    let p_value = score::p_value(formula, evidence, &model.detector.state, &model.detector.calibration);
+    // Without calibration data nothing is unknown.
+    graph.output(OUTPUTS[1], p_value.unwrap_or(logits.columns([0]) * 0.0 + 1.0).reshaped(&[]), &[]);
+
+    let model = proto::Model {
+        ir_version: IR_VERSION,
+        producer_name: "fedken".into(),
+        producer_version: env!("CARGO_PKG_VERSION").into(),
+        graph: Some(graph.finish("fedken", &OUTPUTS)),
+        opset_import: vec![proto::OperatorSet { version: OPERATOR_SET }],
+        metadata_props: metadata(model),
+    };
+    if model.encoded_len() > i32::MAX as usize {
+        refuse!("the model is over the 2 GiB that an ONNX file can hold; export as .safetensors");
+    }
+    Ok(model.encode_to_vec())
+}
+
+fn preprocess<'g>(graph: &'g Graph, model: &SiteModel) -> Flow<'g> {
+    match (&model.preprocessing, &model.body) {
+        (Preprocessing::Images(pixels), _) => normalized(graph, pixels),
+        (Preprocessing::Columns(columns), None) => {
+            encoded(graph.input("input", proto::FLOAT, &[columns.len()]), columns)
+        }
+        (Preprocessing::Columns(columns), Some(body)) => {
+            encoded(Pass::new(&body.network).section(Section::Body, normalized(graph, &body.pixels)).as_row(), columns)
+        }
+    }
+}
+
+fn normalized<'g>(graph: &'g Graph, pixels: &Pixels) -> Flow<'g> {
+    let side = pixels.framing.image_size;
+    let image = graph.input("input", proto::UINT8, &[side, side, 3]).as_floats() / 255.0;
+    let [mean, deviation] = [pixels.mean, pixels.deviation].map(|values| graph.floats(&[3], values));
+    Flow { value: ((image - mean) / deviation).transposed([0, 3, 1, 2]), is_image: true }
+}
+
+/// A cell is a number or a category's index, and NaN if it is missing.
+fn encoded<'g>(cells: Value<'g>, columns: &[Column]) -> Flow<'g> {
+    // For each of the network's inputs: its column, what is subtracted and divided by, and which of three kinds it is.
+    let mut inputs: Vec<(usize, [f32; 2], usize)> = Vec::new();
+    for (index, column) in columns.iter().enumerate() {
+        match &column.coding {
+            Coding::Number { mean, deviation } => inputs.push((index, [*mean, *deviation], 0)),
+            Coding::Category { categories } => {
+                inputs.extend((0..categories.len()).map(|category| (index, [category as f32, 1.0], 1)))
+            }
+        }
+        inputs.extend(column.marks_missing.then_some((index, [0.0, 1.0], 2)));
+    }
+    let (graph, row) = (cells.graph, |value: &dyn Fn([f32; 2], usize) -> f32| {
+        Matrix::row(inputs.iter().map(|&(_, scaling, kind)| value(scaling, kind)).collect())
+    });
+    let cells = cells.columns(inputs.iter().map(|&(column, ..)| column));
+    let (scaled, is_missing) =
+        ((cells - &row(&|scaling, _| scaling[0])) / &row(&|scaling, _| scaling[1]), cells.apply("IsNaN"));
+    let kinds = [
+        is_missing.choose(graph.scalar(0.0), scaled).op(
+            "Clip",
+            &[graph.scalar(-FURTHEST), graph.scalar(FURTHEST)],
+            Vec::new(),
+        ),
+        scaled.with("Equal", graph.scalar(0.0)).as_floats(),
+        is_missing.as_floats(),
+    ];
+    let of_kind = |wanted: usize| kinds[wanted] * &row(&|_, kind| f32::from(kind == wanted));
+    Flow::row(of_kind(0) + of_kind(1) + of_kind(2))
+}
+
+/// Each value is JSON, apart from the names.
+fn metadata(model: &SiteModel) -> Vec<proto::Property> {
+    let input = match (&model.body, &model.preprocessing) {
+        (Some(body), _) => ("framing", json!(body.pixels.framing)),
+        (None, Preprocessing::Images(pixels)) => ("framing", json!(pixels.framing)),
+        (None, Preprocessing::Columns(columns)) => {
+            let about = |column: &Column| match &column.coding {
+                Coding::Number { .. } => json!({ "name": column.name }),
+                Coding::Category { categories } => json!({ "name": column.name, "categories": categories }),
+            };
+            ("columns", columns.iter().map(about).collect())
+        }
+    };
+    let entries = [
+        ("classes", json!(model.classes)),
+        ("false_alarm_rate", json!(model.false_alarm_rate)),
+        ("client", json!(model.client)),
+        ("detector", json!(model.detector())),
+        ("threshold", json!(model.threshold())),
+        ("holds_samples", json!(model.holds_samples())),
+        ("format_version", json!(crate::engine::archive::FORMAT_VERSION)),
+        input,
+    ];
+    let text = |value: serde_json::Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    entries.into_iter().map(|(key, value)| proto::Property { key: key.into(), value: text(value) }).collect()
+}

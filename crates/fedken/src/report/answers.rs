@@ -1,0 +1,73 @@
+//! The two questions that a run answers, at the top of its report.
+
+use maud::{Markup, html};
+
+use super::clients::Standing;
+use super::page::{decimal, percent, points, table};
+use crate::evaluation::{Summary, mean};
+use crate::support::text::{counted, listed};
+use crate::unknown::Threshold;
+
+pub fn section(summary: &Summary) -> Markup {
+    html! { div.grid {
+        div.card { h3 { "Did each site gain by joining?" } (gains(summary)) }
+        div.card { h3 { "How many unknown inputs are caught?" } (catches(summary)) }
+    } }
+}
+
+fn gains(summary: &Summary) -> Markup {
+    let all = Standing::all(summary);
+    let gains = || all.iter().filter_map(|client| Some((client, client.gain()?)));
+    let accuracy = percent(mean(all.iter().filter_map(|client| client.accuracy)));
+    let Some(gain) = mean(gains().map(|(_, gain)| gain)) else {
+        return html! {
+            p.answer { "Not measured" }
+            p { "Mean accuracy is " (accuracy) ". With " code { "evaluation.alone" } " and test data, each site also trains alone, to compare." }
+        };
+    };
+    let (total, gained) = (gains().count(), gains().filter(|(_, gain)| *gain > 0.0).count());
+    let lost: Vec<&str> = gains().filter(|(_, gain)| *gain < 0.0).map(|(client, _)| client.name).collect();
+    let unsure = gains().filter(|(client, gain)| *gain != 0.0 && !client.differs_clearly()).count();
+    html! {
+        p.answer { (gained) " of " (total) " gained, " (lost.len()) " lost" }
+        p {
+            "Mean accuracy is " (accuracy) ", against " (percent(mean(all.iter().filter_map(|client| client.alone)))) " alone ("
+            (points(Some(gain))) " points)" @if summary.folds.is_some() { ", by cross-validation" } "."
+            @if (1..=5).contains(&lost.len()) { " The sites that lost: " (listed(lost)) "." }
+        }
+        @if unsure > 0 { p.soft { "At " (counted(unsure, "site")) " the difference is within the uncertainty of the test data." } }
+    }
+}
+
+fn catches(summary: &Summary) -> Markup {
+    let sets = summary.unknown.get(&summary.detector).into_iter().flatten();
+    let alarms = percent(summary.false_alarm_rate);
+    let with = |kind| summary.clients.iter().filter(|client| client.threshold == kind).count();
+    let caught: Vec<f64> = sets.clone().filter_map(|(_, measures)| measures.caught).collect();
+    let [low, high] = [f64::min, f64::max].map(|pick| caught.iter().copied().reduce(pick));
+    html! {
+        @if low.is_none() {
+            p.answer { "Not measured" }
+            p { "False alarms on known inputs are " (alarms) ". " code { "unknown.holdout_classes" } " or " code { "unknown.sets" } " gives unknown inputs to score." }
+        } @else {
+            p.answer { (percent(low)) @if low != high { " to " (percent(high)) } ", at " (alarms) " false alarms" }
+            (table(&["unknown inputs", "caught", "AUROC"], sets.map(|(set, measures)| html! {
+                th { (set_name(set)) } td { (percent(measures.caught)) } td { (decimal(measures.auroc)) }
+            })))
+        }
+        p.soft {
+            "The detector is " (summary.detector) ", and thresholds allow " (percent(Some(summary.false_alarm_target))) " false alarms."
+            @for (kind, verdict) in [(Threshold::Approximate, "an approximate threshold"), (Threshold::None, "no threshold")] {
+                @if with(kind) > 0 { " Too few calibration samples leave " (counted(with(kind), "site")) " with " (verdict) "." }
+            }
+        }
+    }
+}
+
+pub fn set_name(set: &str) -> &str {
+    match set {
+        crate::config::EXTERNAL_SET => "other sites' classes",
+        crate::config::HOLDOUT_SET => "withheld classes",
+        given => given,
+    }
+}

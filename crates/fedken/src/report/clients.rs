@@ -1,0 +1,131 @@
+//! Each client's results, with their uncertainty.
+
+use maud::{Markup, html};
+
+use super::page::{bytes, percent, points, range, table, thinned};
+use super::plot::{Axis, Plot, Ticks, color};
+use crate::evaluation::{ClientSummary, Summary};
+use crate::unknown::Threshold;
+
+/// More clients than this are charted, and only both ends of them listed.
+const MOST_LISTED: usize = 30;
+
+/// A client's accuracy by the best estimate that the run has.
+#[derive(Clone, Copy)]
+pub struct Standing<'a> {
+    pub name: &'a str,
+    pub accuracy: Option<f64>,
+    pub alone: Option<f64>,
+    interval: Option<[f64; 2]>,
+    tested: usize,
+    client: &'a ClientSummary,
+}
+
+impl<'a> Standing<'a> {
+    pub fn all(summary: &'a Summary) -> Vec<Self> {
+        let of = |client: &'a ClientSummary| {
+            let (accuracy, alone, interval, tested) = match &client.folds {
+                Some(folds) => (folds.accuracy, folds.alone_accuracy, folds.accuracy_interval, folds.test),
+                None => (client.accuracy, client.alone_accuracy, client.accuracy_interval, client.info.test),
+            };
+            Self { name: &client.info.name, accuracy, alone, interval, tested, client }
+        };
+        summary.clients.iter().map(of).collect()
+    }
+
+    pub fn gain(&self) -> Option<f64> {
+        Some(self.accuracy? - self.alone?)
+    }
+
+    /// Whether its accuracy alone lies outside the interval.
+    pub fn differs_clearly(&self) -> bool {
+        self.alone.zip(self.interval).is_some_and(|(alone, [low, high])| !(low..=high).contains(&alone))
+    }
+
+    fn row(&self, lowest: f64, with_alone: bool) -> Markup {
+        let (client, x) = (self.client, |share: f64| format!("{:.1}", 4.0 + 136.0 * (share - lowest) / (1.0 - lowest)));
+        html! {
+            th title=(self.name) { (self.name) }
+            td { (percent(self.accuracy)) }
+            @if with_alone { td { (percent(self.alone)) } td { (points(self.gain())) } }
+            td.soft { (range(self.interval)) }
+            td { @if let (Some(accuracy), Some([low, high])) = (self.accuracy, self.interval) {
+                svg.bar viewBox="0 0 144 14" aria-hidden="true" {
+                    line.rule x1="4" x2="140" y1="7" y2="7" {}
+                    line x1=(x(low)) x2=(x(high)) y1="7" y2="7" stroke=(color(0)) stroke-width="5" stroke-opacity="0.35" {}
+                    circle cx=(x(accuracy)) cy="7" r="3.5" fill=(color(0)) {}
+                    @if let Some(alone) = self.alone { line x1=(x(alone)) x2=(x(alone)) y1="1" y2="13" stroke=(color(1)) stroke-width="2" {} }
+                }
+            } }
+            td { (client.info.train) } td { (self.tested) }
+            td { (percent(client.false_alarm_rate)) }
+            td.soft { @match client.threshold {
+                Threshold::Approximate => "approximate",
+                Threshold::None => "no threshold",
+                Threshold::Exact => (range(client.false_alarm_interval)),
+            } }
+            td { (bytes(client.bytes_uploaded)) }
+        }
+    }
+}
+
+pub fn section(summary: &Summary) -> Markup {
+    let mut all = Standing::all(summary);
+    let (total, with_alone) = (all.len(), all.iter().any(|client| client.alone.is_some()));
+    let mut charts = Vec::new();
+    if total > MOST_LISTED {
+        all.retain(|client| client.accuracy.is_some());
+        all.sort_by(|a, b| a.accuracy.unwrap_or(0.0).total_cmp(&b.accuracy.unwrap_or(0.0)));
+        charts.push(ranked(
+            "Accuracy of all sites",
+            "accuracy",
+            all.iter().filter_map(|client| client.accuracy).collect(),
+        ));
+        charts.extend(
+            with_alone.then(|| ranked("Gain of all sites", "gain", all.iter().filter_map(Standing::gain).collect())),
+        );
+        all.drain(
+            (MOST_LISTED / 3).min(all.len())
+                ..all.len().saturating_sub(MOST_LISTED / 3).max(MOST_LISTED / 3).min(all.len()),
+        );
+    }
+    let lows = all.iter().flat_map(|client| [client.interval.map(|[low, _]| low), client.alone]).flatten();
+    let lowest = (lows.fold(0.9, f64::min) * 10.0).floor() / 10.0;
+    let scale = format!("{:.0}% to 100%", 100.0 * lowest);
+    let mut headings = vec![
+        "site",
+        "accuracy",
+        "alone",
+        "gain",
+        "95% interval",
+        &scale,
+        "trained on",
+        "tested on",
+        "false alarms",
+        "expected",
+        "sent",
+    ];
+    headings.retain(|heading| with_alone || !["alone", "gain"].contains(heading));
+    html! {
+        h2 { "Sites" }
+        div.grid { @for chart in charts { (chart) } }
+        @if all.len() < total { p { "The least and the most accurate of " (total) " sites. All are in summary.json." } }
+        (table(&headings, all.iter().map(|client| client.row(lowest, with_alone))))
+        p.soft {
+            "The dot is a site's accuracy" @if let Some(folds) = &summary.folds { " over " (folds.count) " folds" }
+            ", and the band Wilson's interval, which takes test samples to be independent"
+            @if with_alone { "; the stroke is its accuracy alone" }
+            ". “Expected” is where its false-alarm rate lies for nine in ten calibration sets of its size."
+        }
+    }
+}
+
+fn ranked(title: &str, label: &str, mut values: Vec<f64>) -> Markup {
+    values.sort_by(f64::total_cmp);
+    let last = (values.len().max(2) - 1) as f64;
+    let points: Vec<[f64; 2]> = values.iter().zip(0..).map(|(&value, rank)| [f64::from(rank) / last, value]).collect();
+    let y = Axis::over(label, Ticks::Percent, values.into_iter().chain([0.0]));
+    let mut plot = Plot::new(Axis::over("sites, from the lowest to the highest", Ticks::Percent, [0.0, 1.0]), y);
+    plot.area(&thinned(&points, 300), &color(0));
+    plot.figure(title, "")
+}

@@ -1,0 +1,79 @@
+//! Columns of a table that identify rows or give the label away.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::data::{Division, FEWEST_OF_CATEGORY, Part};
+use crate::support::random::Random;
+
+/// Chance explains too much in fewer rows than this.
+const FEWEST_ROWS: usize = 30;
+const MOST_ROWS: usize = 20_000;
+
+pub fn about_columns(division: &Division) -> Vec<String> {
+    let dataset = &division.dataset;
+    let Some(table) = dataset.inputs.table().filter(|table| table.has_names()) else { return Vec::new() };
+    let rows: Vec<usize> = division.clients.iter().flat_map(|client| client.part(Part::Train)).copied().collect();
+    let rows = Random::new(0).subset(&rows, MOST_ROWS);
+    let about = |(column, heading): (usize, &crate::data::Heading)| {
+        let cells: Vec<(f32, usize)> =
+            rows.iter().map(|&row| (table.values[row * table.columns.len() + column], dataset.class_of(row))).collect();
+        let remedy = "list it in `data.ignore_columns`";
+        let problem = match judge(&heading.name, heading.categories.is_some(), cells, dataset.records.len())? {
+            Fault::Empty => "is empty, and is not used".to_owned(),
+            Fault::TextId => format!(
+                "looks like an ID or free text; values in under {FEWEST_OF_CATEGORY} rows of a client are not used"
+            ),
+            Fault::Id => format!("looks like an ID, from which a model learns nothing that lasts; {remedy}"),
+            Fault::GroupId => {
+                format!("looks like the ID of a patient or another group; name it in `data.group_column`, or {remedy}")
+            }
+            Fault::Leak => format!("gives the label away by itself; if it is not known when predicting, {remedy}"),
+        };
+        Some(format!("the column `{}` {problem}", heading.name))
+    };
+    table.columns.iter().enumerate().filter_map(about).collect()
+}
+
+enum Fault {
+    Empty,
+    TextId,
+    Id,
+    GroupId,
+    Leak,
+}
+
+/// `cells` holds values with their classes, from a table of `all_rows`.
+fn judge(name: &str, is_text: bool, mut cells: Vec<(f32, usize)>, all_rows: usize) -> Option<Fault> {
+    cells.retain(|(value, _)| !value.is_nan());
+    if cells.len() < FEWEST_ROWS {
+        return cells.is_empty().then_some(Fault::Empty);
+    }
+    cells.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let runs = || cells.chunk_by(|a, b| a.0 == b.0);
+    let (rows, distinct) = (cells.len(), runs().count());
+    let are_whole = cells.iter().all(|(value, _)| value.fract() == 0.0);
+    let counts_rows = are_whole && cells[rows - 1].0 - cells[0].0 <= 1.2 * all_rows as f32;
+    let is_named_id =
+        name.split(|character: char| !character.is_alphanumeric()).any(|word| ["id", "uuid", "mrn"].contains(&word));
+    let is_unique = 100 * distinct >= 95 * rows;
+    match is_text {
+        true if is_unique => return Some(Fault::TextId),
+        false if is_unique && (counts_rows || (are_whole && is_named_id)) => return Some(Fault::Id),
+        _ if is_named_id && are_whole && distinct >= 10 => return Some(Fault::GroupId),
+        true if 2 * distinct > rows => return Some(Fault::TextId),
+        _ => {}
+    }
+    // With each value taken for its commonest class: how many rows are wrong, and how often the class changes.
+    let commonest = |run: &[(f32, usize)]| {
+        let mut counts = BTreeMap::new();
+        run.iter().for_each(|(_, class)| *counts.entry(*class).or_insert(0) += 1);
+        counts.into_iter().max_by_key(|&(_, count)| count).unwrap_or_default()
+    };
+    let winners: Vec<(usize, usize)> = runs().map(commonest).collect();
+    let wrong = rows - winners.iter().map(|(_, count)| count).sum::<usize>();
+    let changes = winners.windows(2).filter(|pair| pair[0].0 != pair[1].0).count();
+    let classes = cells.iter().map(|(_, class)| class).collect::<BTreeSet<_>>().len();
+    let is_simple = 5 * distinct <= rows || (!is_text && changes < classes + rows / 100);
+    // A class that nearly all rows have is guessed from any column.
+    (is_simple && 50 * wrong <= rows && 10 * wrong < rows - commonest(&cells).1).then_some(Fault::Leak)
+}
