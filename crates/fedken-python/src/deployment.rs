@@ -1,0 +1,68 @@
+//! The coordinator and the sites, for a transport that is written in Python.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fedken::Error;
+use fedken::deployment::{self, Delivery, Site, Transport};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+
+use crate::session::{Session, to_json};
+use crate::{Source, config};
+
+/// An `exchange(requests, seconds)` that gives, for each request, the reply or a text that says why there is none.
+struct Callback(Py<PyAny>);
+
+#[derive(FromPyObject)]
+enum Returned {
+    Reply(PyBackedBytes),
+    Cause(String),
+}
+
+impl Transport for Callback {
+    fn exchange(&mut self, requests: &[(&str, Vec<u8>)], timeout: Duration) -> fedken::Result<Vec<Delivery>> {
+        let returned: PyResult<Vec<Returned>> =
+            Python::attach(|py| self.0.call1(py, (requests.to_vec(), timeout.as_secs_f64()))?.extract(py));
+        let delivery = |returned| match returned {
+            Returned::Reply(bytes) => Ok(bytes.to_vec()),
+            Returned::Cause(cause) => Err(cause),
+        };
+        Ok(returned
+            .map_err(|error| Error::system(format!("the transport failed ({error})")))?
+            .into_iter()
+            .map(delivery)
+            .collect())
+    }
+}
+
+#[pyfunction]
+pub fn common_settings(py: Python, session: &Session, source: Source) -> PyResult<String> {
+    session.run(py, |runtime| deployment::common_settings(&config(&source)?, runtime))
+}
+
+#[pyfunction]
+pub fn coordinate(
+    py: Python,
+    session: &Session,
+    source: Source,
+    sites: Vec<String>,
+    out: PathBuf,
+    exchange: Py<PyAny>,
+) -> PyResult<String> {
+    session.run(py, |runtime| {
+        to_json(&deployment::coordinate(&config(&source)?, &sites, out, &mut Callback(exchange), runtime)?)
+    })
+}
+
+#[pyfunction]
+pub fn answer(
+    py: Python,
+    session: &Session,
+    source: Source,
+    name: &str,
+    folder: PathBuf,
+    request: &[u8],
+) -> PyResult<Vec<u8>> {
+    session.run(py, |runtime| Site::new(&config(&source)?, name, folder, runtime)?.answer(request, runtime))
+}

@@ -1,0 +1,51 @@
+//! Detectors and calibration by themselves.
+
+use fedken::method::Matrix;
+use fedken::{Config, Error, FeatureDetector};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+
+use crate::session::{Session, raised};
+
+/// Little-endian `f32` values, row by row, and the number of columns.
+type Rows = (PyBackedBytes, usize);
+
+fn matrix((bytes, columns): &Rows) -> fedken::Result<Matrix> {
+    let values: Vec<f32> = bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
+    match values.len().checked_div(*columns).filter(|&rows| rows > 0 && rows * columns == values.len()) {
+        Some(rows) => Ok(Matrix::new(rows, *columns, values)),
+        None => Err(Error::input("the array is empty")),
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Detector(FeatureDetector);
+
+#[pymethods]
+impl Detector {
+    #[new]
+    fn new(
+        py: Python,
+        session: &Session,
+        name: &str,
+        assignments: Vec<String>,
+        features: Rows,
+        labels: Vec<usize>,
+        head: Option<Rows>,
+    ) -> PyResult<Self> {
+        session.run(py, |runtime| {
+            let (mut config, head) = (Config::default(), head.as_ref().map(matrix).transpose()?);
+            assignments.iter().try_for_each(|assignment| config.assign(assignment).map(drop))?;
+            FeatureDetector::fit(name, &config, (&matrix(&features)?, &labels), head.as_ref(), runtime).map(Self)
+        })
+    }
+
+    fn scores(&self, py: Python, features: Rows) -> PyResult<Vec<f64>> {
+        py.detach(|| self.0.scores(&matrix(&features)?)).map_err(raised)
+    }
+}
+
+#[pyfunction]
+pub fn p_values(known: Vec<f64>, scores: Vec<f64>) -> PyResult<Vec<f64>> {
+    fedken::p_values(&known, &scores).map_err(raised)
+}

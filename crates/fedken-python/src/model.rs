@@ -1,0 +1,82 @@
+//! A site's model.
+
+use std::path::PathBuf;
+
+use fedken::{Registry, Run, SiteModel};
+use pyo3::prelude::*;
+use serde_json::json;
+
+use crate::session::{Session, raised, to_json};
+
+#[pyclass(frozen)]
+pub struct Model(SiteModel);
+
+#[pymethods]
+impl Model {
+    #[staticmethod]
+    fn load(py: Python, path: PathBuf) -> PyResult<Self> {
+        py.detach(|| SiteModel::load(path, &Registry::default())).map(Self).map_err(raised)
+    }
+
+    #[staticmethod]
+    fn of_run(
+        py: Python,
+        session: &Session,
+        run: PathBuf,
+        client: &str,
+        detector: Option<&str>,
+        rate: Option<f64>,
+    ) -> PyResult<Self> {
+        session.run(py, |runtime| Run::open(run)?.model_with(client, detector, rate, runtime)).map(Self)
+    }
+
+    /// Gives the model and its summary.
+    #[staticmethod]
+    fn join(
+        py: Python,
+        session: &Session,
+        run: PathBuf,
+        client: &str,
+        source: crate::Source,
+    ) -> PyResult<(Self, String)> {
+        session.run(py, |runtime| {
+            let joined = Run::open(run)?.join(client, &source.0, &source.1, runtime)?;
+            Ok((Self(joined.model), to_json(&joined.summary)?))
+        })
+    }
+
+    fn facts(&self) -> String {
+        let Self(model) = self;
+        let facts = json!({
+            "client": model.client(),
+            "classes": model.classes(),
+            "detector": model.detector(),
+            "false_alarm_rate": model.false_alarm_rate(),
+            "threshold": model.threshold(),
+            "holds_samples": model.holds_samples(),
+        });
+        facts.to_string()
+    }
+
+    fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
+        py.detach(|| self.0.save(path)).map_err(raised)
+    }
+
+    fn with_settings(&self, assignments: Vec<String>) -> PyResult<Self> {
+        let mut model = self.0.clone();
+        assignments.iter().try_for_each(|assignment| model.assign(assignment).map(drop)).map_err(raised)?;
+        Ok(Self(model))
+    }
+
+    fn predict(&self, py: Python, session: &Session, paths: Vec<PathBuf>) -> PyResult<String> {
+        session.run(py, |runtime| to_json(&self.0.predict(&paths, runtime)?))
+    }
+
+    fn predict_npy(&self, py: Python, session: &Session, npy: &[u8]) -> PyResult<String> {
+        session.run(py, |runtime| to_json(&self.0.predict_npy(npy, runtime)?))
+    }
+
+    fn recalibrated(&self, py: Python, session: &Session, data: PathBuf, rate: f64) -> PyResult<Self> {
+        session.run(py, |runtime| self.0.clone().with_false_alarm_rate(rate)?.recalibrated(data, runtime)).map(Self)
+    }
+}

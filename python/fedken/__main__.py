@@ -1,0 +1,21 @@
+"""The `fedken` command."""
+
+import signal
+import sys
+
+from fedken import _native
+
+
+def main() -> None:
+    """Runs the command line of this process."""
+    if sys.argv[1:2] == ["deploy"]:
+        from fedken.flower.__main__ import main as flower_main
+
+        sys.exit(flower_main(sys.argv[1:]))
+    # The command answers Ctrl-C itself.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.exit(_native.main(["fedken", *sys.argv[1:]]))
+
+
+if __name__ == "__main__":
+    main()

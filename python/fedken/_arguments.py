@@ -1,0 +1,119 @@
+"""From Python's values to the settings and files that the native half reads."""
+
+import io
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fedken.errors import InputError
+
+FilePath = str | os.PathLike[str]
+Settings = Mapping[str, Any]
+#: `(x, y)`, or arrays by the names that a `.npz` file would have, such as `x_train` and `y_test`.
+Labelled = tuple[ArrayLike, ArrayLike] | Mapping[str, ArrayLike]
+#: A path, a `.toml` file or `preset:NAME`; `(x, y)` to be partitioned; or each site's arrays by its name.
+Source = FilePath | tuple[ArrayLike, ArrayLike] | Mapping[str, Labelled]
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def toml(value: object) -> str:
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(toml, value))}]"
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not isinstance(value, str | int | float):
+        raise InputError(f"{value!r} cannot be a setting; give text, a number, a bool, a path or a list")
+    return json.dumps(value, ensure_ascii=False)
+
+
+def assignments(settings: Settings | None, prefix: str = "") -> list[str]:
+    """`KEY=VALUE` for each entry. Keys may be dotted, or nested as in a TOML file."""
+    found = []
+    for key, value in (settings or {}).items():
+        if isinstance(value, Mapping):
+            found += assignments(value, f"{prefix}{key}.")
+        elif value is not None:
+            found.append(f"{prefix}{key}={toml(value)}")
+    return found
+
+
+def array(values: ArrayLike, what: str) -> NDArray[Any]:
+    try:
+        found = np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{what} cannot be made one NumPy array ({error})") from error
+    if found.dtype == object and all(isinstance(item, str) for item in found.flat):
+        return found.astype(str)
+    if found.dtype == object:
+        raise InputError(f"{what} holds Python objects; give numbers or text, or write a table to a file")
+    return found
+
+
+def npy(values: ArrayLike) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, array(values, "the input"))
+    return buffer.getvalue()
+
+
+def _named_arrays(data: Labelled, what: str) -> dict[str, Any]:
+    if not isinstance(data, Mapping):
+        if not isinstance(data, tuple | list) or len(data) != 2:
+            raise InputError(f"{what} must be (x, y), or a dict of x_train, y_train, x_test and y_test")
+        data = {"x": data[0], "y": data[1]}
+    return {name: array(values, f"`{name}` of {what}") for name, values in data.items()}
+
+
+def write_arrays(source: Source | Labelled, folder: Path) -> Path:
+    """Writes arrays into an empty folder, and gives the path to read them from."""
+    if not isinstance(source, Mapping) or "x" in source or "x_train" in source:
+        np.savez(folder / "all.npz", **_named_arrays(source, "the data"))  # type: ignore[arg-type]
+        return folder / "all.npz"
+    if not source or len({str(site).casefold() for site in source}) < len(source):
+        raise InputError("give at least one site, and names that differ in more than letter case")
+    for site, data in source.items():
+        if not re.fullmatch(r"[^\W_][\w .-]*", str(site)) or str(site).lower() == "train":
+            raise InputError(f"the site {site!r} needs another name: letters, digits, spaces and -_. but not `train`")
+        np.savez(folder / f"{site}.npz", **_named_arrays(data, f"the site `{site}`"))  # type: ignore[arg-type]
+    return folder
+
+
+@contextmanager
+def as_path(source: Source | Labelled) -> Iterator[FilePath]:
+    """Arrays are in a temporary folder for the time."""
+    if isinstance(source, str | os.PathLike):
+        yield source
+        return
+    with tempfile.TemporaryDirectory(prefix="fedken-") as folder:
+        yield write_arrays(source, Path(folder))
+
+
+@contextmanager
+def kept_in(out: Path, source: Source) -> Iterator[FilePath]:
+    """Arrays are kept in `out/arrays`, since a run reads its data again to resume or to fit another detector."""
+    kept = out / "arrays"
+    if isinstance(source, str | os.PathLike) or kept.exists():
+        # The run knows its data by content, so it refuses new arrays that differ from the kept ones.
+        with as_path(source) as path:
+            yield path
+        return
+    kept.mkdir(parents=True)
+    try:
+        yield write_arrays(source, kept)
+    except InputError:
+        if not (out / "runs").exists() and not (out / "state").exists():
+            shutil.rmtree(kept)
+        raise

@@ -1,0 +1,84 @@
+"""The ServerApp and the ClientApp. Each finds its folder through the environment that its launcher set."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid, ServerApp
+
+from fedken import _native
+from fedken._progress import session
+from fedken.errors import FedkenError, InputError
+from fedken.flower.layout import Coordinator, Site
+from fedken.flower.transport import FlowerTransport, as_record, from_record
+
+COORDINATOR_VARIABLE = "FEDKEN_COORDINATOR"
+SITE_VARIABLE = "FEDKEN_SITE"
+
+server = ServerApp()
+client = ClientApp()
+
+
+def _simulated_site(context: Context) -> Path:
+    deployment = Path(str(context.run_config["deployment"]))
+    name = Coordinator.read(deployment / "coordinator").sites[int(context.node_config["partition-id"])]
+    return deployment / "sites" / name
+
+
+def _site(context: Context) -> Site:
+    # A real site has no partition, so nothing that the coordinator sends can point it to another folder.
+    return Site.read(
+        _simulated_site(context) if "partition-id" in context.node_config else Path(os.environ[SITE_VARIABLE])
+    )
+
+
+@client.query("name")
+def tell_name(message: Message, context: Context) -> Message:
+    """Simulated nodes have no keys to be known by."""
+    return Message(as_record(_site(context).name.encode()), reply_to=message)
+
+
+@client.train()
+def answer(message: Message, context: Context) -> Message:
+    try:
+        site = _site(context)
+        reply = _native.answer(
+            session(progress=False), site.source, site.name, site.folder, from_record(message.content)
+        )
+    except FedkenError as error:
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        # Flower sends an exception's text to the coordinator, and this one may quote the site's files.
+        raise RuntimeError("the site cannot answer; its own log has the cause") from None
+    return Message(as_record(reply), reply_to=message)
+
+
+def _simulated_nodes(grid: Grid, count: int) -> dict[str, int]:
+    while len(nodes := list(grid.get_node_ids())) < count:
+        time.sleep(0.2)
+    replies = grid.send_and_receive([Message(as_record(b"?"), node, "query.name") for node in nodes])
+    return {from_record(reply.content).decode(): reply.metadata.src_node_id for reply in replies}
+
+
+@server.main()
+def coordinate(grid: Grid, context: Context) -> None:
+    coordinator = Coordinator.read(Path(os.environ[COORDINATOR_VARIABLE]))
+    is_simulated = bool(context.run_config["deployment"])
+    nodes = (
+        _simulated_nodes(grid, len(coordinator.sites)) if is_simulated else json.loads(coordinator.nodes.read_text())
+    )
+    try:
+        job, exchange = session(progress=False), FlowerTransport(grid, nodes).exchange
+        outcome = {
+            "summary": json.loads(
+                _native.coordinate(job, coordinator.source, coordinator.sites, coordinator.run, exchange)
+            )
+        }
+    except FedkenError as error:
+        outcome = {"error": str(error), "is_input": isinstance(error, InputError)}
+    partial = coordinator.outcome.with_suffix(".part")
+    partial.write_text(json.dumps(outcome))
+    partial.replace(coordinator.outcome)

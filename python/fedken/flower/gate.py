@@ -1,0 +1,83 @@
+"""The coordinator's public port: a reverse proxy that passes only what a registered node asks.
+
+A SuperLink takes nodes and new runs on one port, and asks no credentials for runs. Whoever reached it could run code
+at every site. So it listens on loopback only, and this stands before it.
+"""
+
+import socket
+import ssl
+import threading
+from pathlib import Path
+
+import httpx
+import uvicorn
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from fedken.flower.layout import AUTHORITY, split_address
+
+#: The SuperLink checks a node's signature on each of these.
+_NODE_CALLS = frozenset(
+    f"v1/fleet/{call}"
+    for call in [
+        "activate-node",
+        "deactivate-node",
+        "send-node-heartbeat",
+        "pull-messages",
+        "push-messages",
+        "get-run",
+        "get-fab",
+        "push-object",
+        "pull-object",
+        "confirm-message-received",
+    ]
+)
+#: Flower sends large messages in pieces of 5 MiB.
+_MOST_BYTES = 16 << 20
+_HOP_HEADERS = {
+    "host",
+    "connection",
+    "keep-alive",
+    "transfer-encoding",
+    "content-length",
+    "content-encoding",
+    "upgrade",
+}
+
+
+def _passed_on(headers: list[tuple[str, str]]) -> dict[str, str]:
+    return {name: value for name, value in headers if name.lower() not in _HOP_HEADERS}
+
+
+def open_gate(listen: str, superlink: str, folder: Path) -> None:
+    """Serves until the process ends."""
+    trust = ssl.create_default_context(cafile=folder / AUTHORITY)
+    upstream = httpx.AsyncClient(base_url=f"https://{superlink}/", verify=trust, timeout=300, trust_env=False)
+
+    async def forward(request: Request) -> Response:
+        call = request.path_params["path"]
+        if request.method != "POST" or call not in _NODE_CALLS:
+            return PlainTextResponse("this port serves registered sites only", 403)
+        body = bytearray()
+        try:
+            async for piece in request.stream():
+                body += piece
+                if len(body) > _MOST_BYTES:
+                    return PlainTextResponse("the request is too large", 413)
+            reply = await upstream.post(call, content=bytes(body), headers=_passed_on(request.headers.items()))
+        except (httpx.TransportError, ClientDisconnect):
+            return PlainTextResponse("the coordinator is not available", 503)
+        return Response(reply.content, reply.status_code, _passed_on(list(reply.headers.items())))
+
+    host, port = split_address(listen)
+    listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    config = uvicorn.Config(
+        Starlette(routes=[Route("/{path:path}", forward, methods=["GET", "POST", "PUT", "PATCH", "DELETE"])]),
+        ssl_certfile=folder / "server.crt",
+        ssl_keyfile=folder / "server.key",
+        log_level="error",
+        ws="none",
+    )
+    threading.Thread(target=uvicorn.Server(config).run, args=([listener],), daemon=True).start()

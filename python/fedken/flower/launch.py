@@ -1,0 +1,147 @@
+"""Starts and watches the processes of a coordinator, of a site, or of a simulation of both."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO
+
+from fedken._arguments import toml
+from fedken.errors import InputError, MachineError
+from fedken.flower.apps import COORDINATOR_VARIABLE, SITE_VARIABLE
+from fedken.flower.gate import open_gate
+from fedken.flower.layout import AUTHORITY, Coordinator, Site
+from fedken.flower.processes import Flower, free_port, locked, wait_for_port
+
+_CONNECTION = "own"
+_RESTART_SECONDS = 3
+_STATUS_SECONDS = 30
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _relay(output: IO[str], log: Path) -> None:
+    """All of Flower's output goes to the log, and fedken's own lines to the user too."""
+    with open(log, "a", buffering=1) as file:
+        for line in output:
+            file.write(line)
+            if line.startswith(("note: ", "error: ")):
+                _say(line.rstrip())
+
+
+@contextmanager
+def _logged(flower: Flower, log: Path, *words: object) -> Iterator[subprocess.Popen[str]]:
+    with flower.running(*words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace") as process:
+        threading.Thread(target=_relay, args=(process.stdout, log), daemon=True).start()
+        yield process
+
+
+@contextmanager
+def _superlink(own: Coordinator, *flags: object) -> Iterator[tuple[Flower, subprocess.Popen[str], str]]:
+    """It listens on loopback and holds nothing on disk: the coordinator's own checkpoint is all that a restart needs."""
+    flower, port, log = (
+        Flower(own.folder, {COORDINATOR_VARIABLE: str(own.folder)}),
+        free_port(),
+        own.folder / "flower.log",
+    )
+    trust = "insecure = true" if "--insecure" in flags else f"root-certificates = {toml(own.folder / AUTHORITY)}"
+    connection = (
+        f'[superlink]\ndefault = "{_CONNECTION}"\n[superlink.{_CONNECTION}]\naddress = "127.0.0.1:{port}"\n{trust}\n'
+    )
+    (flower.home / "config.toml").write_text(connection)
+    own.outcome.unlink(missing_ok=True)
+    with _logged(flower, log, "flower-superlink", "--host", "127.0.0.1", "--port", port, *flags) as process:
+        wait_for_port(port, process, log)
+        yield flower, process, f"127.0.0.1:{port}"
+
+
+def _run_app(own: Coordinator, flower: Flower, superlink: subprocess.Popen[str], *flags: object) -> None:
+    run = flower.ask("run", own.folder / "app", _CONNECTION, *flags)["run-id"]
+    with _logged(flower, own.folder / "app.log", "flwr", "log", run, _CONNECTION, "--stream"):
+        rounds, asked_at = 0, time.monotonic()
+        while not own.outcome.exists() and superlink.poll() is None:
+            time.sleep(0.5)
+            log = own.run / "rounds.jsonl"
+            if (done := len(log.read_bytes().splitlines()) if log.exists() else 0) > rounds:
+                _say(f"round {done} is done")
+                rounds = done
+            if time.monotonic() - asked_at > _STATUS_SECONDS:
+                if flower.ask("list", _CONNECTION, "--run-id", run)["runs"][0]["status"].startswith("finished"):
+                    break
+                asked_at = time.monotonic()
+    if not own.outcome.exists():
+        raise MachineError(
+            f"Flower stopped before the run was done; see {own.folder / 'flower.log'}. Start again to go on"
+        )
+    outcome = json.loads(own.outcome.read_text())
+    if "error" in outcome:
+        raise (InputError if outcome["is_input"] else MachineError)(outcome["error"])
+    summary = outcome["summary"]
+    for client in summary["clients"]:
+        shares = [
+            f"{key.replace('_', ' ')} {client[key]:.1%}"
+            for key in ("accuracy", "alone_accuracy", "false_alarm_rate")
+            if client[key] is not None
+        ]
+        print(f"{client['name']}: {', '.join(shares) or 'no test data'}")
+    for note in summary["notes"]:
+        print(f"note: {note}")
+    print(f"Each site has its own model. The report is {own.run / 'report.html'}.")
+
+
+def coordinator(folder: Path) -> None:
+    own = Coordinator.read(folder)
+    tls = [
+        "--ssl-ca-certfile",
+        folder / AUTHORITY,
+        "--ssl-certfile",
+        folder / "server.crt",
+        "--ssl-keyfile",
+        folder / "server.key",
+    ]
+    with locked(folder), _superlink(own, "--enable-supernode-auth", *tls) as (flower, superlink, address):
+        keys = {site: folder / "site-keys" / f"{site}.pub" for site in own.sites}
+        nodes = {
+            site: int(flower.ask("supernode", "register", key, _CONNECTION)["node-id"]) for site, key in keys.items()
+        }
+        own.nodes.write_text(json.dumps(nodes))
+        try:
+            open_gate(own.listen, address, folder)
+        except OSError as error:
+            raise MachineError(
+                f"cannot listen on {own.listen} ({error}); change `listen` in coordinator.toml"
+            ) from error
+        _say(f"listening on {own.listen} for {', '.join(own.sites)}")
+        _run_app(own, flower, superlink)
+
+
+def site(folder: Path) -> None:
+    """A node ends when the coordinator restarts, and is refused for a while after a crash, so it is started again."""
+    own, flower, log = Site.read(folder), Flower(folder, {SITE_VARIABLE: str(folder)}), folder / "flower.log"
+    trust = ["--root-certificates", folder / AUTHORITY, "--auth-supernode-private-key", folder / "node.key"]
+    with locked(folder):
+        _say(f"site {own.name} is waiting for work from {own.coordinator}; Flower's log is {log}")
+        while True:
+            with _logged(
+                flower, log, "flower-supernode", "--superlink", own.coordinator, "--port", free_port(), *trust
+            ) as node:
+                status = node.wait()
+            _say(f"the node was refused or lost its coordinator (status {status}), and starts again")
+            time.sleep(_RESTART_SECONDS)
+
+
+def simulate(deployment: Path) -> None:
+    """Every site's folder and data must be at the same path on each machine that Ray uses."""
+    if find_spec("ray") is None:
+        raise InputError("a simulation on Flower needs Ray; pip install 'fedken[simulation]'")
+    own = Coordinator.read(deployment / "coordinator")
+    with locked(own.folder), _superlink(own, "--insecure", "--simulation") as (flower, superlink, _):
+        size = f"num-supernodes={len(own.sites)} client-resources-num-cpus=1"
+        _run_app(own, flower, superlink, "--run-config", f"deployment={toml(deployment)}", "--federation-config", size)

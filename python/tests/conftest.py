@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+PATTERNS = {
+    "bars": lambda x, y: x % 2 == 0,
+    "dots": lambda x, y: (x + y) % 2 == 0,
+    "ramp": lambda x, y: x > y,
+    "stripes": lambda x, y: y % 2 == 0,
+}
+CLASSES = {"east": ["bars", "dots", "ramp"], "north": ["bars", "dots", "stripes"], "south": ["dots", "ramp", "stripes"]}
+
+
+def _draw(classes, count, seed, side=8, contrast=100):
+    random, labels = np.random.default_rng(seed), np.repeat(classes, count)
+    shapes = np.array([PATTERNS[label](*np.indices((side, side))) for label in labels])
+    return (contrast * shapes[..., None] + random.integers(150, size=(len(labels), side, side, 3))).astype(
+        np.uint8
+    ), labels
+
+
+@pytest.fixture(scope="session")
+def draw():
+    return _draw
+
+
+@pytest.fixture(scope="session")
+def sites():
+    """Three sites, each with 70 noisy images of three of four patterns."""
+    return {site: _draw(classes, 70, seed) for seed, (site, classes) in enumerate(CLASSES.items())}
+
+
+@pytest.fixture(scope="session")
+def quick():
+    return {"data.image_size": 8, "training.rounds": 3, "evaluation.alone": False}
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDKEN_CACHE", str(tmp_path / "cache"))

@@ -1,0 +1,187 @@
+"""A deployment with real processes, on loopback, and what goes wrong in it."""
+
+import json
+import shutil
+import socket
+import ssl
+import stat
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import numpy as np
+import psutil
+import pytest
+
+import fedken
+from fedken.flower.keys import node_keys
+from fedken.flower.processes import Flower
+
+ROUNDS = 4
+SETTINGS = {"algorithm.name": "fed-co2", "data.image_size": 8, "training.rounds": ROUNDS, "evaluation.every": ROUNDS}
+
+
+def deploy(*words):
+    return subprocess.run([sys.executable, "-m", "fedken", "deploy", *map(str, words)], capture_output=True, text=True)
+
+
+def read(path):
+    return path.read_text() if path.exists() else ""
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.1)
+
+
+class Deployment:
+    def __init__(self, folder, sites, settings):
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            self.address = f"127.0.0.1:{listener.getsockname()[1]}"
+        (folder / "data").mkdir()
+        for site, (images, labels) in sites.items():
+            np.savez(folder / f"data/{site}.npz", x=images, y=labels)
+        words = [f"--site={site}={folder}/data/{site}.npz" for site in sites] + [
+            f"--set={key}={value}" for key, value in settings.items()
+        ]
+        assert deploy(*words, "--address", self.address, "--out", folder / "out").returncode == 0
+        self.folder, self.coordinator, self.processes = folder, folder / "out/coordinator", {}
+
+    def place(self, name):
+        return self.coordinator if name == "coordinator" else self.folder / "out/sites" / name
+
+    def start(self, *names):
+        for name in names:
+            with open(self.folder / f"{name}.log", "a") as log:
+                self.processes[name] = subprocess.Popen([self.place(name) / "start"], stdout=log, stderr=log)
+
+    def kill(self, name):
+        """As a power cut does."""
+        process = self.processes.pop(name)
+        for each in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
+            try:  # noqa: SIM105
+                each.kill()
+            except psutil.NoSuchProcess:
+                pass
+        process.wait()
+
+    def rounds(self):
+        return [json.loads(line) for line in read(self.coordinator / "run/rounds.jsonl").splitlines()]
+
+    def sent(self, site):
+        return [json.loads(line) for line in read(self.place(site) / "sent/log.jsonl").splitlines()]
+
+    def finish(self):
+        assert self.processes.pop("coordinator").wait(600) == 0, read(self.folder / "coordinator.log")
+        return fedken.Run(self.coordinator / "run").summary
+
+
+@pytest.fixture
+def deployment(tmp_path, sites):
+    made = []
+
+    def make(settings):
+        made.append(Deployment(tmp_path, {site: sites[site] for site in ("east", "north")}, SETTINGS | settings))
+        return made[0]
+
+    yield make
+    for name in list(made[0].processes if made else []):
+        made[0].kill(name)
+
+
+def test_strangers_are_refused_and_a_restarted_coordinator_ends_with_the_simulators_weights(deployment, tmp_path, draw):
+    own = deployment({"deployment.quorum": 1})
+    np.save(own.place("east") / "strays.npy", draw(["stripes"], 30, seed=8)[0])
+    with open(own.place("east") / "site.toml", "a") as file:
+        file.write('unknown.sets.strays = "strays.npy"\n')
+    shutil.copytree(own.place("east"), own.place("stranger"))
+    (own.place("stranger") / "node.key").write_bytes(node_keys()[0])
+    own.start("coordinator")
+    wait_until(lambda: "listening on" in read(tmp_path / "coordinator.log"), "the coordinator listens")
+
+    own.start("stranger")
+    wait_until(lambda: "was refused" in read(tmp_path / "stranger.log"), "the unregistered node is refused")
+    own.kill("stranger")
+    assert not own.sent("stranger")
+
+    # With the certificate and the app in hand, the public port still starts no run and registers no key.
+    (tmp_path / "outsider/.flower").mkdir(parents=True)
+    connection = f'[superlink.public]\naddress = "{own.address}"\nroot-certificates = "{own.coordinator}/ca.crt"\n'
+    (tmp_path / "outsider/.flower/config.toml").write_text(connection)
+    (tmp_path / "outsider/key.pub").write_bytes(node_keys()[1])
+    for words in [["run", own.coordinator / "app"], ["supernode", "register", tmp_path / "outsider/key.pub"]]:
+        with pytest.raises(fedken.MachineError, match="403|registered sites only"):
+            Flower(tmp_path / "outsider", {}).ask(*words, "public")
+    with httpx.Client(verify=ssl.create_default_context(cafile=own.coordinator / "ca.crt"), trust_env=False) as client:
+        for path in [
+            "v1/fleet/%2e%2e/control/start-run",
+            "v1/fleet/register-node",
+            "v1/runtime/pull-pending-tasks",
+            "docs",
+        ]:
+            assert client.post(f"https://{own.address}/{path}").status_code == 403
+    assert len(Flower(own.coordinator, {}).ask("list", "own")["runs"]) == 1
+
+    own.start("east", "north")
+    wait_until(lambda: sum(line["task"] == "train" for line in own.sent("east")) >= 2, "round 2 is under way")
+    own.kill("coordinator")
+    assert len(own.rounds()) < ROUNDS
+    own.start("coordinator")
+    summary = own.finish()
+    simulated = fedken.train(tmp_path / "data", tmp_path / "simulated", set=SETTINGS).summary
+    assert summary["weights_sha256"] == simulated["weights_sha256"] and summary["alone"] == simulated["alone"]
+    assert summary["clients"][0]["unknown"]["fused"]["strays"]["auroc"] > 0.9
+    assert not list(own.coordinator.rglob("model.safetensors"))
+    assert fedken.load(own.place("north") / "model.safetensors").classes == ["bars", "dots", "stripes"]
+
+
+def test_a_site_that_is_killed_in_a_round_is_left_out_and_rejoins_with_its_private_state(deployment):
+    own = deployment(
+        {"deployment.timeout": 25, "training.rounds": 8, "evaluation.every": 8, "evaluation.alone": "false"}
+    )
+    own.start("coordinator", "east", "north")
+    wait_until(own.rounds, "round 1 is done")
+    own.kill("north")
+    wait_until(lambda: own.rounds()[-1]["clients"] == 1, "a round goes on without it")
+    own.start("north")
+    own.finish()
+    if not (own.place("north") / "model.safetensors").exists():
+        # Flower refuses a node for a minute after a crash, which may outlast the run.
+        own.start("coordinator")
+        own.finish()
+
+    assert all(json.loads(line)["site"] == "north" for line in read(own.coordinator / "run/faults.jsonl").splitlines())
+    assert "the quorum is 1" in read(own.folder / "coordinator.log")
+    last_state = max(own.place("north").glob("state/*/after-*"), key=lambda path: path.stat().st_mtime).read_bytes()
+    attendance = json.loads(
+        json.loads(last_state[8 : 8 + int.from_bytes(last_state[:8], "little")])["__metadata__"]["fedken"]
+    )
+    assert attendance["rounds"] == len(
+        {line["reply"]["round"] for line in own.sent("north") if line["task"] == "train"}
+    )
+    assert fedken.Run(own.coordinator / "run").summary["clients"][1]["accuracy"] > 0.9
+
+
+def test_deploy_keeps_keys_private_and_refuses_what_cannot_be_deployed(tmp_path):
+    good = ["--site", "a", "--site", "b=/data/b", "--address", "example.org:9092", "--out", tmp_path / "out"]
+    for words, cause in [
+        (["--set", "algorithm.name=pooled"], "only a simulation"),
+        (["--set", "training.round=1"], "training.rounds"),
+        (["--site", "../c"], "another name"),
+        (["--site", "A"], "two sites"),
+        (["--address", "example.org"], "HOST:PORT"),
+    ]:
+        done = deploy(*good, *words)
+        assert done.returncode == 2 and cause in done.stderr and not (tmp_path / "out").exists()
+    assert Path(json.loads(deploy(*good, "--json").stdout)["sites"]["b"]) == tmp_path / "out/sites/b"
+    keys = sorted((tmp_path / "out").rglob("*.key"))
+    assert [(key.parent.name, stat.S_IMODE(key.stat().st_mode)) for key in keys] == [
+        ("coordinator", 0o600),
+        ("a", 0o600),
+        ("b", 0o600),
+    ]
+    assert "never replaced" in deploy(*good).stderr
