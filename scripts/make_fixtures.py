@@ -29,7 +29,7 @@ def main(out: Path) -> None:
     np.save(out / "images.npy", x)
     np.save(out / "labels.npy", y)
     savemat(
-        out / "svhn.mat", {"X": x.transpose(1, 2, 3, 0), "y": np.uint8([[10], [1], [10], [1]])}, do_compression=True
+        out / "svhn.mat", {"X": x.transpose(1, 2, 3, 0), "y": np.array([[10], [1], [10], [1]], np.uint8)}, do_compression=True
     )
 
     upright = Image.new("RGB", (16, 16), (200, 40, 40))
@@ -47,7 +47,7 @@ def main(out: Path) -> None:
             "label": kinds,
             "size": np.where(np.arange(90) % 10 == 0, np.nan, random.normal(kinds, 0.4).round(3)),
             "heat": random.normal(-kinds, 0.7).astype(np.float32),
-            "tool": random.choice(["drill", "saw", None], 90),
+            "tool": random.choice(np.array(["drill", "saw", None]), 90),
             "wet": random.random(90) < 0.5,
         }
     )

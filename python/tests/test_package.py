@@ -39,7 +39,10 @@ def test_arrays_train_as_the_command_trains_their_files(tmp_path, sites, quick, 
         :40
     ].mean()
     assert (
-        fedken.evaluate(run, unknown={"more": images[40:]}, detectors=["knn"])["unknown"]["knn"]["more"]["auroc"] > 0.8
+        fedken.evaluate(run, unknown={"more": images[40:]}, detectors=["posterior"])["unknown"]["posterior"]["more"][
+            "auroc"
+        ]
+        > 0.8
     )
 
 

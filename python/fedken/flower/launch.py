@@ -45,7 +45,7 @@ def _logged(flower: Flower, log: Path, *words: object) -> Iterator[subprocess.Po
 
 @contextmanager
 def _superlink(own: Coordinator, *flags: object) -> Iterator[tuple[Flower, subprocess.Popen[str], str]]:
-    """It listens on loopback and holds nothing on disk: the coordinator's own checkpoint is all that a restart needs."""
+    """It listens on loopback and holds nothing on disk: a restart needs only the coordinator's own checkpoint."""
     flower, port, log = (
         Flower(own.folder, {COORDINATOR_VARIABLE: str(own.folder)}),
         free_port(),

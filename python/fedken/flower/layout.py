@@ -22,7 +22,7 @@ def split_address(address: str) -> tuple[str, int]:
 
 def _read(path: Path, kinds: dict[str, type]) -> dict[str, Any]:
     try:
-        table = {"set": {}} | tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table: dict[str, Any] = {"set": {}} | tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path}: {error}") from error
     for key in table.keys() | kinds.keys():

@@ -130,7 +130,8 @@ def write_deployment(
 
     is_local = host in ("127.0.0.1", "localhost")
     listen = f"{'127.0.0.1' if is_local else '[::]' if ':' in host else '0.0.0.0'}:{port}"
-    coordinator = common("coordinator", "coordinator") | {
+    coordinator = common("coordinator", "coordinator")
+    coordinator |= {
         "coordinator.toml": _COORDINATOR.format(listen=toml(listen), sites=toml(list(data_paths))),
         "server.crt": tls.certificate,
         "server.key": tls.key,

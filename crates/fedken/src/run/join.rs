@@ -21,6 +21,7 @@ use crate::{Result, Runtime};
 
 /// Passes that train the last layer where a client brings classes of its own.
 const NEW_CLASS_EPOCHS: usize = 10;
+const MOST_LENDERS: usize = 50;
 
 /// What [`Run::join`] made.
 #[non_exhaustive]
@@ -58,6 +59,13 @@ pub fn alone_at_site(
 }
 
 impl Run {
+    /// Calibration scores for a small client to borrow, where the run pooled none but its models are at hand.
+    fn stored_scores(&self, runtime: &Runtime) -> Result<Vec<Vec<f64>>> {
+        let present = (0..self.summary().clients.len().min(MOST_LENDERS)).filter(|&index| self.folder.model_path(index).exists());
+        let scores = |index| Ok(self.model_at(index, runtime)?.detector.calibration.scores().map(<[f64]>::to_vec).collect::<Vec<_>>());
+        Ok(present.map(scores).collect::<Result<Vec<_>>>()?.concat())
+    }
+
     /// Trains a personal model and a threshold for one more client, on `data`, from the run's shared
     /// weights. The run does not change, and nothing leaves the new client. Each of `assignments`
     /// is a `KEY=VALUE` that changes how its data is read or split.
@@ -108,6 +116,9 @@ impl Run {
                     "no client of the run had these classes, so they rest on this one's data alone: {}",
                     listed(&new)
                 ));
+            }
+            if settings.detection.borrows(own) && shared.common.pool.is_empty() {
+                shared.common.pool = vec![self.stored_scores(runtime)?];
             }
             let (newcomer, result) = train_newcomer(&settings, &mut shared, &division, new, runtime)?;
             let (model, mut summary) =
