@@ -40,6 +40,15 @@ def main(out: Path) -> None:
     upright.rotate(90).save(out / "turned.jpg", quality=100, subsampling=0, exif=exif)
     upright.convert("CMYK").save(out / "cmyk.jpg", quality=100)
 
+    rows, columns = np.indices((8, 8))
+    levels = (36 * columns + rows // 2).astype(np.uint8)
+    gray = Image.fromarray(levels)
+    gray.convert("RGB").quantize(256).save(out / "palette.tif")
+    gray.convert("LA").save(out / "gray-alpha.tif")
+    Image.fromarray(levels.astype(np.float32) / 255).save(out / "float.tif")
+    gray.convert("I").save(out / "integer.tif")
+    gray.convert("YCbCr").save(out / "ycbcr.tif")
+
     random, kinds = np.random.default_rng(0), np.arange(90) % 3
     plant = pd.DataFrame(
         {

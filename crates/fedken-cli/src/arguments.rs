@@ -16,8 +16,8 @@ pub struct Arguments {
     /// Threads to use; results do not depend on it [default: one per core]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
-    /// Where to compute
-    #[arg(long, global = true, default_value = "cpu", value_parser = device)]
+    /// Where to train: cpu, or in a build with that feature wgpu or cuda
+    #[arg(long, global = true, default_value = "cpu")]
     pub device: String,
 }
 
@@ -220,8 +220,4 @@ pub enum Catalog {
 fn named_path(text: &str) -> Result<(String, PathBuf), String> {
     let (name, path) = text.split_once('=').ok_or("write NAME=PATH, as in textures=photos/textures")?;
     Ok((name.to_owned(), path.into()))
-}
-
-fn device(name: &str) -> Result<String, String> {
-    if name == "cpu" { Ok(name.to_owned()) } else { Err("this fedken computes only on `cpu`".to_owned()) }
 }

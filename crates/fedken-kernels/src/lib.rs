@@ -9,6 +9,7 @@
 
 mod conv;
 mod dense;
+mod dropout;
 mod lanes;
 mod multiply;
 mod norm;
@@ -23,6 +24,7 @@ mod window;
 
 pub use conv::Conv;
 pub use dense::Dense;
+pub use dropout::Dropout;
 pub use lanes::InstructionSet;
 pub use norm::{Norm, NormGradients, NormOutput};
 pub use statistics::{Statistics, channel_statistics};

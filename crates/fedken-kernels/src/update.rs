@@ -82,7 +82,7 @@ fn flush(value: f32) -> f32 {
 }
 
 /// A plain loop that the compiler vectorizes for the chosen instructions.
-struct Vectorized<F>(F);
+pub(crate) struct Vectorized<F>(pub F);
 
 impl<F: FnOnce()> WithSimd for Vectorized<F> {
     type Output = ();

@@ -47,7 +47,9 @@ pub use evaluation::{
 pub use federation::Shared;
 pub use registry::{Listing, Registry};
 pub use report::{Samples, report};
-pub use run::{Demo, Evaluation, IfExists, Inspection, Joined, Run, Speed, bench, demo, evaluate, inspect, train};
+pub use run::{
+    Demo, Evaluation, IfExists, Inspection, Joined, KernelSpeed, Run, Speed, bench, demo, evaluate, inspect, train,
+};
 pub use runtime::{Event, Runtime};
 pub use support::error::{Error, ErrorKind, Result};
 pub use unknown::{FeatureDetector, Threshold, p_values};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::engine::Device;
 use crate::model::{Pretrained, WeightSource};
 use crate::{Error, Registry, Result};
 
@@ -32,6 +33,7 @@ pub enum Event {
 /// The methods, the threads and the listener of a job, and its stop signal.
 pub struct Runtime {
     pub(crate) registry: Registry,
+    pub(crate) device: Device,
     threads: usize,
     listener: Box<dyn Fn(Event) + Send + Sync>,
     stop: Arc<AtomicBool>,
@@ -48,13 +50,25 @@ impl Default for Runtime {
 impl Runtime {
     /// A silent runtime on all cores.
     pub fn new(registry: Registry) -> Self {
-        Self { registry, threads: 0, listener: Box::new(|_| {}), stop: Arc::default(), loaded: Mutex::default() }
+        Self {
+            registry,
+            device: Device::default(),
+            threads: 0,
+            listener: Box::new(|_| {}),
+            stop: Arc::default(),
+            loaded: Mutex::default(),
+        }
     }
 
     /// Uses so many threads, or one per core for zero. Results do not depend on it.
     #[must_use]
     pub fn with_threads(self, threads: usize) -> Self {
         Self { threads, ..self }
+    }
+
+    /// Trains on `cpu`, or on `wgpu` or `cuda` if this crate was built with that feature and the machine has one.
+    pub fn with_device(self, name: &str) -> Result<Self> {
+        Ok(Self { device: Device::open(name)?, ..self })
     }
 
     /// Reports progress and notes to `listener`.

@@ -7,7 +7,7 @@ mod summary;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use fedken::{Comparison, Demo, Listing, Run, SiteModel, Speed};
+use fedken::{Comparison, Demo, Listing, Run, SiteModel, Speed, Threshold};
 
 pub use inspection::inspection;
 use layout::{count, percent, row, table};
@@ -77,12 +77,15 @@ pub fn comparison(comparison: &Comparison, out: &Path) -> String {
 pub fn export(model: &SiteModel, out: &Path) -> String {
     let is_onnx = out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
     format!(
-        "Wrote the model of client {} to {}: {}, detector {}, {} false alarms allowed.\n{}{}\n",
+        "Wrote the model of client {} to {}: {}, detector {}, {}.\n{}{}\n",
         model.client(),
         out.display(),
         count(model.classes().len(), "class", "classes"),
         model.detector(),
-        percent(Some(model.false_alarm_rate())),
+        match model.threshold() {
+            Threshold::None => "no threshold".to_owned(),
+            _ => format!("{} false alarms allowed", percent(Some(model.false_alarm_rate()))),
+        },
         if model.holds_samples() {
             "It holds features of training samples, so guard it as you guard the data.\n"
         } else {
@@ -101,8 +104,7 @@ pub fn listings(listings: &[Listing]) -> String {
 }
 
 pub fn speed(speed: &Speed) -> String {
-    let Speed { images_per_second, model, batch_size, image_size, instruction_set, .. } = speed;
-    format!(
-        "{model}: {images_per_second:.1} images a second (batch {batch_size}, {image_size} px, one thread, {instruction_set})\n"
-    )
+    let Speed { images_per_second, model, batch_size, image_size, instruction_set, device, .. } = speed;
+    let place = if device == "cpu" { format!("one thread, {instruction_set}") } else { device.clone() };
+    format!("{model}: {images_per_second:.1} images a second (batch {batch_size}, {image_size} px, {place})\n")
 }

@@ -15,7 +15,7 @@ fn mistakes_are_refused_before_anything_is_written() {
         ("sites --set training.clients_per_round=4", &["only 3 clients"]),
         ("sites --set unknown.sets.x=missing", &["unknown set `x`", "missing"]),
         ("sites --set algorithm.name=local --set server.optimizer=adam", &["averages nothing"]),
-        ("sites --device cuda", &["cuda", "cpu"]),
+        ("sites --device tpu", &["tpu", "cpu, wgpu or cuda"]),
     ];
     for (arguments, words) in cases {
         desk.refuses(&format!("train {arguments} --out run"), words);

@@ -122,7 +122,7 @@ fn expected(desk: &Desk, side: usize, pixel: fn(usize, usize, usize, usize) -> u
     let values =
         (0..4 * side * side * 3).map(|at| pixel(at / 3 / side / side, at / 3 / side % side, at / 3 % side, at % 3));
     desk.write("plain/x.npy", npy("|u1", &format!("4, {side}, {side}, 3"), values));
-    desk.write("plain/y.npy", npy("|u1", "4,", [0, 1, 0, 1].into_iter()));
+    desk.write("plain/y.npy", npy("|u1", "4,", [0, 1, 0, 1]));
     hash_of_four(desk, "plain", side as u32)
 }
 
@@ -230,8 +230,11 @@ fn every_container_and_depth_gives_the_same_pixels() {
             .iter()
             .for_each(|extension| deep(white).save(desk.place(&format!("images/deep/{white}.{extension}"))).unwrap());
     }
-    desk.train("images", "--set partition.clients=1");
-    assert_eq!(desk.dumped("run0", "images"), color.repeat(10));
+    for kind in ["palette", "gray-alpha", "float", "integer", "ycbcr"] {
+        desk.write(&format!("images/rare/{kind}.tif"), fixture(&format!("{kind}.tif")));
+    }
+    assert!(has_note(&desk.train("images", "--set partition.clients=1"), &["8, 12, 16 bits", "data.bit_depth"]));
+    assert_eq!(desk.dumped("run0", "images"), color.repeat(15));
 
     desk.write("images/deep/scan", [&[0; 128][..], b"DICM"].concat());
     desk.refuses("inspect images", &["scan", "DICOM", "dcmj2pnm"]);

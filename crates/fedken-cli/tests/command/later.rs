@@ -45,6 +45,9 @@ fn a_new_site_joins_under_any_kind_of_algorithm_and_the_run_stays_as_it_was() {
             "{joined}"
         );
     }
+    desk.refuses("join run0 sites --client suth --out s.safetensors", &["`east`", "none for `suth`"]);
+    desk.write("run1/config.toml", desk.read("run1/config.toml").replace("fed-co2", "fedper"));
+    desk.refuses("join run1 south --client south --out s.safetensors", &["config.toml", "was changed"]);
     desk.refuses(
         "join run0 south --client south --set training.rounds=1 --out s.safetensors",
         &["`training.rounds` is the run's"],

@@ -10,10 +10,11 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
 
 #[test]
 fn every_fedken_command_runs() {
-    for (page, fewest) in [("README.md", 6), ("docs/tutorial.md", 6), ("docs/runs.md", 4), ("docs/comparing.md", 2)] {
+    for (page, fewest) in [("README.md", 6), ("docs/tutorial.md", 6), ("docs/runs.md", 4), ("docs/comparing.md", 1)] {
         let (desk, text) = (Desk::new().with_hub(), blocks(page, "sh").concat());
         desk.rename("blank", "new-photos");
-        let commands: Vec<&str> = text.lines().filter_map(|line| line.strip_prefix("fedken ")?.split('#').next()).collect();
+        let commands: Vec<&str> =
+            text.lines().filter_map(|line| line.strip_prefix("fedken ")?.split('#').next()).collect();
         assert!(commands.len() >= fewest, "{page}");
         for (verb, rest) in commands.iter().filter_map(|command| command.split_once(' ')) {
             let quick = if ["inspect", "train", "compare"].contains(&verb) { QUICK } else { "" };

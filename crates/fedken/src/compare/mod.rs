@@ -213,7 +213,10 @@ fn choose(
 fn read_finished(out: &Path, table: &str, rows: &[Row]) -> Result<(Vec<Finished>, usize)> {
     let (mut all, mut others) = (Vec::new(), 0);
     for path in files::entries(&out.join(ROWS))? {
-        files::read_json::<Versioned>(&path)?.check().map_err(|error| error.within(path.display()))?;
+        files::read_json::<Versioned>(&path)
+            .map_err(|error| error.followed_by("Without that file, its row is made again"))?
+            .check()
+            .map_err(|error| error.within(path.display()))?;
         let finished: Finished = files::read_json(&path)?;
         let present = rows.iter().find(|row| row.name == finished.name);
         others += usize::from(finished.table != table && present.is_none());

@@ -89,7 +89,7 @@ impl Comparison {
                 &finished.iter().flat_map(|row| &row.runs).map(|(_, summary)| summary).collect::<Vec<_>>(),
             );
         }
-        let baseline = finished.iter().find(|row| baseline.is_none_or(|name| row.name == name));
+        let baseline = finished.iter().find(|row| baseline.map_or(!row.runs.is_empty(), |name| row.name == name));
         let values = |row: &Finished, column: &Column| {
             row.runs.iter().map(|(_, summary)| column.read(summary)).collect::<Option<Vec<_>>>()
         };

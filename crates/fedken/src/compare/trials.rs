@@ -8,7 +8,7 @@ use std::time::Instant;
 use crate::config::{Config, Settings};
 use crate::data::{Dataset, ReadSettings};
 use crate::evaluation::Summary;
-use crate::run::{Folder, Job, Run, divide};
+use crate::run::{Folder, Job, Purpose, Run, divide};
 use crate::support::files;
 use crate::support::text::short_hash;
 use crate::{Event, Result, Runtime};
@@ -65,7 +65,7 @@ impl<'a> Trials<'a> {
             let job = self.job(settings)?;
             self.runtime.emit(Event::Trial(format!("{row}, seed {}", settings.seed)));
             let scores = scores_path(&folder.0, &job);
-            files::write_json(&scores, &job.train(&folder, false, Instant::now(), self.runtime)?)?;
+            files::write_json(&scores, &job.train(&folder, Purpose::Row, Instant::now(), self.runtime)?)?;
         }
         Run::open(&folder.0)
     }

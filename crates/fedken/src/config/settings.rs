@@ -184,7 +184,8 @@ impl Settings {
 
     /// The settings that the trained weights depend on, as text. The data itself is not in it.
     pub fn training_identity(&self) -> String {
-        const SCORING: [&str; 16] = [
+        const SCORING: [&str; 17] = [
+            "training.memory",
             "deployment.timeout",
             "deployment.quorum",
             "data.memory",

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::{Images, Inputs};
+use super::{Images, Inputs, Pixels};
 use crate::Result;
+use crate::engine::Matrix;
 use crate::support::random::Random;
 
 const LARGEST_TURN: f64 = std::f64::consts::PI / 6.0;
@@ -33,16 +34,31 @@ impl Augment {
         Ok(Self { flip: self.flip || (self.flip_if_symmetric && is_symmetric(images, samples)?), ..self })
     }
 
-    /// What comes in from beyond the edge is black.
-    pub fn apply<'a>(self, image: &'a [u8], side: usize, random: &mut Random) -> Cow<'a, [u8]> {
+    /// Whether to mirror, the shift down and to the right, and the angle.
+    fn draw(self, side: usize, random: &mut Random) -> (bool, [isize; 2], f64) {
         let flip = self.flip && random.below(2) == 1;
         let reach = if self.crop { side.div_ceil(8) } else { 0 };
         let shift = [(); 2].map(|()| random.below(2 * reach + 1) as isize - reach as isize);
-        let angle = if self.rotate { (2.0 * random.uniform() - 1.0) * LARGEST_TURN } else { 0.0 };
-        if !flip && shift == [0, 0] && angle == 0.0 {
-            return Cow::Borrowed(image);
+        (flip, shift, if self.rotate { (2.0 * random.uniform() - 1.0) * LARGEST_TURN } else { 0.0 })
+    }
+
+    /// What comes in from beyond the edge is black.
+    pub fn apply<'a>(self, image: &'a [u8], side: usize, random: &mut Random) -> Cow<'a, [u8]> {
+        match self.draw(side, random) {
+            (false, [0, 0], 0.0) => Cow::Borrowed(image),
+            (flip, shift, angle) => Cow::Owned(transform(image, side, flip, shift, angle)),
         }
-        Cow::Owned(transform(image, side, flip, shift, angle))
+    }
+
+    /// The same for preprocessed images, wherever they are.
+    pub fn apply_to_batch(self, batch: &Matrix, pixels: &Pixels, random: &mut Random) -> Matrix {
+        let side = pixels.framing.image_size;
+        let changes = (0..batch.rows()).map(|_| self.draw(side, random)).flat_map(|(flip, [down, right], angle)| {
+            [if flip { -1.0 } else { 1.0 }, down as f32, right as f32, angle.cos() as f32, angle.sin() as f32]
+        });
+        let changes = Matrix::new(batch.rows(), 5, changes.collect());
+        let black = Matrix::row((0..3).map(|channel| -pixels.mean[channel] / pixels.deviation[channel]).collect());
+        if self.flip || self.crop || self.rotate { batch.transformed(side, &changes, &black) } else { batch.clone() }
     }
 }
 
@@ -144,6 +160,16 @@ mod tests {
         let either_polarity = (0..40 * 192).map(|at| if at % 24 < 6 { [28, 228][at / 192 % 2] } else { 128 });
         let samples: Vec<_> = (0..40).map(|sample| (sample, 0)).collect();
         assert!(!is_symmetric(&Images::of(8, either_polarity.collect()), &samples).unwrap());
+    }
+
+    #[test]
+    fn a_batch_is_changed_as_its_images_are() {
+        let (pixels, all) = (Pixels::plain(9), (0..20).collect::<Vec<_>>());
+        let images = Images::of(9, (0..20 * 243).map(|at| (at * 7 % 251) as u8).collect());
+        let augment = Augment { flip: true, crop: true, rotate: true, flip_if_symmetric: false };
+        let expected = pixels.batch(&images, &all, Some((augment, &mut Random::new(2)))).unwrap();
+        let found = augment.apply_to_batch(&pixels.batch(&images, &all, None).unwrap(), &pixels, &mut Random::new(2));
+        crate::testing::assert_close(&found.to_vec(), &expected.to_vec(), 1e-6);
     }
 
     #[test]

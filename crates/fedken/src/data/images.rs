@@ -54,11 +54,7 @@ impl Images {
         if let Store::Memory { pixels, limit } = &self.store
             && pixels.len() + image.len() > *limit
         {
-            // The file has no name, so it is gone when the process ends, however that happens. The
-            // system's folder for temporary files is often in memory itself.
-            let folder = files::cache_folder();
-            files::create_folder(&folder)?;
-            let mut file = tempfile::tempfile_in(folder).map_err(cache_failed)?;
+            let mut file = files::scratch_file().map_err(cache_failed)?;
             file.write_all(pixels).map_err(cache_failed)?;
             self.store = Store::Disk(Mutex::new(file));
         }
@@ -94,9 +90,5 @@ impl Images {
 }
 
 fn cache_failed(error: std::io::Error) -> Error {
-    Error::system(format!(
-        "cannot keep the images on disk, in {} ({error}); free some space there, set FEDKEN_CACHE to another \
-         folder, or raise `data.memory`",
-        files::cache_folder().display()
-    ))
+    files::scratch_failed("the images", "data.memory", &error)
 }

@@ -33,6 +33,8 @@ pub struct ReadSettings {
     pub body: Option<Arc<Pretrained>>,
     /// The bytes of pixels beyond which they are kept on disk.
     pub memory: usize,
+    /// The bits that 16-bit images use; `None` to tell from each.
+    pub bit_depth: Option<u32>,
     pub skip_bad_files: bool,
     /// Whether the top folders of images are clients; `None` to tell from their depth.
     pub client_folders: Option<bool>,
@@ -99,6 +101,7 @@ impl ReadSettings {
             framing,
             body: None,
             memory: 512 * MEGABYTE,
+            bit_depth: None,
             skip_bad_files: false,
             client_folders: None,
             grouping: Grouping::None,
@@ -137,6 +140,7 @@ impl ReadSettings {
         let layouts = [("auto", None), ("clients", Some(true)), ("classes", Some(false))];
         Ok(Self {
             memory: options.count("data.memory", ..)?.saturating_mul(MEGABYTE),
+            bit_depth: options.optional("data.bit_depth", |key| options.count(key, 8..=16))?.map(|bits| bits as u32),
             skip_bad_files: options.choice("data.on_bad_file", &[("stop", false), ("skip", true)])?,
             client_folders: options.choice("data.layout", &layouts)?,
             grouping: Grouping::read(options)?,

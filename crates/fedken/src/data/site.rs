@@ -5,13 +5,17 @@ use std::path::Path;
 
 use super::{Dataset, ReadSettings, Record};
 use crate::support::error::refuse;
+use crate::support::files;
 use crate::support::text::{folded, listed};
 use crate::{Result, Runtime};
 
 impl Dataset {
     /// The top folders of images are classes, unless one is named after the client.
     pub fn read_site(path: &Path, name: &str, settings: &ReadSettings, runtime: &Runtime) -> Result<Self> {
-        let inside = Some(path.join(name)).filter(|inside| inside.is_dir() && inside.parent() == Some(path));
+        let inside = files::entries(path)
+            .unwrap_or_default()
+            .into_iter()
+            .find(|entry| entry.is_dir() && folded(&files::name(entry)) == folded(name));
         let settings = ReadSettings { client_folders: Some(false), ..settings.clone() };
         Self::read(inside.as_deref().unwrap_or(path), &settings, runtime)
     }

@@ -89,7 +89,8 @@ impl Coordinator<'_> {
         let (network, classes, random) = (&self.blueprint.initial, self.blueprint.classes.clone(), &mut Random::new(0));
         let (rows, width) = (2 * classes.len(), network.input().size());
         let classifier = Classifier { members: vec![network.clone()], own: (0..classes.len()).collect(), vote: None };
-        let one = classifier.describe(&Matrix::filled(1, width, 0.0));
+        let [features, descriptors] = classifier.features_and_descriptors(&Matrix::filled(1, width, 0.0));
+        let one = [features, descriptors, Matrix::filled(1, classes.len(), 0.0)];
         let [features, descriptors, logits] = one
             .map(|row| Matrix::new(rows, row.columns(), (0..rows * row.columns()).map(|_| random.normal()).collect()));
         let profile = Profile {

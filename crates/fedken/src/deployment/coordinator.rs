@@ -92,7 +92,13 @@ pub fn coordinate(
     let blueprint = Arc::new(Blueprint::new(&settings, ledger.agreement.clone())?);
     let server = |prefix: &str, round: usize| {
         let mut server = Server::new(blueprint.clone(), ledger.members.clone());
-        if round > 0 { server.restore(round, &archive::under(prefix, &tensors)).map(|()| server) } else { Ok(server) }
+        if round > 0 {
+            server.restore(round, &archive::under(prefix, &tensors))?;
+            (0..names.len()).try_for_each(|site| {
+                server.restore_published(site, archive::under(&format!("{prefix}/{site}"), &tensors))
+            })?;
+        }
+        Ok::<_, Error>(server)
     };
     let (latest, best) = (
         server("latest", ledger.history.traces.len())?,
@@ -172,8 +178,15 @@ impl Coordinator<'_> {
     }
 
     pub fn save(&self) -> Result<()> {
-        let mut tensors: Tensors = archive::nested("latest", &self.latest.state()).collect();
-        tensors.extend(archive::nested("best", &self.best.as_ref().map(Server::state).unwrap_or_default()));
+        let mut tensors = Tensors::new();
+        for (prefix, server) in
+            [("latest", &self.latest)].into_iter().chain(self.best.iter().map(|best| ("best", best)))
+        {
+            tensors.extend(archive::nested(prefix, &server.state()));
+            for site in 0..self.ledger.members.len() {
+                tensors.extend(archive::nested(&format!("{prefix}/{site}"), &server.published(site)?));
+            }
+        }
         archive::save(&self.folder.state_path().join(STATE), &self.ledger, &tensors)
     }
 

@@ -76,8 +76,15 @@ pub struct Introduction {
 
 /// The settings that all must have alike. The others say where a site's files are and how they are written.
 pub fn common_keys(settings: &Settings) -> BTreeMap<String, String> {
-    const OWN: [&str; 6] =
-        ["data.", "deployment.", "unknown.sets.", "evaluation.alone", "model.weights", "training.checkpoint_every"];
+    const OWN: [&str; 7] = [
+        "training.memory",
+        "data.",
+        "deployment.",
+        "unknown.sets.",
+        "evaluation.alone",
+        "model.weights",
+        "training.checkpoint_every",
+    ];
     let is_common = |key: &str| {
         key == "data.image_size" || !(OWN.iter().any(|start| key.starts_with(start)) || key.ends_with(".path"))
     };

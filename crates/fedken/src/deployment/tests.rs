@@ -13,6 +13,8 @@ const SITES: [&str; 3] = ["c", "a", "b"];
 /// Given the site, the task and its count so far at that site, it may change the reply or end the run.
 type Meddler<'a> = dyn FnMut((&str, &str, usize), Vec<u8>) -> Result<Delivery> + 'a;
 
+type Spoiler<'a> = dyn Fn(Vec<u8>) -> Delivery + 'a;
+
 struct Wire<'a> {
     config: &'a Config,
     folder: PathBuf,
@@ -119,7 +121,7 @@ fn a_coordinator_that_stops_at_any_reply_resumes_to_the_same_weights() {
 fn a_bad_update_is_logged_and_changes_no_more_than_a_missing_one() {
     let folder = table_folder();
     let config = table_config(folder.path(), &["algorithm.name=fedper"]);
-    let run = |name: &str, spoil: &dyn Fn(Vec<u8>) -> Delivery, task: &str| {
+    let run = |name: &str, spoil: &Spoiler, task: &str| {
         let mut meddle =
             |call: (&str, &str, usize), reply| Ok(if call == ("b", task, 1) { spoil(reply) } else { Ok(reply) });
         let summary = deploy(&config, &folder.path().join(name), &mut meddle).unwrap();
@@ -137,7 +139,7 @@ fn a_bad_update_is_logged_and_changes_no_more_than_a_missing_one() {
     };
     let missing = run("timed out", &|_| Err("timed out".into()), "train");
     assert_ne!(missing.0, simulate(&config, &folder.path().join("simulated")).weights_sha256);
-    let faults: [(&str, &dyn Fn(Vec<u8>) -> Delivery); 8] = [
+    let faults: [(&str, &Spoiler); 8] = [
         ("of shape", &first(0.0, 1)),
         ("not finite", &first(f32::NAN, 0)),
         ("values beyond", &first(1e30, 0)),

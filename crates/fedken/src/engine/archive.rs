@@ -61,7 +61,9 @@ impl View for Entry<'_> {
     }
 
     fn data(&self) -> Cow<'_, [u8]> {
-        self.0.read(|values| values.iter().flat_map(|value| value.to_le_bytes()).collect())
+        Cow::Owned(
+            self.0.read(|values| values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>()).into_flattened(),
+        )
     }
 
     fn data_len(&self) -> usize {

@@ -9,7 +9,9 @@ use burn::backend::flex::FlexTensor;
 use burn::backend::tensor::FloatTensor;
 use burn::backend::{Autodiff, Backend, Flex, TensorMetadata, backend_extension};
 use burn::tensor::TensorData;
-use fedken_kernels::{Conv, Norm, NormOutput, Statistics};
+use fedken_kernels::{Dropout, Norm, NormOutput, Statistics};
+
+use super::Linear;
 
 /// One use of the normalization kernel.
 #[derive(Clone, Debug)]
@@ -22,11 +24,11 @@ pub struct Normalization {
 
 #[backend_extension(Flex, Autodiff)]
 pub trait FusedOps: Backend {
-    fn fused_conv(
+    fn fused_linear(
         input: FloatTensor<Self>,
         weight: FloatTensor<Self>,
         bias: FloatTensor<Self>,
-        kernel: Conv,
+        kernel: Linear,
     ) -> FloatTensor<Self>;
 
     fn fused_norm(
@@ -35,6 +37,8 @@ pub trait FusedOps: Backend {
         beta: FloatTensor<Self>,
         norm: Normalization,
     ) -> FloatTensor<Self>;
+
+    fn fused_dropout(input: FloatTensor<Self>, kernel: Dropout) -> FloatTensor<Self>;
 }
 
 fn matrix(values: Vec<f32>, columns: usize) -> FlexTensor {
@@ -49,27 +53,31 @@ fn normalize([input, gamma, beta]: &[FlexTensor; 3], norm: &Normalization) -> (F
 }
 
 impl FusedOps for Flex {
-    fn fused_conv(input: FlexTensor, weight: FlexTensor, bias: FlexTensor, kernel: Conv) -> FlexTensor {
+    fn fused_linear(input: FlexTensor, weight: FlexTensor, bias: FlexTensor, kernel: Linear) -> FlexTensor {
         let [input, weight, bias] = [input, weight, bias].map(|tensor| tensor.to_contiguous());
-        matrix(kernel.forward(input.storage(), weight.storage(), bias.storage()), kernel.output_len())
+        matrix(kernel.forward(input.storage(), weight.storage(), bias.storage()), kernel.widths()[1])
     }
 
     fn fused_norm(input: FlexTensor, gamma: FlexTensor, beta: FlexTensor, norm: Normalization) -> FlexTensor {
         normalize(&[input, gamma, beta].map(|tensor| tensor.to_contiguous()), &norm).0
     }
+
+    fn fused_dropout(input: FlexTensor, kernel: Dropout) -> FlexTensor {
+        matrix(kernel.apply(input.to_contiguous().storage()), input.shape()[1])
+    }
 }
 
 impl<C: CheckpointStrategy> FusedOps for Autodiff<Flex, C> {
-    fn fused_conv(
+    fn fused_linear(
         input: FloatTensor<Self>,
         weight: FloatTensor<Self>,
         bias: FloatTensor<Self>,
-        kernel: Conv,
+        kernel: Linear,
     ) -> FloatTensor<Self> {
         let nodes = [input.node(), weight.node(), bias.node()];
         let [input, weight, bias] = [input, weight, bias].map(|tensor| tensor.primitive().to_contiguous());
-        let output = Flex::fused_conv(input.clone(), weight.clone(), bias, kernel);
-        match ConvBackward.prepare::<C>(nodes).compute_bound().stateful() {
+        let output = Flex::fused_linear(input.clone(), weight.clone(), bias, kernel);
+        match LinearBackward.prepare::<C>(nodes).compute_bound().stateful() {
             OpsKind::Tracked(step) => step.finish((input, weight, kernel), output),
             OpsKind::UnTracked(step) => step.finish(output),
         }
@@ -89,30 +97,51 @@ impl<C: CheckpointStrategy> FusedOps for Autodiff<Flex, C> {
             OpsKind::UnTracked(step) => step.finish(output),
         }
     }
+
+    fn fused_dropout(input: FloatTensor<Self>, kernel: Dropout) -> FloatTensor<Self> {
+        let (nodes, output) = ([input.node()], Flex::fused_dropout(input.primitive().clone(), kernel));
+        match DropoutBackward.prepare::<C>(nodes).compute_bound().stateful() {
+            OpsKind::Tracked(step) => step.finish(kernel, output),
+            OpsKind::UnTracked(step) => step.finish(output),
+        }
+    }
 }
 
 #[derive(Debug)]
-struct ConvBackward;
+struct LinearBackward;
 
-impl Backward<Flex, 3> for ConvBackward {
-    type State = (FlexTensor, FlexTensor, Conv);
+impl Backward<Flex, 3> for LinearBackward {
+    type State = (FlexTensor, FlexTensor, Linear);
 
     fn backward(self, ops: Ops<Self::State, 3>, gradients: &mut Gradients, _: &mut Checkpointer) {
         let (input, weight, kernel) = ops.state;
         let gradient = gradients.consume::<Flex>(&ops.node).to_contiguous();
-        let gradient = gradient.storage();
         // A parent is absent when nothing needs its gradient, as with the first layer's input.
-        let [at_input, at_weight, at_bias] = ops.parents;
-        if let Some(node) = at_weight {
-            let values = kernel.weight_gradient(input.storage(), gradient);
-            gradients.register::<Flex>(node.id, matrix(values, kernel.outputs));
+        let found = kernel.backward(
+            ops.parents.each_ref().map(Option::is_some),
+            input.storage(),
+            weight.storage(),
+            gradient.storage(),
+        );
+        let columns = [kernel.widths()[0], kernel.weight_shape()[1], kernel.weight_shape()[1]];
+        for ((parent, values), columns) in ops.parents.into_iter().zip(found).zip(columns) {
+            if let Some((node, values)) = parent.zip(values) {
+                gradients.register::<Flex>(node.id, matrix(values, columns));
+            }
         }
-        if let Some(node) = at_bias {
-            gradients.register::<Flex>(node.id, matrix(kernel.bias_gradient(gradient), kernel.outputs));
-        }
-        if let Some(node) = at_input {
-            let values = kernel.input_gradient(weight.storage(), gradient);
-            gradients.register::<Flex>(node.id, matrix(values, kernel.input_len()));
+    }
+}
+
+#[derive(Debug)]
+struct DropoutBackward;
+
+impl Backward<Flex, 1> for DropoutBackward {
+    type State = Dropout;
+
+    fn backward(self, ops: Ops<Dropout, 1>, gradients: &mut Gradients, _: &mut Checkpointer) {
+        let gradient = gradients.consume::<Flex>(&ops.node);
+        if let [Some(node)] = ops.parents {
+            gradients.register::<Flex>(node.id, Flex::fused_dropout(gradient, ops.state));
         }
     }
 }

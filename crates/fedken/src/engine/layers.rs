@@ -3,68 +3,110 @@
 use burn::backend::Dispatch;
 use burn::tensor::Tensor;
 use burn::tensor::module::adaptive_avg_pool2d;
-use fedken_kernels::{Conv, Norm, Statistics, channel_statistics};
+use fedken_kernels::{Conv, Dropout, Norm, Statistics, channel_statistics};
 
-use super::Matrix;
 use super::fused::{FusedOps, Normalization};
+use super::linear::Linear;
+use super::{Matrix, instruction_set, stock};
 use crate::support::random::Random;
+
+/// Keeps the log deviation of a constant channel finite.
+const LEAST_VARIANCE: f32 = 1e-4;
+
+fn on_cpu(operands: &[&Matrix]) -> bool {
+    operands.iter().all(|matrix| matrix.is_on_cpu())
+}
 
 impl Matrix {
     pub(crate) fn conv(&self, kernel: Conv, weight: &Self, bias: &Self) -> Self {
-        let [input, weight, bias] = [self, weight, bias].map(|matrix| matrix.0.clone().into_dispatch());
-        Self(Tensor::from_dispatch(Dispatch::fused_conv(input, weight, bias, kernel)))
+        let operands = [self, weight, bias];
+        if on_cpu(&operands) { Self::linear(Linear::Conv(kernel), operands) } else { stock::conv(kernel, operands) }
     }
 
-    pub(crate) fn batch_statistics(&self, kernel: Norm) -> Statistics {
-        self.read(|values| channel_statistics(kernel.set, values, kernel.channels))
+    /// On the CPU a row's result does not depend on the other rows, to the last bit.
+    pub(crate) fn dense(&self, weight: &Self, bias: &Self) -> Self {
+        if on_cpu(&[self, weight, bias]) {
+            Self::linear(Linear::dense(weight.shape()), [self, weight, bias])
+        } else {
+            self.matmul(weight) + bias
+        }
+    }
+
+    fn linear(kernel: Linear, operands: [&Self; 3]) -> Self {
+        let [input, weight, bias] = operands.map(|matrix| matrix.0.clone().into_dispatch());
+        Self(Tensor::from_dispatch(Dispatch::fused_linear(input, weight, bias, kernel)))
     }
 
     /// Each image's mean and log deviation of each channel.
     pub(crate) fn channel_moments(&self, kernel: Conv) -> Self {
+        if !self.is_on_cpu() {
+            let [mean, variance] = stock::channel_moments(self, kernel.outputs);
+            return mean.beside(&((variance + LEAST_VARIANCE).ln() * 0.5));
+        }
         let moments = self.map_rows(|image| {
             let Statistics { mean, variance } = channel_statistics(kernel.set, image, kernel.outputs);
             mean.into_iter()
-                .chain(variance.into_iter().map(|variance| 0.5 * (variance + 1e-4).ln()))
+                .chain(variance.into_iter().map(|variance| 0.5 * (variance + LEAST_VARIANCE).ln()))
                 .collect::<Vec<_>>()
         });
         Self::new(self.rows(), 2 * kernel.outputs, moments.concat())
     }
 
-    /// Normalization with the ReLU and pooling that follow it.
-    pub(crate) fn norm(
-        &self,
-        kernel: Norm,
-        statistics: Statistics,
-        from_batch: bool,
-        [gamma, beta]: [&Self; 2],
-    ) -> Self {
-        let [input, gamma, beta] = [self, gamma, beta].map(|matrix| matrix.0.clone().into_dispatch());
-        let norm = Normalization { kernel, statistics, from_batch };
-        Self(Tensor::from_dispatch(Dispatch::fused_norm(input, gamma, beta, norm)))
+    /// Normalization by the given mean and variance, or else by the batch's own, with the ReLU and pooling
+    /// that follow it. Gives the statistics too.
+    pub(crate) fn norm(&self, kernel: Norm, running: Option<[&Self; 2]>, affine: [&Self; 2]) -> (Self, [Self; 2]) {
+        let running = running.map(|both| both.map(Self::clone));
+        if !on_cpu(&[self, affine[0]]) {
+            let statistics = running.unwrap_or_else(|| stock::statistics(self, kernel.channels));
+            return (stock::norm(kernel, self, statistics.each_ref(), affine), statistics.each_ref().map(Self::detach));
+        }
+        let from_batch = running.is_none();
+        let [mean, variance] = running.unwrap_or_else(|| {
+            let Statistics { mean, variance } =
+                self.read(|values| channel_statistics(kernel.set, values, kernel.channels));
+            [mean, variance].map(Self::row)
+        });
+        let norm = Normalization {
+            kernel,
+            statistics: Statistics { mean: mean.to_vec(), variance: variance.to_vec() },
+            from_batch,
+        };
+        let [input, gamma, beta] = [self, affine[0], affine[1]].map(|matrix| matrix.0.clone().into_dispatch());
+        (Self(Tensor::from_dispatch(Dispatch::fused_norm(input, gamma, beta, norm))), [mean, variance])
     }
 
     /// ReLU and pooling alone: the same kernel, with a normalization that changes nothing.
     pub(crate) fn activate(&self, kernel: Norm) -> Self {
-        let channels = kernel.channels;
-        let statistics = Statistics { mean: vec![0.0; channels], variance: vec![1.0 - Norm::EPSILON; channels] };
-        self.norm(kernel, statistics, false, [&Self::filled(1, channels, 1.0), &Self::filled(1, channels, 0.0)])
+        if !self.is_on_cpu() {
+            return stock::activate(kernel, self);
+        }
+        let [zero, one, variance] =
+            [0.0, 1.0, 1.0 - Norm::EPSILON].map(|value| Self::filled(1, kernel.channels, value));
+        self.norm(kernel, Some([&zero, &variance]), [&one, &zero]).0
     }
 
     /// Adaptive average pooling to `side` × `side` pixels.
     pub(crate) fn average_pool(&self, [height, width, channels]: [usize; 3], side: usize) -> Self {
-        let rows = self.rows();
-        let images = self.0.clone().reshape([rows, height, width, channels]).permute([0, 3, 1, 2]);
-        let pooled = adaptive_avg_pool2d(images, [side, side]);
-        Self(pooled.permute([0, 2, 3, 1]).reshape([rows, side * side * channels]))
+        if side == 1 {
+            return Self(self.0.clone().reshape([self.rows(), height * width, channels]).mean_dim(1).flatten(1, 2));
+        }
+        stock::as_rows(adaptive_avg_pool2d(
+            stock::channels_first(self.0.clone(), [height, width, channels]),
+            [side, side],
+        ))
     }
 
     /// Burn's own dropout draws from one global stream, which would tie results to thread timing.
     pub(crate) fn dropout(&self, rate: f32, random: &mut Random) -> Self {
-        let [rows, columns] = self.shape();
-        let mut bytes = vec![0; 2 * rows * columns];
-        random.fill(&mut bytes);
-        let (cut, scale) = ((rate * 65_536.0) as u16, (1.0 - rate).recip());
-        let mask = bytes.as_chunks().0.iter().map(|&draw| if u16::from_le_bytes(draw) < cut { 0.0 } else { scale });
-        self * Self::new(rows, columns, mask.collect())
+        if !self.is_on_cpu() {
+            return stock::dropout(self, rate);
+        }
+        let kernel = Dropout { set: instruction_set(), rate, key: [(); 2].map(|()| random.below(1 << 31) as u32) };
+        Self(Tensor::from_dispatch(Dispatch::fused_dropout(self.0.clone().into_dispatch(), kernel)))
+    }
+
+    /// Images as [`stock::transformed`] changes them.
+    pub(crate) fn transformed(&self, side: usize, changes: &Self, black: &Self) -> Self {
+        stock::transformed(self, side, changes, black)
     }
 }

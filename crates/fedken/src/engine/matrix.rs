@@ -67,7 +67,8 @@ impl Matrix {
     /// The matrix product.
     #[must_use]
     pub fn matmul(&self, right: &Self) -> Self {
-        Self(self.0.clone().matmul(right.0.clone()))
+        let [left, right] = Self::together([self, right]);
+        Self(left.matmul(right))
     }
 
     /// Rows as columns.
@@ -91,13 +92,13 @@ impl Matrix {
     /// This matrix with the rows of another below it.
     #[must_use]
     pub fn stack(&self, below: &Self) -> Self {
-        Self(Tensor::cat(vec![self.0.clone(), below.0.clone()], 0))
+        Self(Tensor::cat(Self::together([self, below]).into(), 0))
     }
 
     /// This matrix with the columns of another to its right.
     #[must_use]
     pub fn beside(&self, right: &Self) -> Self {
-        Self(Tensor::cat(vec![self.0.clone(), right.0.clone()], 1))
+        Self(Tensor::cat(Self::together([self, right]).into(), 1))
     }
 
     /// The sum of all values, as a 1 × 1 matrix.
@@ -182,9 +183,10 @@ impl Matrix {
         gradient.unwrap_or_else(|| Self::filled(self.rows(), self.columns(), 0.0))
     }
 
-    /// Lends the values, row by row, without a copy.
+    /// Lends the values, row by row, without a copy if they are on the CPU.
     pub(crate) fn read<R>(&self, reader: impl FnOnce(&[f32]) -> R) -> R {
-        let tensor = self.detach().0.try_into_primitive::<Flex>().expect("matrices live on the CPU");
+        let tensor =
+            self.detach().on(&super::Device::default()).0.try_into_primitive::<Flex>().expect("it is on the CPU now");
         reader(tensor.to_contiguous().storage())
     }
 
@@ -197,9 +199,13 @@ impl Matrix {
         Self(self.detach().0.autodiff().require_grad())
     }
 
+    pub(crate) fn is_tracked(&self) -> bool {
+        self.0.is_autodiff() && self.0.is_tracked()
+    }
+
     /// The gradients of a loss, unless it depends on no variable.
     pub(crate) fn backward(self) -> Option<Gradients> {
-        (self.0.is_autodiff() && self.0.is_tracked()).then(|| Gradients(self.0.backward()))
+        self.is_tracked().then(|| Gradients(self.0.backward()))
     }
 
     fn select(&self, axis: usize, indices: &[usize]) -> Self {
@@ -207,7 +213,7 @@ impl Matrix {
             return self.clone();
         }
         let data = TensorData::new(indices.iter().map(|&index| index as i32).collect(), [indices.len()]);
-        Self(self.0.clone().select(axis, Tensor::<1, Int>::from_data(data, &Device::flex())))
+        Self(self.0.clone().select(axis, Tensor::<1, Int>::from_data(data, &self.home())))
     }
 }
 
@@ -230,7 +236,8 @@ macro_rules! elementwise {
         impl $operator<Matrix> for $left {
             type Output = Matrix;
             fn $method(self, right: Matrix) -> Matrix {
-                Matrix($operator::$method(self.0.clone(), right.0))
+                let [left, right] = Matrix::together([&self, &right]);
+                Matrix($operator::$method(left, right))
             }
         }
         impl $operator<&Matrix> for $left {

@@ -1,13 +1,18 @@
 //! Arithmetic with gradients. This is the only place that names Burn's types.
 
 pub mod archive;
+mod device;
 mod fused;
 mod layers;
+mod linear;
 mod matrix;
 mod optimizer;
+mod stock;
 #[cfg(test)]
 mod tests;
 
+pub use device::Device;
+pub use linear::Linear;
 pub use matrix::{Matrix, Tensors};
 pub use optimizer::{Optimizer, OptimizerState};
 

@@ -1,25 +1,10 @@
 //! The fused kernels against stock Burn, on every instruction set that the machine has.
 
-use burn::tensor::module::{batch_norm, batch_norm_train, conv2d, max_pool2d};
-use burn::tensor::ops::{ConvOptions, MaxPoolOptions};
-use burn::tensor::{Tensor, activation};
-use fedken_kernels::{Conv, InstructionSet, Norm, Statistics, Window};
+use fedken_kernels::{Conv, InstructionSet, Norm, Window};
 
 use super::*;
 use crate::support::random::Random;
 use crate::testing::{assert_close, noise};
-
-fn channels_first(matrix: &Matrix, [height, width, channels]: [usize; 3]) -> Tensor<4> {
-    matrix.0.clone().reshape([matrix.rows(), height, width, channels]).permute([0, 3, 1, 2])
-}
-
-fn as_rows(images: Tensor<4>) -> Matrix {
-    Matrix(images.permute([0, 2, 3, 1]).flatten(1, 3))
-}
-
-fn flat(matrix: &Matrix) -> Tensor<1> {
-    matrix.0.clone().flatten(0, 1)
-}
 
 /// The output, and the gradient at each input of a fixed random weighting of it.
 fn results(inputs: &[Matrix; 3], function: impl Fn(&[Matrix; 3]) -> Matrix) -> Vec<Matrix> {
@@ -55,11 +40,7 @@ fn convolution_and_its_gradients_match_stock_burn() {
             assert_same(
                 tensors.map(|(rows, columns)| noise(random, rows, columns)),
                 |[input, weight, bias]| input.conv(kernel, weight, bias),
-                |[input, weight, bias]| {
-                    let weight = weight.0.clone().reshape([size, size, inputs, outputs]).permute([3, 2, 0, 1]);
-                    let options = ConvOptions::new([window.stride; 2], [window.padding; 2], [1, 1], 1);
-                    as_rows(conv2d(channels_first(input, [height, width, inputs]), weight, Some(flat(bias)), options))
-                },
+                |operands| stock::conv(kernel, operands.each_ref()),
             );
         }
     }
@@ -83,26 +64,11 @@ fn normalization_relu_and_pooling_match_stock_burn() {
             let tensors = [(batch, kernel.input_len()), (1, channels), (1, channels)];
             assert_same(
                 tensors.map(|(rows, columns)| noise(random, rows, columns)),
+                |[input, gamma, beta]| input.norm(kernel, (!from_batch).then_some([&mean, &variance]), [gamma, beta]).0,
                 |[input, gamma, beta]| {
-                    let stored = Statistics { mean: mean.to_vec(), variance: variance.to_vec() };
-                    let statistics = if from_batch { input.batch_statistics(kernel) } else { stored };
-                    input.norm(kernel, statistics, from_batch, [gamma, beta])
-                },
-                |[input, gamma, beta]| {
-                    let images = channels_first(input, [height, width, channels]);
-                    let mut images = match from_batch {
-                        true => batch_norm_train(images, flat(gamma), flat(beta), 1e-5).output,
-                        false => batch_norm(images, flat(gamma), flat(beta), flat(&mean), flat(&variance), 1e-5),
-                    };
-                    if kernel.relu {
-                        images = activation::relu(images);
-                    }
-                    if let Some(Window { size, stride, padding }) = pool {
-                        let options =
-                            MaxPoolOptions::new([size; 2]).with_stride([stride; 2]).with_padding([padding; 2]);
-                        images = max_pool2d(images, options);
-                    }
-                    as_rows(images)
+                    let statistics =
+                        if from_batch { stock::statistics(input, channels) } else { [mean.clone(), variance.clone()] };
+                    stock::norm(kernel, input, statistics.each_ref(), [gamma, beta])
                 },
             );
         }
@@ -121,8 +87,8 @@ fn of_equal_pixels_only_the_first_gets_the_gradient() {
 fn a_large_mean_does_not_swallow_a_small_variance() {
     let kernel = Norm { set: instruction_set(), height: 1, width: 1, channels: 1, relu: false, pool: None };
     let values = (0..10_000).map(|index| 4096.0 + (index % 2) as f32).collect();
-    let statistics = Matrix::new(10_000, 1, values).batch_statistics(kernel);
-    assert_eq!((statistics.mean[0], statistics.variance[0]), (4096.5, 0.25));
+    let (_, statistics) = Matrix::new(10_000, 1, values).norm(kernel, None, [&Matrix::filled(1, 1, 1.0); 2]);
+    assert_eq!(statistics.map(|statistic| statistic.to_vec()[0]), [4096.5, 0.25]);
 }
 
 #[test]
@@ -137,11 +103,12 @@ fn two_optimizer_steps_match_a_hand_calculation() {
         (Optimizer { nesterov: true, ..momentum }, 1.8741),
         (Optimizer::adam(0.1, 0.5), 1.906_497),
     ];
-    for (optimizer, expected) in cases {
+    let paths = [Optimizer::update, Optimizer::update_by_stock];
+    for ((optimizer, expected), update) in cases.into_iter().flat_map(|case| paths.map(|update| (case, update))) {
         let start = Matrix::filled(3, 7, 2.0);
         let mut state = OptimizerState::default();
         let weights = [1.0, -3.0].into_iter().fold(start.clone(), |weights, gradient| {
-            optimizer.update(weights, &Matrix::filled(3, 7, gradient), &mut state)
+            update(&optimizer, weights, &Matrix::filled(3, 7, gradient), &mut state)
         });
         assert_close(&weights.to_vec(), &[expected; 21], 1e-5);
         assert_eq!(start.to_vec(), [2.0; 21], "a clone must not change");
@@ -150,7 +117,34 @@ fn two_optimizer_steps_match_a_hand_calculation() {
 
 #[test]
 fn dropout_keeps_the_mean_and_drops_its_share() {
-    let values = Matrix::filled(100, 1000, 1.0).dropout(0.3, &mut Random::new(3)).to_vec();
-    let dropped = values.iter().filter(|&&value| value == 0.0).count() as f32;
-    assert_close(&[dropped / 1e5, values.iter().sum::<f32>() / 1e5], &[0.3, 1.0], 0.01);
+    let (ones, random) = (Matrix::filled(100, 1000, 1.0), &mut Random::new(3));
+    let [first, second] = [(); 2].map(|()| ones.dropout(0.3, random).to_vec());
+    let share = |values: &mut dyn Iterator<Item = f32>| values.filter(|&value| value == 0.0).count() as f32 / 1e5;
+    let both = [&second[..], &first[1..]].map(|other| share(&mut first.iter().zip(other).map(|(a, b)| a + b)));
+    assert_close(
+        &[share(&mut first.iter().copied()), first.iter().sum::<f32>() / 1e5, both[0], both[1]],
+        &[0.3, 1.0, 0.09, 0.09],
+        0.006,
+    );
+    assert_eq!(ones.gradient_of(|input| input.dropout(0.3, &mut Random::new(3))).to_vec(), first);
+}
+
+#[test]
+fn a_dense_layer_and_its_update_by_factors_match_plain_products() {
+    let random = &mut Random::new(4);
+    let operands = [(9, 301), (301, 230), (1, 230)].map(|(rows, columns)| noise(random, rows, columns));
+    assert_same(
+        operands.clone(),
+        |[input, weight, bias]| input.dense(weight, bias),
+        |[input, weight, bias]| input.matmul(weight) + bias,
+    );
+
+    let ([input, weight, _], gradient) = (operands, noise(random, 9, 230));
+    let optimizer = Optimizer { momentum: 0.9, nesterov: true, ..Optimizer::sgd(0.1, 0.01) };
+    let (mut fused, mut plain) = ((weight.clone(), OptimizerState::default()), (weight, OptimizerState::default()));
+    for _ in 0..3 {
+        fused.0 = optimizer.update_by_factors(fused.0, [&input, &gradient], &mut fused.1);
+        plain.0 = optimizer.update(plain.0, &input.transpose().matmul(&gradient), &mut plain.1);
+    }
+    assert_close(&fused.0.to_vec(), &plain.0.to_vec(), 1e-5);
 }

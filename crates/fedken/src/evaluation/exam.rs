@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::shared_features::SharedFeatures;
 use super::{
     ClassSummary, ClientInfo, ClientSummary, Common, DetectionMeasures, Fitted, SiteModel, Summary, Tally, by_class,
 };
@@ -35,6 +36,7 @@ pub struct Exam {
     /// The indices of the clients whose detection is scored.
     scored: Vec<usize>,
     random: Random,
+    shared: SharedFeatures,
 }
 
 impl Exam {
@@ -65,6 +67,7 @@ impl Exam {
             given,
             skipped,
             random,
+            shared: SharedFeatures::default(),
         })
     }
 
@@ -137,8 +140,10 @@ impl Exam {
         let known: Vec<Vec<f64>> = outputs.scores.iter().map(only_known).collect();
 
         let mut unknown: BTreeMap<String, BTreeMap<String, DetectionMeasures>> = BTreeMap::new();
+        let shared =
+            Some(&self.shared).filter(|shared| self.scored.len() > 1 && shared.serves(&model.classifier.members[0]));
         for set in self.scored.binary_search(&index).map(|_| self.sets(model)).unwrap_or_default() {
-            let scores = model.run(set.inputs, &set.samples, detectors, runtime)?.scores;
+            let scores = model.run_sharing(set.inputs, &set.samples, (detectors, shared), runtime)?.scores;
             for ((detector, known), scores) in detectors.iter().zip(&known).zip(scores) {
                 let measures = DetectionMeasures::new(known, &scores, detector.calibration.flagged(&scores, rate));
                 unknown.entry(detector.named.name.clone()).or_default().insert(set.name.to_owned(), measures);

@@ -13,9 +13,12 @@ use crate::federation::Shared;
 use crate::model::Vote;
 use crate::support::parallel;
 use crate::support::random::Random;
+use crate::support::shelf::{Shelf, Shelved};
 use crate::unknown::detector::Exchange;
 use crate::unknown::{Calibration, KnownScores, NamedDetector};
 use crate::{Result, Runtime};
+
+const DETECTORS_IN_MEMORY: usize = 128 << 20;
 
 /// A detector as one client's model holds it.
 #[derive(Clone)]
@@ -71,11 +74,22 @@ impl Common {
     }
 }
 
+/// What every client learned. The detectors of thousands do not fit in memory, so their tensors are on a shelf.
 pub struct Fits {
-    /// By client.
-    pub clients: Vec<Fit>,
+    clients: Vec<(Fit, Shelved)>,
     pub common: Common,
     pub bytes_uploaded: u64,
+}
+
+impl Fits {
+    pub fn get(&self, client: usize) -> Result<Fit> {
+        let (mut fit, states) = (self.clients[client].0.clone(), self.clients[client].1.get()?);
+        fit.detectors
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, detector)| detector.state = archive::under(&index.to_string(), &states));
+        Ok(fit)
+    }
 }
 
 /// The shares of one round of an exchange, summed by name.
@@ -135,15 +149,15 @@ impl Detection {
     ) -> Result<Fits> {
         let mut fits = self.learn(clients, &model_at, random, runtime)?;
         runtime.stage("calibrating", clients.len());
-        let scores = parallel::map(clients.iter().zip(&fits.clients).enumerate(), |(index, (data, fit))| {
+        let scores = parallel::map(clients.iter().enumerate(), |(index, data)| {
             runtime.advance()?;
-            self.known_scores(&model_at(index)?, data, &fit.detectors, runtime)
+            self.known_scores(&model_at(index)?, data, &fits.get(index)?.detectors, runtime)
         })?;
         if clients.iter().any(|data| self.borrows(data)) {
             scores.iter().for_each(|groups| fits.common.add_to_pool(groups));
             fits.bytes_uploaded += (size_of::<f64>() * scores.iter().flatten().flatten().flatten().count()) as u64;
         }
-        for ((own, fit), data) in scores.iter().zip(&mut fits.clients).zip(clients) {
+        for ((own, (fit, _)), data) in scores.iter().zip(&mut fits.clients).zip(clients) {
             self.calibrate(&mut fit.detectors, own, &fits.common.pool, (&data.name, random));
         }
         Ok(fits)
@@ -185,9 +199,18 @@ impl Detection {
             }
             common.results.insert(description, result);
         }
+        let shelf = Shelf::new(DETECTORS_IN_MEMORY);
+        runtime.stage("fitting detectors", clients.len());
         let clients = parallel::map(0..clients.len(), |index| {
-            runtime.check_stop()?;
-            materials.get(index).map_or_else(|| Ok(self.blank_fit()), |material| material.fit(self, &common))
+            runtime.advance()?;
+            let (mut fit, mut states) = (
+                materials.get(index).map_or_else(|| Ok(self.blank_fit()), |material| material.fit(self, &common))?,
+                Tensors::new(),
+            );
+            for (index, detector) in fit.detectors.iter_mut().enumerate() {
+                states.extend(archive::nested(&index.to_string(), &std::mem::take(&mut detector.state)));
+            }
+            Ok((fit, shelf.put(states)?))
         })?;
         Ok(Fits { clients, common, bytes_uploaded })
     }

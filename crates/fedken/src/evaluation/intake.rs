@@ -8,7 +8,8 @@ use crate::support::error::refuse;
 use crate::support::text::listed;
 
 /// A model keeps these from its run, since a site's later files are written as its first were.
-const KEPT: [&str; 7] = [
+const KEPT: [&str; 8] = [
+    "data.bit_depth",
     "data.label_column",
     "data.client_column",
     "data.part_column",

@@ -9,6 +9,7 @@ mod measures;
 mod model_file;
 mod prediction;
 mod recalibration;
+mod shared_features;
 mod site_model;
 mod summary;
 

@@ -6,7 +6,7 @@ use super::SiteModel;
 use crate::data::{Dataset, Unlabelled};
 use crate::support::error::refuse;
 use crate::support::random::Random;
-use crate::support::text::{counted, listed};
+use crate::support::text::{counted, folded, listed};
 use crate::unknown::{Calibration, KnownScores, Threshold};
 use crate::{Error, Result, Runtime};
 
@@ -30,9 +30,8 @@ impl SiteModel {
         let calibration = Calibration::new(&groups, &[], rate, Random::new(0));
         if calibration.threshold(rate) != Threshold::Exact {
             let problem = format!(
-                "has {}{}, and a false-alarm rate of {rate} needs {}; give more, or a higher --false-alarm-rate",
+                "has {}, and a false-alarm rate of {rate} needs {}; give more, or a higher --false-alarm-rate",
                 counted(calibration.samples().unwrap_or(0), "known sample"),
-                if groups.len() > 1 { " of one class" } else { "" },
                 Calibration::fewest_for(rate)
             );
             return Err(Error::in_file(data, problem));
@@ -62,6 +61,16 @@ impl SiteModel {
             Err(error) => return Err(error),
         };
         notes.extend(dataset.notes.iter().cloned().chain(dataset.skipped.iter().map(ToString::to_string)));
+        if dataset.sites.len() > 1 && dataset.sites.iter().all(|site| folded(site) != folded(&self.client)) {
+            return Err(Error::in_file(
+                data,
+                format!(
+                    "has the clients {}, and the model is of `{}`; give just its data",
+                    listed(&dataset.sites),
+                    self.client
+                ),
+            ));
+        }
         let samples = self.own_samples(&dataset, 0..dataset.records.len());
         if samples.is_empty() {
             let problem = format!("has no sample of the model's classes, which are {}", listed(self.own_classes()));
@@ -75,6 +84,14 @@ impl SiteModel {
         let mut known: KnownScores = self.own_classes().map(|own| (name_of(own), Vec::new())).collect();
         for (score, &sample) in score(&dataset.inputs, &samples)?.into_iter().zip(&samples) {
             known.entry(dataset.classes[dataset.class_of(sample)].clone()).or_default().push(score);
+        }
+        let fewest = Calibration::fewest_for(self.false_alarm_rate);
+        if let Some((class, scores)) = known.iter().find(|(_, scores)| by_class && scores.len() < fewest) {
+            let problem = format!(
+                "has {} of `{class}`, and a model that is calibrated per class needs {fewest} of each",
+                counted(scores.len(), "sample")
+            );
+            return Err(Error::in_file(data, problem));
         }
         Ok(Calibration::groups(known, by_class))
     }

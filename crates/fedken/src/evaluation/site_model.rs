@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
+use super::shared_features::SharedFeatures;
 use super::{Fit, Fitted, Tally};
 use crate::config::Config;
 use crate::data::{Dataset, Inputs, Preprocessing, Record};
 use crate::engine::Matrix;
 use crate::model::{Classifier, Pretrained, Vote};
 use crate::support::error::refuse;
-use crate::support::text::{counted, hex};
-use crate::unknown::detector::{Evidence, Profile};
+use crate::support::text::{counted, folded, hex};
+use crate::unknown::detector::{Evidence, Formula, Profile};
 use crate::unknown::{Calibration, Threshold};
 use crate::{Error, Result, Runtime};
 
@@ -81,6 +82,13 @@ impl SiteModel {
     pub fn warning(&self) -> Option<String> {
         let (name, rate) = (&self.client, self.false_alarm_rate);
         match (self.threshold(), self.detector.calibration.samples()) {
+            _ if self.classifier.own.len() == 1
+                && matches!(self.detector.named.detector.formula(), Some(Formula::Msp)) =>
+            {
+                Some(format!(
+                    "client `{name}` has one class, so `msp` calls nothing unknown; choose the detector fused or knn"
+                ))
+            }
             (Threshold::Exact, _) => None,
             (Threshold::Approximate, _) => Some(format!(
                 "client `{name}` had too few calibration samples, so its threshold is approximate, and its false alarms may exceed {rate}"
@@ -89,8 +97,8 @@ impl SiteModel {
                 Some(format!("client `{name}` had no calibration data, so it has no threshold for unknown inputs"))
             }
             (_, Some(samples)) => Some(format!(
-                "client `{name}` had {}, and a false-alarm rate of {rate} needs {}, so it calls nothing unknown; train \
-                 with a larger `data.calibration`, or export with a `--false-alarm-rate` of {} or more",
+                "client `{name}` had {}, and a false-alarm rate of {rate} needs {}, so it calls nothing unknown; give \
+                 it more by `data.calibration` or `fedken recalibrate`, or choose a false-alarm rate of {} or more",
                 counted(samples, "calibration sample"),
                 Calibration::fewest_for(rate),
                 (1000.0 / (samples + 1) as f64).ceil() / 1000.0,
@@ -116,7 +124,8 @@ impl SiteModel {
 
     /// Those of `samples` that are of its own classes, and of its own site if the data has that.
     pub(crate) fn own_samples(&self, dataset: &Dataset, samples: impl Iterator<Item = usize>) -> Vec<usize> {
-        let (site, known) = (dataset.sites.iter().position(|site| *site == self.client), self.knows(dataset));
+        let (site, known) =
+            (dataset.sites.iter().position(|site| folded(site) == folded(&self.client)), self.knows(dataset));
         let is_own = |record: &Record| known[record.class] && site.is_none_or(|site| record.site == site);
         samples.filter(|&sample| is_own(&dataset.records[sample])).collect()
     }
@@ -162,12 +171,31 @@ impl SiteModel {
         detectors: &[Fitted],
         runtime: &Runtime,
     ) -> Result<Outputs> {
+        self.run_sharing(inputs, samples, (detectors, None), runtime)
+    }
+
+    /// [`Self::run`], with features from `shared`, which must serve its first network.
+    pub(super) fn run_sharing(
+        &self,
+        inputs: &Inputs,
+        samples: &[usize],
+        (detectors, shared): (&[Fitted], Option<&SharedFeatures>),
+        runtime: &Runtime,
+    ) -> Result<Outputs> {
         let mut outputs = Outputs { scores: vec![Vec::new(); detectors.len()], ..Outputs::default() };
         let (classifier, input_range) = (&self.classifier, &self.preprocessing.input_range());
+        let (resident, mut done) = (classifier.on(&runtime.device), 0);
         for input in self.preprocessing.batches(inputs, samples) {
             runtime.check_stop()?;
             let input = input?;
-            let [features, descriptors, logits] = &classifier.describe(&input);
+            let digests: Vec<u64> =
+                samples[done..][..input.rows()].iter().map(|&sample| inputs.digests()[sample]).collect();
+            done += input.rows();
+            let [features, descriptors] = &shared.map_or_else(
+                || resident.features_and_descriptors(&input),
+                |shared| shared.of(&resident, &input, &digests),
+            );
+            let logits = &resident.logits(&input, features);
             if !logits.is_finite() || !descriptors.is_finite() {
                 return Err(Error::diverged(format!(
                     "and the model of client `{}` gives no finite answer",
@@ -223,7 +251,9 @@ impl SiteModel {
         let vote = self.classifier.vote.as_ref().map(Vote::to_tensors).unwrap_or_default();
         let networks = self.classifier.members.iter().flat_map(|member| member.tensors()).map(|(_, matrix)| matrix);
         for matrix in networks.chain(vote.values()) {
-            matrix.read(|values| hash.update(values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>()));
+            matrix.read(|values| {
+                hash.update(values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().as_flattened())
+            });
         }
         self.classifier.members.iter().for_each(|member| hash.update(member.share.to_le_bytes()));
         self.body.iter().for_each(|body| hash.update(&body.hash));

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use super::declaration::Declaration;
 use super::{Agreement, Shared};
 use crate::Result;
-use crate::algorithm::{Classes, ModelSpec, Sharing, Start};
+use crate::algorithm::{Classes, ModelSpec, Start};
 use crate::config::Settings;
 use crate::data::{Coding, FEWEST_OF_CATEGORY, Preprocessing};
 use crate::engine::Tensors;
 use crate::model::{Kind, Network};
 use crate::support::error::refuse;
+use crate::support::shelf::Shelf;
 use crate::unknown::regularizer::Outliers;
 
 pub struct Blueprint {
@@ -21,6 +22,8 @@ pub struct Blueprint {
     pub initial: Network,
     pub models: Vec<ModelSpec>,
     pub declaration: Declaration,
+    /// For what idle clients keep and have published.
+    pub shelf: Shelf,
 }
 
 impl Blueprint {
@@ -40,7 +43,15 @@ impl Blueprint {
         if !(declaration.averages() || (settings.server_optimizer.is_plain() && settings.aggregator.is_plain())) {
             refuse!("algorithm `{name}` averages nothing, so the `server` keys have nothing to act on; leave them out");
         }
-        Ok(Self { settings: settings.clone(), classes, preprocessing, initial, models, declaration })
+        Ok(Self {
+            settings: settings.clone(),
+            classes,
+            preprocessing,
+            initial,
+            models,
+            declaration,
+            shelf: Shelf::new(settings.training.memory),
+        })
     }
 
     pub fn agreement(&self) -> Agreement {
@@ -77,8 +88,10 @@ impl Blueprint {
     pub fn shared(&self, pools_scores: bool) -> Vec<Shared> {
         let (algorithm, regularizer) = (&self.settings.algorithm.method, &self.settings.regularizer.method);
         let mut shared = if algorithm.pools_data() { Vec::new() } else { self.declaration.describe(&self.models) };
-        let publishes = self.declaration.entries.iter().any(|entry| entry.sharing == Sharing::Published);
-        shared.push(Shared::other("its name and its class names", if publishes { "published" } else { "observed" }));
+        shared.push(Shared::other(
+            "its name and its class names",
+            if self.declaration.publishes() { "published" } else { "observed" },
+        ));
         shared.push(Shared::other("its counts by class, its steps, its loss and its results", "observed"));
         if let Preprocessing::Columns(columns) = &self.preprocessing {
             shared.push(Shared::other("each column's mean, deviation and missing count", "observed"));

@@ -1,7 +1,7 @@
 //! The client half. Its data and its private tensors stay in here.
 
 use std::cell::OnceCell;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,7 @@ use crate::engine::{Matrix, Optimizer, Tensors, archive};
 use crate::evaluation::{Fitted, SiteModel, Tally, kept_settings};
 use crate::model::{Classifier, Kind, Network, Section};
 use crate::support::error::refuse;
+use crate::support::shelf::Shelved;
 use crate::unknown::regularizer::{ClientRound, Term};
 use crate::{Result, Runtime};
 
@@ -28,10 +29,10 @@ pub struct Client {
     outliers: OutlierSamples,
     pub site: Site,
     last_round: Option<usize>,
-    /// The tensors that no average replaces; empty until it first trains.
-    kept: Tensors,
-    parameters: Tensors,
-    regularizer_memory: Tensors,
+    /// What no average replaces, by the names in `STATE`; none until it first trains.
+    private: Option<Shelved>,
+    /// Its training samples on a GPU, once it has trained on one.
+    resident: Arc<OnceLock<Matrix>>,
 }
 
 /// Samples that join its batches: of the ones given, or else other clients' in the same data set.
@@ -62,6 +63,8 @@ struct Received {
     models: Vec<Network>,
     peers: Vec<Peer>,
     broadcast: Tensors,
+    parameters: Tensors,
+    regularizer_memory: Tensors,
 }
 
 impl Client {
@@ -85,8 +88,6 @@ impl Client {
         let settings = &blueprint.settings;
         let classes =
             classes.with_loss(settings.training.balance_classes.then_some(&class_counts), settings.training.logit_norm);
-        let mut parameters = settings.algorithm.method.parameters(&blueprint.initial);
-        parameters.extend(settings.regularizer.method.parameters(&blueprint.initial));
         Ok(Self {
             augment: settings.training.augment.settled(&data.dataset.inputs, &samples)?,
             blueprint,
@@ -95,9 +96,8 @@ impl Client {
             outliers,
             site: Site { classes, class_counts, rounds_trained: 0 },
             last_round: None,
-            kept: Tensors::new(),
-            parameters,
-            regularizer_memory: Tensors::new(),
+            private: None,
+            resident: Arc::default(),
         })
     }
 
@@ -107,14 +107,29 @@ impl Client {
 
     /// All else that changes from round to round. It never leaves the client.
     pub fn state(&self) -> Result<Tensors> {
-        let parts = STATE.into_iter().zip([&self.kept, &self.parameters, &self.regularizer_memory]);
-        Ok(parts.flat_map(|(name, part)| archive::nested(name, part)).collect())
+        self.private.as_ref().map_or(Ok(Tensors::new()), Shelved::get)
     }
 
     pub fn restore(&mut self, attendance: Attendance, state: &Tensors) -> Result<()> {
         (self.last_round, self.site.rounds_trained) = (attendance.last_round, attendance.rounds);
-        [self.kept, self.parameters, self.regularizer_memory] = STATE.map(|name| archive::under(name, state));
+        self.private = Some(self.blueprint.shelf.put(state.clone())?);
         Ok(())
+    }
+
+    /// What it last published, which is among what it keeps.
+    pub fn published(&self) -> Result<Tensors> {
+        Ok(self.blueprint.declaration.published_among(&archive::under(STATE[0], &self.state()?)))
+    }
+
+    fn first_parameters(&self) -> Tensors {
+        let Blueprint { settings, initial, .. } = &*self.blueprint;
+        settings
+            .algorithm
+            .method
+            .parameters(initial)
+            .into_iter()
+            .chain(settings.regularizer.method.parameters(initial))
+            .collect()
     }
 
     /// Whether its rounds leave it anything learned that no average replaces.
@@ -122,7 +137,7 @@ impl Client {
         let Blueprint { declaration, models, .. } = &*self.blueprint;
         let is_private =
             |entry: &Entry| entry.sharing != Sharing::Averaged && models[entry.model].start != Start::Zeros;
-        !self.parameters.is_empty() || declaration.entries.iter().any(is_private)
+        !self.first_parameters().is_empty() || declaration.entries.iter().any(is_private)
     }
 
     /// Trains one round, and gives the upload. If it fails, the client is as it was.
@@ -138,7 +153,7 @@ impl Client {
 
         let lesson = self.lesson(&received, settings.training.optimizer_at(round), runtime);
         let mut term = self.term(&received, &lesson, &received.models[0])?;
-        let (mut models, mut parameters) = (received.models.clone(), self.parameters.clone());
+        let (mut models, mut parameters) = (received.models.clone(), received.parameters.clone());
         let mut total = Effort::default();
         for phase in algorithm.phases(&self.site) {
             let Some(network) = models.get_mut(phase.model) else {
@@ -163,11 +178,10 @@ impl Client {
         let header =
             Upload { round, steps: total.steps, images: total.images, loss: total.loss / total.steps.max(1) as f64 };
         let upload = archive::encode(&header, &declaration.outgoing(&models))?;
-        (self.kept, self.parameters, self.last_round) = (declaration.kept(&models), parameters, Some(round));
-        self.site.rounds_trained += 1;
-        if let Some(term) = term {
-            self.regularizer_memory = term.memory();
-        }
+        let parts =
+            [declaration.kept(&models), parameters, term.map_or(received.regularizer_memory, |term| term.memory())];
+        let state = STATE.into_iter().zip(&parts).flat_map(|(name, part)| archive::nested(name, part)).collect();
+        self.restore(Attendance { last_round: Some(round), rounds: self.site.rounds_trained + 1 }, &state)?;
         Ok(upload)
     }
 
@@ -236,7 +250,7 @@ impl Client {
         let outcome = Outcome {
             site: &self.site,
             models: &received.models,
-            parameters: &self.parameters,
+            parameters: &received.parameters,
             peers: &received.peers,
             validation_labels: &labels.collect::<Vec<_>>(),
             validation_logits: &validation_logits,
@@ -296,7 +310,7 @@ impl Client {
         let mut term = self.term(received, &lesson, &members[0])?;
         for (index, member) in members.iter_mut().enumerate() {
             let phase = Phase::new("fine-tuning", index).epochs(training.fine_tune_epochs);
-            lesson.run(&phase, member, &mut self.parameters.clone(), |step| loss(&Local, &mut term, step))?;
+            lesson.run(&phase, member, &mut received.parameters.clone(), |step| loss(&Local, &mut term, step))?;
         }
         Ok(())
     }
@@ -310,7 +324,10 @@ impl Client {
             None => blueprint.first_models(Some(&self.data.name)),
         };
         blueprint.load(&mut models, &tensors)?;
-        blueprint.load(&mut models, &self.kept)?;
+        let state = self.state()?;
+        let [kept, parameters, regularizer_memory] = STATE.map(|name| archive::under(name, &state));
+        blueprint.load(&mut models, &kept)?;
+        let parameters = if self.last_round.is_some() { parameters } else { self.first_parameters() };
 
         let mut peers = Vec::new();
         for (index, peer) in header.peers.iter().enumerate().filter(|(_, peer)| peer.name != self.data.name) {
@@ -318,7 +335,14 @@ impl Client {
             blueprint.load(&mut models, &archive::under(&peer_prefix(index), &tensors))?;
             peers.push(Peer { classes: blueprint.class_set(peer.classes.clone()), models });
         }
-        Ok(Received { header, models, peers, broadcast: archive::under(BROADCAST, &tensors) })
+        Ok(Received {
+            header,
+            models,
+            peers,
+            broadcast: archive::under(BROADCAST, &tensors),
+            parameters,
+            regularizer_memory,
+        })
     }
 
     /// Private running statistics describe the weights that they were gathered under, which the
@@ -344,6 +368,7 @@ impl Client {
             preprocessing,
             inputs: &self.data.dataset.inputs,
             samples: &self.samples,
+            resident: &self.resident,
             outliers: (self.outliers.inputs.as_deref().unwrap_or(&self.data.dataset.inputs), &self.outliers.samples),
             site: &self.site,
             received: &received.models,
@@ -360,7 +385,7 @@ impl Client {
             site: &self.site,
             network,
             broadcast: &received.broadcast,
-            memory: &self.regularizer_memory,
+            memory: &received.regularizer_memory,
             random: lesson.random.stream("regularizer"),
         })
     }

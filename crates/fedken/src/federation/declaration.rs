@@ -86,6 +86,15 @@ impl Declaration {
         self.pick(models, |entry| entry.sharing == Sharing::Averaged)
     }
 
+    pub fn published_among(&self, tensors: &Tensors) -> Tensors {
+        let published = self.entries.iter().filter(|entry| entry.sharing == Sharing::Published);
+        published.filter_map(|entry| Some((entry.name.clone(), tensors.get(&entry.name)?.clone()))).collect()
+    }
+
+    pub fn publishes(&self) -> bool {
+        self.entries.iter().any(|entry| entry.sharing == Sharing::Published)
+    }
+
     /// Refuses an upload that is not exactly what was declared.
     pub fn check_upload(&self, tensors: &Tensors) -> Result<()> {
         let expected: Vec<&Entry> = self.entries.iter().filter(|entry| entry.sharing != Sharing::Private).collect();

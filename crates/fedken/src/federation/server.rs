@@ -10,11 +10,11 @@ use super::{Blueprint, Trace};
 use crate::algorithm::{Sharing, Start};
 use crate::engine::{Tensors, archive};
 use crate::support::error::refuse;
+use crate::support::shelf::Shelved;
 use crate::unknown::regularizer::{Observation, ServerRound};
 use crate::{Error, Result};
 
 const STATE: [&str; 4] = ["averaged", "optimizer", "regularizer", BROADCAST];
-const PUBLISHED: &str = "published";
 /// No algorithm's own phases make more passes than this.
 const MOST_EXTRA_EPOCHS: usize = 1000;
 
@@ -27,7 +27,7 @@ pub struct Server {
     pub round: usize,
     averaged: Tensors,
     /// By client, as each last sent them.
-    published: BTreeMap<usize, Arc<Tensors>>,
+    published: BTreeMap<usize, Shelved>,
     optimizer_memory: Tensors,
     regularizer_memory: Tensors,
     broadcast: Tensors,
@@ -38,7 +38,7 @@ pub struct Server {
 #[derive(Default)]
 pub struct Inbox {
     average: Average,
-    published: BTreeMap<usize, Arc<Tensors>>,
+    published: BTreeMap<usize, Shelved>,
     observations: Vec<Observation>,
     /// With sums where it will have means.
     trace: Trace,
@@ -58,15 +58,21 @@ impl Server {
         }
     }
 
-    /// All that changes from round to round, apart from the round itself.
+    /// All that changes from round to round, apart from the round itself and what clients published.
     pub fn state(&self) -> Tensors {
         let parts = [&self.averaged, &self.optimizer_memory, &self.regularizer_memory, &self.broadcast];
-        let mut state: Tensors =
-            STATE.into_iter().zip(parts).flat_map(|(name, part)| archive::nested(name, part)).collect();
-        for (client, published) in &self.published {
-            state.extend(archive::nested(&format!("{PUBLISHED}/{client}"), published));
+        STATE.into_iter().zip(parts).flat_map(|(name, part)| archive::nested(name, part)).collect()
+    }
+
+    pub fn published(&self, client: usize) -> Result<Tensors> {
+        self.published.get(&client).map_or(Ok(Tensors::new()), Shelved::get)
+    }
+
+    pub fn restore_published(&mut self, client: usize, tensors: Tensors) -> Result<()> {
+        if !tensors.is_empty() {
+            self.published.insert(client, self.blueprint.shelf.put(tensors)?);
         }
-        state
+        Ok(())
     }
 
     pub fn restore(&mut self, round: usize, state: &Tensors) -> Result<()> {
@@ -78,16 +84,7 @@ impl Server {
         {
             refuse!("it holds the weights of another model");
         }
-        let mut published: BTreeMap<usize, Tensors> = BTreeMap::new();
-        for (name, matrix) in archive::under(PUBLISHED, state) {
-            let owned = name.split_once('/').and_then(|(client, name)| Some((client.parse().ok()?, name)));
-            let Some((client, name)) = owned.filter(|&(client, _)| client < self.members.len()) else {
-                refuse!("it holds the tensor `{name}` of a client that the run does not have");
-            };
-            published.entry(client).or_default().insert(name.to_owned(), matrix);
-        }
-        let published = published.into_iter().map(|(client, tensors)| (client, Arc::new(tensors))).collect();
-        *self = Self { round, averaged, published, optimizer_memory, regularizer_memory, broadcast, ..self.clone() };
+        *self = Self { round, averaged, optimizer_memory, regularizer_memory, broadcast, ..self.clone() };
         Ok(())
     }
 
@@ -151,7 +148,7 @@ impl Server {
             }
         }
         if !published.is_empty() {
-            inbox.published.insert(client, Arc::new(published));
+            inbox.published.insert(client, blueprint.shelf.put(published)?);
         }
         let mut network = blueprint.initial.clone();
         network.load(&blueprint.models[0].name, &observed)?;
@@ -209,7 +206,7 @@ impl Server {
         let mut tensors = self.averaged.clone();
         tensors.extend(archive::nested(BROADCAST, &self.broadcast));
         for (index, peer) in peers.iter().enumerate() {
-            tensors.extend(archive::nested(&peer_prefix(index), &self.published[peer]));
+            tensors.extend(archive::nested(&peer_prefix(index), &self.published(*peer)?));
         }
         let peers = peers
             .iter()

@@ -1,6 +1,7 @@
 //! The `[training]` keys, and the library's one loop over batches.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use crate::algorithm::{Peer, Phase, Site, Step};
 use crate::config::Options;
@@ -15,6 +16,8 @@ use crate::{Error, Result, Runtime};
 const LARGEST_LOSS: f32 = 1e6;
 /// Running statistics are measured again on at most this many samples.
 const STATISTICS_SAMPLES: usize = 512;
+/// A data set of more values than this, 4 GiB, does not stay on a GPU, but is sent batch by batch.
+const MOST_RESIDENT: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Schedule {
@@ -41,6 +44,8 @@ pub struct Training {
     pub fine_tune_rate: f32,
     pub fine_tune_blend: bool,
     pub checkpoint_every: Option<usize>,
+    /// Bytes.
+    pub memory: usize,
 }
 
 impl Training {
@@ -77,6 +82,7 @@ impl Training {
             balance_classes: options.flag("balance_classes")?,
             logit_norm: rate("logit_norm")?,
             fine_tune_epochs: options.count("fine_tune_epochs", ..)?,
+            memory: options.count("memory", ..)?.saturating_mul(1 << 20),
             checkpoint_every: options.optional("checkpoint_every", |key| options.count(key, 1..))?,
             fine_tune_blend: options.flag("fine_tune_blend")?,
             fine_tune_rate: rate("fine_tune_rate")?.unwrap_or(optimizer.rate / 10.0),
@@ -115,6 +121,8 @@ pub struct Lesson<'a> {
     pub inputs: &'a Inputs,
     /// Each training sample with its class.
     pub samples: &'a [(usize, usize)],
+    /// Those samples on a GPU, where they stay from round to round.
+    pub resident: &'a OnceLock<Matrix>,
     /// Samples that join each regularized batch; nearly always none.
     pub outliers: (&'a Inputs, &'a [usize]),
     pub site: &'a Site,
@@ -142,18 +150,28 @@ impl Lesson<'_> {
         parameters: &mut Tensors,
         mut loss_of: impl FnMut(&Step) -> Matrix,
     ) -> Result<Effort> {
-        let mut learner = Learner::of_part(network, phase.trains, parameters, self.optimizer);
+        let device = &self.runtime.device;
+        let moved = parameters.iter().map(|(name, matrix)| (name.clone(), matrix.on(device))).collect();
+        let mut learner = Learner::of_part(&network.on(device), phase.trains, &moved, self.optimizer);
+        let received: Vec<Network> = self.received.iter().map(|network| network.on(device)).collect();
+        let peer_there = |peer: &Peer| Peer {
+            models: peer.models.iter().map(|network| network.on(device)).collect(),
+            classes: peer.classes.clone(),
+        };
+        let peers: Vec<Peer> = self.peers.iter().map(peer_there).collect();
         let (mut order, mut dropout) = (self.random.stream("batches"), self.random.stream("dropout"));
         let mut outlier_order = self.random.stream("outliers");
-        let mut samples = self.samples.to_vec();
+        let mut places: Vec<usize> = (0..self.samples.len()).collect();
+        // Losses on a GPU are summed there, and looked at once, so that no step waits for the device.
+        let mut unseen: Option<Matrix> = None;
         let mut effort = Effort::default();
         for _ in 0..phase.epochs.unwrap_or(self.training.local_epochs) {
-            order.shuffle(&mut samples);
-            for batch in self.training.batches(samples.len()) {
+            order.shuffle(&mut places);
+            for batch in self.training.batches(places.len()) {
                 self.runtime.check_stop()?;
-                let (chosen, labels): (Vec<usize>, Vec<usize>) = samples[batch].iter().copied().unzip();
-                let input = self.preprocessing.batch(self.inputs, &chosen, Some((self.augment, &mut order)))?;
-                let extra = self.draw_outliers(phase.regularized, chosen.len(), self.augment, &mut outlier_order)?;
+                let labels: Vec<usize> = places[batch.clone()].iter().map(|&place| self.samples[place].1).collect();
+                let input = self.batch(&places[batch], &mut order)?;
+                let extra = self.draw_outliers(phase.regularized, labels.len(), self.augment, &mut outlier_order)?;
                 let loss = {
                     let (output, outliers) = forward(&mut learner, &input, extra, &mut dropout);
                     loss_of(&Step {
@@ -165,23 +183,20 @@ impl Lesson<'_> {
                         outliers: outliers.as_ref(),
                         network: learner.network(),
                         parameters: learner.parameters(),
-                        received: self.received,
-                        peers: self.peers,
+                        received: &received,
+                        peers: &peers,
                     })
                 };
-                let value = match loss.to_vec()[..] {
-                    [value] if value.abs() <= LARGEST_LOSS => value,
-                    [value] => return Err(Error::diverged(format!("with a loss of {value:.3e}"))),
-                    _ => refuse!("the method's loss has the shape {:?}, and must be 1 × 1", loss.shape()),
-                };
+                match loss.shape() {
+                    [1, 1] if loss.is_on_cpu() => effort.loss += checked(&loss, 1)?,
+                    [1, 1] => unseen = Some(unseen.map_or(loss.detach(), |sum| sum + loss.detach())),
+                    shape => refuse!("the method's loss has the shape {shape:?}, and must be 1 × 1"),
+                }
                 learner.step(loss);
-                effort = Effort {
-                    steps: effort.steps + 1,
-                    images: effort.images + labels.len(),
-                    loss: effort.loss + f64::from(value),
-                };
+                (effort.steps, effort.images) = (effort.steps + 1, effort.images + labels.len());
             }
         }
+        effort.loss += unseen.map_or(Ok(0.0), |sum| checked(&sum, effort.steps))?;
         (*network, *parameters) = learner.finish();
         if !network.tensors().map(|(_, matrix)| matrix).chain(parameters.values()).all(Matrix::is_finite) {
             return Err(Error::diverged("and the weights are no longer finite"));
@@ -206,6 +221,30 @@ impl Lesson<'_> {
         )
     }
 
+    /// The samples at these places in its list, augmented, on the device.
+    fn batch(&self, places: &[usize], random: &mut Random) -> Result<Matrix> {
+        let (device, sample) = (&self.runtime.device, |place: usize| self.samples[place].0);
+        if device.is_cpu() || self.inputs.len() * self.preprocessing.shape().size() > MOST_RESIDENT {
+            let chosen: Vec<usize> = places.iter().copied().map(sample).collect();
+            return Ok(self.preprocessing.batch(self.inputs, &chosen, Some((self.augment, random)))?.on(device));
+        }
+        let all = match self.resident.get() {
+            Some(all) => all,
+            None => {
+                let all = self.preprocessing.batch(
+                    self.inputs,
+                    &(0..self.samples.len()).map(sample).collect::<Vec<_>>(),
+                    None,
+                )?;
+                self.resident.get_or_init(|| all.on(device))
+            }
+        };
+        Ok(match self.preprocessing {
+            Preprocessing::Images(pixels) => self.augment.apply_to_batch(&all.select_rows(places), pixels, random),
+            Preprocessing::Columns(_) => all.select_rows(places),
+        })
+    }
+
     fn draw_outliers(
         &self,
         wanted: bool,
@@ -216,6 +255,14 @@ impl Lesson<'_> {
         let (inputs, samples) = self.outliers;
         let draw = || self.preprocessing.batch(inputs, &random.subset(samples, count), Some((augment, random)));
         (wanted && !samples.is_empty()).then(draw).transpose()
+    }
+}
+
+/// The value of a sum of so many losses.
+fn checked(sum: &Matrix, steps: usize) -> Result<f64> {
+    match sum.to_vec()[0] {
+        sum if (sum / steps as f32).abs() <= LARGEST_LOSS => Ok(sum.into()),
+        sum => Err(Error::diverged(format!("with a loss of {:.3e}", sum / steps as f32))),
     }
 }
 

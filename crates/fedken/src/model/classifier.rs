@@ -1,7 +1,7 @@
 //! What a client predicts with, whichever algorithm trained it.
 
-use super::Network;
-use crate::engine::{Matrix, Tensors};
+use super::{Network, Section};
+use crate::engine::{Device, Matrix, Tensors};
 use crate::unknown::linear::narrowed;
 
 /// One or more networks whose logits are summed, each times its share.
@@ -54,13 +54,22 @@ impl Classifier {
         self.with_other_members(self.members[0].forward(input).logits, input).select_columns(&self.own)
     }
 
-    /// The first member's features and descriptors, and all logits.
-    pub(crate) fn describe(&self, input: &Matrix) -> [Matrix; 3] {
-        let (output, mut moments) = self.members[0].describe(input);
+    pub(crate) fn on(&self, device: &Device) -> Self {
+        Self { members: self.members.iter().map(|member| member.on(device)).collect(), ..self.clone() }
+    }
+
+    /// Those of the first member, on the CPU.
+    pub(crate) fn features_and_descriptors(&self, input: &Matrix) -> [Matrix; 2] {
+        let (features, mut moments) = self.members[0].describe(input);
         // A vector is its own best description, of which a hidden layer keeps just what tells classes apart.
         moments.extend(self.members[0].input().is_vector().then(|| narrowed(input)));
-        let descriptors = moments.iter().fold(narrowed(&output.features), |all, moments| all.beside(moments));
-        [output.features, descriptors, self.with_other_members(output.logits, input)]
+        let descriptors = moments.iter().fold(narrowed(&features), |all, moments| all.beside(moments));
+        [features, descriptors].map(|matrix| matrix.on(&Device::default()))
+    }
+
+    /// All logits, on the CPU, given the first member's features.
+    pub(crate) fn logits(&self, input: &Matrix, features: &Matrix) -> Matrix {
+        self.with_other_members(self.members[0].section(Section::Out, features), input).on(&Device::default())
     }
 
     /// The logits that it answers by.

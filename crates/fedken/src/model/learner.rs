@@ -1,8 +1,8 @@
 //! A network in training.
 
-use super::network::Pass;
+use super::network::{Factors, Pass};
 use super::{Activations, Network, Role};
-use crate::engine::{Matrix, Optimizer, OptimizerState, Tensors};
+use crate::engine::{Device, Matrix, Optimizer, OptimizerState, Tensors};
 use crate::support::random::Random;
 
 /// The share of a running statistic that each batch replaces, as in PyTorch.
@@ -16,6 +16,8 @@ pub struct Learner {
     optimizer: Optimizer,
     /// One for each of the network's tensors, then one for each of `parameters`.
     states: Vec<OptimizerState>,
+    /// Of the passes since the last step.
+    factors: Vec<Factors>,
 }
 
 impl Learner {
@@ -37,7 +39,7 @@ impl Learner {
         });
         let states = vec![OptimizerState::default(); network.tensors.len() + parameters.len()];
         let parameters = parameters.iter().map(|(name, matrix)| (name.clone(), matrix.tracked())).collect();
-        Self { network, parameters, optimizer, states }
+        Self { network, parameters, optimizer, states, factors: Vec::new() }
     }
 
     /// The network as it now is. A loss made from its tensors moves them.
@@ -47,23 +49,46 @@ impl Learner {
 
     /// Runs the network in training mode, and updates its running statistics.
     pub fn forward(&mut self, input: &Matrix, dropout: &mut Random) -> Activations {
-        let mut pass = Pass { dropout: Some(dropout), measured: Some(Vec::new()), ..Pass::default() };
+        let mut pass = Pass {
+            dropout: Some(dropout),
+            measured: Some(Vec::new()),
+            optimizer: Some(self.optimizer),
+            ..Pass::default()
+        };
         let activations = self.network.pass(input, &mut pass);
-        self.network.absorb(pass, STATISTICS_MOMENTUM);
+        self.factors.append(&mut pass.factors);
+        self.network.absorb(pass.measured, STATISTICS_MOMENTUM);
         activations
     }
 
     /// Takes one step down a 1 × 1 loss. A tensor that the loss does not depend on stays as it is.
     pub fn step(&mut self, loss: Matrix) {
+        let factors = std::mem::take(&mut self.factors);
         let Some(mut gradients) = loss.backward() else { return };
-        let placeholder = Matrix::filled(1, 1, 0.0);
+        let (placeholder, optimizer) = (Matrix::filled(1, 1, 0.0), self.optimizer);
         let variables = self.network.tensors.iter_mut().chain(self.parameters.values_mut());
-        for (variable, state) in variables.zip(&mut self.states) {
-            if let Some(gradient) = gradients.take(variable) {
-                // Taken out, so that the update finds no other owner and need not copy.
-                let weights = std::mem::replace(variable, placeholder.clone());
-                *variable = self.optimizer.update(weights, &gradient, state).tracked();
-            }
+        for (index, (variable, state)) in variables.zip(&mut self.states).enumerate() {
+            let own = factors.iter().filter(|factors| factors.tensor == index);
+            let pairs: Vec<(&Matrix, Matrix)> =
+                own.filter_map(|factors| Some((&factors.input, gradients.take(&factors.probe)?))).collect();
+            let gradient = gradients.take(variable);
+            // Taken out, so that the update finds no other owner and need not copy.
+            let weights = std::mem::replace(variable, placeholder.clone());
+            *variable = match (&pairs[..], gradient) {
+                ([(input, at_output)], None) => {
+                    optimizer.update_by_factors(weights, [input, at_output], state).tracked()
+                }
+                // The loss used the weight itself too, as FedProx's does.
+                (pairs, gradient) => match pairs
+                    .iter()
+                    .map(|(input, at_output)| input.transpose().matmul(at_output))
+                    .chain(gradient)
+                    .reduce(|sum, more| sum + more)
+                {
+                    Some(gradient) => optimizer.update(weights, &gradient, state).tracked(),
+                    None => weights,
+                },
+            };
         }
     }
 
@@ -82,7 +107,7 @@ impl Learner {
         for (index, state) in self.states.iter_mut().enumerate() {
             let [steps, moments] = ["steps", "moments"].map(|part| tensors.get(&format!("optimizer.{index}.{part}")));
             if let (Some(steps), Some(moments)) = (steps, moments) {
-                *state = OptimizerState { steps: steps.to_vec()[0] as u32, moments: moments.to_vec() };
+                (state.steps, state.moments) = (steps.to_vec()[0] as u32, moments.to_vec());
             }
         }
     }
@@ -91,9 +116,10 @@ impl Learner {
         &self.parameters
     }
 
-    /// The trained network and parameters, as constants.
+    /// The trained network and parameters, as constants on the CPU.
     pub(crate) fn finish(self) -> (Network, Tensors) {
-        let parameters = self.parameters.into_iter().map(|(name, matrix)| (name, matrix.detach())).collect();
-        (self.network.combine(&self.network, |_, matrix, _| matrix.detach()), parameters)
+        let at_rest = |matrix: &Matrix| matrix.detach().on(&Device::default());
+        let parameters = self.parameters.into_iter().map(|(name, matrix)| (name, at_rest(&matrix))).collect();
+        (self.network.combine(&self.network, |_, matrix, _| at_rest(matrix)), parameters)
     }
 }

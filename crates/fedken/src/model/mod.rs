@@ -6,6 +6,7 @@ mod architecture;
 mod classifier;
 mod cnn;
 mod digit_cnn;
+mod folding;
 mod learner;
 mod mlp;
 mod network;

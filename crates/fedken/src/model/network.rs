@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use fedken_kernels::{Norm, Statistics};
+use fedken_kernels::Norm;
 
 use super::plan::{Init, Op, Plan};
 use super::{Architecture, Role, Section, Shape};
 use crate::Result;
-use crate::engine::{Matrix, Tensors};
+use crate::engine::{Device, Matrix, Optimizer, Tensors};
 use crate::support::error::refuse;
 use crate::support::random::Random;
 
@@ -56,11 +56,22 @@ pub(super) struct Pass<'a> {
     pub dropout: Option<&'a mut Random>,
     /// If present, batches are normalized by their own statistics, which are listed here by the
     /// index of the running one that each should join.
-    pub measured: Option<Vec<(usize, Vec<f32>)>>,
+    pub measured: Option<Vec<(usize, Matrix)>>,
     /// By tensor, the running statistics that are used as they are all the same.
     pub settled: &'a [bool],
     /// If present, it collects the channel moments of the first convolutions.
     pub moments: Option<Vec<Matrix>>,
+    /// If present, the dense weights that it updates by factors get no gradient, and are listed in `factors`.
+    pub optimizer: Option<Optimizer>,
+    pub factors: Vec<Factors>,
+}
+
+/// The gradient of a dense weight is `inputᵀ` times the gradient at `probe`, which is zeros added to the output.
+#[derive(Debug)]
+pub(super) struct Factors {
+    pub tensor: usize,
+    pub input: Matrix,
+    pub probe: Matrix,
 }
 
 impl Network {
@@ -142,10 +153,24 @@ impl Network {
         self.run(&self.plan.sections[section as usize], input, &mut Pass::default())
     }
 
-    /// [`Self::forward`], and the channel moments of each of the first convolutions.
-    pub(crate) fn describe(&self, input: &Matrix) -> (Activations, Vec<Matrix>) {
+    /// The features, and the channel moments of each of the first convolutions.
+    pub(crate) fn describe(&self, input: &Matrix) -> (Matrix, Vec<Matrix>) {
         let mut pass = Pass { moments: Some(Vec::new()), ..Pass::default() };
-        (self.pass(input, &mut pass), pass.moments.unwrap_or_default())
+        let features = self.plan.sections[..2].iter().fold(input.clone(), |x, ops| self.run(ops, &x, &mut pass));
+        (features, pass.moments.unwrap_or_default())
+    }
+
+    pub(crate) fn on(&self, device: &Device) -> Self {
+        self.combine(self, |_, matrix, _| matrix.on(device))
+    }
+
+    /// A network with the same inputs and outputs, of other layers. `tensors` are in their order.
+    pub(super) fn rebuilt(&self, architecture: &Architecture, tensors: Vec<Matrix>) -> Result<Self> {
+        Ok(Self {
+            plan: Arc::new(Plan::compile(architecture, self.input(), self.outputs())?),
+            tensors,
+            share: self.share,
+        })
     }
 
     pub(crate) fn architecture(&self) -> &Architecture {
@@ -220,20 +245,15 @@ impl Network {
         for (seen, batch) in batches.enumerate() {
             let mut pass = Pass { measured: Some(Vec::new()), settled, ..Pass::default() };
             self.pass(&batch?, &mut pass);
-            self.absorb(pass, 1.0 / (seen + 1) as f32);
+            self.absorb(pass.measured, 1.0 / (seen + 1) as f32);
         }
         Ok(())
     }
 
     /// Moves the running statistics towards those that a pass measured.
-    pub(super) fn absorb(&mut self, pass: Pass, share: f32) {
-        for (index, mut values) in pass.measured.unwrap_or_default() {
-            self.tensors[index].read(|running| {
-                for (value, running) in values.iter_mut().zip(running) {
-                    *value = (1.0 - share) * running + share * *value;
-                }
-            });
-            self.tensors[index] = Matrix::row(values);
+    pub(super) fn absorb(&mut self, measured: Option<Vec<(usize, Matrix)>>, share: f32) {
+        for (index, values) in measured.unwrap_or_default() {
+            self.tensors[index] = &self.tensors[index] * (1.0 - share) + values * share;
         }
     }
 
@@ -258,7 +278,15 @@ impl Network {
                 }
                 output
             }
-            Op::Dense { first } => x.matmul(&tensors[first]) + &tensors[first + 1],
+            Op::Dense { first }
+                if tensors[first].is_tracked()
+                    && pass.optimizer.is_some_and(|rule| rule.takes_factors(&tensors[first])) =>
+            {
+                let probe = Matrix::filled(x.rows(), tensors[first].columns(), 0.0).tracked();
+                pass.factors.push(Factors { tensor: first, input: x.detach(), probe: probe.clone() });
+                x.dense(&tensors[first].detach(), &tensors[first + 1]) + probe
+            }
+            Op::Dense { first } => x.dense(&tensors[first], &tensors[first + 1]),
             Op::Norm { kernel, first: Some(first) } => self.normalize(&x, kernel, first, pass),
             Op::Norm { kernel, first: None } => x.activate(kernel),
             Op::AveragePool { input, side } => x.average_pool([input.height, input.width, input.channels], side),
@@ -276,17 +304,12 @@ impl Network {
         match &mut pass.measured {
             // One sample has no variance, so a client that owns just one uses the running statistics.
             Some(measured) if x.rows() > 1 && pass.settled.get(mean) != Some(&true) => {
-                let statistics = x.batch_statistics(kernel);
+                let (output, [own_mean, biased]) = x.norm(kernel, None, affine);
                 let count = (x.rows() * kernel.height * kernel.width) as f32;
-                let unbiased = statistics.variance.iter().map(|value| value * count / (count - 1.0));
-                measured.extend([(mean, statistics.mean.clone()), (variance, unbiased.collect())]);
-                x.norm(kernel, statistics, true, affine)
+                measured.extend([(mean, own_mean), (variance, biased * count / (count - 1.0))]);
+                output
             }
-            _ => {
-                let running =
-                    Statistics { mean: self.tensors[mean].to_vec(), variance: self.tensors[variance].to_vec() };
-                x.norm(kernel, running, false, affine)
-            }
+            _ => x.norm(kernel, Some([&self.tensors[mean], &self.tensors[variance]]), affine).0,
         }
     }
 }

@@ -33,6 +33,42 @@ fn cnn_takes_any_image_size_and_class_count() {
 }
 
 #[test]
+fn folding_batch_norm_changes_no_output() {
+    let random = &mut Random::new(4);
+    for (name, norms_left) in [("cnn", 2), ("resnet18", 0)] {
+        let start = network(name, Some(32), 3).unwrap();
+        let shifted = |role: Role, matrix: &Matrix, _: &Matrix| match role.kind {
+            Kind::Linear => matrix.clone(),
+            _ => matrix + (noise(random, 1, matrix.columns()) * 0.3).exp() * 0.5,
+        };
+        let (network, input) = (start.combine(&start, shifted), noise(random, 3, 3 * 32 * 32));
+        let folded = network.folded().unwrap();
+        assert_eq!(folded.tensors().filter(|(role, _)| role.kind == Kind::NormAffine).count(), 2 * norms_left);
+        crate::testing::assert_close(
+            &folded.forward(&input).logits.to_vec(),
+            &network.forward(&input).logits.to_vec(),
+            1e-4,
+        );
+    }
+}
+
+#[test]
+fn a_large_dense_weight_gets_the_same_step_whether_or_not_the_loss_uses_it_too() {
+    let random = &mut Random::new(5);
+    let start = Network::new(&Architecture::new([], []), Shape::vector(300), 250, random).unwrap();
+    let (input, weight) = (noise(random, 7, 300), start.out_layer().0);
+    let plain = weight.gradient_of(|weight| (input.matmul(weight) + start.out_layer().1).log_sum_exp());
+    for pull in [None, Some(0.5)] {
+        let mut learner = Learner::new(&start, Optimizer::sgd(0.1, 0.0));
+        let loss = learner.forward(&input, random).logits.log_sum_exp().sum();
+        let loss = pull.into_iter().fold(loss, |loss, pull| loss + learner.network().out_layer().0.sum() * pull);
+        learner.step(loss);
+        let expected = weight - (&plain + pull.unwrap_or(0.0)) * 0.1;
+        crate::testing::assert_close(&learner.network().out_layer().0.to_vec(), &expected.to_vec(), 1e-5);
+    }
+}
+
+#[test]
 fn too_small_an_image_is_refused_with_the_key_to_change() {
     assert!(network("alexnet", Some(62), 10).unwrap_err().to_string().contains("data.image_size"));
 }

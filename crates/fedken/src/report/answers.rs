@@ -19,10 +19,13 @@ fn gains(summary: &Summary) -> Markup {
     let all = Standing::all(summary);
     let gains = || all.iter().filter_map(|client| Some((client, client.gain()?)));
     let accuracy = percent(mean(all.iter().filter_map(|client| client.accuracy)));
+    if all.len() == 1 || all.iter().all(|client| client.accuracy.is_none()) {
+        return html! { p.answer { "Not measured" } p { "That takes several sites, with test data." } };
+    }
     let Some(gain) = mean(gains().map(|(_, gain)| gain)) else {
         return html! {
             p.answer { "Not measured" }
-            p { "Mean accuracy is " (accuracy) ". With " code { "evaluation.alone" } " and test data, each site also trains alone, to compare." }
+            p { "Mean accuracy is " (accuracy) ". With " code { "evaluation.alone" } ", each site also trains alone, to compare." }
         };
     };
     let (total, gained) = (gains().count(), gains().filter(|(_, gain)| *gain > 0.0).count());
@@ -35,7 +38,10 @@ fn gains(summary: &Summary) -> Markup {
             (points(Some(gain))) " points)" @if summary.folds.is_some() { ", by cross-validation" } "."
             @if (1..=5).contains(&lost.len()) { " The sites that lost: " (listed(lost)) "." }
         }
-        @if unsure > 0 { p.soft { "At " (counted(unsure, "site")) " the difference is within the uncertainty of the test data." } }
+        p.soft {
+            "Alone is the same network on a site's own data, without the algorithm's fine-tuning or vote."
+            @if unsure > 0 { " At " (counted(unsure, "site")) " the difference is within the uncertainty of the test data." }
+        }
     }
 }
 
@@ -50,7 +56,7 @@ fn catches(summary: &Summary) -> Markup {
             p.answer { "Not measured" }
             p { "False alarms on known inputs are " (alarms) ". " code { "unknown.holdout_classes" } " or " code { "unknown.sets" } " gives unknown inputs to score." }
         } @else {
-            p.answer { (percent(low)) @if low != high { " to " (percent(high)) } ", at " (alarms) " false alarms" }
+            p.answer { @if with(Threshold::None) == summary.clients.len() { "None: no site has a threshold" } @else { (percent(low)) @if low != high { " to " (percent(high)) } ", at " (alarms) " false alarms" } }
             (table(&["unknown inputs", "caught", "AUROC"], sets.map(|(set, measures)| html! {
                 th { (set_name(set)) } td { (percent(measures.caught)) } td { (decimal(measures.auroc)) }
             })))

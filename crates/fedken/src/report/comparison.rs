@@ -39,7 +39,7 @@ pub fn write(out: &Path, comparison: &Comparison) -> Result<()> {
             p.soft { "Paired by seed." }
             (grid(&differences))
         }
-        (curves::section(&traces, &format!("The first seed of {} of the {} rows that train differently.", traces.len(), firsts.len())))
+        @if !traces.is_empty() { (curves::section(&traces, &format!("The first seed of {} of the {} rows that train differently.", traces.len(), firsts.len()))) }
         h2 { "Runs" }
         p.soft { "Each run's own report has its sites, confusions, scores and settings. Rows that differ only in scoring share a run, which shows the detector of the first. The links work in this folder." }
         ul { @for row in &trained { li {

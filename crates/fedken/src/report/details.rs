@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::page::thinned;
 use crate::data::Part;
 use crate::engine::Matrix;
 use crate::evaluation::{Exam, SiteModel};
@@ -32,7 +33,7 @@ pub struct ClientDetails {
     pub cutoff: Option<f64>,
     pub known: Vec<f64>,
     pub unknown: BTreeMap<String, Vec<f64>>,
-    /// Only the first client has one.
+    /// Only one client has it.
     pub map: Vec<Cloud>,
 }
 
@@ -64,9 +65,11 @@ impl Details {
             (0..clients.len()).filter(|&index| !clients[index].data.known(Part::Test).is_empty()).collect();
         order.sort_by_key(|&index| std::cmp::Reverse(clients[index].data.part(Part::Test).len()));
         let count = order.len().min(CLIENTS);
+        let shown = thinned(&order, count);
+        // FOSTER makes up features only for a client that lacks a class.
+        let mapped = shown.iter().find(|&&index| !clients[index].site.classes.external().is_empty()).or(shown.first());
         runtime.stage("drawing", count);
-        let clients = parallel::map(0..count, |place| {
-            let index = order[place * (order.len() - 1) / (count - 1).max(1)];
+        let clients = parallel::map(shown.iter(), |&index| {
             let (client, model, random) = (&clients[index], model_at(index)?, &mut Random::new(0));
             let (dataset, detector) = (&client.data.dataset, std::slice::from_ref(&model.detector));
             let features =
@@ -93,7 +96,7 @@ impl Details {
                 unknown.insert(set.name.to_owned(), outputs.scores.concat());
             }
             let mut map = Vec::new();
-            if place == 0 {
+            if mapped == Some(&index) {
                 let generated = client.made_up_features(result, POINTS_PER_KIND / 2, runtime)?;
                 clouds.extend(
                     generated.filter(Matrix::is_finite).map(|features| ("generated".into(), Kind::Generated, features)),

@@ -16,7 +16,7 @@ pub fn section(summary: &Summary, details: &Details) -> Markup {
         .iter()
         .flat_map(|(detector, sets)| sets.iter().map(move |(set, measures)| (detector, set, measures)));
     html! {
-        h2 { "Unknown inputs" }
+        @if !details.clients.is_empty() || measures.clone().next().is_some() { h2 { "Unknown inputs" } }
         @if measures.clone().next().is_some() {
             (table(&["unknown inputs", "detector", "caught", "AUROC", "AUPR", "missed at 5% alarms"], measures.map(|(detector, set, measures)| html! {
                 th { (set_name(set)) } td { (detector) } td { (percent(measures.caught)) } td { (decimal(measures.auroc)) }

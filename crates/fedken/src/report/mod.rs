@@ -130,7 +130,7 @@ fn traffic(summary: &Summary) -> Markup {
             "In the rounds, all sites together sent " (bytes(summary.cost.bytes_uploaded)) ", and none more than " (bytes(most))
             ". After the rounds they sent " (bytes(summary.cost.detector_bytes_uploaded)) " of statistics and scores."
         }
-        (table(&["how", "numbers a round", ""], summary.shared.iter().map(|item| html! {
+        (table(&["how", "values a round", ""], summary.shared.iter().map(|item| html! {
             th { (item.how) } td { @if let Some(values) = item.values { (values) } } td.text { (item.what) }
         })))
         p.soft {

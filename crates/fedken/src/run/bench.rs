@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::bench_kernels::{KernelSpeed, kernels, peak};
 use crate::algorithm::{Classes, Phase, Site};
 use crate::config::{Config, Settings};
 use crate::data::{Augment, Images, Inputs, Pixels, Preprocessing};
@@ -34,6 +35,12 @@ pub struct Speed {
     pub image_size: usize,
     /// The vector instructions that the kernels used.
     pub instruction_set: String,
+    /// Where the steps ran.
+    pub device: String,
+    /// Billions of operations a second that one core can do at best.
+    pub peak_gflops: f64,
+    /// Each kind of convolution and dense layer by itself, on the CPU.
+    pub kernels: Vec<KernelSpeed>,
 }
 
 /// Times forward, backward and a plain SGD update on random images, on the calling thread.
@@ -53,6 +60,7 @@ pub fn bench(model: &str, runtime: &Runtime) -> Result<Speed> {
     let parameters = network.parameter_count();
     let (batch_size, steps) = if parameters < SMALL_MODEL { (64, 20) } else { (32, 4) };
 
+    let steps = if runtime.device.is_cpu() { steps } else { 5 * steps };
     let mut pixels = vec![0; batch_size * preprocessing.shape().size()];
     random.fill(&mut pixels);
     let images = Inputs::Images(Images::of(image_size, pixels));
@@ -63,6 +71,7 @@ pub fn bench(model: &str, runtime: &Runtime) -> Result<Speed> {
         preprocessing: &preprocessing,
         inputs: &images,
         samples: &(0..batch_size).map(|sample| (sample, sample % CLASSES)).collect::<Vec<_>>(),
+        resident: &Default::default(),
         outliers: (&images, &[]),
         site: &Site {
             classes: Classes::new((0..CLASSES).collect(), CLASSES, true),
@@ -74,14 +83,22 @@ pub fn bench(model: &str, runtime: &Runtime) -> Result<Speed> {
         random,
         runtime,
     };
-    let mut durations = Vec::new();
+    let (mut durations, mut is_warm) = (Vec::new(), false);
     while durations.iter().sum::<Duration>() < SHORTEST {
         // From one loss to the next is one whole step.
-        let mut last = None;
+        let (start, mut last, mut each) = (Instant::now(), None, Vec::new());
         lesson.run(&Phase::new("bench", 0).epochs(steps + 1), &mut network, &mut Tensors::new(), |step| {
-            durations.extend(last.replace(Instant::now()).map(|last| last.elapsed()));
+            each.extend(last.replace(Instant::now()).map(|last| last.elapsed()));
             step.cross_entropy()
         })?;
+        // A GPU's steps are only queued, so there the whole phase is timed, but for the first, which compiles.
+        match runtime.device.is_cpu() {
+            true => durations.extend(each),
+            false if std::mem::replace(&mut is_warm, true) => {
+                durations.extend(vec![start.elapsed() / (steps as u32 + 1); steps])
+            }
+            false => {}
+        }
     }
     durations.sort();
     Ok(Speed {
@@ -91,5 +108,8 @@ pub fn bench(model: &str, runtime: &Runtime) -> Result<Speed> {
         batch_size,
         image_size,
         instruction_set: instruction_set().name().to_owned(),
+        device: runtime.device.name().to_owned(),
+        peak_gflops: peak(),
+        kernels: if runtime.device.is_cpu() { kernels(&network, batch_size) } else { Vec::new() },
     })
 }

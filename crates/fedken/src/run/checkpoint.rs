@@ -63,15 +63,20 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
+    pub fn is_in(folder: &Path) -> bool {
+        folder.join(MANIFEST).exists()
+    }
+
     /// Puts what the folder holds, if anything, into a simulation that has not begun.
     pub fn open(folder: &Path, inputs: Fingerprint, progress: &mut Progress) -> Result<Self> {
         let rounds = progress.latest.blueprint.settings.training.rounds;
         let (folder, due) = (folder.to_owned(), Instant::now() + SHORTEST_WAIT);
         let mut checkpoint = Self { folder, inputs, targets: vec![rounds], stored: Default::default(), due };
-        if !checkpoint.folder.join(MANIFEST).exists() {
+        if !Self::is_in(&checkpoint.folder) {
             return checkpoint.save(progress).map(|()| checkpoint);
         }
-        let anew = format!("Without {}, the run starts again from its first round", checkpoint.folder.display());
+        let anew =
+            format!("Without {}, an unfinished run starts again from its first round", checkpoint.folder.display());
         let advise = |error: Error| error.followed_by(&anew);
         let Manifest { inputs, mut targets, history, latest, best } =
             archive::load(&checkpoint.folder.join(MANIFEST)).map_err(advise)?.0;
@@ -79,9 +84,13 @@ impl Checkpoint {
         match targets.last() {
             Some(&target) if target == rounds => {}
             Some(&target) if target == latest.round && rounds > target => targets.push(rounds),
-            target => {
+            // An extension can be given another end.
+            Some(_) if targets.len() > 1 && rounds >= latest.round => {
+                drop(targets.splice(targets.len() - 1.., [rounds]))
+            }
+            _ => {
                 let problem =
-                    format!("is on its way to round {}; resume with that `training.rounds`", target.unwrap_or(&0));
+                    format!("is at round {} already; resume with at least that `training.rounds`", latest.round);
                 return Err(Error::in_file(&checkpoint.folder, problem));
             }
         }
@@ -166,6 +175,7 @@ impl Checkpoint {
     }
 
     fn restore(&mut self, snapshot: &Snapshot, mut simulator: Simulator) -> Result<Simulator> {
+        let publishes = simulator.blueprint.declaration.publishes();
         let mut read = |name: String| {
             let path = self.folder.join(&name);
             let (label, state): (Label, Tensors) = archive::load(&path)?;
@@ -189,6 +199,10 @@ impl Checkpoint {
                 let state = has_file.then(|| read(client_file(index, attendance))).transpose()?.unwrap_or_default();
                 Arc::make_mut(client).restore(attendance, &state)?;
             }
+        }
+        for index in (0..simulator.trainers().len()).filter(|_| publishes) {
+            let published = simulator.trainers()[index].published()?;
+            simulator.server.restore_published(index, published)?;
         }
         Ok(simulator)
     }

@@ -21,7 +21,7 @@ impl Run {
             job.division.save(&out.join("split.npz"))?;
             runtime.stage("writing", job.division.clients.len());
             let write = |(index, data): (usize, &ClientData)| {
-                let (model, detectors) = (self.model_at(index, runtime)?, &fits.clients[index].detectors);
+                let (model, detectors) = (self.model_at(index, runtime)?, &fits.get(index)?.detectors);
                 let inputs = &data.dataset.inputs;
                 let parts = Part::ALL
                     .map(|part| ("", UnknownSet { name: part.name(), inputs, samples: data.part(part).to_vec() }));

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Fingerprint;
+use super::train::FREE_KEYS;
 use crate::config::Config;
 use crate::engine::archive::{FORMAT_VERSION, Versioned};
 use crate::evaluation::Summary;
@@ -45,7 +46,7 @@ pub enum IfExists {
 pub struct Manifest {
     format_version: u32,
     pub inputs: Fingerprint,
-    /// Of the JSON files, which have no checksum of their own.
+    /// Of the text files, which have no checksum of their own.
     hashes: BTreeMap<String, String>,
 }
 
@@ -77,7 +78,7 @@ impl Folder {
     /// Makes the folder, and keeps other processes out of it while the result lives.
     pub fn lock(&self, wait: bool) -> Result<File> {
         let lock = files::lock(&self.0, wait)?;
-        [&self.0, &self.0.join(MODELS)].into_iter().for_each(|folder| files::remove_partial(folder));
+        [&self.0, &self.state_path().join(MODELS)].into_iter().for_each(|folder| files::remove_partial(folder));
         Ok(lock)
     }
 
@@ -118,11 +119,19 @@ impl Folder {
         }
     }
 
+    /// Puts the models that were written at [`Self::new_model_path`] in the place of any old ones.
+    pub fn take_new_models(&self) -> Result<()> {
+        let models = self.0.join(MODELS);
+        let _ = fs::remove_dir_all(&models);
+        fs::rename(self.state_path().join(MODELS), &models).map_err(|error| Error::io("write", &models, &error))
+    }
+
     pub fn finish(&self, summary: &Summary, details: &Details, inputs: Fingerprint) -> Result<()> {
         files::write_json(&self.0.join(SUMMARY), summary)?;
         files::write(&self.0.join(DETAILS), &serde_json::to_vec(details).unwrap_or_default())?;
         let hash = |name: &str| Ok((name.to_owned(), short_hash(&files::read(&self.0.join(name))?)));
-        let hashes = [SUMMARY, DETAILS].into_iter().map(hash).collect::<Result<_>>()?;
+        let settings = Ok((CONFIG.to_owned(), settings_hash(self.config()?)));
+        let hashes = [SUMMARY, DETAILS].into_iter().map(hash).chain([settings]).collect::<Result<_>>()?;
         files::write_json(&self.0.join(MANIFEST), &Manifest { format_version: FORMAT_VERSION, inputs, hashes })
     }
 
@@ -159,7 +168,9 @@ impl Folder {
         if self.manifest()?.hashes.get(name) != Some(&short_hash(&files::read(&path)?)) {
             return Err(Error::in_file(
                 &path,
-                format!("is damaged, or was changed: it does not match its hash in {MANIFEST}"),
+                format!(
+                    "is damaged, or was changed: it does not match its hash. Without {MANIFEST}, --resume writes it again"
+                ),
             ));
         }
         files::read_json(&path)
@@ -170,6 +181,11 @@ impl Folder {
         let config = Config::parse(&files::read_text(&path)?, &path.display().to_string(), Path::new(""))?;
         // Keys are written in order, so a file that is cut short lacks this one.
         match config.entries.contains_key("unknown.small_sites") {
+            true if self.is_finished()
+                && self.manifest()?.hashes.get(CONFIG) != Some(&settings_hash(config.clone())) =>
+            {
+                Err(Error::in_file(&path, "was changed or is damaged; only its paths may be edited"))
+            }
             true => Ok(config),
             false => Err(Error::in_file(&path, "is damaged: it lacks settings that every run stores")),
         }
@@ -178,6 +194,10 @@ impl Folder {
     /// By number, since a client's name need not be a valid file name.
     pub fn model_path(&self, client: usize) -> PathBuf {
         self.0.join(MODELS).join(format!("{client}.safetensors"))
+    }
+
+    pub fn new_model_path(&self, client: usize) -> PathBuf {
+        Self(self.state_path()).model_path(client)
     }
 
     pub fn state_path(&self) -> PathBuf {
@@ -191,4 +211,13 @@ impl Folder {
     pub fn pretrained_path(&self) -> PathBuf {
         self.0.join(PRETRAINED)
     }
+}
+
+/// Of the settings that a finished run's files depend on.
+fn settings_hash(mut config: Config) -> String {
+    let names_a_file = |key: &str| {
+        key.ends_with(".path") || key.starts_with("unknown.sets.") || ["partition.file", "model.weights"].contains(&key)
+    };
+    config.entries.retain(|key, _| !names_a_file(key) && !FREE_KEYS.contains(&key.as_str()));
+    short_hash(&config.to_toml())
 }

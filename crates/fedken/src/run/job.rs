@@ -66,12 +66,11 @@ impl Job {
         model_at: impl Fn(usize) -> Result<SiteModel> + Sync,
         runtime: &Runtime,
     ) -> Result<Summary> {
-        runtime.stage("scoring", fits.clients.len());
-        let clients =
-            parallel::map(self.division.clients.iter().zip(&fits.clients).enumerate(), |(index, (data, fit))| {
-                runtime.advance()?;
-                self.exam.score(index, (&model_at(index)?, &fit.detectors), data, runtime)
-            })?;
+        runtime.stage("scoring", self.division.clients.len());
+        let clients = parallel::map(self.division.clients.iter().enumerate(), |(index, data)| {
+            runtime.advance()?;
+            self.exam.score(index, (&model_at(index)?, &fits.get(index)?.detectors), data, runtime)
+        })?;
         let cost = Cost { detector_bytes_uploaded: fits.bytes_uploaded, ..training.cost };
         let summary = Summary { cost, shared: self.shared(), skipped: self.exam.skipped.clone(), ..training };
         Ok(summary.with_scores(clients, &self.settings.detection))

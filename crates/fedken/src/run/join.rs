@@ -61,8 +61,11 @@ pub fn alone_at_site(
 impl Run {
     /// Calibration scores for a small client to borrow, where the run pooled none but its models are at hand.
     fn stored_scores(&self, runtime: &Runtime) -> Result<Vec<Vec<f64>>> {
-        let present = (0..self.summary().clients.len().min(MOST_LENDERS)).filter(|&index| self.folder.model_path(index).exists());
-        let scores = |index| Ok(self.model_at(index, runtime)?.detector.calibration.scores().map(<[f64]>::to_vec).collect::<Vec<_>>());
+        let present =
+            (0..self.summary().clients.len().min(MOST_LENDERS)).filter(|&index| self.folder.model_path(index).exists());
+        let scores = |index| {
+            Ok(self.model_at(index, runtime)?.detector.calibration.scores().map(<[f64]>::to_vec).collect::<Vec<_>>())
+        };
         Ok(present.map(scores).collect::<Result<Vec<_>>>()?.concat())
     }
 
@@ -81,10 +84,12 @@ impl Run {
         for assignment in assignments {
             let key = assignment.split('=').next().unwrap_or_default().trim();
             if key == "data.image_size"
-                || !["data.", "evaluation.alone", "unknown.false_alarm_rate"].iter().any(|start| key.starts_with(start))
+                || !["data.", "evaluation.alone", "unknown.false_alarm_rate", "unknown.exposure.path"]
+                    .iter()
+                    .any(|start| key.starts_with(start))
             {
                 refuse!(
-                    "`{key}` is the run's; a new client can set the keys of `data`, `evaluation.alone` and `unknown.false_alarm_rate`"
+                    "`{key}` is the run's; a new client can set the keys of `data`, `evaluation.alone`, `unknown.false_alarm_rate` and `unknown.exposure.path`"
                 );
             }
             config.assign(assignment)?;
@@ -102,6 +107,18 @@ impl Run {
         runtime.install(|| {
             let reading = settings.data.reading.for_preprocessing(&shared.agreement.preprocessing);
             let mut dataset = Dataset::read_site(data, client, &reading, runtime)?;
+            if let Some(site) = self
+                .summary()
+                .clients
+                .iter()
+                .map(|known| &known.info.name)
+                .find(|site| dataset.classes.contains(site) && !shared.agreement.classes.contains(site))
+            {
+                refuse!(
+                    "{} has a folder for the client `{site}` and none for `{client}`; give the new client's own folder",
+                    data.display()
+                );
+            }
             dataset.adopt_spellings(&shared.agreement.classes);
             let division = divide_site(&settings, client, dataset, runtime)?;
             let (own, random) = (&division.clients[0], settings.random());

@@ -2,6 +2,7 @@
 
 pub mod advice;
 mod bench;
+mod bench_kernels;
 mod checkpoint;
 mod demo;
 mod dump;
@@ -19,6 +20,7 @@ mod train;
 mod trial;
 
 pub use bench::{Speed, bench};
+pub use bench_kernels::KernelSpeed;
 pub use demo::{Demo, demo};
 pub use evaluate::{Evaluation, evaluate};
 pub use fingerprint::Fingerprint;
@@ -28,4 +30,4 @@ pub use job::{Job, divide};
 pub use join::{Joined, alone_at_site, divide_site};
 pub use shared::SharedState;
 pub use stored::Run;
-pub use train::{check_same_settings, train};
+pub use train::{Purpose, check_same_settings, train};

@@ -63,9 +63,9 @@ impl Run {
             settings.detection.false_alarm_rate = model.false_alarm_rate;
             settings.detection.sets.clear();
             settings.detection.voter = None;
-            let mut fits =
+            let fits =
                 runtime.install(|| self.job(settings, runtime)?.fit(|index| self.model_at(index, runtime), runtime))?;
-            model.detector = fits.clients.swap_remove(index).detectors.swap_remove(0);
+            model.detector = fits.get(index)?.detectors.swap_remove(0);
         }
         Ok(model)
     }

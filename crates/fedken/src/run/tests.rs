@@ -45,9 +45,12 @@ fn every_method_resumes_to_the_same_results() {
         let mut config = table_config(folder.path(), &case.iter().map(String::as_str).collect::<Vec<_>>());
         config.set("training.clients_per_round", "2").set("evaluation.keep", ["last", "best-validation"][index % 2]);
         let [whole, broken] = ["whole", "broken"].map(|name| folder.path().join(format!("{name}{index}")));
+        let in_memory = config.clone();
+        config.set("training.memory", "0");
         interrupt(&config, &broken, 1);
         interrupt(&config, &broken, 3);
-        let [whole, broken] = [whole, broken].map(|out| results(resume(&config, &out).unwrap().summary()));
+        let [whole, broken] = [(whole, in_memory), (broken, config)]
+            .map(|(out, config)| results(resume(&config, &out).unwrap().summary()));
         assert_eq!(whole, broken, "{case:?}");
     }
 }
@@ -81,7 +84,8 @@ fn an_extended_run_equals_a_longer_one_and_stays_whole_meanwhile() {
     let (out, runtime) = (folder.path().join("run"), Runtime::default());
     let short = resume(&config, &out).unwrap().summary().weights_sha256.clone();
 
-    interrupt(config.set("training.rounds", "7"), &out, 5);
+    interrupt(config.set("training.rounds", "700"), &out, 7);
+    config.set("training.rounds", "8");
     assert!(
         Run::open(&out).unwrap().summary().weights_sha256 == short
             && Run::open(&out).unwrap().model("a", &runtime).is_ok()
@@ -90,7 +94,7 @@ fn an_extended_run_equals_a_longer_one_and_stays_whole_meanwhile() {
         resume(config.clone().set("training.rounds", "6"), &out)
             .unwrap_err()
             .to_string()
-            .contains("on its way to round 7")
+            .contains("at round 7 already")
     );
 
     let [extended, longer] = [out.clone(), folder.path().join("longer")].map(|out| resume(&config, &out).unwrap());
@@ -100,6 +104,8 @@ fn an_extended_run_equals_a_longer_one_and_stays_whole_meanwhile() {
             && extended.summary().notes.iter().any(|note| note.contains("ended at round 4"))
     );
     assert!(resume(config.set("training.rounds", "5"), &out).unwrap_err().to_string().contains("only be extended"));
+    std::fs::remove_dir_all(out.join("state")).unwrap();
+    assert!(resume(config.set("training.rounds", "9"), &out).unwrap_err().to_string().contains("cannot be extended"));
 }
 
 #[test]

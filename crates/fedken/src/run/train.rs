@@ -15,8 +15,15 @@ use crate::{Error, Result, Runtime};
 
 const ROUNDS: &str = "training.rounds";
 /// These may differ when a run is resumed. The data is known by its content.
-const FREE_KEYS: [&str; 6] =
-    ["deployment.timeout", "deployment.quorum", "data.path", "data.memory", "training.checkpoint_every", ROUNDS];
+pub const FREE_KEYS: [&str; 7] = [
+    "training.memory",
+    "deployment.timeout",
+    "deployment.quorum",
+    "data.path",
+    "data.memory",
+    "training.checkpoint_every",
+    ROUNDS,
+];
 /// So may these, until it is finished: they only add to it.
 const LATE_KEYS: [&str; 2] = ["evaluation.alone", "evaluation.folds"];
 
@@ -41,7 +48,7 @@ pub fn train(config: &Config, out: impl AsRef<Path>, if_exists: IfExists, runtim
         }
         if !folder.is_finished() || folder.summary()?.rounds < job.settings.training.rounds {
             runtime.tell(&job.notes);
-            job.train(&folder, job.trains_alone_too(), start, runtime)?;
+            job.train(&folder, Purpose::Own, start, runtime)?;
         }
         Run::open(&folder.0)
     })
@@ -73,15 +80,32 @@ pub fn check_same_settings(settings: &Settings, folder: &Folder) -> Result<()> {
     Ok(())
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Own,
+    /// A comparison trains alone by itself, and scores one run on any unknown sets.
+    Row,
+}
+
 impl Job {
-    /// Fills a folder that the caller has locked. A finished run in it stays whole until the new rounds are done.
-    pub fn train(&self, folder: &Folder, alone: bool, start: Instant, runtime: &Runtime) -> Result<Summary> {
+    /// Fills a folder that the caller has locked. A finished run in it stays whole until the new models are done.
+    pub fn train(&self, folder: &Folder, purpose: Purpose, start: Instant, runtime: &Runtime) -> Result<Summary> {
         let was_finished = folder.is_finished();
         if !folder.is_started() {
             folder.write_config(&self.settings.config)?;
         }
         let mut progress = Progress::new(self.simulator.clone());
-        let mut checkpoint = Checkpoint::open(&folder.state_path(), self.inputs(), &mut progress)?;
+        let (alone, mut inputs) = (purpose == Purpose::Own && self.trains_alone_too(), self.inputs());
+        if purpose == Purpose::Row {
+            inputs.unknown_sets.clear();
+        }
+        if was_finished && !Checkpoint::is_in(&folder.state_path()) {
+            return Err(Error::in_file(
+                &folder.0,
+                "no longer has its checkpoint in `state`, so it cannot be extended; give another --out",
+            ));
+        }
+        let mut checkpoint = Checkpoint::open(&folder.state_path(), inputs, &mut progress)?;
         let is_extension = was_finished || checkpoint.targets.len() > 1;
         let earlier_seconds = progress.history.cost().train_wall_seconds;
         if let round @ 1.. = progress.latest.round() {
@@ -101,7 +125,6 @@ impl Job {
             false => error,
         })?;
 
-        folder.reopen(&self.settings.config)?;
         let mut notes: Vec<String> = advice::after_training(progress.kept()).into_iter().collect();
         if let [earlier @ .., _] = &checkpoint.targets[..] {
             notes.extend(earlier.iter().map(|round| format!("the run ended at round {round}, and was then extended")));
@@ -132,23 +155,28 @@ impl Job {
             let model = client
                 .finish(&result, runtime)
                 .map_err(|error| error.within(format!("client `{}`", client.data.name)))?;
-            model.store(&folder.model_path(index)).and_then(|()| runtime.advance())
+            model.store(&folder.new_model_path(index)).and_then(|()| runtime.advance())
         })?;
-        let load =
-            |index| SiteModel::read(&folder.model_path(index), self.settings.model.frozen_body(), &runtime.registry);
+        let load = |index| {
+            SiteModel::read(&folder.new_model_path(index), self.settings.model.frozen_body(), &runtime.registry)
+        };
         let fits = self.fit(load, runtime)?;
         let complete = |index: usize| {
-            let model = load(index)?.with_fit(&fits.clients[index]);
-            model.store(&folder.model_path(index)).map(|()| model)
+            let model = load(index)?.with_fit(&fits.get(index)?);
+            model.store(&folder.new_model_path(index)).map(|()| model)
         };
         let mut summary = self.score(training, &fits, complete, runtime)?;
         let uploads = progress.bytes_uploaded();
         summary.cost.bytes_uploaded = uploads.iter().sum();
         summary.clients.iter_mut().zip(uploads).for_each(|(client, bytes)| client.bytes_uploaded = bytes);
 
-        SharedState::save(&folder.shared_path(), kept.blueprint.agreement(), &result, &fits.common)?;
+        let details = Details::gather(&kept.clients, &result, &self.exam, load, runtime)?;
+
         self.settings.model.pretrained.iter().try_for_each(|pretrained| pretrained.save(&folder.pretrained_path()))?;
-        Ok((summary, Details::gather(&kept.clients, &result, &self.exam, load, runtime)?))
+        folder.reopen(&self.settings.config)?;
+        folder.take_new_models()?;
+        SharedState::save(&folder.shared_path(), kept.blueprint.agreement(), &result, &fits.common)?;
+        Ok((summary, details))
     }
 }
 

@@ -43,7 +43,9 @@ impl Job {
             let stem = format!("{}-{}", name.replace(' ', "-"), settings.training.rounds);
             let (state, result) = (folder.join(&stem), folder.join(stem + ".safetensors"));
             if result.exists() {
-                return archive::load::<Stored>(&result).map(|(stored, _)| stored.tallies);
+                return archive::load::<Stored>(&result)
+                    .map(|(stored, _)| stored.tallies)
+                    .map_err(|error| error.followed_by("Without that file, it is trained again"));
             }
             let train = |progress: &mut Progress| {
                 Checkpoint::open(&state, Fingerprint::default(), progress)?.run(progress, &name, runtime, |_| Ok(()))
@@ -94,7 +96,9 @@ pub fn trial(
         let detection = Detection { detectors: Vec::new(), ..settings.detection.clone() };
         let fits =
             detection.learn(&division.clients, |index| Ok(voting[index].clone()), &settings.random(), runtime)?;
-        voting.iter_mut().zip(fits.clients).for_each(|(model, fit)| model.classifier.vote = fit.vote);
+        for (index, model) in voting.iter_mut().enumerate() {
+            model.classifier.vote = fits.get(index)?.vote;
+        }
     }
     let tallies = parallel::map(division.clients.iter().enumerate(), |(index, data)| {
         let model = voting.get(index).cloned().map_or_else(|| finish(index), Ok)?;

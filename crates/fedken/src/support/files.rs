@@ -59,6 +59,19 @@ pub fn cache_folder() -> PathBuf {
     chosen.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache").join("fedken"))
 }
 
+/// A file without a name, which is gone when the process ends, however that happens. It is in the cache,
+/// since the system's folder for temporary files is often in memory itself.
+pub fn scratch_file() -> std::io::Result<File> {
+    fs::create_dir_all(cache_folder()).and_then(|()| tempfile::tempfile_in(cache_folder()))
+}
+
+pub fn scratch_failed(what: &str, key: &str, error: &std::io::Error) -> Error {
+    Error::system(format!(
+        "cannot keep {what} on disk, in {} ({error}); free some space there, set FEDKEN_CACHE to another folder, or raise `{key}`",
+        cache_folder().display()
+    ))
+}
+
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_slice(&read(path)?).map_err(|error| Error::in_file(path, format!("is damaged ({error})")))
 }

@@ -5,4 +5,5 @@ pub mod error;
 pub mod files;
 pub mod parallel;
 pub mod random;
+pub mod shelf;
 pub mod text;

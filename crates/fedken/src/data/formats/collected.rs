@@ -10,7 +10,7 @@ use crate::data::settings::{Grouping, Wanted};
 use crate::data::{Dataset, Images, Inputs, Part, ReadSettings, Skipped, Table, limits};
 use crate::support::error::refuse;
 use crate::support::files;
-use crate::support::text::{counted, folded, natural_order};
+use crate::support::text::{counted, folded, listed, natural_order};
 use crate::{Error, Result, Runtime};
 
 /// Where a sample belongs, by name.
@@ -26,6 +26,8 @@ pub struct Collected<'a> {
     pub settings: &'a ReadSettings,
     pub images: Images,
     pub has_photos: bool,
+    /// The bits that 16-bit images were taken to use.
+    pub depths: BTreeSet<u32>,
     table: Table,
     pub labels: Vec<Label>,
     /// By class name.
@@ -38,7 +40,17 @@ impl<'a> Collected<'a> {
     pub fn new(settings: &'a ReadSettings) -> Self {
         let (table, labels, superclasses, skipped, notes) = Default::default();
         let images = Images::new(settings.framing.image_size, settings.memory);
-        Self { settings, images, has_photos: false, table, labels, superclasses, skipped, notes }
+        Self {
+            settings,
+            images,
+            has_photos: false,
+            depths: BTreeSet::new(),
+            table,
+            labels,
+            superclasses,
+            skipped,
+            notes,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -109,6 +121,11 @@ impl<'a> Collected<'a> {
             }
         }
         self.unify_spellings();
+        self.unify_sites()?;
+        if self.depths.len() > 1 {
+            let depths = listed(&self.depths);
+            self.notes.push(format!("16-bit images were taken to use {depths} bits, each by its brightest pixel; `data.bit_depth` sets one depth for all"));
+        }
         let (sites, site_index) = numbered(self.labels.iter().filter_map(|label| label.site.as_deref()));
         let (classes, class_index) = numbered(self.labels.iter().map(|label| label.class.as_str()));
         let (_, group_index) = numbered(self.labels.iter().filter_map(|label| label.group.as_deref()));
@@ -129,6 +146,25 @@ impl<'a> Collected<'a> {
             skipped: self.skipped,
             notes: self.notes,
         })
+    }
+
+    /// Files may spell a client in different ways. It gets the first.
+    fn unify_sites(&mut self) -> Result<()> {
+        if self.labels.iter().map(|label| label.site.is_some()).collect::<BTreeSet<_>>().len() > 1 {
+            refuse!(
+                "only some of its files say which client their samples are of; give all the same columns or arrays"
+            );
+        }
+        let (mut usual, mut seen) = (BTreeMap::new(), BTreeMap::<String, String>::new());
+        for site in self.labels.iter_mut().filter_map(|label| label.site.as_mut()) {
+            if !seen.contains_key(site) {
+                let first: &String = usual.entry(folded(site)).or_insert_with(|| site.clone());
+                self.notes.extend((first != site).then(|| format!("the client `{site}` was read as `{first}`")));
+                seen.insert(site.clone(), first.clone());
+            }
+            site.clone_from(&seen[site]);
+        }
+        Ok(())
     }
 
     /// Names that differ only in case and spaces are one class, unless they stand side by side

@@ -54,15 +54,19 @@ pub fn decode_all<T: Send>(
         runtime.stage("reading", tagged.len());
     }
     collected.has_photos = true;
-    let (framing, mut tags) = (collected.settings.framing, Vec::new());
+    let (settings, mut tags) = (collected.settings, Vec::new());
     parallel::in_order(
         tagged.into_iter(),
         |(file, tag)| {
             runtime.advance()?;
-            Ok((tag.and_then(|tag| Ok((tag, framing.apply(picture::decode(&file)?)))), file))
+            let framed = |(image, depth)| (settings.framing.apply(image), depth);
+            Ok((tag.and_then(|tag| Ok((tag, picture::decode(&file, settings.bit_depth).map(framed)?))), file))
         },
         |(decoded, file)| match decoded {
-            Ok((tag, pixels)) => collected.images.push(&pixels).map(|()| tags.push(tag)),
+            Ok((tag, (pixels, depth))) => {
+                collected.depths.extend(depth);
+                collected.images.push(&pixels).map(|()| tags.push(tag))
+            }
             Err(reason) => collected.skip(&file, reason),
         },
     )?;

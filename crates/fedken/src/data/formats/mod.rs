@@ -4,9 +4,11 @@ mod cifar;
 mod collected;
 mod folders;
 mod idx;
+mod naming;
 mod npy;
 pub mod npz;
 mod picture;
+mod rare_tiff;
 mod stack;
 mod stl10;
 mod svhn;
@@ -30,6 +32,8 @@ use crate::{Error, Result, Runtime};
 struct Sink<'a, 's> {
     collected: &'a mut Collected<'s>,
     site: Option<String>,
+    /// What the file's name says of arrays that name no part themselves.
+    part: Option<Part>,
 }
 
 impl Sink<'_, '_> {
@@ -75,7 +79,7 @@ pub fn read_labelled(path: &Path, collected: &mut Collected, runtime: &Runtime) 
     check_exists(path)?;
     runtime.stage("reading", 0);
     if let Some(read) = packed_reader(path)? {
-        return read(path, &mut Sink { collected, site: None });
+        return read(path, &mut Sink { collected, site: None, part: None });
     }
     if table::is_table(path) {
         return table::read(path, (None, Part::Train), collected, runtime);
@@ -104,11 +108,17 @@ pub fn read_labelled(path: &Path, collected: &mut Collected, runtime: &Runtime) 
     }
     // Archives unpack into a folder of their own, which is no client.
     let is_wrapper = packed.len() == 1 && first.is_dir();
+    let archives: Vec<&PathBuf> = packed.iter().map(|(entry, _)| entry).filter(|entry| !entry.is_dir()).collect();
+    let mut places = naming::places(path, &archives)?.into_iter();
     for (entry, read) in &packed {
         runtime.check_stop()?;
-        let name = if entry.is_dir() { entry.file_name() } else { entry.file_stem() };
-        let site = name.filter(|_| !is_wrapper).map(|name| name.to_string_lossy().into_owned());
-        read(entry, &mut Sink { collected, site })?;
+        let whole = if entry.is_dir() { entry.file_name() } else { entry.file_stem() };
+        let whole = whole.filter(|_| !is_wrapper).map(|name| name.to_string_lossy().into_owned());
+        let (site, part) = match (!entry.is_dir()).then(|| places.next()).flatten() {
+            Some((site, Some(part))) => (site, Some(part)),
+            _ => (whole, None),
+        };
+        read(entry, &mut Sink { collected, site, part })?;
     }
     Ok(())
 }
@@ -119,27 +129,25 @@ fn read_loose_files(root: &Path, collected: &mut Collected, runtime: &Runtime) -
     let tables: Vec<&PathBuf> = found.others.iter().filter(|file| table::is_table(file)).collect();
     // Images in a single folder have no classes but those that a manifest gives them.
     if tables.is_empty() || found.images.iter().map(|file| file.parent()).collect::<BTreeSet<_>>().len() > 1 {
+        if let Some(manifest) =
+            tables.iter().find(|file| file.parent() == Some(root) && table::is_manifest(file, collected.settings))
+        {
+            let problem =
+                "lists images with labels, and lies beside folders of images; give its own path, or move it out";
+            return Err(Error::in_file(manifest, problem));
+        }
         return folders::read(root, found, collected, runtime);
     }
-    let words = |file: &Path| -> Vec<String> {
-        let inside = file.strip_prefix(root).unwrap_or(file).with_extension("");
-        inside.iter().map(|word| word.to_string_lossy().into_owned()).collect()
-    };
-    let part_of = |file: &Path| words(file).iter().rev().find_map(|word| Part::named(word));
-    let are_parts = tables.iter().all(|file| part_of(file).is_some());
-    let site_of = |file: &Path| words(file).into_iter().find(|word| !are_parts || Part::named(word).is_none());
-    let has_sites = tables.iter().map(|file| site_of(file)).collect::<BTreeSet<_>>().len() > 1;
-    for file in tables {
+    for (file, (site, part)) in tables.iter().zip(naming::places(root, &tables)?) {
         runtime.check_stop()?;
-        let (site, part) =
-            (site_of(file).filter(|_| has_sites), part_of(file).filter(|_| are_parts || words(file).len() > 1));
-        table::read(file, (site.as_deref(), part.unwrap_or(Part::Train)), collected, runtime)?;
-    }
-    if collected.labels.iter().map(|label| label.site.is_some()).collect::<BTreeSet<_>>().len() > 1 {
-        return Err(Error::in_file(
-            root,
-            "only some of its tables say which client their rows are of; give all the same columns",
-        ));
+        table::read(file, (site.as_deref(), part.unwrap_or(Part::Train)), collected, runtime).map_err(|error| {
+            match part {
+                Some(Part::Test) if error.lacks_labels() => {
+                    error.followed_by("If it has no labels, move it out, and give it to `fedken predict` later")
+                }
+                _ => error,
+            }
+        })?;
     }
     Ok(())
 }

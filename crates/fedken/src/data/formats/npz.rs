@@ -9,6 +9,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::Sink;
 use super::npy::Array;
+use crate::data::settings::Grouping;
 use crate::data::{Part, limits};
 use crate::support::files;
 use crate::support::text::listed;
@@ -96,7 +97,7 @@ pub(super) fn read_loose(folder: &Path, sink: &mut Sink) -> Result<()> {
 }
 
 pub(super) fn read_file(path: &Path, sink: &mut Sink) -> Result<()> {
-    read_parts(path, None, sink)
+    read_parts(path, sink.part, sink)
 }
 
 fn read_parts(path: &Path, whole_file: Option<Part>, sink: &mut Sink) -> Result<()> {
@@ -109,6 +110,8 @@ fn read_parts(path: &Path, whole_file: Option<Part>, sink: &mut Sink) -> Result<
         return Err(Error::in_file(path, problem));
     }
     let listing = arrays.files.contains_key("classes").then(|| arrays.texts("classes")).transpose()?;
+    let settings = sink.collected.settings;
+    let group_column = if let Grouping::Column(name) = &settings.grouping { Some(name) } else { None };
     for (part, name) in parts {
         let mut labels = arrays.texts(&name.replacen('x', "y", 1))?;
         if let Some(listing) = &listing {
@@ -120,8 +123,24 @@ fn read_parts(path: &Path, whole_file: Option<Part>, sink: &mut Sink) -> Result<
                 *label = named.ok_or_else(missing)?.clone();
             }
         }
-        let part = whole_file.filter(|_| name == "x").unwrap_or(part);
+        let (part, count) = (whole_file.filter(|_| name == "x").unwrap_or(part), labels.len());
         arrays.with(name, |array| array.append_to(sink.collected).and_then(|()| sink.label(part, labels)))?;
+        let first = sink.collected.labels.len() - count;
+        for (column, is_site) in [(Some(&settings.table.client_column), true), (group_column, false)] {
+            let Some(array) = column.map(|column| name.replacen('x', column, 1)) else { continue };
+            if !is_site || arrays.files.contains_key(&array) {
+                let names = arrays.texts(&array)?;
+                if names.len() != count {
+                    return Err(Error::in_file(
+                        path,
+                        format!("`{array}` has {} values for {count} samples", names.len()),
+                    ));
+                }
+                for (label, name) in sink.collected.labels[first..].iter_mut().zip(names) {
+                    *(if is_site { &mut label.site } else { &mut label.group }) = Some(name);
+                }
+            }
+        }
     }
     Ok(())
 }

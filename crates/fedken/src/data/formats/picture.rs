@@ -6,6 +6,7 @@ use std::path::Path;
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
 
+use super::rare_tiff;
 use crate::data::limits::{IMAGE_FILE_BYTES, PIXELS};
 use crate::support::error::contained;
 use crate::support::files;
@@ -29,17 +30,23 @@ pub fn is_meant_as_image(file: &Path) -> bool {
     readable && (is_dicom(&start) || image::guess_format(&start).is_ok_and(known))
 }
 
-/// The upright image, or why it cannot be read.
-pub fn decode(file: &Path) -> Result<RgbImage, String> {
+/// The upright image, with the bits that it was taken to use if it has 16; or why it cannot be read.
+pub fn decode(file: &Path, bit_depth: Option<u32>) -> Result<(RgbImage, Option<u32>), String> {
     let about = file.metadata().map_err(|error| error.to_string())?;
     if !about.is_file() || about.len() > IMAGE_FILE_BYTES {
         return Err(format!("it is not a plain file of at most {IMAGE_FILE_BYTES} bytes"));
     }
     let bytes = std::fs::read(file).map_err(|error| error.to_string())?;
-    contained(|| decode_bytes(&bytes)).unwrap_or_else(|| Err("it is damaged".into()))
+    let mut image = contained(|| decode_bytes(&bytes)).unwrap_or_else(|| Err("it is damaged".into()))?;
+    let depth = match &mut image {
+        DynamicImage::ImageLuma16(gray) => Some(stretch(gray, bit_depth)),
+        DynamicImage::ImageRgb16(color) => Some(stretch(color, bit_depth)),
+        _ => None,
+    };
+    Ok((opaque(image), depth))
 }
 
-fn decode_bytes(bytes: &[u8]) -> Result<RgbImage, String> {
+fn decode_bytes(bytes: &[u8]) -> Result<DynamicImage, String> {
     if is_dicom(bytes) {
         return Err("it is DICOM; convert it to PNG first, as with `dcmj2pnm --write-png IN OUT.png`".into());
     }
@@ -58,7 +65,12 @@ fn decode_bytes(bytes: &[u8]) -> Result<RgbImage, String> {
     limits.max_alloc = Some(8 * PIXELS);
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
     reader.limits(limits);
-    let mut decoder = reader.into_decoder().map_err(damaged)?;
+    let mut decoder = match reader.into_decoder() {
+        Err(error @ image::ImageError::Unsupported(_)) if format == ImageFormat::Tiff => {
+            return rare_tiff::decode(bytes).ok_or_else(|| damaged(error));
+        }
+        decoder => decoder.map_err(damaged)?,
+    };
     let (width, height) = decoder.dimensions();
     if !(1..=PIXELS).contains(&(u64::from(width) * u64::from(height))) {
         return Err(format!("it claims {width} × {height} pixels, and the limit is {PIXELS} in all"));
@@ -66,25 +78,19 @@ fn decode_bytes(bytes: &[u8]) -> Result<RgbImage, String> {
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
     image.apply_orientation(orientation);
-    Ok(opaque(at_full_range(image)))
+    Ok(image)
 }
 
 /// Scanners and cameras put 8 or 12 bits into 16-bit files, which would otherwise be read as nearly black.
-fn at_full_range(mut image: DynamicImage) -> DynamicImage {
-    let stretch = |values: &mut [u16]| {
-        let largest = values.iter().copied().max().unwrap_or(0);
+fn stretch(values: &mut [u16], bit_depth: Option<u32>) -> u32 {
+    let depth = bit_depth.unwrap_or_else(|| {
         // Eight bits that were widened properly are multiples of 257, however dark.
-        let is_widened = values.iter().all(|value| value % 257 == 0);
-        if let Some(white) = [255, 4095].into_iter().find(|&white| u32::from(largest) <= white && !is_widened) {
-            values.iter_mut().for_each(|value| *value = (u32::from(*value) * 65_535 / white) as u16);
-        }
-    };
-    match &mut image {
-        DynamicImage::ImageLuma16(gray) => stretch(gray),
-        DynamicImage::ImageRgb16(color) => stretch(color),
-        _ => {}
-    }
-    image
+        let (largest, is_widened) =
+            (values.iter().copied().max().unwrap_or(0), values.iter().all(|value| value % 257 == 0));
+        [8, 12].into_iter().find(|depth| largest >> depth == 0 && !is_widened).unwrap_or(16)
+    });
+    values.iter_mut().for_each(|value| *value = (u32::from(*value) * 65_535 / ((1 << depth) - 1)).min(65_535) as u16);
+    depth
 }
 
 /// Shows transparency as a viewer does. The colors that it hides are arbitrary.

@@ -3,7 +3,7 @@
 use super::Pretrained;
 use crate::data::{Images, Table};
 use crate::engine::{Matrix, Tensors, archive, instruction_set};
-use crate::model::Section;
+use crate::model::{Network, Section};
 use crate::support::error::refuse;
 use crate::support::text::short_hash;
 use crate::support::{files, parallel};
@@ -20,15 +20,22 @@ impl Pretrained {
     pub fn features(&self, images: &Images, runtime: &Runtime) -> Result<Table> {
         runtime.stage("computing features", images.len());
         let (samples, mut values) = ((0..images.len()).collect::<Vec<_>>(), Vec::new());
+        let network = self.network.folded()?.on(&runtime.device);
         for piece in samples.chunks(PIECE) {
-            values.extend(self.cached(images, piece, runtime)?.to_vec());
+            values.extend(self.cached(&network, images, piece, runtime)?.to_vec());
         }
         Ok(Table { digests: images.digests.clone(), ..Table::of_vectors(self.network.feature_width(), values) })
     }
 
-    fn cached(&self, images: &Images, piece: &[usize], runtime: &Runtime) -> Result<Matrix> {
+    fn cached(&self, network: &Network, images: &Images, piece: &[usize], runtime: &Runtime) -> Result<Matrix> {
         let digests: Vec<u64> = piece.iter().map(|&sample| images.digests[sample]).collect();
-        let key = format!("{}{}{}{digests:?}", self.hash, env!("CARGO_PKG_VERSION"), instruction_set().name());
+        let key = format!(
+            "{}{}{}{}{digests:?}",
+            self.hash,
+            env!("CARGO_PKG_VERSION"),
+            instruction_set().name(),
+            runtime.device.name()
+        );
         let path = files::cache_folder().join(FEATURES).join(short_hash(&key) + ".safetensors");
         let stored = archive::load::<Key>(&path).ok().filter(|(stored, _)| stored.key == key);
         if let Some(features) = stored.and_then(|(_, mut tensors)| tensors.remove(FEATURES)) {
@@ -37,7 +44,7 @@ impl Pretrained {
         }
         let batches = parallel::map(piece.chunks(self.pixels.batch_size()), |batch| {
             runtime.check_stop()?;
-            let features = self.network.section(Section::Body, &self.pixels.batch(images, batch, None)?);
+            let features = network.section(Section::Body, &self.pixels.batch(images, batch, None)?);
             runtime.emit(Event::Advanced(batch.len() as u64));
             Ok(features.to_vec())
         })?;

@@ -8,6 +8,8 @@ use crate::support::random::Random;
 /// Chance explains too much in fewer rows than this.
 const FEWEST_ROWS: usize = 30;
 const MOST_ROWS: usize = 20_000;
+/// What stands before `id` in the name of an ID.
+const ID_WORDS: [&str; 10] = ["", "uu", "patient", "subject", "person", "case", "user", "customer", "sample", "device"];
 
 pub fn about_columns(division: &Division) -> Vec<String> {
     let dataset = &division.dataset;
@@ -53,8 +55,9 @@ fn judge(name: &str, is_text: bool, mut cells: Vec<(f32, usize)>, all_rows: usiz
     let (rows, distinct) = (cells.len(), runs().count());
     let are_whole = cells.iter().all(|(value, _)| value.fract() == 0.0);
     let counts_rows = are_whole && cells[rows - 1].0 - cells[0].0 <= 1.2 * all_rows as f32;
-    let is_named_id =
-        name.split(|character: char| !character.is_alphanumeric()).any(|word| ["id", "uuid", "mrn"].contains(&word));
+    let is_named_id = name
+        .split(|character: char| !character.is_alphanumeric())
+        .any(|word| ID_WORDS.contains(&word.strip_suffix("id").unwrap_or("-")) || word == "mrn");
     let is_unique = 100 * distinct >= 95 * rows;
     match is_text {
         true if is_unique => return Some(Fault::TextId),

@@ -36,7 +36,15 @@ fn about_classes(division: &Division) -> Vec<String> {
         lone.extend(alone.map(|client| format!("`{class}` at {client}")));
     }
     let note = |found: Vec<String>, problem: &str| (!found.is_empty()).then(|| format!("{problem}: {}", listed(found)));
+    let are_measurements = dataset.classes.len() > 20.max(dataset.records.len() / 5)
+        && dataset.classes.iter().all(|class| class.replace(',', ".").parse::<f64>().is_ok());
     let notes = [
+        are_measurements.then(|| {
+            format!(
+                "the {} labels look like measurements, and fedken predicts classes; put them into a few ranges",
+                dataset.classes.len()
+            )
+        }),
         note(
             tiny,
             &format!("tiny classes, with under {FEWEST_OF_CLASS} training samples, are learned and measured poorly"),

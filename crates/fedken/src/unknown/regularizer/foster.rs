@@ -35,8 +35,12 @@ pub fn method() -> Method<dyn Regularizer> {
     .key("soft_labels", "true", "condition the generator on random soft labels, not on one-hot ones")
     .key("delta", "0.2", "how soft they are")
     .key("density_filter", "true", "use the far tail of the generated features, not the features themselves")
-    .key("generator_batch", "1000", "samples in one of the generator's steps")
-    .key("samples_per_class", "1000", "features that a client generates for each class that it lacks")
+    .key("generator_batch", "128", "samples in one of the generator's steps; the paper has 1000")
+    .key(
+        "samples_per_class",
+        "200",
+        "features that a client generates for each class that it lacks; the paper has 1000",
+    )
     .implies("unknown.detector", "msp")
 }
 

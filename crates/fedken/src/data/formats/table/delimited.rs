@@ -55,6 +55,7 @@ pub fn read(text: &str, expected: &BTreeSet<&str>) -> Result<Sheet> {
         .take(TOP_ROWS)
         .map(|line| line.bytes().filter(|byte| SEPARATORS.contains(byte)).count());
     limits::check_table(1, widest.max().unwrap_or(0) / 2)?;
+    limits::check_samples(text.bytes().filter(|&byte| byte == b'\n').count().saturating_sub(1) as u64)?;
     let Some((separator, header)) = find_header(text, expected) else { refuse!("it is empty") };
     let mut records = records(text, separator).skip(header);
     let unreadable = |error: csv::Error| Error::input(format!("it cannot be read as a table ({error})"));
@@ -69,13 +70,19 @@ pub fn read(text: &str, expected: &BTreeSet<&str>) -> Result<Sheet> {
         let line = lines.at(record.position().map_or(0, |position| position.byte() as usize));
         let filled = record.len() - record.iter().rev().take_while(|cell| cell.trim().is_empty()).count();
         if filled == 0 || record == header {
+            sheet.left_out += usize::from(filled == 0 && record.len() > 1);
             continue;
         }
         if swallows_rows(&record, separator, named) {
             refuse!("line {line} opens a quote that is not closed on that line or soon after; close or remove it");
         }
         if record.len() < named || filled > sheet.names.len() {
-            let cause = if record.len() < named { "" } else { " (a value with the separator in it needs quotes)" };
+            let cause = if record.len() < named {
+                ""
+            } else {
+                " (a value with the separator in it needs quotes, and a column of row names a cell in the header)"
+            };
+            sheet.left_out += 1;
             sheet.faults.push(format!("line {line} has {} cells, and the header {named}{cause}", record.len()));
         } else {
             sheet.push(line, record.iter().map(unquoted))?;

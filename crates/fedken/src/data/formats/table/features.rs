@@ -41,8 +41,7 @@ impl Reader<'_> {
     /// Each row with its cell, or with none where the value is missing.
     fn cells(&self, column: usize) -> impl Iterator<Item = (usize, Option<&str>)> {
         let listed = &self.settings.missing_values;
-        let is_there =
-            move |cell: &&str| !numbers::is_missing(cell) && (listed.is_empty() || !listed.contains(&folded(cell)));
+        let is_there = move |cell: &&str| !numbers::is_missing(cell) && !numbers::is_listed(cell, listed);
         self.rows.iter().map(move |&row| (row, Some(self.sheet.cell(row, column)).filter(is_there)))
     }
 
@@ -109,8 +108,9 @@ impl Reader<'_> {
     fn categories(&self, column: usize, name: String, mark: char) -> Result<(Heading, Vec<f32>)> {
         let (mut categories, mut indices) = (Vec::new(), HashMap::new());
         let mut index_of = |cell: &str| {
-            // A spreadsheet writes the code 1 as 1.0 in a column with gaps.
-            let category = numbers::parse(cell, mark).map_or_else(|| folded(cell), |number| number.to_string());
+            let category = folded(numbers::without_zero_decimals(cell));
+            let category =
+                if mark == ',' && numbers::parse(cell, mark).is_some() { category.replace(',', ".") } else { category };
             *indices.entry(category).or_insert_with_key(|category| {
                 categories.push(category.clone());
                 (categories.len() - 1) as f32

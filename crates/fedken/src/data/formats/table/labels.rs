@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::numbers;
+use super::numbers::{self, without_zero_decimals};
 use super::sheet::{Sheet, shortened};
 use crate::data::formats::collected::Label;
 use crate::data::settings::{Grouping, Wanted};
@@ -36,6 +36,7 @@ impl<'a> Roles<'a> {
         let class = Names::new(
             sheet,
             sheet.require(&names.label_column, "data.label_column").map_err(Error::without_labels)?,
+            &names.missing_values,
             notes,
         );
         let site = optional(&names.client_column, &usual.client_column, "data.client_column")?;
@@ -46,7 +47,13 @@ impl<'a> Roles<'a> {
             Grouping::Column(name) => Some(sheet.require(name, "data.group_column")?),
             _ => None,
         };
-        Ok(Self { sheet, class, site: site.map(|column| Names::new(sheet, column, notes)), part, group })
+        Ok(Self {
+            sheet,
+            class,
+            site: site.map(|column| Names::new(sheet, column, &names.missing_values, notes)),
+            part,
+            group,
+        })
     }
 
     pub fn uses(&self, column: usize) -> bool {
@@ -88,19 +95,17 @@ impl<'a> Roles<'a> {
     }
 }
 
-/// `1.0` is how a column of whole numbers comes back from many programs.
-fn without_zero_decimals(cell: &str) -> &str {
-    let is_whole = |(whole, zeros): &(&str, &str)| whole.parse::<i64>().is_ok() && matches!(*zeros, "0" | "00");
-    cell.split_once(['.', ',']).filter(is_whole).map_or(cell, |(whole, _)| whole)
-}
-
 impl<'a> Names<'a> {
     /// Typed names vary in case, spaces and a closing period. Single letters stay apart, since `a` and `A` may be two classes.
-    fn new(sheet: &'a Sheet, column: usize, notes: &mut Vec<String>) -> Self {
+    fn new(sheet: &'a Sheet, column: usize, missing: &[String], notes: &mut Vec<String>) -> Self {
         let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
         // `none` and `-` are common names of a class.
         let is_name = |cell: &&str| !numbers::is_missing(cell) || ["none", "-"].contains(&cell.to_lowercase().as_str());
-        sheet.filled(column).filter(is_name).for_each(|cell| *counts.entry(cell).or_default() += 1);
+        sheet
+            .filled(column)
+            .filter(is_name)
+            .filter(|cell| !numbers::is_listed(cell, missing))
+            .for_each(|cell| *counts.entry(cell).or_default() += 1);
         let mut spellings: BTreeMap<String, Vec<&str>> = BTreeMap::new();
         for &cell in counts.keys() {
             let name = without_zero_decimals(cell);

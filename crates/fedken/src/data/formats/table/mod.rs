@@ -78,13 +78,21 @@ pub fn read(
     Ok(())
 }
 
+/// Whether it has labels and a column of image files.
+pub fn is_manifest(path: &Path, settings: &ReadSettings) -> bool {
+    open(path, &mut Collected::new(settings)).is_ok_and(|sheet| {
+        let images = image_column(&sheet, &(0..sheet.names.len()).collect::<Vec<_>>(), settings);
+        sheet.find(&settings.table.label_column).is_some() && matches!(images, Ok(Some(_)))
+    })
+}
+
 /// Gives the names of the samples that it read.
 pub fn read_unlabelled(path: &Path, collected: &mut Collected, runtime: &Runtime) -> Result<Vec<String>> {
     let (sheet, in_file) = (open(path, collected)?, |error: Error| error.within(path.display()));
     let (rows, columns): (Vec<usize>, Vec<usize>) = ((0..sheet.rows()).collect(), (0..sheet.names.len()).collect());
     let Some(images) = image_column(&sheet, &columns, collected.settings).map_err(in_file)? else {
         add_features(&sheet, &rows, &columns, collected).map_err(in_file)?;
-        return Ok(indexed(path.display(), rows.into_iter()));
+        return Ok(indexed(path.display(), sheet.indices.into_iter()));
     };
     let tagged = rows.into_iter().map(|row| match listed_file(path, &sheet, row, images) {
         Ok(file) => (file.clone(), Ok(file.display().to_string())),
@@ -146,7 +154,7 @@ fn listed_file(manifest: &Path, sheet: &Sheet, row: usize, column: usize) -> Res
     let (cell, folder) = (sheet.cell(row, column), manifest.parent().unwrap_or(Path::new("")));
     let found = [folder.join(cell), folder.join(cell.replace('\\', "/"))].into_iter().find(|file| file.is_file());
     found.ok_or_else(|| {
-        format!("{} lists `{cell}`, and there is no such file from the table's folder", sheet.place(row))
+        format!("{} lists `{cell}`, which is no file from the table's folder (if the table is not meant to list images, put `{}` in `data.ignore_columns`)", sheet.place(row), sheet.names[column])
     })
 }
 

@@ -1,10 +1,24 @@
 //! Numbers as people write them.
 
+use crate::support::text::folded;
+
 /// What programs and people write for a missing value, in lower case.
 const MISSING: [&str; 12] = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "–"];
 
 pub fn is_missing(cell: &str) -> bool {
     cell.len() <= 4 && MISSING.iter().any(|word| word.eq_ignore_ascii_case(cell))
+}
+
+/// Whether a cell is one of the user's own ways to write a missing value. `-999` also stands for `-999.0`.
+pub fn is_listed(cell: &str, missing_values: &[String]) -> bool {
+    !missing_values.is_empty()
+        && [cell, without_zero_decimals(cell)].iter().any(|cell| missing_values.contains(&folded(cell)))
+}
+
+/// `1.0` is how a column of whole numbers comes back from many programs.
+pub fn without_zero_decimals(cell: &str) -> &str {
+    let is_whole = |(whole, zeros): &(&str, &str)| whole.parse::<i64>().is_ok() && matches!(*zeros, "0" | "00");
+    cell.split_once(['.', ',']).filter(is_whole).map_or(cell, |(whole, _)| whole)
 }
 
 /// The number in a cell, given the decimal mark. Thousands may be set apart by the other mark, by

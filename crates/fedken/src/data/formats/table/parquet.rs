@@ -34,7 +34,8 @@ fn parse(file: File, is_needed: impl Fn(&str) -> bool) -> Result<Sheet> {
         );
     }
     let mut sheet = Sheet::new(fields.iter().map(|field| field.name()), "row")?;
-    sheet.decimal = Some('.');
+    // A dictionary repeats its values at no cost to the file.
+    (sheet.decimal, sheet.most_bytes) = (Some('.'), limits::unpacked_bytes(packed).min(limits::TABLE_BYTES));
     for (row, number) in reader.get_row_iter(None).map_err(damaged)?.zip(1..) {
         sheet.push(number, row.map_err(damaged)?.get_column_iter().map(|(_, field)| text(field)))?;
     }

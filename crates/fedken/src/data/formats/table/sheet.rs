@@ -16,6 +16,12 @@ pub struct Sheet {
     pub has_semicolons: bool,
     /// Lines that are no whole row, each with what is wrong.
     pub faults: Vec<String>,
+    /// The most that its cells may hold.
+    pub most_bytes: u64,
+    /// Rows that were left out since the last one that was kept.
+    pub left_out: usize,
+    /// Each row's index among all rows of the file.
+    pub indices: Vec<usize>,
     /// `line` or `row`.
     unit: &'static str,
     /// All cells, trimmed, one after another.
@@ -33,7 +39,19 @@ impl Sheet {
             refuse!("it has two columns named `{name}`; rename one");
         }
         let (faults, text, lines) = Default::default();
-        Ok(Self { names, decimal: None, has_semicolons: false, faults, unit, text, ends: vec![0], lines })
+        Ok(Self {
+            names,
+            decimal: None,
+            has_semicolons: false,
+            most_bytes: limits::TABLE_BYTES,
+            left_out: 0,
+            indices: Vec::new(),
+            faults,
+            unit,
+            text,
+            ends: vec![0],
+            lines,
+        })
     }
 
     /// Cells past the last name are dropped, and missing ones are empty.
@@ -41,12 +59,16 @@ impl Sheet {
         limits::check_table(self.lines.len() as u64 + 1, self.names.len())?;
         for _ in &self.names {
             self.text.push_str(cells.next().as_ref().map_or("", |cell| cell.as_ref().trim()));
-            if self.text.len() as u64 > limits::TABLE_BYTES {
-                refuse!("its cells hold over {} bytes, which is the limit; give a part of it", limits::TABLE_BYTES);
+            if self.text.len() as u64 > self.most_bytes {
+                refuse!(
+                    "its cells hold over {} bytes, which is the limit for a file of its size; give a part of it",
+                    self.most_bytes
+                );
             }
             self.ends.push(self.text.len() as u32);
         }
         self.lines.push(line);
+        self.indices.push(self.indices.last().map_or(0, |last| last + 1) + std::mem::take(&mut self.left_out));
         Ok(())
     }
 

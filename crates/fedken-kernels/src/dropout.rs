@@ -1,0 +1,45 @@
+//! Dropout whose mask is a hash of each value's place, so that the backward pass need not store it.
+
+use crate::InstructionSet;
+use crate::update::Vectorized;
+
+/// One draw of a dropout mask.
+#[derive(Clone, Copy, Debug)]
+pub struct Dropout {
+    /// The instructions to compute it with.
+    pub set: InstructionSet,
+    /// The share of the values that is dropped.
+    pub rate: f32,
+    /// Random bits that choose the mask.
+    pub key: [u32; 2],
+}
+
+impl Dropout {
+    /// The values, each zero or scaled up. On a gradient, it is the backward pass.
+    pub fn apply(self, values: &[f32]) -> Vec<f32> {
+        let (cut, scale) = ((f64::from(self.rate) * 2_f64.powi(32)) as u32, (1.0 - self.rate).recip());
+        let mut result = Vec::with_capacity(values.len());
+        self.set.run(Vectorized(
+            #[inline(always)]
+            || {
+                let mut block = [0.0; 1024];
+                for (values, first) in values.chunks(block.len()).zip((0_u32..).step_by(block.len())) {
+                    for (index, (kept, value)) in block.iter_mut().zip(values).enumerate() {
+                        let draw = mix(mix((first + index as u32) ^ self.key[0]) ^ self.key[1]);
+                        *kept = value * if draw < cut { 0.0 } else { scale };
+                    }
+                    result.extend_from_slice(&block[..values.len()]);
+                }
+            },
+        ));
+        result
+    }
+}
+
+/// The last step of MurmurHash3, in which each bit affects all.
+#[inline(always)]
+fn mix(bits: u32) -> u32 {
+    let bits = (bits ^ (bits >> 16)).wrapping_mul(0x85eb_ca6b);
+    let bits = (bits ^ (bits >> 13)).wrapping_mul(0xc2b2_ae35);
+    bits ^ (bits >> 16)
+}

@@ -1,0 +1,83 @@
+//! What the names of a folder's tables or archives say of their clients and parts.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::data::Part;
+use crate::{Error, Result};
+
+/// A file's client, unless all have the same, and its part.
+pub type Place = (Option<String>, Option<Part>);
+
+/// A path within the root, and the same without the word that names a part, if it has one.
+struct Reading {
+    whole: Vec<String>,
+    rest: Vec<String>,
+    part: Option<Part>,
+}
+
+impl Reading {
+    fn of(root: &Path, file: &Path) -> Self {
+        let inside = file.strip_prefix(root).unwrap_or(file).with_extension("");
+        let whole: Vec<String> = inside.iter().map(|name| name.to_string_lossy().into_owned()).collect();
+        let (mut rest, is_gap) = (whole.clone(), |character: char| !character.is_alphanumeric());
+        let part = rest.iter_mut().rev().find_map(|name| {
+            let (word, part) = name.split(is_gap).find_map(|word| Some((word.to_owned(), Part::named(word)?)))?;
+            *name = name.replacen(&word, "", 1).trim_matches(is_gap).to_owned();
+            Some(part)
+        });
+        rest.retain(|name| !name.is_empty());
+        Self { whole, rest, part }
+    }
+}
+
+/// A word names a part if it stands alone, as in `east/train.csv`, or if another file differs just in it, as
+/// `east_test.csv` does from `east_train.csv`. So a client may be called `test-lab`.
+pub fn places(root: &Path, files: &[&PathBuf]) -> Result<Vec<Place>> {
+    let all: Vec<Reading> = files.iter().map(|file| Reading::of(root, file)).collect();
+    let is_part = |own: &Reading| {
+        let has_twin = || all.iter().any(|other| other.rest == own.rest && other.part != own.part);
+        own.part.is_some() && (own.rest.len() < own.whole.len() || has_twin())
+    };
+    let named: Vec<Place> = all
+        .iter()
+        .map(
+            |own| if is_part(own) { (own.rest.first().cloned(), own.part) } else { (own.whole.first().cloned(), None) },
+        )
+        .collect();
+    let odd = named.iter().position(|(site, _)| site.is_some());
+    if let Some(odd) = odd.filter(|_| named.iter().any(|(site, _)| site.is_none())) {
+        return Err(Error::in_file(
+            files[odd],
+            "lies beside the files of training and test data; name it train, val or test, or move it out",
+        ));
+    }
+    let has_sites = named.iter().map(|(site, _)| site).collect::<BTreeSet<_>>().len() > 1;
+    Ok(named.into_iter().map(|(site, part)| (site.filter(|_| has_sites), part)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_are_told_from_clients() {
+        let of = |names: &[&str]| {
+            let files: Vec<PathBuf> = names.iter().map(PathBuf::from).collect();
+            let places = places(Path::new(""), &files.iter().collect::<Vec<_>>()).ok()?;
+            Some(
+                places
+                    .iter()
+                    .map(|(site, part)| format!("{}:{} ", site.as_deref().unwrap_or(""), part.map_or("", Part::name)))
+                    .collect::<String>(),
+            )
+        };
+        assert_eq!(of(&["train_data.csv", "test_data.csv"]).unwrap(), ":train :test ");
+        assert_eq!(
+            of(&["east_train.csv", "east_test.csv", "north.csv", "north-test.csv"]).unwrap(),
+            "east:train east:test north: north:test "
+        );
+        assert_eq!(of(&["east/train.csv", "test-lab/data.csv"]).unwrap(), "east:train test-lab: ");
+        assert_eq!(of(&["train.csv", "test.csv", "holdout.csv"]), None);
+    }
+}
