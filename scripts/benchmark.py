@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures fedken's speed on this machine, and prints the tables of docs/performance.md. Run it on an idle machine.
 
-    scripts/benchmark.py steps    against PyTorch, and each kernel against the processor's peak
-    scripts/benchmark.py runs     threads, FOSTER and 10,000 clients; needs `fedken fetch cifar10`
+scripts/benchmark.py steps    against PyTorch, and each kernel against the processor's peak
+scripts/benchmark.py runs     threads, FOSTER and 10,000 clients; needs `fedken fetch cifar10`
 """
 
 import argparse
@@ -33,9 +33,21 @@ def steps(program: str, repeats: int) -> None:
         ours, theirs = [], []
         for _ in range(repeats):
             ours.append(json.loads(subprocess.check_output([program, "bench", name, "--json"])))
-            theirs.append(torch_baseline.images_per_second(name, *(ours[0][key] for key in ("batch_size", "image_size", "parameters"))))
+            theirs.append(
+                torch_baseline.images_per_second(
+                    name, *(ours[0][key] for key in ("batch_size", "image_size", "parameters"))
+                )
+            )
         best, peak = max(speed["images_per_second"] for speed in ours), max(speed["peak_gflops"] for speed in ours)
-        ratios.append([f"`{name}`", str(ours[0]["batch_size"]), f"{best:,.1f}", f"{max(theirs):,.1f}", f"**{best / max(theirs):.2f}**"])
+        ratios.append(
+            [
+                f"`{name}`",
+                str(ours[0]["batch_size"]),
+                f"{best:,.1f}",
+                f"{max(theirs):,.1f}",
+                f"**{best / max(theirs):.2f}**",
+            ]
+        )
         for tries in zip(*(speed["kernels"] for speed in ours), strict=True):
             shares = [f"{max(one['gflops'][which] for one in tries) / peak:.0%}" for which in range(3)]
             kernels.append([f"`{name}`", tries[0]["layer"], str(tries[0]["count"]), *shares])
@@ -66,22 +78,43 @@ def runs(program: str, repeats: int) -> None:
 
     plain = {"algorithm.name": "fedper", "unknown.detector": "msp", "partition.clients": 100}
     ten = plain | {"partition.classes_per_client": 3, "training.clients_per_round": 10, "training.rounds": 20}
-    five = plain | {"algorithm.name": "fed-co2", "partition.alpha": 0.3, "training.clients_per_round": 5, "training.rounds": 20}
+    five = plain | {
+        "algorithm.name": "fed-co2",
+        "partition.alpha": 0.3,
+        "training.clients_per_round": 5,
+        "training.rounds": 20,
+    }
     one = plain | {"partition.clients": 1, "data.max_train": 8000, "training.rounds": 4}
     rows = []
-    for name, settings in [("10 of 100 clients", ten), ("`fed-co2`, 5 of 100 of unequal size", five), ("one client", one)]:
+    for name, settings in [
+        ("10 of 100 clients", ten),
+        ("`fed-co2`, 5 of 100 of unequal size", five),
+        ("one client", one),
+    ]:
         single, double = pair((1, settings), (2, settings))
         rows.append([name, f"{single:.1f} s", f"{double:.1f} s", f"**{single / double:.2f}**"])
     table(["a whole run on CIFAR-10", "one thread", "two threads", "ratio"], *rows)
 
     without, foster = pair((2, ten), (2, ten | {"unknown.regularizer": "foster"}))
-    print(f"With FOSTER the first of these takes {foster:.1f} s against {without:.1f} s: **{foster / without - 1:+.0%}**.\n")
+    print(f"With FOSTER the first takes {foster:.1f} s against {without:.1f} s: **{foster / without - 1:+.0%}**.\n")
 
     rows = []
     for clients, size in [(1000, 3), (10_000, 3)]:
-        many = {"partition.kind": "iid", "partition.clients": clients, "data.max_train": size, "training.clients_per_round": 500}
+        many = {
+            "partition.kind": "iid",
+            "partition.clients": clients,
+            "data.max_train": size,
+            "training.clients_per_round": 500,
+        }
         cost = train(program, 2, many | {"algorithm.name": "fed-co2", "training.rounds": 20})
-        rows.append([f"{clients:,}", f"{cost['train_wall_seconds'] / 20:.2f} s", f"{cost['wall_seconds']:.0f} s", f"**{cost['memory']:.0f} MiB**"])
+        rows.append(
+            [
+                f"{clients:,}",
+                f"{cost['train_wall_seconds'] / 20:.2f} s",
+                f"{cost['wall_seconds']:.0f} s",
+                f"**{cost['memory']:.0f} MiB**",
+            ]
+        )
     table(["`fed-co2` clients, 500 a round, 3 images each", "a round", "the run of 20 rounds", "peak memory"], *rows)
 
 

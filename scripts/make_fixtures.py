@@ -29,7 +29,9 @@ def main(out: Path) -> None:
     np.save(out / "images.npy", x)
     np.save(out / "labels.npy", y)
     savemat(
-        out / "svhn.mat", {"X": x.transpose(1, 2, 3, 0), "y": np.array([[10], [1], [10], [1]], np.uint8)}, do_compression=True
+        out / "svhn.mat",
+        {"X": x.transpose(1, 2, 3, 0), "y": np.array([[10], [1], [10], [1]], np.uint8)},
+        do_compression=True,
     )
 
     upright = Image.new("RGB", (16, 16), (200, 40, 40))

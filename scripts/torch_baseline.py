@@ -1,4 +1,4 @@
-"""fedken's four benchmark networks in PyTorch, set up as well as we know how: channels-last, one thread, data in memory."""
+"""fedken's four benchmark networks in PyTorch, tuned: channels-last, one thread, data in memory."""
 
 import statistics
 import time
@@ -48,25 +48,40 @@ class Block(nn.Module):
 
 def wide_resnet() -> nn.Module:
     widths = [16] + [32] * 6 + [64] * 6 + [128] * 6
-    blocks = [Block(inputs, outputs, 1 + (16 < inputs < outputs)) for inputs, outputs in zip(widths, widths[1:], strict=False)]
+    blocks = [
+        Block(inputs, outputs, 1 + (16 < inputs < outputs)) for inputs, outputs in zip(widths, widths[1:], strict=False)
+    ]
     end = [nn.BatchNorm2d(128), nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d(1)]
     return classifier([nn.Conv2d(3, 16, 3, 1, 1, bias=False), *blocks, *end], [128])
 
 
 def alexnet() -> nn.Module:
-    layers = [(64, 11, 4, 2, True), (192, 5, 1, 2, True), (384, 3, 1, 1, False), (256, 3, 1, 1, False), (256, 3, 1, 1, True)]
+    layers = [
+        (64, 11, 4, 2, True),
+        (192, 5, 1, 2, True),
+        (384, 3, 1, 1, False),
+        (256, 3, 1, 1, False),
+        (256, 3, 1, 1, True),
+    ]
     return classifier([*stages((3, 2), *layers), nn.AdaptiveAvgPool2d(6)], [9216, 4096, 4096])
 
 
 def digit_cnn() -> nn.Module:
-    return classifier(stages((2, 2), (64, 5, 1, 2, True), (64, 5, 1, 2, True), (128, 5, 1, 2, False)), [6272, 2048, 512])
+    return classifier(
+        stages((2, 2), (64, 5, 1, 2, True), (64, 5, 1, 2, True), (128, 5, 1, 2, False)), [6272, 2048, 512]
+    )
 
 
 def cnn() -> nn.Module:
     return classifier(stages((2, 2), (16, 5, 1, 0, True), (32, 5, 1, 0, True)), [800, 120, 84])
 
 
-NETWORKS: dict[str, Callable[[], nn.Module]] = {"cnn": cnn, "digit-cnn": digit_cnn, "wrn-40-2": wide_resnet, "alexnet": alexnet}
+NETWORKS: dict[str, Callable[[], nn.Module]] = {
+    "cnn": cnn,
+    "digit-cnn": digit_cnn,
+    "wrn-40-2": wide_resnet,
+    "alexnet": alexnet,
+}
 
 
 def images_per_second(name: str, batch: int, side: int, parameters: int) -> float:

@@ -1,5 +1,6 @@
 """From Python's values to the settings and files that the native half reads."""
 
+import filecmp
 import io
 import json
 import os
@@ -69,25 +70,59 @@ def npy(values: ArrayLike) -> bytes:
     return buffer.getvalue()
 
 
-def _named_arrays(data: Labelled, what: str) -> dict[str, Any]:
+def write_table(frame: Any, path: Path) -> None:
+    frame.to_csv(path, index=False, na_rep="NA")
+
+
+def _has_column_names(values: object) -> bool:
+    return hasattr(values, "to_csv") and any(isinstance(name, str) for name in getattr(values, "columns", ()))
+
+
+def _write_frames(data: Mapping[str, Any], what: str, path: Path) -> None:
+    import pandas as pd
+
+    parts = []
+    for name in (name for name in data if not name.startswith("y")):
+        frame, labels = data[name], data.get(f"y{name[1:]}")
+        if name not in ("x", "x_train", "x_val", "x_test") or not _has_column_names(frame):
+            raise InputError(f"`{name}` of {what} cannot stand beside a DataFrame; give DataFrames and their labels")
+        if taken := {str(column).strip().lower() for column in frame.columns} & {"label", "split", "site"}:
+            raise InputError(f"`{name}` of {what} has a column `{min(taken)}`; drop it or rename it")
+        if labels is not None:
+            labels = array(labels, f"the labels of {what}")
+            if labels.shape != (len(frame),):
+                raise InputError(f"`{name}` of {what} has {len(frame)} rows, and labels of shape {labels.shape}")
+            frame = frame.assign(label=labels)
+        parts.append(frame if name == "x" else frame.assign(split=name.removeprefix("x_")))
+    if any(set(part.columns) != set(parts[0].columns) for part in parts):
+        raise InputError(f"the parts of {what} must have the same columns, and each its labels")
+    write_table(pd.concat(parts), path)
+
+
+def _write_site(data: Labelled, what: str, folder: Path, name: str) -> Path:
+    """DataFrames become a table, so that their columns are matched by name."""
     if not isinstance(data, Mapping):
         if not isinstance(data, tuple | list) or len(data) != 2:
             raise InputError(f"{what} must be (x, y), or a dict of x_train, y_train, x_test and y_test")
         data = {"x": data[0], "y": data[1]}
-    return {name: array(values, f"`{name}` of {what}") for name, values in data.items()}
+    if any(_has_column_names(values) for key, values in data.items() if key.startswith("x")):
+        _write_frames(data, what, path := folder / f"{name}.csv")
+    else:
+        arrays: dict[str, Any] = {key: array(values, f"`{key}` of {what}") for key, values in data.items()}
+        np.savez(path := folder / f"{name}.npz", **arrays)
+    return path
 
 
 def write_arrays(source: Source | Labelled, folder: Path) -> Path:
     """Writes arrays into an empty folder, and gives the path to read them from."""
     if not isinstance(source, Mapping) or "x" in source or "x_train" in source:
-        np.savez(folder / "all.npz", **_named_arrays(source, "the data"))  # type: ignore[arg-type]
-        return folder / "all.npz"
+        return _write_site(source, "the data", folder, "all")  # type: ignore[arg-type]
     if not source or len({str(site).casefold() for site in source}) < len(source):
         raise InputError("give at least one site, and names that differ in more than letter case")
     for site, data in source.items():
         if not re.fullmatch(r"[^\W_][\w .-]*", str(site)) or str(site).lower() == "train":
             raise InputError(f"the site {site!r} needs another name: letters, digits, spaces and -_. but not `train`")
-        np.savez(folder / f"{site}.npz", **_named_arrays(data, f"the site `{site}`"))  # type: ignore[arg-type]
+        _write_site(data, f"the site `{site}`", folder, str(site))  # type: ignore[arg-type]
     return folder
 
 
@@ -104,11 +139,18 @@ def as_path(source: Source | Labelled) -> Iterator[FilePath]:
 @contextmanager
 def kept_in(out: Path, source: Source) -> Iterator[FilePath]:
     """Arrays are kept in `out/arrays`, since a run reads its data again to resume or to fit another detector."""
+    if isinstance(source, str | os.PathLike):
+        yield source
+        return
     kept = out / "arrays"
-    if isinstance(source, str | os.PathLike) or kept.exists():
-        # The run knows its data by content, so it refuses new arrays that differ from the kept ones.
-        with as_path(source) as path:
-            yield path
+    if kept.exists():
+        with tempfile.TemporaryDirectory(prefix="fedken-") as folder:
+            path = kept / write_arrays(source, Path(folder)).relative_to(folder)
+            names = {file.name for place in (kept, Path(folder)) for file in place.iterdir()}
+            _, *others = filecmp.cmpfiles(kept, folder, sorted(names), shallow=False)
+        if changed := [name for group in others for name in group]:
+            raise InputError(f"the data differs from that kept in {kept / changed[0]}; give the same, or another `out`")
+        yield path
         return
     kept.mkdir(parents=True)
     try:

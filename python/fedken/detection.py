@@ -57,7 +57,8 @@ class Detector:
 
     def scores(self, features: ArrayLike) -> NDArray[np.float64]:
         """A score for each row. Higher is more unknown."""
-        return np.array(self._native.scores(_rows(features, "features")))
+        rows = _rows(features, "features")
+        return np.array(self._native.scores(rows) if rows[0] else [], dtype=float)
 
 
 class Calibration:

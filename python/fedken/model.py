@@ -54,7 +54,7 @@ class Predictions(Sequence[Prediction]):
 
     @property
     def label(self) -> NDArray[np.str_]:
-        """Each likeliest class."""
+        """Each likeliest class, as text: compare it with `y.astype(str)` if the labels were numbers."""
         return np.array([row.label for row in self], dtype=str)
 
     @property
@@ -91,6 +91,11 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model of {self.client}: {len(self.classes)} classes, detector {self.detector}>"
 
+    def __reduce__(self) -> tuple[Any, tuple[bytes]]:
+        with tempfile.TemporaryDirectory(prefix="fedken-") as folder:
+            self.save(path := Path(folder) / "model.safetensors")
+            return _from_bytes, (path.read_bytes(),)
+
     def predict(
         self,
         inputs: FilePath | Sequence[FilePath] | ArrayLike,
@@ -111,7 +116,7 @@ class Model:
         if hasattr(given, "to_csv"):
             with tempfile.TemporaryDirectory(prefix="fedken-") as folder:
                 table = Path(folder) / "table.csv"
-                given.to_csv(table, index=False, na_rep="NA")
+                _arguments.write_table(given, table)
                 document = json.loads(native.with_settings(["data.decimal=point"]).predict(session(threads), [table]))
             for row in document["predictions"]:
                 row["input"] = row["input"].removeprefix(str(table))
@@ -132,3 +137,9 @@ class Model:
 def load(path: FilePath) -> Model:
     """Reads a model from a `.safetensors` file."""
     return Model(_native.Model.load(path))
+
+
+def _from_bytes(content: bytes) -> Model:
+    with tempfile.TemporaryDirectory(prefix="fedken-") as folder:
+        (path := Path(folder) / "model.safetensors").write_bytes(content)
+        return load(path)

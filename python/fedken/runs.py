@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fedken import _arguments, _native
@@ -60,8 +59,9 @@ def train(
     """Trains a model for each client, and keeps the run in the folder `out`.
 
     `source` is a data path, a `.toml` file, `preset:NAME`, or NumPy arrays: `{"east": (x, y), ...}` by site, or one
-    `(x, y)` to be partitioned. `x` holds images (NHWC, uint8) or feature vectors. Arrays are copied to `out/arrays`.
-    `set` changes any key, as in `{"training.rounds": 50}`. With `resume`, a stopped run goes on.
+    `(x, y)` to be partitioned. `x` holds images (NHWC, uint8) or feature vectors, or is a pandas DataFrame. The data
+    is copied to `out/arrays`. `set` changes any key, as in `{"training.rounds": 50}`. With `resume`, a stopped
+    run goes on.
     """
     changes, job = assignments(set), session(threads, progress)
     with _arguments.kept_in(Path(out), source) as path:
@@ -88,7 +88,7 @@ def compare(
     """
 
     def spelled(values: Sequence[Any]) -> str:
-        each = [values] if isinstance(values, str) else values
+        each = [values] if isinstance(values, str | int | float) else values
         return ",".join(value if isinstance(value, str) else _arguments.toml(value) for value in each)
 
     rows = (
@@ -121,9 +121,7 @@ def evaluate(
     with ExitStack() as stack:
 
         def path_of(inputs: Any) -> FilePath:
-            return stack.enter_context(
-                _arguments.as_path(inputs if _arguments.is_path(inputs) else {"x": np.asarray(inputs)})
-            )
+            return stack.enter_context(_arguments.as_path(inputs if _arguments.is_path(inputs) else {"x": inputs}))
 
         sets = [(name, path_of(inputs)) for name, inputs in (unknown or {}).items()]
         labelled = None if data is None else stack.enter_context(_arguments.as_path(data))

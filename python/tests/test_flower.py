@@ -171,6 +171,7 @@ def test_deploy_keeps_keys_private_and_refuses_what_cannot_be_deployed(tmp_path)
     for words, cause in [
         (["--set", "algorithm.name=pooled"], "only a simulation"),
         (["--set", "training.round=1"], "training.rounds"),
+        (["--set", "training.clients_per_round=3"], "name more sites"),
         (["--site", "../c"], "another name"),
         (["--site", "A"], "two sites"),
         (["--address", "example.org"], "HOST:PORT"),
@@ -185,3 +186,7 @@ def test_deploy_keeps_keys_private_and_refuses_what_cannot_be_deployed(tmp_path)
         ("b", 0o600),
     ]
     assert "never replaced" in deploy(*good).stderr
+    with open(tmp_path / "out/sites/a/site.toml", "a") as file:
+        file.write('"training.round" = 1\n')
+    done = subprocess.run([tmp_path / "out/sites/a/start"], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2 and "training.rounds" in done.stderr

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import re
 import signal
 import subprocess
@@ -65,11 +66,32 @@ def test_faults_are_ordinary_exceptions_and_lose_nothing(tmp_path, sites, quick)
     with pytest.raises(fedken.InputError, match="another name"):
         fedken.train({"../east": sites["east"]}, tmp_path / "run")
     first = fedken.train(sites, tmp_path / "run", set=quick)
-    with pytest.raises(fedken.InputError, match="`north/bars` has 0 samples"):
+    with pytest.raises(fedken.InputError, match="differs from that kept in .*north.npz"):
         fedken.train(sites | {"north": sites["south"]}, tmp_path / "run", set=quick, resume=True)
     assert fedken.train(sites, tmp_path / "run", set=quick, resume=True).summary == first.summary
     with pytest.raises(fedken.InputError, match="not that of images"):
         first.model("east").predict(np.zeros((4, 5)))
+
+
+def test_an_extended_run_still_finds_its_arrays_and_its_model_pickles(tmp_path, sites, quick):
+    fedken.train(sites, tmp_path, set=quick | {"training.rounds": 1})
+    model = fedken.train(sites, tmp_path, set=quick | {"training.rounds": 2}, resume=True).model("east", detector="knn")
+    images = sites["north"][0][:5]
+    assert list(pickle.loads(pickle.dumps(model)).predict(images)) == list(model.predict(images))
+
+
+def test_the_columns_of_frames_are_matched_by_name(tmp_path):
+    x, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    x = x.iloc[:, :4].assign(large=x["mean area"] > 600)
+    east, west = (
+        (x[:300], y[:300]),
+        {"x_train": x[300:500], "y_train": y[300:500], "x_test": x[500:], "y_test": y[500:]},
+    )
+    run = fedken.train({"east": east, "west": west}, tmp_path / "same")
+    turned = fedken.train({"east": (east[0].iloc[:, ::-1], east[1]), "west": west}, tmp_path / "turned")
+    assert run.summary["weights_sha256"] == turned.summary["weights_sha256"]
+    assert run.summary["clients"][1]["test"] == 69
+    assert (run.model("west").predict(x[500:]).label == y[500:].astype(str)).mean() > 0.8
 
 
 def test_other_threads_run_meanwhile_and_ctrl_c_stops_it(tmp_path, sites, quick, capsys):

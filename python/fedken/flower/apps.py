@@ -49,8 +49,8 @@ def answer(message: Message, context: Context) -> Message:
         reply = _native.answer(
             session(progress=False), site.source, site.name, site.folder, from_record(message.content)
         )
-    except FedkenError as error:
-        print(f"error: {error}", file=sys.stderr, flush=True)
+    except BaseException as error:  # A panic in the native half is no `Exception`.
+        print(f"error: {error if isinstance(error, FedkenError) else ascii(error)}", file=sys.stderr, flush=True)
         # Flower sends an exception's text to the coordinator, and this one may quote the site's files.
         raise RuntimeError("the site cannot answer; its own log has the cause") from None
     return Message(as_record(reply), reply_to=message)

@@ -11,7 +11,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
+from fedken import _native
 from fedken._arguments import toml
+from fedken._progress import session
 from fedken.errors import InputError, MachineError
 from fedken.flower.apps import COORDINATOR_VARIABLE, SITE_VARIABLE
 from fedken.flower.gate import open_gate
@@ -125,6 +127,7 @@ def coordinator(folder: Path) -> None:
 def site(folder: Path) -> None:
     """A node ends when the coordinator restarts, and is refused for a while after a crash, so it is started again."""
     own, flower, log = Site.read(folder), Flower(folder, {SITE_VARIABLE: str(folder)}), folder / "flower.log"
+    _native.common_settings(session(), own.source)
     trust = ["--root-certificates", folder / AUTHORITY, "--auth-supernode-private-key", folder / "node.key"]
     with locked(folder):
         _say(f"site {own.name} is waiting for work from {own.coordinator}; Flower's log is {log}")

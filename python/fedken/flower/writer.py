@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sys
+import tomllib
 from pathlib import Path
 
 from fedken import _native
@@ -116,6 +117,8 @@ def write_deployment(
     if source[0] is not None and not (source[0].lower().endswith(".toml") or source[0].startswith("preset:")):
         raise InputError(f"`{source[0]}` is no .toml file or preset; a site's data is given as --site NAME=DATA")
     settings = _native.common_settings(session(), (source[0] or "at-the-sites", source[1]))
+    if (wanted := tomllib.loads(settings).get("training", {}).get("clients_per_round", 1)) > len(data_paths):
+        raise InputError(f"`training.clients_per_round` is {wanted}; lower it, or name more sites")
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} is not empty, and keys are never replaced; give another --out")
     tls = keys.tls_for(host)

@@ -68,6 +68,10 @@ impl ColumnProfile {
         }
         for (profile, counts) in profiles.iter_mut().zip(counts) {
             profile.texts = counts.values().sum();
+            // The mean and the spread of one or two numbers are those numbers.
+            if profile.numbers < FEWEST_OF_CATEGORY.min(rows.len()) {
+                (profile.numbers, profile.mean, profile.squares) = (0, 0.0, 0.0);
+            }
             let common = counts.into_iter().filter(|&(_, count)| count >= FEWEST_OF_CATEGORY);
             profile.categories = commonest(common.map(|(text, count)| (text.to_owned(), count)));
         }
@@ -202,6 +206,7 @@ mod tests {
         let table = Table::new(headings, shifted.collect());
         let profiles = [&[0, 1, 2, 3, 8][..], &[4, 5, 6, 7]].map(|rows| ColumnProfile::all(&table, rows));
         assert!(!serde_json::to_string(&profiles).unwrap().contains("smith"));
+        assert_eq!(ColumnProfile::all(&table, &[0, 1, 8])[1].mean, 0.0);
 
         let columns = Column::agree(&[("a", &profiles[0]), ("b", &profiles[1])]).unwrap();
         assert_eq!(columns[1].coding, Coding::Number { mean: 1e6 + 5.0, deviation: 2.0 });

@@ -134,8 +134,9 @@ impl Coordinator<'_> {
         if requests.is_empty() {
             return Ok(());
         }
-        let (usual, rounds) = (self.question("the last step", requests, 0), self.blueprint.settings.training.rounds);
+        let (usual, settings) = (self.question("the last step", requests, 0), &self.blueprint.settings);
         // A site may train alone as well, for all the rounds in one go.
+        let rounds = if settings.evaluation.alone == Some(false) { 0 } else { settings.training.rounds };
         let question = Question {
             quorum: usual.quorum * usize::from(self.ledger.results.is_empty()),
             timeout: usual.timeout.saturating_mul(rounds as u32 + 1),

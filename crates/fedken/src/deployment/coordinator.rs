@@ -24,7 +24,7 @@ use crate::{Error, Event, Result, Runtime};
 const STATE: &str = "coordinator.safetensors";
 /// For replies that are JSON alone, and on top of the tensors of the others.
 pub(super) const MOST_JSON_BYTES: usize = 1 << 24;
-/// No weight that training gives comes near this.
+/// No weight or mean that training gives comes near this, and no variance near its square.
 const LARGEST_WEIGHT: f32 = 1e6;
 
 /// All that a restarted coordinator needs, apart from the server's tensors.
@@ -245,18 +245,13 @@ impl Coordinator<'_> {
         let uploads = self.roll.ask(question, |site, _, upload| {
             server.receive(&mut Inbox::default(), site, upload)?;
             let tensors = archive::decode::<serde::de::IgnoredAny>(upload)?.1;
-            let weights = declaration
-                .entries
-                .iter()
-                .filter(|entry| entry.role.is_learned())
-                .filter_map(|entry| tensors.get_key_value(&entry.name));
-            match weights
-                .into_iter()
-                .find(|(_, matrix)| matrix.read(|values| values.iter().any(|value| value.abs() > LARGEST_WEIGHT)))
-            {
-                Some((name, _)) => refuse!("its tensor `{name}` holds values beyond {LARGEST_WEIGHT}"),
-                None => Ok(upload.to_vec()),
+            for (name, matrix) in declaration.entries.iter().filter_map(|entry| tensors.get_key_value(&entry.name)) {
+                let limit = LARGEST_WEIGHT.powi(if name.ends_with(".variance") { 2 } else { 1 });
+                if matrix.read(|values| values.iter().any(|value| value.abs() > limit)) {
+                    refuse!("its tensor `{name}` holds values beyond {limit}");
+                }
             }
+            Ok(upload.to_vec())
         })?;
         let mut inbox = Inbox::default();
         for (site, upload) in uploads {

@@ -17,6 +17,7 @@ use crate::{Error, Result, Runtime};
 
 /// A site that has answered wrongly this often is not asked the same again.
 const MOST_FAULTS: usize = 3;
+const LONGEST_WAIT: Duration = Duration::from_secs(1_000_000);
 
 /// The `[deployment]` keys.
 #[derive(Clone, Copy)]
@@ -28,7 +29,7 @@ pub struct Patience {
 impl Patience {
     pub fn read(options: &Options) -> Result<Self> {
         Ok(Self {
-            timeout: Duration::from_secs_f64(options.number("timeout", 1.0..=1e6)?),
+            timeout: Duration::from_secs_f64(options.number("timeout", 1.0..=LONGEST_WAIT.as_secs_f64())?),
             quorum: options.number("quorum", 0.0..=1.0)?,
         })
     }
@@ -64,7 +65,7 @@ impl RollCall<'_> {
         question: Question,
         accept: impl Fn(usize, Reply, &[u8]) -> Result<T>,
     ) -> Result<Vec<(usize, T)>> {
-        let Question { step, requests, quorum, timeout, most_bytes } = question;
+        let Question { step, requests, quorum, mut timeout, most_bytes } = question;
         let (mut answers, mut faults, mut told) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         let read = |site: usize, message: &[u8]| {
             if message.len() > most_bytes {
@@ -119,6 +120,8 @@ impl RollCall<'_> {
                 }
                 return Ok(requests.iter().filter_map(|(site, _)| answers.remove_entry(site)).collect());
             }
+            // A site that is needed and only slow would otherwise be too late every time.
+            timeout = timeout.max((timeout * 2).min(LONGEST_WAIT));
         }
     }
 

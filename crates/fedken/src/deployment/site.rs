@@ -194,6 +194,12 @@ impl Site {
             runtime,
         )?;
         summary.notes = notes.into_iter().chain(model.warning()).collect();
+        if party.client.site.rounds_trained == 0 {
+            let note =
+                "this site took part in no round, or has lost its `state` folder; any private layers are untrained";
+            runtime.tell(&[note.to_owned()]);
+            summary.notes.push(note.to_owned());
+        }
         if let Some(tally) = alone_at_site(&self.settings, &party.division, party.client.site.rounds_trained, runtime)?
         {
             summary.add_alone(&[tally]);

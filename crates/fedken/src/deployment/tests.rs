@@ -139,10 +139,16 @@ fn a_bad_update_is_logged_and_changes_no_more_than_a_missing_one() {
     };
     let missing = run("timed out", &|_| Err("timed out".into()), "train");
     assert_ne!(missing.0, simulate(&config, &folder.path().join("simulated")).weights_sha256);
-    let faults: [(&str, &Spoiler); 8] = [
+    let faults: [(&str, &Spoiler); 9] = [
         ("of shape", &first(0.0, 1)),
         ("not finite", &first(f32::NAN, 0)),
         ("values beyond", &first(1e30, 0)),
+        ("variance` holds values beyond", &|reply| {
+            Ok(with_tensors(&reply, |_, tensors| {
+                let (_, variance) = tensors.iter_mut().find(|(name, _)| name.ends_with(".variance")).unwrap();
+                *variance = Matrix::filled(1, variance.columns(), 1e30);
+            }))
+        }),
         ("for round 8", &|reply| Ok(with_tensors(&reply, |header, _| header["round"] = 7.into()))),
         ("more than it has", &|reply| Ok(with_tensors(&reply, |header, _| header["steps"] = u64::MAX.into()))),
         ("negative variance", &|reply| {
@@ -187,6 +193,29 @@ fn rounds_wait_for_the_quorum_and_a_site_that_missed_the_end_gets_its_model_late
     let partial = deploy(&config, &folder.path().join("late"), &mut late).unwrap();
     assert!(partial.clients.len() == 2 && partial.notes[0].contains("no model yet at a"));
     assert_eq!(deploy(&config, &folder.path().join("late"), &mut faithful).unwrap().weights_sha256, expected);
+}
+
+#[test]
+fn a_slow_site_that_is_needed_gets_more_time_and_one_that_never_trained_is_told() {
+    struct Slow<'a>(Wire<'a>);
+    impl Transport for Slow<'_> {
+        fn exchange(&mut self, requests: &[(&str, Vec<u8>)], timeout: Duration) -> Result<Vec<Delivery>> {
+            match timeout.as_secs() {
+                ..5 => Ok(requests.iter().map(|_| Err("too late".into())).collect()),
+                _ => self.0.exchange(requests, timeout),
+            }
+        }
+    }
+    let folder = table_folder();
+    let config =
+        table_config(folder.path(), &["deployment.timeout=1", "training.rounds=1", "training.clients_per_round=2"]);
+    let out = folder.path().join("slow");
+    let mut wire = Slow(Wire { config: &config, folder: out.clone(), asked: Vec::new(), meddle: &mut faithful });
+    let summary = coordinate(&config, &SITES.map(String::from), out.join("run"), &mut wire, &Runtime::default());
+    assert_eq!(summary.unwrap().clients.len(), 3);
+    let is_told =
+        |site: &&&str| std::fs::read_to_string(out.join(site).join("summary.json")).unwrap().contains("no round");
+    assert_eq!(SITES.iter().filter(is_told).count(), 1);
 }
 
 #[test]

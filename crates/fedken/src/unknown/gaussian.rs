@@ -2,7 +2,7 @@
 
 use statrs::function::gamma::gamma_ur;
 
-use super::linear::{from_wide, lower_factor, to_wide};
+use super::linear::{from_wide, lower_factors, to_wide};
 use crate::engine::Matrix;
 use crate::support::random::Random;
 
@@ -31,7 +31,7 @@ impl ClassGaussians {
         }
         let mut covariance = to_wide(&scatter) / count as f64;
         covariance.set_diagonal(&covariance.diagonal().add_scalar(RIDGE));
-        let factor = from_wide(&lower_factor(covariance).transpose());
+        let factor = from_wide(&lower_factors(covariance)[0].transpose());
         Self { means: Matrix::new(means.len() / width, width, means), factor }
     }
 

@@ -7,7 +7,7 @@ use nalgebra::DMatrix;
 use crate::Result;
 use crate::engine::archive::under;
 use crate::method::{Exchange, Fitting, Matrix, Options, Profile, Random, Tensors};
-use crate::unknown::linear::{from_wide, lower_factor, squared_distances, to_wide};
+use crate::unknown::linear::{from_wide, lower_factors, squared_distances, to_wide};
 
 /// However many samples there are, the covariance is drawn this far towards its diagonal.
 const LEAST_SHRINKAGE: f64 = 1e-3;
@@ -80,8 +80,7 @@ fn whitening(scatter: DMatrix<f64>, samples: f64) -> Matrix {
     let shrinkage = (width as f64 / (width as f64 + 4.0 * samples)).max(LEAST_SHRINKAGE);
     let mut covariance = scatter * ((1.0 - shrinkage) / samples);
     covariance.set_diagonal(&variances.add_scalar((FLOOR * variances.mean()).max(1e-6)));
-    let mut inverse = DMatrix::identity(width, width);
-    lower_factor(covariance).solve_lower_triangular_mut(&mut inverse);
+    let [_, inverse] = lower_factors(covariance);
     from_wide(&inverse.transpose())
 }
 
