@@ -146,7 +146,7 @@ def kept_in(out: Path, source: Source) -> Iterator[FilePath]:
     if kept.exists():
         with tempfile.TemporaryDirectory(prefix="fedken-") as folder:
             path = kept / write_arrays(source, Path(folder)).relative_to(folder)
-            names = {file.name for place in (kept, Path(folder)) for file in place.iterdir()}
+            names = {file.name for place in (kept, Path(folder)) for file in place.glob("[!.]*")}
             _, *others = filecmp.cmpfiles(kept, folder, sorted(names), shallow=False)
         if changed := [name for group in others for name in group]:
             raise InputError(f"the data differs from that kept in {kept / changed[0]}; give the same, or another `out`")
