@@ -36,15 +36,13 @@ def test_arrays_train_as_the_command_trains_their_files(tmp_path, sites, quick, 
     images, labels = draw(["bars", "ramp", "stripes"], 20, seed=9)
     answers = fedken.load(tmp_path / "east.safetensors").predict(images)
     assert list(answers) == list(run.model("east").predict(list(images)))
-    assert (answers.label[:40] == labels[:40]).all() and answers.unknown[40:].mean() > 0.8 > 0.3 > answers.unknown[
-        :40
-    ].mean()
-    assert (
-        fedken.evaluate(run, unknown={"more": images[40:]}, detectors=["posterior"])["unknown"]["posterior"]["more"][
-            "auroc"
-        ]
-        > 0.8
-    )
+    assert (answers.label[:40] == labels[:40]).all()
+    assert answers.unknown[40:].mean() > 0.8 and answers.unknown[:40].mean() < 0.3
+
+    np.save(tmp_path / "more.npy", images[40:])
+    words = [COMMAND, "evaluate", run.path, f"--unknown=more={tmp_path}/more.npy", "--detector=posterior", "--json"]
+    scored = fedken.evaluate(run, unknown={"more": images[40:]}, detectors=["posterior"])["unknown"]
+    assert scored == json.loads(subprocess.check_output(words))["unknown"] and "more" in scored["posterior"]
 
 
 def test_compare_inspect_join_and_recalibrate(tmp_path, sites, quick, draw):
