@@ -245,10 +245,11 @@ impl Coordinator<'_> {
         let uploads = self.roll.ask(question, |site, _, upload| {
             server.receive(&mut Inbox::default(), site, upload)?;
             let tensors = archive::decode::<serde::de::IgnoredAny>(upload)?.1;
-            for (name, matrix) in declaration.entries.iter().filter_map(|entry| tensors.get_key_value(&entry.name)) {
-                let limit = LARGEST_WEIGHT.powi(if name.ends_with(".variance") { 2 } else { 1 });
+            for entry in &declaration.entries {
+                let Some(matrix) = tensors.get(&entry.name) else { continue };
+                let limit = LARGEST_WEIGHT.powi(if entry.is_variance() { 2 } else { 1 });
                 if matrix.read(|values| values.iter().any(|value| value.abs() > limit)) {
-                    refuse!("its tensor `{name}` holds values beyond {limit}");
+                    refuse!("its tensor `{}` holds values beyond {limit}", entry.name);
                 }
             }
             Ok(upload.to_vec())

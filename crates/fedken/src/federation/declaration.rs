@@ -41,6 +41,12 @@ pub struct Entry {
     pub observed: bool,
 }
 
+impl Entry {
+    pub fn is_variance(&self) -> bool {
+        self.name.ends_with(".variance")
+    }
+}
+
 pub struct Declaration {
     /// Model by model, in each network's own order.
     pub entries: Vec<Entry>,
@@ -107,8 +113,7 @@ impl Declaration {
             refuse!("its upload has {} tensors, and {} are declared", tensors.len(), expected.len());
         }
         let is_negative = |entry: &&&Entry| {
-            entry.name.ends_with(".variance")
-                && tensors[&entry.name].read(|values| values.iter().any(|&value| value < 0.0))
+            entry.is_variance() && tensors[&entry.name].read(|values| values.iter().any(|&value| value < 0.0))
         };
         if let Some(entry) = expected.iter().find(is_negative) {
             refuse!("its upload has a negative variance in `{}`", entry.name);
