@@ -92,15 +92,8 @@ impl Output {
     fn model(&self, model: &SiteModel, out: &Path, runtime: &Runtime) -> Result<String> {
         model.save(out)?;
         runtime.tell(model.warning().as_slice());
-        let facts = json!({
-            "path": out.to_string_lossy(),
-            "client": model.client(),
-            "classes": model.classes(),
-            "detector": model.detector(),
-            "false_alarm_rate": model.false_alarm_rate(),
-            "threshold": model.threshold(),
-            "holds_samples": model.holds_samples(),
-        });
+        let mut facts = model.facts();
+        facts.insert("path".into(), json!(out.to_string_lossy()));
         self.of(&facts, |_| print::export(model, out))
     }
 

@@ -36,7 +36,7 @@ impl Detector {
         session.run(py, |runtime| {
             let (mut config, head) = (Config::default(), head.as_ref().map(matrix).transpose()?);
             assignments.iter().try_for_each(|assignment| config.assign(assignment).map(drop))?;
-            FeatureDetector::fit(name, &config, (&matrix(&features)?, &labels), head.as_ref(), runtime).map(Self)
+            FeatureDetector::fit(name, &config, &matrix(&features)?, &labels, head.as_ref(), runtime).map(Self)
         })
     }
 

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use fedken::{Registry, Run, SiteModel};
 use pyo3::prelude::*;
-use serde_json::json;
 
 use crate::session::{Session, raised, to_json};
 
@@ -45,17 +44,8 @@ impl Model {
         })
     }
 
-    fn facts(&self) -> String {
-        let Self(model) = self;
-        let facts = json!({
-            "client": model.client(),
-            "classes": model.classes(),
-            "detector": model.detector(),
-            "false_alarm_rate": model.false_alarm_rate(),
-            "threshold": model.threshold(),
-            "holds_samples": model.holds_samples(),
-        });
-        facts.to_string()
+    fn facts(&self) -> PyResult<String> {
+        to_json(&self.0.facts()).map_err(raised)
     }
 
     fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {

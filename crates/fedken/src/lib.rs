@@ -17,6 +17,8 @@
 //! ```
 //!
 //! [`method`] holds what is needed to add an algorithm, a regularizer, a detector or a model.
+//!
+//! What these pages show is kept in later releases. Hidden items serve the command and the Python package, and may change.
 
 mod algorithm;
 mod compare;
@@ -47,9 +49,9 @@ pub use evaluation::{
 pub use federation::Shared;
 pub use registry::{Listing, Registry};
 pub use report::{Samples, report};
-pub use run::{
-    Demo, Evaluation, IfExists, Inspection, Joined, KernelSpeed, Run, Speed, bench, demo, evaluate, inspect, train,
-};
+#[doc(hidden)]
+pub use run::{Demo, KernelSpeed, Speed, bench, demo};
+pub use run::{Evaluation, IfExists, Inspection, Joined, Run, evaluate, inspect, train};
 pub use runtime::{Event, Runtime};
 pub use support::error::{Error, ErrorKind, Result};
 pub use unknown::{FeatureDetector, Threshold, p_values};

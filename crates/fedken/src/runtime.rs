@@ -121,6 +121,7 @@ impl Runtime {
     }
 
     /// Hands notes to the listener.
+    #[doc(hidden)]
     pub fn tell(&self, notes: &[String]) {
         notes.iter().for_each(|note| self.emit(Event::Note(note.clone())));
     }

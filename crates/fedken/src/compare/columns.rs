@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use crate::Result;
 use crate::config::{Config, EXTERNAL_SET, HOLDOUT_SET, Options};
-use crate::evaluation::{DetectionMeasures, Summary, mean};
+use crate::evaluation::{DetectionMeasures, Summary};
 use crate::run::Job;
 use crate::support::error::refuse;
+use crate::support::numbers::mean;
 use crate::support::text::listed;
 
 type Read = fn(&Summary) -> Option<f64>;

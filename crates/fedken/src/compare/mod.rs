@@ -19,9 +19,10 @@ use trials::Trials;
 use crate::config::{Config, Settings};
 use crate::data::Part;
 use crate::engine::archive::{FORMAT_VERSION, Versioned};
-use crate::evaluation::{Summary, mean};
+use crate::evaluation::Summary;
 use crate::support::error::refuse;
 use crate::support::files;
+use crate::support::numbers::mean;
 use crate::support::text::{counted, listed, short_hash};
 use crate::{Error, IfExists, Result, Runtime};
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Finished;
 use super::columns::Column;
 use crate::Result;
-use crate::evaluation::mean;
+use crate::support::numbers::{mean, mean_and_deviation};
 use crate::support::{files, text};
 
 pub const COMPARISON: &str = "comparison.json";
@@ -67,9 +67,8 @@ pub struct Spread {
 
 impl Spread {
     fn of(values: Vec<f64>) -> Option<Self> {
-        let mean = mean(values.iter().copied())?;
-        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
-        Some(Self { mean, deviation: (values.len() > 1).then(|| (squares / (values.len() - 1) as f64).sqrt()), values })
+        let deviation = mean_and_deviation(&values).map(|(_, deviation)| deviation);
+        Some(Self { mean: mean(values.iter().copied())?, deviation, values })
     }
 }
 
@@ -115,6 +114,7 @@ impl Comparison {
     }
 
     /// What the cells are.
+    #[doc(hidden)]
     pub fn title(&self) -> String {
         match self.seeds {
             1 => "One seed, so no deviation".to_owned(),
@@ -123,11 +123,13 @@ impl Comparison {
     }
 
     /// The results as text cells of mean ± deviation, under a row of headings.
+    #[doc(hidden)]
     pub fn results(&self) -> Vec<Vec<String>> {
         self.text(self.rows.iter(), "", |cell| Some(&cell.spread))
     }
 
     /// The same for the paired differences from the baseline, if there is anything to pair.
+    #[doc(hidden)]
     pub fn differences(&self) -> Option<Vec<Vec<String>>> {
         let others = self.rows.iter().filter(|row| Some(&row.name) != self.baseline.as_ref());
         (self.baseline.is_some() && self.rows.len() > 1)

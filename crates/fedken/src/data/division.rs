@@ -55,6 +55,8 @@ pub struct Division {
     pub withheld: BTreeSet<usize>,
     /// Samples that the user gave every client to doubt.
     pub outliers: Option<Arc<Inputs>>,
+    /// Whether a partition chose what each client holds.
+    pub is_dealt: bool,
     pub notes: Vec<String>,
 }
 
@@ -106,7 +108,8 @@ impl Division {
                 listed(empty.iter().map(|client| &client.name))
             ));
         }
-        Ok(Self { dataset, clients, withheld, outliers: None, notes })
+        let is_dealt = partition.kind.is_some() || clients.len() > dataset.sites.len();
+        Ok(Self { dataset, clients, withheld, outliers: None, is_dealt, notes })
     }
 
     /// The divisions of a cross-validation.

@@ -243,21 +243,20 @@ impl Coordinator<'_> {
             declaration.outgoing_values(),
         );
         let uploads = self.roll.ask(question, |site, _, upload| {
-            server.receive(&mut Inbox::default(), site, upload)?;
-            let tensors = archive::decode::<serde::de::IgnoredAny>(upload)?.1;
+            let upload = server.check(site, upload)?;
             for entry in &declaration.entries {
-                let Some(matrix) = tensors.get(&entry.name) else { continue };
+                let Some(matrix) = upload.tensors.get(&entry.name) else { continue };
                 let limit = LARGEST_WEIGHT.powi(if entry.is_variance() { 2 } else { 1 });
                 if matrix.read(|values| values.iter().any(|value| value.abs() > limit)) {
                     refuse!("its tensor `{}` holds values beyond {limit}", entry.name);
                 }
             }
-            Ok(upload.to_vec())
+            Ok(upload)
         })?;
         let mut inbox = Inbox::default();
         for (site, upload) in uploads {
-            server.receive(&mut inbox, site, &upload)?;
-            self.ledger.history.count_upload(site, upload.len() as u64);
+            self.ledger.history.count_upload(site, upload.bytes);
+            server.receive(&mut inbox, site, upload)?;
         }
         let trace = self.latest.end_round(inbox).map_err(|error| error.within(step))?;
         Ok(Trace { seconds: start.elapsed().as_secs_f64(), ..trace })

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Tally, mean};
+use super::Tally;
+use crate::support::numbers::mean;
 
 /// One class's results on test data.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::support::numbers::mean;
+
 /// Correct answers out of all.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
@@ -31,11 +33,6 @@ impl Tally {
     }
 }
 
-pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let (sum, count) = values.into_iter().fold((0.0, 0), |(sum, count), value| (sum + value, count + 1));
-    (count > 0).then(|| sum / f64::from(count))
-}
-
 /// Accuracy over clients. Those without test data are left out.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -52,7 +49,7 @@ impl Accuracies {
     pub(crate) fn over(clients: impl Iterator<Item = Tally>) -> Self {
         let (mut pooled, mut shares) = (Tally::default(), Vec::new());
         for tally in clients {
-            pooled = Tally { correct: pooled.correct + tally.correct, total: pooled.total + tally.total };
+            pooled = pooled.plus(tally);
             shares.extend(tally.share());
         }
         shares.sort_by(f64::total_cmp);

@@ -18,7 +18,7 @@ pub use exam::{Exam, UnknownSet};
 pub use fitting::{Common, Fit, Fits, Fitted, ScoreGroups, Sums};
 pub use intake::kept_settings;
 pub use material::Material;
-pub use measures::{Accuracies, DetectionMeasures, Tally, mean};
+pub use measures::{Accuracies, DetectionMeasures, Tally};
 pub use prediction::{Prediction, Predictions};
 pub use site_model::SiteModel;
 pub use summary::{Alone, ClientFolds, ClientInfo, ClientSummary, Cost, Folds, Summary};

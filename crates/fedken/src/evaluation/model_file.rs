@@ -10,6 +10,7 @@ use crate::config::Config;
 use crate::data::Preprocessing;
 use crate::engine::{Tensors, archive};
 use crate::model::{Architecture, BodyHeader, Classifier, Network, Pretrained, Vote};
+use crate::run::Folder;
 use crate::support::error::refuse;
 use crate::support::files;
 use crate::unknown::{Calibration, NamedDetector};
@@ -63,13 +64,10 @@ impl SiteModel {
     }
 
     /// Refuses a path that [`Self::save`] would, before any work is spent on a model for it.
+    #[doc(hidden)]
     pub fn check_name(path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        let is_run = |folder: &Path| folder.join("run.json").exists();
-        let own_file = ["shared.safetensors", "pretrained.safetensors"].contains(&files::name(path).as_str());
-        if path.parent().is_some_and(|parent| {
-            (own_file && is_run(parent)) || (parent.ends_with("models") && parent.parent().is_some_and(is_run))
-        }) {
+        if Folder::owns_weights(path) {
             return Err(Error::in_file(path, "is among a run's own files; write it somewhere else"));
         }
         match files::extension(path).as_str() {

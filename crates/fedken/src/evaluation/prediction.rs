@@ -40,6 +40,7 @@ pub struct Predictions {
 
 impl Predictions {
     /// The answers as CSV, in which no cell runs as a formula in a spreadsheet.
+    #[doc(hidden)]
     pub fn to_csv(&self) -> String {
         let header = ["input", "label", "confidence", "unknown", "p_value"].map(String::from).to_vec();
         let rows = self.predictions.iter().map(|answer| {
@@ -68,6 +69,7 @@ impl SiteModel {
     }
 
     /// Answers for the images or vectors in the bytes of a `.npy` file.
+    #[doc(hidden)]
     pub fn predict_npy(&self, bytes: &[u8], runtime: &Runtime) -> Result<Predictions> {
         let settings = self.reading()?;
         let predictions =

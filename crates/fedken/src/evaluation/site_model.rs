@@ -1,7 +1,9 @@
 //! One client's finished model.
 
+use std::fmt;
 use std::sync::Arc;
 
+use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use super::shared_features::SharedFeatures;
@@ -11,6 +13,7 @@ use crate::data::{Dataset, Inputs, Preprocessing, Record};
 use crate::engine::Matrix;
 use crate::model::{Classifier, Pretrained, Vote};
 use crate::support::error::refuse;
+use crate::support::numbers::place_of_largest;
 use crate::support::text::{counted, folded, hex};
 use crate::unknown::detector::{Evidence, Formula, Profile};
 use crate::unknown::{Calibration, Threshold};
@@ -32,6 +35,12 @@ pub struct SiteModel {
     pub(crate) detector: Fitted,
     pub(crate) false_alarm_rate: f64,
     pub(crate) rounds: usize,
+}
+
+impl fmt::Debug for SiteModel {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "SiteModel {}", Value::from(self.facts()))
+    }
 }
 
 /// What a model made of some samples, row by row.
@@ -76,6 +85,20 @@ impl SiteModel {
     /// Whether it holds the features of single training samples, as nearest-neighbor detectors do.
     pub fn holds_samples(&self) -> bool {
         self.detector.named.detector.keeps_samples()
+    }
+
+    /// All of the above, as the command, the Python package and an ONNX file give it.
+    #[doc(hidden)]
+    pub fn facts(&self) -> Map<String, Value> {
+        let facts = [
+            ("classes", json!(self.classes)),
+            ("false_alarm_rate", json!(self.false_alarm_rate)),
+            ("client", json!(self.client)),
+            ("detector", json!(self.detector())),
+            ("threshold", json!(self.threshold())),
+            ("holds_samples", json!(self.holds_samples())),
+        ];
+        facts.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
     }
 
     /// Why its threshold is not exact, if it is not.
@@ -188,12 +211,11 @@ impl SiteModel {
         for input in self.preprocessing.batches(inputs, samples) {
             runtime.check_stop()?;
             let input = input?;
-            let digests: Vec<u64> =
-                samples[done..][..input.rows()].iter().map(|&sample| inputs.digests()[sample]).collect();
+            let digests = samples[done..][..input.rows()].iter().map(|&sample| inputs.digests()[sample]);
             done += input.rows();
             let [features, descriptors] = &shared.map_or_else(
                 || resident.features_and_descriptors(&input),
-                |shared| shared.of(&resident, &input, &digests),
+                |shared| shared.of(&resident, &input, &digests.collect::<Vec<_>>()),
             );
             let logits = &resident.logits(&input, features);
             if !logits.is_finite() || !descriptors.is_finite() {
@@ -227,7 +249,7 @@ impl SiteModel {
     /// Each row's likeliest output and its probability.
     pub(crate) fn answers<'a>(&self, outputs: &'a Outputs) -> impl Iterator<Item = (usize, f64)> + 'a {
         outputs.logits.chunks_exact(self.classes.len()).map(|logits| {
-            let best = (0..logits.len()).rev().max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap_or(0);
+            let best = place_of_largest(logits);
             (best, logits.iter().map(|&logit| f64::from(logit - logits[best]).exp()).sum::<f64>().recip())
         })
     }

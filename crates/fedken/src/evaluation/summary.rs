@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Accuracies, ClassSummary, DetectionMeasures, Tally, by_class, mean};
+use super::{Accuracies, ClassSummary, DetectionMeasures, Tally, by_class};
 use crate::config::Detection;
 use crate::data::{ClientData, Part, Skipped};
 use crate::federation::{Blueprint, History, Shared};
+use crate::support::numbers::mean;
 use crate::support::text::hex;
 use crate::unknown::Threshold;
 

@@ -44,6 +44,14 @@ pub struct Inbox {
     trace: Trace,
 }
 
+/// An upload that has passed the server's checks.
+#[derive(Debug)]
+pub struct Checked {
+    header: Upload,
+    pub tensors: Tensors,
+    pub bytes: u64,
+}
+
 impl Server {
     pub fn new(blueprint: Arc<Blueprint>, members: Vec<Member>) -> Self {
         Self {
@@ -111,10 +119,9 @@ impl Server {
         self.encode(&self.published.keys().copied().filter(|_| wanted).collect::<Vec<_>>())
     }
 
-    /// Checks an upload, and only then adds it to the round.
-    pub fn receive(&self, inbox: &mut Inbox, client: usize, message: &[u8]) -> Result<()> {
+    pub fn check(&self, client: usize, message: &[u8]) -> Result<Checked> {
         let blueprint = &self.blueprint;
-        let (upload, mut tensors): (Upload, Tensors) = archive::decode(message)?;
+        let (upload, tensors): (Upload, Tensors) = archive::decode(message)?;
         if upload.round != self.round {
             refuse!("its upload is for round {}", upload.round.saturating_add(1));
         }
@@ -125,6 +132,11 @@ impl Server {
             refuse!("its upload claims {} steps on {} samples, which is more than it has", upload.steps, upload.images);
         }
         blueprint.declaration.check_upload(&tensors)?;
+        Ok(Checked { header: upload, tensors, bytes: message.len() as u64 })
+    }
+
+    pub fn receive(&self, inbox: &mut Inbox, client: usize, upload: Checked) -> Result<()> {
+        let (blueprint, Checked { header: upload, mut tensors, bytes }) = (&self.blueprint, upload);
         // Statistics are on a scale of their own, so they are clipped apart from the weights.
         let rule = blueprint.settings.aggregator;
         for learned in [true, false] {
@@ -157,7 +169,7 @@ impl Server {
         inbox.trace.clients += 1;
         inbox.trace.loss += upload.loss.clamp(-1e9, 1e9);
         inbox.trace.images += upload.images as u64;
-        inbox.trace.bytes_uploaded += message.len() as u64;
+        inbox.trace.bytes_uploaded += bytes;
         Ok(())
     }
 

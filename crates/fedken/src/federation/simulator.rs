@@ -168,12 +168,13 @@ impl Simulator {
         parallel::in_order(
             active.into_iter(),
             |(index, mut client)| {
-                let upload = client.train(&server.download(index)?, runtime);
+                let upload =
+                    client.train(&server.download(index)?, runtime).and_then(|message| server.check(index, &message));
                 Ok((index, upload.map_err(|error| within(&client, error))?, client))
             },
-            |(index, message, client)| {
-                server.receive(&mut inbox, index, &message).map_err(|error| within(&client, error))?;
-                uploads.push((index, message.len() as u64));
+            |(index, upload, client)| {
+                uploads.push((index, upload.bytes));
+                server.receive(&mut inbox, index, upload)?;
                 self.trainers_mut()[index] = Arc::new(client);
                 Ok(())
             },

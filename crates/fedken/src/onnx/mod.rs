@@ -140,16 +140,9 @@ fn metadata(model: &SiteModel) -> Vec<proto::Property> {
             ("columns", columns.iter().map(about).collect())
         }
     };
-    let entries = [
-        ("classes", json!(model.classes)),
-        ("false_alarm_rate", json!(model.false_alarm_rate)),
-        ("client", json!(model.client)),
-        ("detector", json!(model.detector())),
-        ("threshold", json!(model.threshold())),
-        ("holds_samples", json!(model.holds_samples())),
-        ("format_version", json!(crate::engine::archive::FORMAT_VERSION)),
-        input,
-    ];
+    let mut entries = model.facts();
+    entries.insert("format_version".into(), json!(crate::engine::archive::FORMAT_VERSION));
+    entries.insert(input.0.into(), input.1);
     let text = |value: serde_json::Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-    entries.into_iter().map(|(key, value)| proto::Property { key: key.into(), value: text(value) }).collect()
+    entries.into_iter().map(|(key, value)| proto::Property { key, value: text(value) }).collect()
 }

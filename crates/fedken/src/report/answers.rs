@@ -4,7 +4,8 @@ use maud::{Markup, html};
 
 use super::clients::Standing;
 use super::page::{decimal, percent, points, table};
-use crate::evaluation::{Summary, mean};
+use crate::evaluation::Summary;
+use crate::support::numbers::mean;
 use crate::support::text::{counted, listed};
 use crate::unknown::Threshold;
 

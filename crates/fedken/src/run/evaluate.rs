@@ -128,6 +128,7 @@ fn on_new_data(
         dataset: dataset.clone(),
         withheld: BTreeSet::new(),
         outliers: None,
+        is_dealt: false,
         notes: Vec::new(),
     };
     let exam = Exam::new(detection, &division, reading, &Random::new(0), runtime)?.with_pool(pool.clone());

@@ -58,6 +58,14 @@ impl Folder {
         self.0.join(MANIFEST).exists()
     }
 
+    /// Whether a path is, or would be, one of the files of weights that a finished run keeps.
+    pub fn owns_weights(path: &Path) -> bool {
+        let is_run = |folder: Option<&Path>| folder.is_some_and(|folder| Self(folder.to_owned()).is_finished());
+        let in_models = path.parent().filter(|parent| parent.ends_with(MODELS));
+        ([SHARED, PRETRAINED].contains(&files::name(path).as_str()) && is_run(path.parent()))
+            || is_run(in_models.and_then(Path::parent))
+    }
+
     pub fn is_started(&self) -> bool {
         self.is_finished() || fs::read(self.0.join(CONFIG)).is_ok_and(|text| text.starts_with(CONFIG_MARK.as_bytes()))
     }

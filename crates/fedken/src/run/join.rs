@@ -24,6 +24,7 @@ const NEW_CLASS_EPOCHS: usize = 10;
 const MOST_LENDERS: usize = 50;
 
 /// What [`Run::join`] made.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Joined {
     /// The new client's model, calibrated.

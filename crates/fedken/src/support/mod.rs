@@ -1,8 +1,9 @@
-//! What every layer needs and none owns: errors, random streams, files, downloads, threads and wording.
+//! What every layer needs and none owns: errors, numbers, random streams, files, downloads, threads and wording.
 
 pub mod download;
 pub mod error;
 pub mod files;
+pub mod numbers;
 pub mod parallel;
 pub mod random;
 pub mod shelf;

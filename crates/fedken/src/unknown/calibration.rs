@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use statrs::distribution::{Beta, ContinuousCDF};
 
+use crate::support::numbers::mean_and_deviation;
 use crate::support::random::Random;
 
 /// A client needs a mean and a deviation of its own to borrow scores.
@@ -53,11 +54,6 @@ fn sorted(mut scores: Vec<f64>) -> Vec<f64> {
     scores
 }
 
-fn mean_and_deviation(scores: &[f64]) -> (f64, f64) {
-    let mean = scores.iter().sum::<f64>() / scores.len() as f64;
-    (mean, (scores.iter().map(|score| (score - mean).powi(2)).sum::<f64>() / (scores.len() - 1) as f64).sqrt())
-}
-
 /// Scores that one more of a client's samples might get.
 ///
 /// Clients' scores differ in level and spread, so only their shape is borrowed: how many deviations
@@ -65,18 +61,15 @@ fn mean_and_deviation(scores: &[f64]) -> (f64, f64) {
 fn borrow(own: &[f64], pool: &[Vec<f64>], fewest: usize, random: &mut Random) -> Option<(Vec<f64>, usize)> {
     let lenders: Vec<&Vec<f64>> = pool.iter().filter(|scores| scores.len() > FEWEST_TO_BORROW).collect();
     let basis = lenders.iter().map(|scores| scores.len()).sum();
-    if own.len() < FEWEST_TO_BORROW || basis < fewest {
-        return None;
-    }
-    let (mean, deviation) = mean_and_deviation(own);
+    let (mean, deviation) = mean_and_deviation(own).filter(|_| basis >= fewest)?;
     let draw = |_| {
         let lender = lenders[random.below(lenders.len())];
         let mut drawn = random.subset(lender, own.len() + 1);
         random.shuffle(&mut drawn);
-        let (their_mean, their_deviation) = mean_and_deviation(&drawn[1..]);
-        mean + deviation * ((drawn[0] - their_mean) / their_deviation.max(f64::MIN_POSITIVE)).clamp(-1e6, 1e6)
+        let (their_mean, their_deviation) = mean_and_deviation(&drawn[1..])?;
+        Some(mean + deviation * ((drawn[0] - their_mean) / their_deviation.max(f64::MIN_POSITIVE)).clamp(-1e6, 1e6))
     };
-    Some((sorted((0..BORROWED.max(fewest)).map(draw).collect()), basis))
+    Some((sorted((0..BORROWED.max(fewest)).map(draw).collect::<Option<_>>()?), basis))
 }
 
 impl Calibration {

@@ -30,7 +30,8 @@ impl FeatureDetector {
     pub fn fit(
         name: &str,
         config: &Config,
-        (features, labels): (&Matrix, &[usize]),
+        features: &Matrix,
+        labels: &[usize],
         head: Option<&Matrix>,
         runtime: &Runtime,
     ) -> Result<Self> {

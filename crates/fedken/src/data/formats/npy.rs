@@ -158,7 +158,7 @@ impl<'a> Array<'a> {
         let numbers: Vec<f32> = self.element.numbers(&self.bytes()?)?.map(|number| number as f32).collect();
         let values: Vec<f32> =
             (0..rows * width).map(|at| numbers[at / width * to_row + at % width * to_column]).collect();
-        if let Some(at) = values.iter().position(|value| value.abs() > 1e37) {
+        if let Some(at) = values.iter().position(|value| value.abs() > limits::NUMBER) {
             refuse!("its row {} holds {}, which is too large to compute with", at / width, values[at]);
         }
         collected.add_rows(Table::of_vectors(width, values))

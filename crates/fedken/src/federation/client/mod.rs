@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 use super::declaration::Entry;
+use super::lesson::Effort;
 use super::message::{BROADCAST, Download, Hello, Member, Upload, peer_prefix};
-use super::training::Effort;
 use super::{Blueprint, Lesson};
 use crate::algorithm::{Algorithm, Peer, Sharing, Site, Start, Step, Trained};
 use crate::data::{Augment, ClientData, ColumnProfile, Inputs, Part};

@@ -3,7 +3,6 @@
 use super::*;
 use crate::engine::{Tensors, archive};
 use crate::federation::message::Upload;
-use crate::federation::server::Inbox;
 use crate::method::{Algorithm, ModelSpec, Network, Phase, Role, Section, Sharing, Site, Step, Trained};
 
 fn marker(model: usize, tensor: usize) -> f32 {
@@ -110,10 +109,7 @@ fn the_server_refuses_an_upload_that_is_not_as_declared() {
     for (spoil, expected) in cases {
         let (mut header, mut tensors) = archive::decode(&upload).unwrap();
         spoil(&mut header, &mut tensors);
-        let error = simulator
-            .server
-            .receive(&mut Inbox::default(), 0, &archive::encode(&header, &tensors).unwrap())
-            .unwrap_err();
+        let error = simulator.server.check(0, &archive::encode(&header, &tensors).unwrap()).unwrap_err();
         assert!(error.to_string().contains(expected), "{error}");
     }
 }

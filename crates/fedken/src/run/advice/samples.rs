@@ -22,7 +22,7 @@ fn about_classes(division: &Division) -> Vec<String> {
         }
     }
     // A simulated partition makes tiny and lone classes on purpose.
-    let are_real = division.clients.len() <= dataset.sites.len();
+    let are_real = !division.is_dealt;
     let (mut tiny, mut lone) = (Vec::new(), Vec::new());
     for (class, holders) in dataset.classes.iter().zip(&holders) {
         match holders.values().sum() {

@@ -3,6 +3,7 @@
 use super::Formula;
 use super::msp::doubt;
 use crate::method::{Detector, Evidence, Method};
+use crate::support::numbers::largest;
 
 pub fn method() -> Method<dyn Detector> {
     Method::detector("energy", "a low log-sum-exp of the logits", |options| {
@@ -17,10 +18,9 @@ struct Energy {
 
 impl Detector for Energy {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
-        evidence.logits.map_rows(|logits| {
-            let largest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-            -(f64::from(largest) + self.temperature * doubt(logits, self.temperature))
-        })
+        evidence
+            .logits
+            .map_rows(|logits| -(f64::from(largest(logits)) + self.temperature * doubt(logits, self.temperature)))
     }
 
     fn formula(&self) -> Option<Formula> {

@@ -2,6 +2,7 @@
 
 use super::Formula;
 use crate::method::{Detector, Evidence, Method};
+use crate::support::numbers::largest;
 
 pub fn method() -> Method<dyn Detector> {
     Method::detector("max-logit", "a low largest logit", |_| Ok(MaxLogit))
@@ -11,7 +12,7 @@ struct MaxLogit;
 
 impl Detector for MaxLogit {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
-        evidence.logits.map_rows(|logits| -f64::from(logits.iter().copied().fold(f32::NEG_INFINITY, f32::max)))
+        evidence.logits.map_rows(|logits| -f64::from(largest(logits)))
     }
 
     fn formula(&self) -> Option<Formula> {

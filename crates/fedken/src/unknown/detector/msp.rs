@@ -3,6 +3,7 @@
 
 use super::Formula;
 use crate::method::{Detector, Evidence, Method};
+use crate::support::numbers::place_of_largest;
 
 pub fn method() -> Method<dyn Detector> {
     Method::detector("msp", "a low largest softmax probability", |_| Ok(Msp))
@@ -23,7 +24,7 @@ impl Detector for Msp {
 /// −ln of the largest softmax probability. The probability itself rounds to 1 for confident inputs,
 /// which would tie them all.
 pub fn doubt(logits: &[f32], temperature: f64) -> f64 {
-    let best = (0..logits.len()).max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap_or(0);
+    let best = place_of_largest(logits);
     let others = logits.iter().enumerate().filter(|&(index, _)| index != best);
     others
         .fold(0.0, |sum, (_, &logit)| sum + ((f64::from(logit) - f64::from(logits[best])) / temperature).exp())

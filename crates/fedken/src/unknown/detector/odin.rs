@@ -3,6 +3,7 @@
 
 use super::msp::doubt;
 use crate::method::{Detector, Evidence, Matrix, Method};
+use crate::support::numbers::place_of_largest;
 
 pub fn method() -> Method<dyn Detector> {
     Method::detector("odin", "msp at a high temperature, after nudging the input towards its class", |options| {
@@ -23,7 +24,7 @@ struct Odin {
 impl Detector for Odin {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
         let Evidence { classifier, input, .. } = *evidence;
-        let likeliest = evidence.logits.map_rows(|row| (0..row.len()).max_by(|&a, &b| row[a].total_cmp(&row[b])));
+        let likeliest = evidence.logits.map_rows(|row| Some(place_of_largest(row)));
         let uphill = input
             .gradient_of(|input| -(classifier.own_logits(input) / self.temperature as f32).cross_entropy(likeliest));
         let signs = uphill.to_vec().iter().map(|&slope| if slope == 0.0 { 0.0 } else { slope.signum() }).collect();

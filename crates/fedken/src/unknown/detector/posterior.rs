@@ -7,6 +7,7 @@ use super::Formula;
 use super::statistics::{ClassStatistics, distances, gaussians, useful_statistics};
 use crate::Result;
 use crate::method::{Detector, Evidence, Exchange, Fitting, Matrix, Method, Tensors};
+use crate::support::numbers::place_of_largest;
 
 pub fn method() -> Method<dyn Detector> {
     Method::detector("posterior", "a low posterior of the best own class among all of the federation's", |options| {
@@ -20,7 +21,7 @@ struct Posterior(Arc<dyn Exchange>);
 /// It orders inputs as p does, and never rounds to a tie. With just one class it is zero.
 pub fn odds_against_own(logits: &Matrix, own: usize) -> Vec<f64> {
     logits.map_rows(|row| {
-        let best = (0..own).max_by(|&a, &b| row[a].total_cmp(&row[b])).unwrap_or(0);
+        let best = place_of_largest(&row[..own]);
         let others = || (0..row.len()).filter(|&class| class != best).map(|class| f64::from(row[class]));
         let Some(largest) = others().reduce(f64::max) else { return 0.0 };
         largest + others().map(|logit| (logit - largest).exp()).sum::<f64>().ln() - f64::from(row[best])

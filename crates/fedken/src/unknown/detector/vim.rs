@@ -3,6 +3,7 @@
 use super::Formula;
 use crate::Result;
 use crate::method::{Detector, Evidence, Fitting, Matrix, Method, Tensors};
+use crate::support::numbers::largest;
 use crate::unknown::linear::{from_wide, narrowed, to_wide};
 
 const ORIGIN: &str = "origin";
@@ -47,9 +48,8 @@ impl Detector for Vim {
         let principal = (self.principal_share * centered.columns().min(centered.rows()) as f64) as usize;
         let residual = from_wide(&eigen.eigenvectors.select_columns(&order[principal..]));
 
-        let largest: f32 =
-            training.logits.map_rows(|logits| logits.iter().copied().fold(f32::MIN, f32::max)).iter().sum();
-        let scale = largest.abs() / lengths(&centered.matmul(&residual)).sum().to_vec()[0].max(1e-6);
+        let best_logits: f32 = training.logits.map_rows(largest).iter().sum();
+        let scale = best_logits.abs() / lengths(&centered.matmul(&residual)).sum().to_vec()[0].max(1e-6);
         Ok(Tensors::from([(ORIGIN.to_owned(), origin), (RESIDUAL.to_owned(), residual * scale)]))
     }
 

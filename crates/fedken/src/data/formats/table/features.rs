@@ -8,7 +8,7 @@ use super::numbers::{self, Marks};
 use super::sheet::{Sheet, shortened};
 use crate::Result;
 use crate::data::table::{Heading, check_categories};
-use crate::data::{Table, TableSettings};
+use crate::data::{Table, TableSettings, limits};
 use crate::support::error::refuse;
 use crate::support::text::{folded, natural_order};
 
@@ -99,7 +99,7 @@ impl Reader<'_> {
                 at(row)
             );
         }
-        if let Some(index) = values.iter().position(|value| value.abs() > 1e37) {
+        if let Some(index) = values.iter().position(|value| value.abs() > limits::NUMBER) {
             refuse!("{}, which is too large to compute with; mend it, or leave it empty", at(self.rows[index]));
         }
         Ok((Heading { name, categories: None }, values))

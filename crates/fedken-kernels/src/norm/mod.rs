@@ -1,0 +1,95 @@
+//! Batch normalization, ReLU and max pooling in one pass over the activations.
+
+mod activation;
+mod backward;
+mod forward;
+#[cfg(test)]
+mod tests;
+mod windows;
+
+use crate::{InstructionSet, Statistics, Window};
+use activation::Affine;
+use backward::Backward;
+use forward::Forward;
+
+/// Normalization, then optionally ReLU, then optionally max pooling.
+#[derive(Clone, Copy, Debug)]
+pub struct Norm {
+    /// The instructions to compute it with.
+    pub set: InstructionSet,
+    /// Rows of an input image; 1 for a dense layer.
+    pub height: usize,
+    /// Columns of an input image; 1 for a dense layer.
+    pub width: usize,
+    /// Channels.
+    pub channels: usize,
+    /// Whether negative values become zero.
+    pub relu: bool,
+    /// The pooling window.
+    pub pool: Option<Window>,
+}
+
+/// What [`Norm::forward`] gives.
+#[derive(Debug)]
+pub struct NormOutput {
+    /// The activations.
+    pub values: Vec<f32>,
+    /// The input that won each pooling window, for the backward pass. Empty without pooling.
+    pub winners: Vec<f32>,
+}
+
+/// What [`Norm::backward`] gives.
+#[derive(Debug)]
+pub struct NormGradients {
+    /// At the input.
+    pub input: Vec<f32>,
+    /// At the learned scale.
+    pub gamma: Vec<f32>,
+    /// At the learned shift.
+    pub beta: Vec<f32>,
+}
+
+impl Norm {
+    /// What is added to a variance before its root is taken.
+    pub const EPSILON: f32 = 1e-5;
+
+    /// Values in one input image.
+    pub fn input_len(&self) -> usize {
+        self.height * self.width * self.channels
+    }
+
+    /// Values in one output image.
+    pub fn output_len(&self) -> usize {
+        let side = |extent| self.pool.map_or(extent, |pool| pool.positions(extent));
+        side(self.height) * side(self.width) * self.channels
+    }
+
+    /// Normalizes by `statistics`, which are the batch's own in training.
+    pub fn forward(&self, input: &[f32], statistics: &Statistics, gamma: &[f32], beta: &[f32]) -> NormOutput {
+        let affine = Affine::new(statistics, gamma, beta);
+        self.set.run(Forward { norm: self, input, affine: &affine })
+    }
+
+    /// The gradients, given the one at the output. `from_batch` says that the statistics were the
+    /// batch's own, and so depend on the input.
+    pub fn backward(
+        &self,
+        (input, winners): (&[f32], &[f32]),
+        (statistics, from_batch): (&Statistics, bool),
+        (gamma, beta): (&[f32], &[f32]),
+        gradient: &[f32],
+    ) -> NormGradients {
+        let affine = Affine::new(statistics, gamma, beta);
+        let winners = if self.pool.is_some() { winners } else { input };
+        assert_eq!(winners.len(), gradient.len());
+        self.set.run(Backward { norm: self, input, winners, affine: &affine, from_batch, gradient })
+    }
+}
+
+/// Grows `values` by `len` zeros and lends them. Done block by block, the zeros never leave the cache.
+#[inline(always)]
+fn grow(values: &mut Vec<f32>, len: usize) -> &mut [f32] {
+    let start = values.len();
+    values.resize(start + len, 0.0);
+    &mut values[start..]
+}
