@@ -1,6 +1,7 @@
 //! The whole `fedken` command with one more regularizer: be undecided halfway between two classes.
 //!
-//!     cargo run --release --example regularizer -- compare DATA --vary unknown.regularizer=foster,midpoint --out DIR
+//!     cargo run --release --example regularizer -- compare DATA --set unknown.detector=msp \
+//!         --vary unknown.regularizer=foster,midpoint --out DIR
 
 use std::process::ExitCode;
 

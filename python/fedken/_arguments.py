@@ -30,6 +30,8 @@ def is_path(value: object) -> bool:
 
 
 def toml(value: object) -> str:
+    if getattr(value, "ndim", 0) > 1:
+        raise InputError("an array of samples cannot be a setting; write it with numpy.save, and give the path")
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, list | tuple):

@@ -1,5 +1,7 @@
 """Detectors and calibration by themselves, on the features or scores of any model."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,7 @@
 """A site's finished model, and its answers."""
 
+from __future__ import annotations
+
 import json
 import os
 import tempfile
@@ -50,7 +52,8 @@ class Predictions(Sequence[Prediction]):
         return self._rows[index]
 
     def __repr__(self) -> str:
-        return f"<Predictions of {len(self)} inputs, {int(self.unknown.sum())} unknown>"
+        shown = [f"unknown ({row.label})" if row.unknown else row.label for row in self[:5]] + ["…"] * (len(self) > 5)
+        return f"<Predictions: {', '.join(shown)}; {int(self.unknown.sum())} of {len(self)} unknown>"
 
     @property
     def label(self) -> NDArray[np.str_]:
@@ -106,8 +109,8 @@ class Model:
         """Gives each input a label, and says whether it is unknown.
 
         `inputs` is a path or a list of them (images, folders, arrays, tables), an array of images (NHWC, uint8,
-        of any size) or of feature vectors, or a pandas DataFrame. `set` changes how files are read, as in
-        `{"data.on_bad_file": "skip"}`.
+        all of one size, which need not be the model's) or of feature vectors, or a pandas DataFrame. `set` changes
+        how files are read, as in `{"data.on_bad_file": "skip"}`.
         """
         native, given = self._native.with_settings(_arguments.assignments(set)), inputs
         paths: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
@@ -123,7 +126,7 @@ class Model:
             return Predictions(document)
         return Predictions(json.loads(native.predict_npy(session(threads), _arguments.npy(given))))  # type: ignore[arg-type]
 
-    def recalibrated(self, data: FilePath | Labelled, *, false_alarm_rate: float | None = None) -> "Model":
+    def recalibrated(self, data: FilePath | Labelled, *, false_alarm_rate: float | None = None) -> Model:
         """This model with its threshold set on fresh data of its classes: a path, or `(x, y)`."""
         rate = self.false_alarm_rate if false_alarm_rate is None else false_alarm_rate
         with _arguments.as_path(data) as path:

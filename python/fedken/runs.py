@@ -1,5 +1,7 @@
 """Training, comparing and scoring. Results are dicts, with the fields that the command prints as JSON."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -11,7 +13,12 @@ from numpy.typing import ArrayLike
 from fedken import _arguments, _native
 from fedken._arguments import FilePath, Labelled, Settings, Source, assignments
 from fedken._progress import session
+from fedken.errors import InputError
 from fedken.model import Model
+
+
+def _names(given: Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
 
 
 class Run:
@@ -41,6 +48,10 @@ class Run:
         with _arguments.as_path(data) as path:
             model, summary = _native.Model.join(session(), self.path, client, (path, assignments(set)))
         return Model(model), json.loads(summary)
+
+    def dump(self, out: FilePath) -> None:
+        """Writes its splits, features, logits and scores as `.npz` files."""
+        _native.dump(session(), self.path, out)
 
     def report(self, *, images: bool = False) -> Path:
         """Writes `report.html` again, with some images of each class if asked, and gives its path."""
@@ -78,14 +89,19 @@ def compare(
     set: Settings | None = None,
     columns: Sequence[str] = (),
     baseline: str | None = None,
+    only: Sequence[str] = (),
     resume: bool = False,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> dict[str, Any]:
     """Trains a row for each combination in `vary`, over seeds and on identical partitions, and gives the table.
 
-    `vary` is as in `{"algorithm.name": ["fedavg", "fed-co2"]}`. The other arguments are those of `train`.
+    `vary` is as in `{"algorithm.name": ["fedavg", "fed-co2"]}`, and `seeds` is how many. `columns`, `baseline` and
+    `only` are the command's flags, and the other arguments are those of `train`. In the result,
+    `["rows"][0]["cells"]["accuracy"]` has a `mean`, a `deviation`, the `values` by seed, and the `difference`.
     """
+    if not isinstance(seeds, int):
+        raise InputError(f"`seeds` is {seeds!r}, but must be how many to run, counting up from the setting `seed`")
 
     def spelled(values: Sequence[Any]) -> str:
         each = [values] if isinstance(values, str | int | float) else values
@@ -94,8 +110,9 @@ def compare(
     rows = (
         [f"{key}={spelled(values)}" for key, values in (vary or {}).items()],
         max(seeds, 0),
-        list(columns),
+        _names(columns),
         baseline,
+        _names(only),
     )
     changes, job = assignments(set), session(threads, progress)
     with _arguments.kept_in(Path(out), source) as path:
@@ -125,8 +142,7 @@ def evaluate(
 
         sets = [(name, path_of(inputs)) for name, inputs in (unknown or {}).items()]
         labelled = None if data is None else stack.enter_context(_arguments.as_path(data))
-        names = [detectors] if isinstance(detectors, str) else list(detectors)
-        return json.loads(_native.evaluate(session(threads), source, labelled, sets, names))
+        return json.loads(_native.evaluate(session(threads), source, labelled, sets, _names(detectors)))
 
 
 def demo(out: FilePath = "fedken-demo", *, threads: int | None = None, progress: bool | None = None) -> Run:

@@ -63,6 +63,10 @@ def test_faults_are_ordinary_exceptions_and_lose_nothing(tmp_path, sites, quick)
         fedken.train({"east": (sites["east"][0], [1, 2, 3])}, tmp_path / "run")
     with pytest.raises(fedken.InputError, match="another name"):
         fedken.train({"../east": sites["east"]}, tmp_path / "run")
+    with pytest.raises(fedken.InputError, match="numpy.save"):
+        fedken.train(sites, tmp_path / "run", set={"unknown.sets.noise": sites["east"][0]})
+    with pytest.raises(fedken.InputError, match="how many"):
+        fedken.compare(sites, tmp_path / "table", seeds=[0, 1])
     first = fedken.train(sites, tmp_path / "run", set=quick)
     with pytest.raises(fedken.InputError, match="differs from that kept in .*north.npz"):
         fedken.train(sites | {"north": sites["south"]}, tmp_path / "run", set=quick, resume=True)
@@ -76,6 +80,14 @@ def test_an_extended_run_still_finds_its_arrays_and_its_model_pickles(tmp_path, 
     model = fedken.train(sites, tmp_path, set=quick | {"training.rounds": 2}, resume=True).model("east", detector="knn")
     images = sites["north"][0][:5]
     assert list(pickle.loads(pickle.dumps(model)).predict(images)) == list(model.predict(images))
+
+
+def test_one_row_of_a_comparison_is_run_and_dumped(tmp_path, sites, quick):
+    vary = {"algorithm.name": ["local", "fedavg"]}
+    (row,) = fedken.compare(sites, tmp_path, vary=vary, set=quick, columns="accuracy", only="fedavg")["rows"]
+    assert (row["name"], list(row["cells"])) == ("fedavg", ["accuracy"])
+    fedken.Run(tmp_path / row["runs"][0]).dump(tmp_path / "dump")
+    assert np.load(tmp_path / "dump/split.npz")["clients"].tolist() == list(sites)
 
 
 def test_the_columns_of_frames_are_matched_by_name(tmp_path):

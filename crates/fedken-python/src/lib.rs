@@ -47,18 +47,18 @@ fn inspect(py: Python, session: &Session, source: Source) -> PyResult<String> {
     session.run(py, |runtime| to_json(&fedken::inspect(&config(&source)?, runtime)?))
 }
 
-/// `rows` holds what is varied, the seeds, the columns and the baseline.
+/// `rows` holds what is varied, the seeds, the columns, the baseline, and the only rows to run.
 #[pyfunction]
 fn compare(
     py: Python,
     session: &Session,
     source: Source,
-    rows: (Vec<String>, usize, Vec<String>, Option<String>),
+    rows: (Vec<String>, usize, Vec<String>, Option<String>, Vec<String>),
     out: PathBuf,
     resume: bool,
 ) -> PyResult<String> {
     let mut grid = Grid::default();
-    (grid.vary, grid.seeds, grid.columns, grid.baseline) = (rows.0, Some(rows.1), rows.2, rows.3);
+    (grid.vary, grid.seeds, grid.columns, grid.baseline, grid.only) = (rows.0, Some(rows.1), rows.2, rows.3, rows.4);
     session.run(py, |runtime| to_json(&fedken::compare(&config(&source)?, &grid, out, if_exists(resume), runtime)?))
 }
 
@@ -82,6 +82,11 @@ fn summary(run: PathBuf) -> PyResult<String> {
 }
 
 #[pyfunction]
+fn dump(py: Python, session: &Session, run: PathBuf, out: PathBuf) -> PyResult<()> {
+    session.run(py, |runtime| fedken::Run::open(run)?.dump(out, runtime))
+}
+
+#[pyfunction]
 fn report(py: Python, session: &Session, folder: PathBuf, images: bool) -> PyResult<PathBuf> {
     session.run(py, |runtime| fedken::report(folder, if images { Samples::Shown } else { Samples::Hidden }, runtime))
 }
@@ -100,6 +105,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
         wrap_pyfunction!(compare, module),
         wrap_pyfunction!(evaluate, module),
         wrap_pyfunction!(summary, module),
+        wrap_pyfunction!(dump, module),
         wrap_pyfunction!(report, module),
         wrap_pyfunction!(detector::p_values, module),
         wrap_pyfunction!(deployment::common_settings, module),

@@ -25,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         required=True,
         metavar="NAME[=DATA]",
-        help="a site, with the path of its data on its own machine",
+        help="a site, with the path of its data on its own machine; a relative path that exists here is made absolute",
     )
     deploy.add_argument("--address", required=True, metavar="HOST:PORT", help="where the sites reach the coordinator")
     deploy.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new folder")
@@ -50,7 +50,8 @@ def _deploy(arguments: argparse.Namespace) -> None:
     print("Each folder holds a private key. Give it to its machine alone, install fedken[flower] there, and run:")
     for folder in [coordinator, *sites.values()]:
         print(f"  {shlex.quote(str(folder / 'start'))}")
-    print("A site's site.toml says where its data is. Its model will be model.safetensors in its folder.")
+    print("A site's site.toml says where its data is: without a path, in `data` beside it.")
+    print("Its model will be model.safetensors in its folder.")
 
 
 def main(words: list[str]) -> int:

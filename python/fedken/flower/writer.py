@@ -45,7 +45,7 @@ exec "${{PYTHON:-$written_with}}" -m fedken.flower {role} "$(dirname "$0")"
 _SERVICE = """\
 # For systemd, with this folder at /opt/fedken/{name}, owned by the user fedken, and fedken[flower] in /opt/fedken/venv.
 [Unit]
-Description=fedken {role} {name}
+Description=fedken {name}
 After=network-online.target
 Wants=network-online.target
 
@@ -101,7 +101,7 @@ def _data_paths(sites: list[str]) -> dict[str, str]:
     paths: dict[str, str] = {}
     for name, _, data in (site.partition("=") for site in sites):
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name) or name.lower() == "coordinator":
-            raise InputError(f"the site `{name}` needs another name, of letters, digits and -_.")
+            raise InputError(f"the site `{name}` needs another name, of a to z, A to Z, digits and -_.")
         if name.lower() in map(str.lower, paths):
             raise InputError(f"two sites are named `{name}`")
         # A path that exists here is meant from here, as in a rehearsal.

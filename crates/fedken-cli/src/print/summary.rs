@@ -9,19 +9,30 @@ fn client_table(summary: &Summary) -> String {
     if clients.len() > MOST_CLIENTS {
         clients.sort_by(|a, b| a.accuracy.unwrap_or(2.0).total_cmp(&b.accuracy.unwrap_or(2.0)));
     }
-    let scores = |accuracy, alone, false_alarms| match summary.alone {
-        Some(_) => vec![percent(alone), percent(accuracy), gain(accuracy, alone), percent(false_alarms)],
-        None => vec![percent(accuracy), percent(false_alarms)],
+    let caught = |client: &ClientSummary| client.caught(&summary.detector);
+    let shows_caught = clients.len() > 1 && clients.iter().any(|client| caught(client).is_some());
+    let scores = |accuracy, alone, false_alarms, caught: Option<f64>| {
+        let accuracies = match summary.alone {
+            Some(_) => vec![percent(alone), percent(accuracy), gain(accuracy, alone)],
+            None => vec![percent(accuracy)],
+        };
+        accuracies.into_iter().chain([percent(false_alarms)]).chain(caught.map(|share| percent(Some(share)))).collect()
     };
-    let headings = match summary.alone {
+    let mut headings = match summary.alone {
         Some(_) => row([&"client", &"classes", &"train", &"test", &"alone", &"federated", &"gain", &"false alarms"]),
         None => row([&"client", &"classes", &"train", &"test", &"accuracy", &"false alarms"]),
     };
+    headings.extend(shows_caught.then(|| "caught".to_owned()));
     let lines = clients.iter().map(|client| {
         let info = &client.info;
         [
             row([&info.name, &classes(info), &info.train, &info.test]),
-            scores(client.accuracy, client.alone_accuracy, client.false_alarm_rate),
+            scores(
+                client.accuracy,
+                client.alone_accuracy,
+                client.false_alarm_rate,
+                caught(client).filter(|_| shows_caught),
+            ),
         ]
         .concat()
     });
@@ -29,7 +40,8 @@ fn client_table(summary: &Summary) -> String {
     if clients.len() > 1 {
         let alone = summary.alone.as_ref().and_then(|alone| alone.test.accuracy);
         rows.push(
-            [row([&"mean", &"", &"", &""]), scores(summary.test.accuracy, alone, summary.false_alarm_rate)].concat(),
+            [row([&"mean", &"", &"", &""]), scores(summary.test.accuracy, alone, summary.false_alarm_rate, None)]
+                .concat(),
         );
     }
     table(&rows, 2)
@@ -108,7 +120,8 @@ fn detection(summary: &Summary) -> String {
         let [target, low, high] = [summary.false_alarm_target, low, high].map(|share| percent(Some(share)));
         text += &format!(
             "Thresholds allow {target} false alarms on average. One client's own rate varies with its calibration\n\
-             samples: nine times in ten it is within {low} to {high}, for the least certain one here.\n"
+             samples: nine times in ten it is within {low} to {high}{}.\n",
+            if summary.clients.len() > 1 { ", for the least certain one here" } else { "" }
         );
     }
     text
@@ -124,7 +137,7 @@ fn weakest_classes(summary: &Summary) -> String {
             .max_by(|a, b| (sign * a.1).total_cmp(&(sign * b.1)))
             .map(|(name, value)| format!("{name} ({})", percent(Some(value))))
     };
-    let Some(recall) = worst(|class| class.recall, -1.0) else { return String::new() };
+    let Some(recall) = worst(|class| class.recall.filter(|&recall| recall < 1.0), -1.0) else { return String::new() };
     let alarms = worst(|class| class.false_alarm_rate.filter(|&rate| rate > 0.0), 1.0)
         .map(|class| format!("; most false alarms: {class}"));
     format!(
@@ -150,21 +163,11 @@ pub fn summary(summary: &Summary) -> String {
     text += &client_table(summary);
     if summary.clients.len() > 1 {
         let (pooled, worst) = (percent(summary.test.pooled_accuracy), percent(summary.test.worst_decile_accuracy));
-        text +=
-            &format!("Accuracy is {pooled} over all test samples, and {worst} in the worst tenth of the clients.\n");
+        let place =
+            if summary.clients.len() > 10 { "in the worst tenth of the clients" } else { "at the worst client" };
+        text += &format!("Accuracy is {pooled} over all test samples, and {worst} {place}.\n");
     }
     text += &weakest_classes(summary);
-    if summary.alone.is_some() {
-        let pairs = || summary.clients.iter().filter_map(|client| client.accuracy.zip(client.alone_accuracy));
-        let (gained, lost) = (
-            pairs().filter(|(with, alone)| with > alone).count(),
-            pairs().filter(|(with, alone)| with < alone).count(),
-        );
-        text += &format!(
-            "By joining, {gained} of {} gained and {lost} lost.\n",
-            count(pairs().count(), "client", "clients")
-        );
-    }
     if summary.kept_round != summary.rounds {
         text += &format!("These are the models of round {}, which was best on validation data.\n", summary.kept_round);
     }
@@ -177,5 +180,6 @@ pub fn summary(summary: &Summary) -> String {
     if !summary.skipped.is_empty() {
         text += &format!("Skipped {}.\n", count(summary.skipped.len(), "bad file or row", "bad files or rows"));
     }
-    text + &folds(summary) + "\n" + &detection(summary)
+    let verdict = summary.verdict().map(|verdict| verdict + "\n").unwrap_or_default();
+    text + &folds(summary) + &verdict + "\n" + &detection(summary)
 }

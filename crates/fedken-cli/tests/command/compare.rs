@@ -128,3 +128,29 @@ fn a_diverging_row_loses_and_rows_on_other_data_are_left_out() {
     desk.rename("blank/0.png", "sites/east/bars/0.png");
     assert_eq!(row_names(&compare(&desk, "sites --vary algorithm.name=fedavg --resume")), ["fedavg"]);
 }
+
+#[test]
+fn rows_that_are_not_what_they_seem_get_a_note() {
+    let desk = Desk::new();
+    let notes = |line: &str| desk.exits(0, &format!("compare {line} {QUICK} --resume --out table")).1;
+    let regularizers = "sites --vary unknown.regularizer=none,vos";
+    assert!(notes(regularizers).contains("`energy` for vos; `fused` for none"));
+    assert!(!notes(&format!("{regularizers} --set unknown.detector=msp")).contains("their detector"));
+
+    desk.write("rows.toml", "data.path = 'sites'\n[rows.a]\nalgorithm.name = 'fedavg'\n[rows.b]");
+    let told = notes("rows.toml --set algorithm.name=local --only a");
+    assert!(
+        told.contains("whatever --set says: `algorithm.name`\n") && told.contains("with these settings: b\n"),
+        "{told}"
+    );
+}
+
+#[test]
+fn seeds_alone_make_a_row() {
+    let table = compare(&Desk::new(), "sites --seeds 2");
+    let row = &table["rows"][0];
+    assert_eq!(
+        (items(&table["rows"]).len(), items(&row["runs"]).len(), row["detector"].as_str()),
+        (1, 2, Some("fused"))
+    );
+}

@@ -2,10 +2,19 @@
 
 use super::*;
 
+fn page(name: &str) -> String {
+    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(name)).unwrap()
+}
+
 /// The lines of each fenced block in a language.
-fn blocks(page: &str, language: &str) -> Vec<String> {
-    let text = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(page)).unwrap();
-    text.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)).map(String::from).collect()
+fn blocks(name: &str, language: &str) -> Vec<String> {
+    page(name)
+        .split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(|block| block.strip_prefix(language))
+        .map(String::from)
+        .collect()
 }
 
 #[test]
@@ -25,9 +34,33 @@ fn every_fedken_command_runs() {
 
 #[test]
 fn every_file_of_settings_runs() {
-    let desk = Desk::new();
+    let desk = Desk::new().with_hub();
     desk.write("settings.toml", &blocks("docs/configuration.md", "toml")[0]);
     assert!(desk.train("settings.toml", "")["unknown"]["msp"]["holdout"]["auroc"].is_number());
+    desk.write("short.toml", &blocks("docs/configuration.md", "toml")[1]);
+    assert_eq!(desk.json("inspect short.toml --set data.path=sites --set data.image_size=8")["algorithm"], "fed-co2");
+    desk.write("weights.toml", &blocks("docs/pretrained.md", "toml")[0]);
+    assert_eq!(desk.json(&format!("inspect weights.toml --set data.path=sites {QUICK}"))["frozen_body"], true);
     desk.write("rows.toml", &blocks("docs/comparing.md", "toml")[0]);
     assert_eq!(items(&desk.json(&format!("compare rows.toml {QUICK} --out table"))["rows"]).len(), 3);
+}
+
+#[test]
+fn the_table_is_read() {
+    let desk = Desk::empty();
+    desk.write("table.csv", &blocks("docs/tables.md", "csv")[0]);
+    let found = desk.json("inspect table.csv");
+    assert_eq!(found["numeric_columns"], serde_json::json!(["weight", "width"]));
+}
+
+#[test]
+fn every_comparison_of_the_papers_is_accepted() {
+    let (desk, page) = (Desk::empty(), page("docs/comparing.md"));
+    let lines = page.split("## The papers' rows").nth(1).unwrap().lines().take_while(|line| !line.starts_with("## "));
+    let flags: Vec<&str> = lines.flat_map(|line| line.split('`')).filter(|part| part.starts_with("--")).collect();
+    assert!(flags.len() >= 10);
+    for flags in flags {
+        // Settings are checked before data is looked for.
+        desk.refuses(&format!("compare preset:fed-co2/cifar10-classes {flags} --out table"), &["fedken fetch cifar10"]);
+    }
 }

@@ -131,3 +131,15 @@ fn exposure_to_given_images_teaches_doubt_and_is_not_passed_off_as_a_result() {
     assert!(has_note(&exposed, &["`blank` has 40 images that training has too"]));
     desk.refuses("inspect sites --set unknown.regularizer=exposure", &["`unknown.exposure.path` must be set"]);
 }
+
+#[test]
+fn a_small_site_is_told_the_share_that_makes_its_threshold_exact() {
+    let desk = Desk::new();
+    // 19 of a site's 120 samples.
+    assert!(has_note(&desk.json("inspect sites"), &["approximate", "`data.calibration` to about 0.16"]));
+    let summary = desk.train("sites", "--set data.calibration=0.16");
+    assert!(items(&summary["clients"]).iter().all(|client| client["threshold"] == "exact"));
+
+    let caught = format!("{:.1}%", 100.0 * number(&summary["clients"][0]["unknown"]["msp"]["external"]["caught"]));
+    assert!(desk.text("evaluate run0").lines().any(|line| line.starts_with("east") && line.ends_with(&caught)));
+}

@@ -189,3 +189,26 @@ fn the_demo_gains_over_training_alone_and_its_next_commands_work() {
     assert_eq!(desk.text(suggested("predict")).lines().count(), 11);
     desk.text(&format!("{} --set training.rounds=1", suggested("compare")));
 }
+
+#[test]
+fn a_file_that_names_a_preset_trains_as_the_preset_does() {
+    let (desk, name) = (Desk::new(), "fed-co2/cifar10-dirichlet");
+    let changes = "data.path = 'sites'\npartition.clients = 6\nalgorithm.name = 'fedavgm'";
+    desk.write("mine.toml", format!("preset = '{name}'\n{changes}"));
+    let flags = "--set data.path=sites --set partition.clients=6 --set algorithm.name=fedavgm";
+    let found = desk.json(&format!("inspect mine.toml {QUICK}"));
+    assert_eq!(found, desk.json(&format!("inspect preset:{name} {flags} {QUICK}")));
+    assert!(has_note(&found, &["no late accuracies"]) && !has_note(&found, &["spelling"]));
+
+    desk.write("wrong.toml", "seed = 1\npreset = 7");
+    desk.refuses("inspect wrong.toml", &["wrong.toml, line 2", "no preset `7`"]);
+    desk.refuses(&format!("inspect {name}"), &[&format!("preset:{name}")]);
+}
+
+#[test]
+fn only_real_sites_are_told_to_check_their_spelling() {
+    let desk = Desk::new();
+    desk.rename("sites/east/dots", "sites/east/dot");
+    assert!(has_note(&desk.json("inspect sites"), &["`dot` at east (is it `dots`?)"]));
+    assert!(!has_note(&desk.json("inspect sites --set partition.classes_per_client=2"), &["spelling"]));
+}

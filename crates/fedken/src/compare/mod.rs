@@ -1,5 +1,6 @@
 //! Many runs in one table: rows of settings, by seeds, on identical partitions.
 
+mod advice;
 mod columns;
 mod rows;
 mod table;
@@ -73,11 +74,15 @@ pub fn compare(
     runtime: &Runtime,
 ) -> Result<Comparison> {
     let out = out.as_ref();
-    let (base, rows) = rows::expand(config, &grid.vary)?;
     let seeds = match grid.seeds.unwrap_or(1) {
         seeds @ 1..=1000 => seeds,
         seeds => refuse!("--seeds is {seeds}, but must be from 1 to 1000"),
     };
+    let (base, rows) = rows::expand(config, &grid.vary)?;
+    if rows.len() == 1 && rows[0].name == rows::UNVARIED && seeds == 1 {
+        refuse!("there is nothing to compare; give --vary KEY=A,B, --seeds N, or a file with [rows.NAME] tables");
+    }
+    runtime.tell(advice::about_overruled(config).as_slice());
     let columns = grid.columns.iter().map(|name| Column::parse(name)).collect::<Result<Vec<_>>>()?;
     let is_comparison = out.join(ROWS).is_dir() && out.join(trials::RUNS).is_dir();
     if is_comparison && if_exists == IfExists::Refuse && grid.only.is_empty() {
@@ -113,6 +118,8 @@ pub fn compare(
             .map(|row| plan(row, seeds, &columns, &mut trials, runtime).map_err(|error| within(error, row)));
         let plans = plans.collect::<Result<Vec<_>>>()?;
         trials.tell_unused(plans.iter().flatten().flatten());
+        runtime
+            .tell(advice::about_detectors(wanted.iter().copied().zip(plans.iter().map(|plan| &plan[0][0]))).as_slice());
         [ROWS, trials::RUNS].into_iter().try_for_each(|name| files::create_folder(&out.join(name)))?;
         for (row, candidates) in wanted.into_iter().zip(plans) {
             let (choice, runs) = choose(row, &candidates, &mut trials, runtime).map_err(|error| within(error, row))?;
@@ -131,11 +138,15 @@ pub fn compare(
         Ok(())
     })?;
     let comparison = Comparison::new(&read_finished(out, &table, &rows)?.0, seeds, columns, grid.baseline.as_deref());
+    let pending: Vec<&String> = names().filter(|name| comparison.rows.iter().all(|row| row.name != **name)).collect();
+    if !pending.is_empty() {
+        runtime.tell(&[format!("not in the table until they are run with these settings: {}", listed(pending))]);
+    }
     for column in
         comparison.columns.iter().filter(|column| comparison.rows.iter().all(|row| !row.cells.contains_key(*column)))
     {
         runtime
-            .tell(&[format!("no row has a value for `{column}`: these runs have no such set, threshold or late test")]);
+            .tell(&[format!("no row has a value for `{column}`: these runs have no such set, no threshold, or no round from `evaluation.test_from_round` on")]);
     }
     comparison.save(out)?;
     crate::report::write_comparison(out, &comparison)?;

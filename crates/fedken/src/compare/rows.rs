@@ -10,6 +10,8 @@ use crate::support::error::refuse;
 use crate::support::text::short_hash;
 
 const MOST_RUNS: usize = 10_000;
+/// The name of the one row where only the seed varies.
+pub const UNVARIED: &str = "as given";
 
 #[derive(Clone)]
 pub struct Row {
@@ -74,11 +76,8 @@ pub fn expand(config: &Config, vary: &[String]) -> Result<(Config, Vec<Row>)> {
                 .for_each(|(_, config)| drop(config.entries.insert(key.to_owned(), entry.clone()))),
         }
     }
-    if rows.is_empty() && vary.is_empty() {
-        refuse!("there is nothing to compare; give --vary KEY=A,B, or a file with [rows.NAME] tables");
-    }
     if rows.is_empty() {
-        rows.push(blank(""));
+        rows.push(blank(if vary.is_empty() { UNVARIED } else { "" }));
     }
 
     let mut varied = BTreeSet::new();

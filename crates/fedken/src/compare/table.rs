@@ -36,6 +36,8 @@ pub struct ComparisonRow {
     pub name: String,
     /// The values of its sweep that validation chose.
     pub chosen: BTreeMap<String, String>,
+    /// The detector behind its columns, unless they name another. None if it diverged.
+    pub detector: Option<String>,
     /// The folder of each seed's run, within the comparison's. There are none if it diverged.
     pub runs: Vec<String>,
     /// By column. One that some seed has no value for is absent.
@@ -102,6 +104,7 @@ impl Comparison {
         let rows = finished.iter().map(|row| ComparisonRow {
             name: row.name.clone(),
             chosen: row.chosen.iter().cloned().collect(),
+            detector: row.runs.first().map(|(_, summary)| summary.detector.clone()),
             runs: row.runs.iter().map(|(folder, _)| folder.clone()).collect(),
             cells: columns.iter().filter_map(|column| cell(row, column)).collect(),
         });
@@ -235,9 +238,10 @@ fn to_latex(title: &str, cells: &[Vec<String>]) -> String {
             _ => None,
         })
     };
+    let with_minus = |cell: String| cell.strip_prefix('-').map_or(cell.clone(), |rest| format!("$-${rest}"));
     let lines: Vec<String> = cells
         .iter()
-        .map(|row| row.iter().map(|cell| escape(cell)).collect::<Vec<_>>().join(" & ") + " \\\\\n")
+        .map(|row| row.iter().map(|cell| with_minus(escape(cell))).collect::<Vec<_>>().join(" & ") + " \\\\\n")
         .collect();
     let (layout, headings, body) = ("r".repeat(cells[0].len() - 1), &lines[0], lines[1..].concat());
     format!(

@@ -31,6 +31,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn is_from_flag(&self) -> bool {
+        self.origin.as_ref().is_some_and(|origin| origin.starts_with("--set"))
+    }
+
     pub fn is_preset(&self) -> bool {
         self.origin.as_ref().is_some_and(|origin| origin.starts_with("preset:"))
     }
@@ -40,7 +44,8 @@ impl Entry {
 type Origin<'a> = dyn Fn(&str) -> (Option<String>, usize) + 'a;
 
 impl Config {
-    /// Reads a TOML file or `preset:NAME`, or takes any other source as `data.path`.
+    /// Reads a TOML file or `preset:NAME`, or takes any other source as `data.path`. A file can
+    /// begin with `preset = "NAME"`, and then changes that preset.
     pub fn open(source: impl AsRef<Path>) -> Result<Self> {
         let source = source.as_ref();
         let Some(text) = source.to_str() else {
@@ -50,10 +55,24 @@ impl Config {
             return Self::parse(preset(name)?, text, Path::new(""));
         }
         if files::extension(source) == "toml" {
-            return Self::parse(&files::read_text(source)?, text, source.parent().unwrap_or(Path::new("")));
+            return Self::parse(&files::read_text(source)?, text, source.parent().unwrap_or(Path::new("")))?
+                .over_preset();
+        }
+        if !source.exists() && preset(text).is_ok() {
+            refuse!("there is no file {text}; for the preset, write preset:{text}");
         }
         let mut config = Self::default();
         config.insert("data.path", Value::from(text), None, &|_| (Some("the source".to_owned()), 0), Path::new(""));
+        Ok(config)
+    }
+
+    /// Puts the entries over those of the preset that they name, if they name one.
+    fn over_preset(mut self) -> Result<Self> {
+        let Some(Entry { value, origin, .. }) = self.entries.remove("preset") else { return Ok(self) };
+        let name = value.as_str().map_or_else(|| value.to_string(), |name| name.trim_start_matches("preset:").into());
+        let mut config =
+            Self::open(format!("preset:{name}")).map_err(|error| error.within(origin.unwrap_or_default()))?;
+        config.entries.append(&mut self.entries);
         Ok(config)
     }
 

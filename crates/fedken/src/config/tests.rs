@@ -91,13 +91,11 @@ fn presets_and_odd_names_survive_being_stored() {
 }
 
 #[test]
-fn the_manual_names_every_key() {
-    let manual = include_str!("../../../../docs/configuration.md");
-    for key in Registry::default().keys() {
-        assert!(
-            manual.contains(&format!("`{}`", key.name.replace('*', "NAME"))),
-            "{} is not in docs/configuration.md",
-            key.name
-        );
+fn the_manual_has_every_key_with_its_default_and_meaning() {
+    let (manual, registry) = (include_str!("../../../../docs/configuration.md").replace('`', ""), Registry::default());
+    for key in general_keys().iter().chain(registry.all().flat_map(|about| &about.keys)) {
+        let row =
+            format!("| {} | {} | {} |", key.name.replace('*', "NAME"), key.default, key.description).replace('`', "");
+        assert!(manual.contains(&row), "docs/configuration.md lacks {row}");
     }
 }

@@ -113,7 +113,7 @@ impl PartitionSettings {
         }
         let kind = self.kind.clone().unwrap_or(Kind::Dirichlet(0.3));
         let names = self.names(&kind, dataset, samples.len())?;
-        if self.kind.is_none() {
+        if self.kind.is_none() && names.len() > 1 {
             notes.push(format!(
                 "the data is dealt to {} by Dirichlet 0.3; `[partition]` changes that",
                 counted(names.len(), "client")

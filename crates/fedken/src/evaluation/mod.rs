@@ -11,6 +11,7 @@ mod prediction;
 mod recalibration;
 mod shared_features;
 mod site_model;
+mod standing;
 mod summary;
 
 pub use by_class::ClassSummary;
@@ -21,4 +22,5 @@ pub use material::Material;
 pub use measures::{Accuracies, DetectionMeasures, Tally};
 pub use prediction::{Prediction, Predictions};
 pub use site_model::SiteModel;
+pub use standing::{Standing, Verdict};
 pub use summary::{Alone, ClientFolds, ClientInfo, ClientSummary, Cost, Folds, Summary};

@@ -114,7 +114,7 @@ impl SiteModel {
             }
             (Threshold::Exact, _) => None,
             (Threshold::Approximate, _) => Some(format!(
-                "client `{name}` had too few calibration samples, so its threshold is approximate, and its false alarms may exceed {rate}"
+                "client `{name}` had too few calibration samples, so its threshold is approximate: its false alarms may exceed {rate}, or it may flag next to nothing. `fedken recalibrate` sets an exact one"
             )),
             (_, None) => {
                 Some(format!("client `{name}` had no calibration data, so it has no threshold for unknown inputs"))

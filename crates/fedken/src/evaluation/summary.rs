@@ -199,6 +199,12 @@ pub struct ClientSummary {
 }
 
 impl ClientSummary {
+    /// The share of unknown inputs that a detector flags, as a mean over the sets.
+    #[doc(hidden)]
+    pub fn caught(&self, detector: &str) -> Option<f64> {
+        mean(self.unknown.get(detector)?.values().filter_map(|measures| measures.caught))
+    }
+
     pub(crate) fn tally(&self) -> Tally {
         Tally { correct: self.correct, total: self.info.test }
     }

@@ -94,7 +94,11 @@ impl Blueprint {
         ));
         shared.push(Shared::other("its counts by class, its steps, its loss and its results", "observed"));
         if let Preprocessing::Columns(columns) = &self.preprocessing {
-            shared.push(Shared::other("each column's mean, deviation and missing count", "observed"));
+            let what = match self.settings.model.frozen_body() {
+                Some(_) => "the mean and deviation of each pretrained feature",
+                None => "each column's mean, deviation and missing count",
+            };
+            shared.push(Shared::other(what, "observed"));
             if columns.iter().any(|column| matches!(column.coding, Coding::Category { .. })) {
                 let what = format!("the categories in {FEWEST_OF_CATEGORY} or more of its rows, with counts");
                 shared.push(Shared::other(&what, "published"));

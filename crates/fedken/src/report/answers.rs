@@ -2,9 +2,8 @@
 
 use maud::{Markup, html};
 
-use super::clients::Standing;
 use super::page::{decimal, percent, points, table};
-use crate::evaluation::Summary;
+use crate::evaluation::{Standing, Summary, Verdict};
 use crate::support::numbers::mean;
 use crate::support::text::{counted, listed};
 use crate::unknown::Threshold;
@@ -29,19 +28,18 @@ fn gains(summary: &Summary) -> Markup {
             p { "Mean accuracy is " (accuracy) ". With " code { "evaluation.alone" } ", each site also trains alone, to compare." }
         };
     };
-    let (total, gained) = (gains().count(), gains().filter(|(_, gain)| *gain > 0.0).count());
-    let lost: Vec<&str> = gains().filter(|(_, gain)| *gain < 0.0).map(|(client, _)| client.name).collect();
-    let unsure = gains().filter(|(client, gain)| *gain != 0.0 && !client.differs_clearly()).count();
+    let verdict = Verdict::of(summary);
+    let lost: Vec<&String> =
+        gains().filter(|(_, gain)| *gain < 0.0).map(|(standing, _)| &standing.client.info.name).collect();
     html! {
-        p.answer { (gained) " of " (total) " gained, " (lost.len()) " lost" }
+        p.answer { (verdict.gained) " of " (verdict.compared) " gained, " (verdict.lost) " lost" }
         p {
             "Mean accuracy is " (accuracy) ", against " (percent(mean(all.iter().filter_map(|client| client.alone)))) " alone ("
             (points(Some(gain))) " points)" @if summary.folds.is_some() { ", by cross-validation" } "."
             @if (1..=5).contains(&lost.len()) { " The sites that lost: " (listed(lost)) "." }
         }
         p.soft {
-            "Alone is the same network on a site's own data, without the algorithm's fine-tuning or vote."
-            @if unsure > 0 { " At " (counted(unsure, "site")) " the difference is within the uncertainty of the test data." }
+            (verdict.certainty("site")) " Alone is the same network on a site's own data, without the algorithm's fine-tuning or vote."
         }
     }
 }

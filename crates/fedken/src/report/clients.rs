@@ -4,48 +4,17 @@ use maud::{Markup, html};
 
 use super::page::{bytes, percent, points, range, table, thinned};
 use super::plot::{Axis, Plot, Ticks, color};
-use crate::evaluation::{ClientSummary, Summary};
+use crate::evaluation::{Standing, Summary};
 use crate::unknown::Threshold;
 
 /// More clients than this are charted, and only both ends of them listed.
 const MOST_LISTED: usize = 30;
 
-/// A client's accuracy by the best estimate that the run has.
-#[derive(Clone, Copy)]
-pub struct Standing<'a> {
-    pub name: &'a str,
-    pub accuracy: Option<f64>,
-    pub alone: Option<f64>,
-    interval: Option<[f64; 2]>,
-    tested: usize,
-    client: &'a ClientSummary,
-}
-
-impl<'a> Standing<'a> {
-    pub fn all(summary: &'a Summary) -> Vec<Self> {
-        let of = |client: &'a ClientSummary| {
-            let (accuracy, alone, interval, tested) = match &client.folds {
-                Some(folds) => (folds.accuracy, folds.alone_accuracy, folds.accuracy_interval, folds.test),
-                None => (client.accuracy, client.alone_accuracy, client.accuracy_interval, client.info.test),
-            };
-            Self { name: &client.info.name, accuracy, alone, interval, tested, client }
-        };
-        summary.clients.iter().map(of).collect()
-    }
-
-    pub fn gain(&self) -> Option<f64> {
-        Some(self.accuracy? - self.alone?)
-    }
-
-    /// Whether its accuracy alone lies outside the interval.
-    pub fn differs_clearly(&self) -> bool {
-        self.alone.zip(self.interval).is_some_and(|(alone, [low, high])| !(low..=high).contains(&alone))
-    }
-
-    fn row(&self, lowest: f64, with_alone: bool) -> Markup {
+impl Standing<'_> {
+    fn row(&self, lowest: f64, with_alone: bool, detector: &str) -> Markup {
         let (client, x) = (self.client, |share: f64| format!("{:.1}", 4.0 + 136.0 * (share - lowest) / (1.0 - lowest)));
         html! {
-            th title=(self.name) { (self.name) }
+            th title=(client.info.name) { (client.info.name) }
             td { (percent(self.accuracy)) }
             @if with_alone { td { (percent(self.alone)) } td { (points(self.gain())) } }
             td.soft { (range(self.interval)) }
@@ -58,6 +27,7 @@ impl<'a> Standing<'a> {
                 }
             } }
             td { (client.info.train) } td { (self.tested) }
+            td { (percent(client.caught(detector))) }
             td { (percent(client.false_alarm_rate)) }
             td.soft { @match client.threshold {
                 Threshold::Approximate => "approximate",
@@ -101,6 +71,7 @@ pub fn section(summary: &Summary) -> Markup {
         &scale,
         "trained on",
         "tested on",
+        "caught",
         "false alarms",
         "expected",
         "sent",
@@ -110,12 +81,12 @@ pub fn section(summary: &Summary) -> Markup {
         h2 { "Sites" }
         div.grid { @for chart in charts { (chart) } }
         @if all.len() < total { p { "The least and the most accurate of " (total) " sites. All are in summary.json." } }
-        (table(&headings, all.iter().map(|client| client.row(lowest, with_alone))))
+        (table(&headings, all.iter().map(|client| client.row(lowest, with_alone, &summary.detector))))
         p.soft {
             "The dot is a site's accuracy" @if let Some(folds) = &summary.folds { " over " (folds.count) " folds" }
             ", and the band Wilson's interval, which takes test samples to be independent"
             @if with_alone { "; the stroke is its accuracy alone" }
-            ". “Expected” is where its false-alarm rate lies for nine in ten calibration sets of its size."
+            ". “Caught” is the mean over the sets of unknown inputs. “Expected” is where its false-alarm rate lies for nine in ten calibration sets of its size."
         }
     }
 }

@@ -67,7 +67,9 @@ impl<'a> Collected<'a> {
         if !self.settings.skip_bad_files {
             return Err(Error::in_file(
                 file,
-                format!("{reason}. Mend or remove it, or set `data.on_bad_file` to \"skip\""),
+                format!(
+                    "{reason}. Mend, move or remove it, or set `data.on_bad_file` to \"skip\", which lists all such"
+                ),
             ));
         }
         self.skipped.push(Skipped { path: file.display().to_string(), reason });

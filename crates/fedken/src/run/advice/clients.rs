@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use crate::config::Settings;
-use crate::data::Part;
+use crate::data::{ClientData, Part};
 use crate::federation::{Client, Simulator};
 use crate::support::text::listed;
 use crate::unknown::{Calibration, FEWEST_TO_BORROW};
+
+/// A larger share for calibration would cost too much training data.
+const LARGEST_SUGGESTED: f64 = 0.4;
 
 pub fn about_clients(settings: &Settings, simulator: &Simulator) -> Vec<String> {
     let clients = &simulator.clients;
@@ -19,15 +22,23 @@ pub fn about_clients(settings: &Settings, simulator: &Simulator) -> Vec<String> 
         |client: &Client| settings.detection.pool_small_sites && pool >= fewest && in_all(client) >= FEWEST_TO_BORROW;
     let each = if settings.detection.calibrate_by_class { " of each class" } else { "" };
     let short = |borrowing: bool, outcome: &str| {
-        let advice = format!(
-            "A false-alarm rate of {rate} needs {fewest}{each}; raise `data.calibration` or `unknown.false_alarm_rate`"
-        );
         let applies = |client: &Client| (1..fewest).contains(&calibration(client)) && borrows(client) == borrowing;
+        let sizes = clients.iter().filter(|client| applies(client)).map(|client| split_samples(&client.data));
+        let enough = sizes.min().map(|samples| (100.0 * fewest as f64 / samples as f64).ceil() / 100.0);
+        let enough = enough.filter(|&share| share <= LARGEST_SUGGESTED && !settings.detection.calibrate_by_class);
+        let to = enough.filter(|&share| share > settings.data.calibration).map(|share| format!(" to about {share},"));
+        let advice = format!(
+            "A false-alarm rate of {rate} needs {fewest}{each}; raise `data.calibration`{} or raise `unknown.false_alarm_rate`",
+            to.unwrap_or_default()
+        );
         about(clients, applies, &format!("too few calibration samples, {outcome}. {advice}"))
     };
     let notes = [
         about(clients, |client| calibration(client) == 0, "no calibration data, so no threshold for unknown inputs"),
-        short(true, "so the threshold is approximate, and rests on other clients' scores too"),
+        short(
+            true,
+            "so the threshold is approximate: it rests on other clients' scores too, and may flag too much or next to nothing",
+        ),
         short(false, "so nothing can be called unknown"),
         about(clients, |client| client.data.part(Part::Test).is_empty(), "no test data, so left out of the means"),
         about(
@@ -42,6 +53,11 @@ pub fn about_clients(settings: &Settings, simulator: &Simulator) -> Vec<String> 
         ),
     ];
     notes.into_iter().flatten().collect()
+}
+
+/// The samples that its shares are taken of.
+fn split_samples(data: &ClientData) -> usize {
+    data.parts.iter().flatten().filter(|&&sample| data.dataset.records[sample].part == Part::Train).count()
 }
 
 pub fn after_training(simulator: &Simulator) -> Option<String> {

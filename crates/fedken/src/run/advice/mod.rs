@@ -26,5 +26,10 @@ pub fn before_training(settings: &Settings, division: &Division, simulator: &Sim
             "{samples} images are few to train on from scratch; for photos, try --set model.weights=hf:timm/resnet18.a1_in1k"
         ));
     }
+    if let Some(first) = settings.evaluation.test_from_round.filter(|&first| first > settings.training.rounds) {
+        notes.push(format!(
+            "the run ends before `evaluation.test_from_round`, which is {first}, so there are no late accuracies"
+        ));
+    }
     notes
 }

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::data::{Division, Part};
 use crate::evaluation::Exam;
-use crate::support::text::{counted, listed};
+use crate::support::text::{counted, folded, listed};
 
 /// A class with fewer training samples than this is tiny.
 const FEWEST_OF_CLASS: usize = 5;
+/// A table whose labels are measurements has a class for each row.
+const MOST_COMPARED: usize = 200;
 
 pub fn about_samples(division: &Division, exam: &Exam) -> Vec<String> {
     [about_classes(division), about_copies(division, exam)].concat()
@@ -33,7 +35,10 @@ fn about_classes(division: &Division) -> Vec<String> {
             }
         }
         let alone = holders.keys().filter(|_| are_real && holders.len() == 1 && division.clients.len() > 1);
-        lone.extend(alone.map(|client| format!("`{class}` at {client}")));
+        lone.extend(alone.map(|client| match lookalike(class, &dataset.classes) {
+            Some(other) => format!("`{class}` at {client} (is it `{other}`?)"),
+            None => format!("`{class}` at {client}"),
+        }));
     }
     let note = |found: Vec<String>, problem: &str| (!found.is_empty()).then(|| format!("{problem}: {}", listed(found)));
     let are_measurements = dataset.classes.len() > 20.max(dataset.records.len() / 5)
@@ -52,6 +57,13 @@ fn about_classes(division: &Division) -> Vec<String> {
         note(lone, "no other client has these classes, so joining helps less with them; check their spelling"),
     ];
     notes.into_iter().flatten().collect()
+}
+
+/// A class whose name differs from this one only in punctuation or a plural.
+fn lookalike<'a>(class: &str, all: &'a [String]) -> Option<&'a String> {
+    let stem = |name: &str| folded(name).replace([' ', '_', '-'], "").trim_end_matches('s').to_owned();
+    let own = stem(class);
+    all.iter().take(MOST_COMPARED).find(|other| *other != class && stem(other) == own)
 }
 
 /// Counts samples that are scored although they were trained on. Images match at the model's size.
@@ -75,7 +87,19 @@ fn about_copies(division: &Division, exam: &Exam) -> Vec<String> {
     let found: Vec<String> = found.map(|(place, copies)| format!("{place} has {}", counted(copies, noun))).collect();
     let mut notes = Vec::new();
     if !found.is_empty() {
-        notes.push(format!("duplicates across splits distort the scores: {} that training has too", listed(found)));
+        let mut held_out = division
+            .clients
+            .iter()
+            .flat_map(|client| client.parts[1..].iter().flatten().map(move |&sample| (client, sample)));
+        let first = held_out.find(|&(_, sample)| trained.contains(&digests[sample]));
+        let example = first.map(|(client, sample)| {
+            format!(", such as one of `{}` at {}", dataset.classes[dataset.class_of(sample)], client.name)
+        });
+        notes.push(format!(
+            "duplicates across splits distort the scores: {} that training has too{}",
+            listed(found),
+            example.unwrap_or_default()
+        ));
     }
     let mut first_class = HashMap::new();
     let disputed = (0..digests.len()).filter(|&sample| {

@@ -1,0 +1,118 @@
+"""fedken's own measurements: its defaults, the rivals that they were chosen among, and pretrained weights."""
+
+from plan import ACCURACY, DEFAULTS, Case, Column, Command, Row, Table, detection, summary_field, unknown_sets
+
+SETS = ("cifar100", "places", "textures")
+DETECTORS = [
+    "relative-mahalanobis",
+    "energy",
+    "max-logit",
+    "global-head",
+    "vim",
+    "posterior",
+    "knn",
+    "msp",
+    "mahalanobis",
+]
+ALGORITHMS = [
+    "pooled",
+    "local",
+    "blend",
+    "fed-co2",
+    "fedbn",
+    "fedbabu",
+    "ditto",
+    "fedrod",
+    "fedper",
+    "fedrep",
+    "copa",
+    "fedavg",
+    "fedprox",
+    "moon",
+    "scaffold",
+    "fedavgm",
+    "fedadam",
+]
+
+CIFAR10 = Case(
+    defaults=Command(
+        "dataset:cifar10",
+        "partition.clients=100 partition.classes_per_client=3 training.rounds=100 training.clients_per_round=10 "
+        f"{unknown_sets(*SETS)} evaluation.detectors={','.join(DETECTORS)}",
+    )
+)
+DIGITS = Case(defaults=Command("dataset:digits", "training.rounds=15 evaluation.alone=false"))
+
+PHOTOS = Case(defaults=Command("dataset:office-caltech10", "model.weights=hf:timm/resnet18.a1_in1k"))
+
+RIVALS = ["msp", "knn", "mahalanobis", "posterior"]
+HELD_OUT = DIGITS.plus("unknown.holdout_classes=9")
+SMALL_CASES = {
+    "labels": Case(defaults=Command("crates/fedken/demo/demo.toml", "evaluation.alone=false")),
+    "looks": HELD_OUT,
+    "both": HELD_OUT.plus("partition.clients=6 partition.classes_per_client=4"),
+}
+SCORED = f"evaluation.detectors={','.join(RIVALS)}"
+
+TABLES = [
+    Table(
+        "defaults",
+        [DEFAULTS],
+        [
+            Column("accuracy", CIFAR10, ACCURACY),
+            Column("false alarms", CIFAR10, summary_field("false_alarm_rate")),
+            *(Column(f"caught: {name}", CIFAR10, detection("caught", name)) for name in (*SETS, "external")),
+        ],
+        seeds=3,
+    ),
+    Table(
+        "detectors",
+        [Row(name, detector=name, uses_defaults=True) for name in ["fused", *DETECTORS]],
+        [
+            *(Column(name, CIFAR10, detection("auroc", name)) for name in SETS),
+            Column("mean of the three", CIFAR10, detection("auroc", *SETS)),
+            Column("external classes", CIFAR10, detection("auroc", "external")),
+        ],
+        seeds=3,
+    ),
+    Table(
+        "algorithms",
+        [Row(name, f"algorithm.name={name}", uses_defaults=True) for name in ALGORITHMS],
+        [Column("accuracy", DIGITS, ACCURACY), Column("worst client", DIGITS, summary_field("worst_decile_accuracy"))],
+    ),
+    Table(
+        "chosen-algorithm",
+        [
+            *(Row(name, f"algorithm.name={name}", uses_defaults=True) for name in ("local", "fedper", "fed-co2")),
+            Row("blend", SCORED, uses_defaults=True),
+        ],
+        [Column(name, case, summary_field("validation_accuracy")) for name, case in SMALL_CASES.items()],
+    ),
+    Table(
+        "chosen-detector",
+        [Row(name, SCORED, name, uses_defaults=True) for name in [*RIVALS, "fused"]],
+        [Column(name, case, detection("auroc", "holdout")) for name, case in SMALL_CASES.items()],
+    ),
+    Table(
+        "shared-statistics",
+        [
+            Row("shared", "algorithm.name=fed-co2", uses_defaults=True),
+            Row("each client's own", "algorithm.name=fed-co2 unknown.share_statistics=false", uses_defaults=True),
+        ],
+        [
+            Column(f"{name}: {kind}", SMALL_CASES[name], detection("auroc", kind))
+            for name in ("labels", "both")
+            for kind in ("external", "holdout")
+        ],
+        shows_settings=True,
+    ),
+    Table(
+        "pretrained",
+        [DEFAULTS],
+        [
+            Column("accuracy", PHOTOS, ACCURACY),
+            Column("over all samples", PHOTOS, summary_field("pooled_accuracy")),
+            Column("accuracy alone", PHOTOS, summary_field("alone_accuracy")),
+        ],
+    ),
+]

@@ -1,0 +1,108 @@
+"""The experiments of Fed-CO2 (Cai et al. 2023). The published figures are from the tables of its NeurIPS slides."""
+
+from plan import ACCURACY, DEFAULTS, Case, Column, Command, Record, Row, Table, published
+
+BASELINES = ["local", "fedavg", "fedprox", "fedper", "moon", "fedrod", "copa", "fedbn"]
+WITHOUT_COPA = [name for name in [*BASELINES, "fed-co2"] if name != "copa"]
+LABEL_SKEW = {
+    "cifar10-dirichlet": published(WITHOUT_COPA, [68.38, 57.52, 56.46, 74.21, 54.49, 73.99, 75.41, 77.45]),
+    "cifar10-classes": published(WITHOUT_COPA, [85.85, 44.12, 57.38, 80.99, 48.43, 89.05, 86.71, 88.79]),
+    "cifar100-dirichlet": published(WITHOUT_COPA, [21.39, 20.34, 19.40, 20.06, 19.73, 28.29, 28.70, 32.43]),
+    "cifar100-classes": published(WITHOUT_COPA, [49.54, 14.59, 21.32, 42.08, 17.89, 54.96, 48.37, 58.50]),
+}
+OFFICE = published([*BASELINES, "fed-co2"], [65.1, 62.7, 62.0, 56.0, 65.2, 65.8, 62.3, 70.5, 74.5])
+DIGITS = published([*BASELINES, "fed-co2"], [84.80, 78.82, 75.88, 87.68, 88.01, 89.27, 89.70, 83.10, 92.59])
+
+BASELINE_ROWS = [Row(name, f"algorithm.name={name}") for name in BASELINES]
+FED_CO2 = Row("fed-co2")
+TRANSFER_ROWS = [
+    Row("fed-co2, neither transfer", "algorithm.intra_client=false algorithm.inter_client=false"),
+    Row("fed-co2, intra-client", "algorithm.inter_client=false"),
+    Row("fed-co2, inter-client", "algorithm.intra_client=false"),
+    FED_CO2,
+]
+
+
+def papers_accuracy(record: Record, _: str) -> float:
+    """Over all test samples. The presets take the mean of the late tests, and the defaults test once."""
+    return record["late_pooled_accuracy" if "late_pooled_accuracy" in record else "pooled_accuracy"]
+
+
+def full_length(name: str, preset: str, partition: str) -> Column:
+    fifth = "partition.clients=100 training.rounds=300 training.clients_per_round=5"
+    case = Case(Command(f"preset:fed-co2/{preset}"), Command("dataset:cifar10", f"{partition} {fifth}"))
+    return Column(name, case, papers_accuracy, LABEL_SKEW[preset])
+
+
+def shortened(name: str, preset: str, rows: tuple[str, ...] = ()) -> Column:
+    command = Command(f"preset:fed-co2/{preset}", "training.rounds=100 evaluation.test_from_round=90")
+    return Column(name, Case(command), papers_accuracy, LABEL_SKEW[preset], rows)
+
+
+CORE = ("local", "fedbn", "fed-co2")
+WIDE_ROWS = [row for row in BASELINE_ROWS if row.name in ("local", "fedavg", "fedbn")] + TRANSFER_ROWS
+OFFICE_PRESET, DIGITS_PRESET = Command("preset:fed-co2/office-caltech10"), Command("preset:fed-co2/digits")
+
+TABLES = [
+    Table(
+        "full-length",
+        [FED_CO2, DEFAULTS],
+        [
+            full_length("Dirichlet", "cifar10-dirichlet", "partition.kind=dirichlet"),
+            full_length("2 classes", "cifar10-classes", "partition.classes_per_client=2"),
+        ],
+    ),
+    Table(
+        "label-skew",
+        [*BASELINE_ROWS, FED_CO2],
+        [
+            shortened("CIFAR-10, Dirichlet", "cifar10-dirichlet"),
+            shortened("CIFAR-10, 2 classes", "cifar10-classes"),
+            shortened("CIFAR-100, Dirichlet", "cifar100-dirichlet", CORE),
+            shortened("CIFAR-100, 10 classes", "cifar100-classes", CORE),
+        ],
+    ),
+    Table(
+        "feature-skew",
+        WIDE_ROWS,
+        [
+            Column(
+                "Office",
+                Case(OFFICE_PRESET.plus("data.image_size=96 training.rounds=40 evaluation.every=5")),
+                ACCURACY,
+                OFFICE,
+            ),
+            Column("digits", Case(DIGITS_PRESET.plus("training.rounds=40")), ACCURACY, DIGITS),
+        ],
+        shows_settings=True,
+    ),
+    Table(
+        "feature-skew-cnn",
+        [*BASELINE_ROWS, *TRANSFER_ROWS, DEFAULTS],
+        [
+            Column(
+                "Office",
+                Case(
+                    OFFICE_PRESET.plus("model.name=cnn data.image_size=32"),
+                    Command("dataset:office-caltech10", "data.max_train=62 data.calibration=0 evaluation.alone=false"),
+                ),
+                ACCURACY,
+                OFFICE,
+            ),
+            Column(
+                "digits",
+                Case(
+                    DIGITS_PRESET.plus("model.name=cnn training.rounds=100"),
+                    Command(
+                        "dataset:digits",
+                        "partition.kind=dirichlet data.image_size=28 data.max_train=743 data.calibration=0 "
+                        "evaluation.alone=false",
+                    ),
+                ),
+                ACCURACY,
+                DIGITS,
+            ),
+        ],
+        seeds=3,
+    ),
+]
