@@ -26,7 +26,7 @@ def cell(table: Table, row: Row, column: Column, records: Records) -> str:
     text = f"{mean(ours):{'+' if column.baseline else ''}.1f}" if ours else "not run"
     if ours and len(ours) > 1:
         text += f" ± {stdev(ours):.1f}"
-    return f"{text} *({column.paper[row.name]:.1f})*" if row.name in column.paper else text
+    return f"{text} *({column.paper[row.name]:g})*" if row.name in column.paper else text
 
 
 def starts(table: Table) -> list[str]:
