@@ -48,7 +48,9 @@ PHOTOS = Case(defaults=Command("dataset:office-caltech10", "model.weights=hf:tim
 RIVALS = ["msp", "knn", "mahalanobis", "posterior"]
 HELD_OUT = DIGITS.plus("unknown.holdout_classes=9")
 SMALL_CASES = {
-    "labels": Case(defaults=Command("crates/fedken/demo/demo.toml", "evaluation.alone=false")),
+    "labels": Case(
+        defaults=Command("crates/fedken/demo/demo.toml", "data.path=crates/fedken/demo evaluation.alone=false")
+    ),
     "looks": HELD_OUT,
     "both": HELD_OUT.plus("partition.clients=6 partition.classes_per_client=4"),
 }
