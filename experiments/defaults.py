@@ -34,13 +34,13 @@ ALGORITHMS = [
     "fedadam",
 ]
 
-CIFAR10 = Case(
+MANY_SITES = Case(
     defaults=Command(
         "dataset:cifar10",
-        "partition.clients=100 partition.classes_per_client=3 training.rounds=100 training.clients_per_round=10 "
-        f"{unknown_sets(*SETS)} evaluation.detectors={','.join(DETECTORS)}",
+        "partition.clients=100 partition.classes_per_client=3 training.rounds=100 training.clients_per_round=10",
     )
 )
+CIFAR10 = MANY_SITES.plus(f"{unknown_sets(*SETS)} evaluation.detectors={','.join(DETECTORS)}")
 DIGITS = Case(defaults=Command("dataset:digits", "training.rounds=15 evaluation.alone=false"))
 
 PHOTOS = Case(defaults=Command("dataset:office-caltech10", "model.weights=hf:timm/resnet18.a1_in1k"))
@@ -54,6 +54,7 @@ SMALL_CASES = {
     "looks": HELD_OUT,
     "both": HELD_OUT.plus("partition.clients=6 partition.classes_per_client=4"),
 }
+VALIDATION = summary_field("validation_accuracy")
 SCORED = f"evaluation.detectors={','.join(RIVALS)}"
 
 TABLES = [
@@ -83,17 +84,24 @@ TABLES = [
         [Column("accuracy", DIGITS, ACCURACY), Column("worst client", DIGITS, summary_field("worst_decile_accuracy"))],
     ),
     Table(
+        "chosen-for-many-sites",
+        [Row(name, f"algorithm.name={name}", uses_defaults=True) for name in ("fedper", "fed-co2", "blend")],
+        [Column("validation accuracy", MANY_SITES.plus("evaluation.alone=false"), VALIDATION)],
+    ),
+    Table(
         "chosen-algorithm",
         [
             *(Row(name, f"algorithm.name={name}", uses_defaults=True) for name in ("local", "fedper", "fed-co2")),
             Row("blend", SCORED, uses_defaults=True),
         ],
-        [Column(name, case, summary_field("validation_accuracy")) for name, case in SMALL_CASES.items()],
+        [Column(name, case, VALIDATION) for name, case in SMALL_CASES.items()],
+        seeds=3,
     ),
     Table(
         "chosen-detector",
         [Row(name, SCORED, name, uses_defaults=True) for name in [*RIVALS, "fused"]],
         [Column(name, case, detection("auroc", "holdout")) for name, case in SMALL_CASES.items()],
+        seeds=3,
     ),
     Table(
         "shared-statistics",
@@ -106,6 +114,7 @@ TABLES = [
             for name in ("labels", "both")
             for kind in ("external", "holdout")
         ],
+        seeds=3,
         shows_settings=True,
     ),
     Table(
