@@ -28,10 +28,10 @@ def papers_accuracy(record: Record, _: str) -> float:
     return record["late_pooled_accuracy" if "late_pooled_accuracy" in record else "pooled_accuracy"]
 
 
-def full_length(name: str, preset: str, partition: str) -> Column:
+def full_length(name: str, preset: str, partition: str, departure: str = "") -> Column:
     fifth = "partition.clients=100 training.rounds=300 training.clients_per_round=5"
-    case = Case(Command(f"preset:fed-co2/{preset}"), Command("dataset:cifar10", f"{partition} {fifth}"))
-    return Column(name, case, papers_accuracy, LABEL_SKEW[preset])
+    case = Case(Command(f"preset:fed-co2/{preset}", departure), Command("dataset:cifar10", f"{partition} {fifth}"))
+    return Column(name, case, papers_accuracy, {} if departure else LABEL_SKEW[preset])
 
 
 def shortened(name: str, preset: str, rows: tuple[str, ...] = ()) -> Column:
@@ -48,8 +48,9 @@ TABLES = [
         "full-length",
         [FED_CO2, DEFAULTS],
         [
-            full_length("Dirichlet", "cifar10-dirichlet", "partition.kind=dirichlet"),
+            full_length("Dirichlet", "cifar10-dirichlet", "partition.kind=dirichlet partition.capped=true"),
             full_length("2 classes", "cifar10-classes", "partition.classes_per_client=2"),
+            full_length("Dirichlet, no cap", "cifar10-dirichlet", "partition.kind=dirichlet", "partition.capped=false"),
         ],
     ),
     Table(

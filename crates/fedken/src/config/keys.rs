@@ -55,6 +55,7 @@ const GENERAL: &[(&str, &str, &str)] = &[
     ("partition.clients", "", "clients in all; by default those of the data, or 10 if it has none"),
     ("partition.classes_per_client", "3", "for classes"),
     ("partition.alpha", "0.3", "for dirichlet, and for pachinko's superclasses; smaller is more skewed"),
+    ("partition.capped", "false", "for dirichlet: a client that has an even share of the data gets no further class"),
     ("partition.beta", "10", "for the classes within one of pachinko's superclasses"),
     ("partition.classes.*", "", "for explicit: each client's name with the list of its classes"),
     ("partition.file", "", "for saved: the split.npz that `fedken dump` wrote"),

@@ -37,6 +37,21 @@ impl Deck {
         }
     }
 
+    /// Class by class, drops the claims of clients that already have an even share of the training samples.
+    pub fn cap(&self, shares: &mut [Vec<f64>]) {
+        let sizes: Vec<f64> = self.undealt[Part::Train as usize].iter().map(|class| class.len() as f64).collect();
+        let mut held = vec![0.0; self.others.len()];
+        let even = sizes.iter().sum::<f64>() / held.len() as f64;
+        for (shares, size) in shares.iter_mut().zip(sizes) {
+            // All are full only once the training samples are out; a later class may still have test samples.
+            if held.iter().any(|&held| held < even) {
+                shares.iter_mut().zip(&held).filter(|(_, held)| **held >= even).for_each(|(share, _)| *share = 0.0);
+            }
+            let total: f64 = shares.iter().sum();
+            held.iter_mut().zip(&*shares).for_each(|(held, share)| *held += size * (share / total));
+        }
+    }
+
     pub fn deal_by_shares(&mut self, shares: &[Vec<f64>], normalize: bool, random: &mut Random) {
         for (part, by_class) in Part::ALL.into_iter().zip(&mut self.undealt) {
             for (class, (samples, shares)) in by_class.iter_mut().zip(shares).enumerate() {

@@ -16,7 +16,10 @@ const DEFAULT_CLIENTS: usize = 10;
 pub enum Kind {
     Iid,
     Classes(usize),
-    Dirichlet(f64),
+    Dirichlet {
+        alpha: f64,
+        capped: bool,
+    },
     Pachinko(f64, f64),
     /// Each client's name and classes.
     Explicit(Vec<(String, Vec<String>)>),
@@ -41,8 +44,13 @@ impl PartitionSettings {
         let options = Options::new(config, "partition.");
         let mut lists = options.table("classes", |key| options.list(key))?;
         lists.sort_by_key(|(name, _)| natural_order(name));
-        let hints =
-            [("file", "saved"), ("classes_per_client", "classes"), ("beta", "pachinko"), ("alpha", "dirichlet")];
+        let hints = [
+            ("file", "saved"),
+            ("classes_per_client", "classes"),
+            ("beta", "pachinko"),
+            ("alpha", "dirichlet"),
+            ("capped", "dirichlet"),
+        ];
         let hinted =
             hints.into_iter().find(|(key, _)| config.is_given(&format!("partition.{key}"))).map(|(_, kind)| kind);
         let names = ["iid", "classes", "dirichlet", "pachinko", "explicit", "saved"].map(|name| (name, name));
@@ -51,7 +59,9 @@ impl PartitionSettings {
             None => None,
             Some("iid") => Some(Kind::Iid),
             Some("classes") => Some(Kind::Classes(options.count("classes_per_client", 1..)?)),
-            Some("dirichlet") => Some(Kind::Dirichlet(options.number("alpha", 1e-9..)?)),
+            Some("dirichlet") => {
+                Some(Kind::Dirichlet { alpha: options.number("alpha", 1e-9..)?, capped: options.flag("capped")? })
+            }
             Some("pachinko") => Some(Kind::Pachinko(options.number("alpha", 1e-9..)?, options.number("beta", 1e-9..)?)),
             Some("saved") => Some(Kind::Saved(options.path("file")?)),
             Some(_) if lists.is_empty() => {
@@ -84,7 +94,8 @@ impl PartitionSettings {
                 | (Some(Kind::Explicit(_)), "lists")
                 | (Some(Kind::Saved(_)), "partition.file")
                 | (Some(Kind::Classes(_)), "partition.classes_per_client")
-                | (Some(Kind::Dirichlet(_) | Kind::Pachinko(..)), "partition.alpha")
+                | (Some(Kind::Dirichlet { .. } | Kind::Pachinko(..)), "partition.alpha")
+                | (Some(Kind::Dirichlet { .. }), "partition.capped")
                 | (Some(Kind::Pachinko(..)), "partition.beta")
         )
     }
@@ -111,7 +122,7 @@ impl PartitionSettings {
                 .map(|(name, samples)| Hand { name, samples })
                 .collect());
         }
-        let kind = self.kind.clone().unwrap_or(Kind::Dirichlet(0.3));
+        let kind = self.kind.clone().unwrap_or(Kind::Dirichlet { alpha: 0.3, capped: false });
         let names = self.names(&kind, dataset, samples.len())?;
         if self.kind.is_none() && names.len() > 1 {
             notes.push(format!(
@@ -143,13 +154,16 @@ impl PartitionSettings {
             // Where sites stay whole each keeps just its drawn share, or there would be no skew at all.
             let keeps_share = hands.len() == by_site.len()
                 && hands.len() > 1
-                && matches!(kind, Kind::Dirichlet(_) | Kind::Pachinko(..));
+                && matches!(kind, Kind::Dirichlet { .. } | Kind::Pachinko(..));
             let mut deck = Deck::new(dataset, samples, members.len());
             match kind {
                 Kind::Iid => deck.deal_evenly(random),
                 _ => {
-                    let shares: Vec<Vec<f64>> =
+                    let mut shares: Vec<Vec<f64>> =
                         weights.iter().map(|row| members.iter().map(|&client| row[client]).collect()).collect();
+                    if matches!(kind, Kind::Dirichlet { capped: true, .. }) {
+                        deck.cap(&mut shares);
+                    }
                     deck.deal_by_shares(&shares, !keeps_share, random);
                     raised += deck.raise_smallest(&shares);
                 }
@@ -197,7 +211,7 @@ impl Kind {
         let mut weights = vec![vec![0.0; clients]; classes];
         match *self {
             Self::Iid | Self::Saved(_) => {}
-            Self::Dirichlet(alpha) => weights.fill_with(|| random.dirichlet(alpha, clients)),
+            Self::Dirichlet { alpha, .. } => weights.fill_with(|| random.dirichlet(alpha, clients)),
             Self::Classes(count) => {
                 let mut holders = vec![0; classes];
                 for (client, available) in available.iter().enumerate() {

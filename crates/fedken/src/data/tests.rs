@@ -73,6 +73,35 @@ fn a_smaller_alpha_is_more_skewed_and_leaves_no_client_empty() {
 }
 
 #[test]
+fn a_cap_gives_a_full_client_no_further_class_and_so_adds_skew() {
+    // The share of samples in their client's commonest class, from 100 draws of each rule in NumPy.
+    for (capped, expected) in [(false, 0.453), (true, 0.533)] {
+        let (mut commonest, mut overfull) = (0, 0);
+        for seed in 0..10 {
+            let assignments = [&format!("partition.capped={capped}"), "partition.clients=100", &format!("seed={seed}")];
+            for client in divide(1, &assignments).unwrap().clients {
+                let counts = counts(&client, &NOT_TEST);
+                let last = counts.iter().rposition(|&count| count > 0).unwrap();
+                // An even share is 50, and rounding can add a sample in each class.
+                overfull += usize::from(counts[..last].iter().sum::<usize>() >= 60);
+                commonest += counts.iter().max().unwrap();
+            }
+        }
+        assert!((commonest as f64 / 50_000.0 - expected).abs() < 0.02, "{commonest}");
+        assert_eq!(overfull == 0, capped);
+    }
+}
+
+#[test]
+fn a_cap_loses_no_sample_where_one_client_draws_a_whole_class() {
+    for seed in 0..5 {
+        let assignments = ["partition.capped=true", "partition.alpha=1e-9", &format!("seed={seed}")];
+        let clients = divide(1, &assignments).unwrap().clients;
+        assert_eq!(clients.iter().flat_map(|client| counts(client, &NOT_TEST)).sum::<usize>(), 5000);
+    }
+}
+
+#[test]
 fn pachinko_keeps_the_classes_of_a_superclass_together() {
     let imbalance = |kind: &str| -> usize {
         let division = divide(1, &[kind, "partition.clients=20"]).unwrap();
