@@ -34,8 +34,8 @@ def full_length(name: str, preset: str, partition: str, departure: str = "") -> 
     return Column(name, case, papers_accuracy, {} if departure else LABEL_SKEW[preset])
 
 
-def shortened(name: str, preset: str, rows: tuple[str, ...] = ()) -> Column:
-    command = Command(f"preset:fed-co2/{preset}", "training.rounds=100 evaluation.test_from_round=90")
+def shortened(name: str, preset: str, rows: tuple[str, ...] = (), rounds: int = 100) -> Column:
+    command = Command(f"preset:fed-co2/{preset}", f"training.rounds={rounds} evaluation.test_from_round={rounds - 10}")
     return Column(name, Case(command), papers_accuracy, LABEL_SKEW[preset], rows)
 
 
@@ -62,6 +62,11 @@ TABLES = [
             shortened("CIFAR-100, Dirichlet", "cifar100-dirichlet", CORE),
             shortened("CIFAR-100, 10 classes", "cifar100-classes", CORE),
         ],
+    ),
+    Table(
+        "fedbn-longer",
+        [row for row in BASELINE_ROWS if row.name == "fedbn"],
+        [shortened(f"{rounds} rounds", "cifar10-classes", rounds=rounds) for rounds in (100, 400)],
     ),
     Table(
         "feature-skew",
