@@ -21,6 +21,9 @@ TRANSFER_ROWS = [
     Row("fed-co2, inter-client", "algorithm.intra_client=false"),
     FED_CO2,
 ]
+CORE = ("local", "fedbn", "fed-co2")
+WIDE_ROWS = [row for row in BASELINE_ROWS if row.name in ("local", "fedavg", "fedbn")] + TRANSFER_ROWS
+OFFICE_PRESET, DIGITS_PRESET = Command("preset:fed-co2/office-caltech10"), Command("preset:fed-co2/digits")
 
 
 def papers_accuracy(record: Record, _: str) -> float:
@@ -39,9 +42,10 @@ def shortened(name: str, preset: str, rows: tuple[str, ...] = (), rounds: int = 
     return Column(name, Case(command), papers_accuracy, LABEL_SKEW[preset], rows)
 
 
-CORE = ("local", "fedbn", "fed-co2")
-WIDE_ROWS = [row for row in BASELINE_ROWS if row.name in ("local", "fedavg", "fedbn")] + TRANSFER_ROWS
-OFFICE_PRESET, DIGITS_PRESET = Command("preset:fed-co2/office-caltech10"), Command("preset:fed-co2/digits")
+def small_office(name: str, rounds: int) -> Column:
+    command = OFFICE_PRESET.plus(f"data.image_size=96 training.rounds={rounds} evaluation.every=5")
+    return Column(name, Case(command), ACCURACY, OFFICE)
+
 
 TABLES = [
     Table(
@@ -72,15 +76,15 @@ TABLES = [
         "feature-skew",
         WIDE_ROWS,
         [
-            Column(
-                "Office",
-                Case(OFFICE_PRESET.plus("data.image_size=96 training.rounds=40 evaluation.every=5")),
-                ACCURACY,
-                OFFICE,
-            ),
+            small_office("Office", 40),
             Column("digits", Case(DIGITS_PRESET.plus("training.rounds=40")), ACCURACY, DIGITS),
         ],
         shows_settings=True,
+    ),
+    Table(
+        "office-longer",
+        [row for row in [*BASELINE_ROWS, FED_CO2] if row.name in CORE],
+        [small_office(f"{rounds} rounds", rounds) for rounds in (40, 160)],
     ),
     Table(
         "feature-skew-cnn",
