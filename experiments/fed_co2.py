@@ -42,8 +42,8 @@ def shortened(name: str, preset: str, rows: tuple[str, ...] = (), rounds: int = 
     return Column(name, Case(command), papers_accuracy, LABEL_SKEW[preset], rows)
 
 
-def small_office(name: str, rounds: int) -> Column:
-    command = OFFICE_PRESET.plus(f"data.image_size=96 training.rounds={rounds} evaluation.every=5")
+def short_office(name: str, rounds: int = 40, pixels: int = 96) -> Column:
+    command = OFFICE_PRESET.plus(f"data.image_size={pixels} training.rounds={rounds} evaluation.every=5")
     return Column(name, Case(command), ACCURACY, OFFICE)
 
 
@@ -76,15 +76,15 @@ TABLES = [
         "feature-skew",
         WIDE_ROWS,
         [
-            small_office("Office", 40),
+            short_office("Office"),
             Column("digits", Case(DIGITS_PRESET.plus("training.rounds=40")), ACCURACY, DIGITS),
         ],
         shows_settings=True,
     ),
     Table(
-        "office-longer",
+        "office-departures",
         [row for row in [*BASELINE_ROWS, FED_CO2] if row.name in CORE],
-        [small_office(f"{rounds} rounds", rounds) for rounds in (40, 160)],
+        [short_office("40 rounds, 96 px"), short_office("160 rounds", rounds=160), short_office("256 px", pixels=256)],
     ),
     Table(
         "feature-skew-cnn",
