@@ -42,9 +42,9 @@ def shortened(name: str, preset: str, rows: tuple[str, ...] = (), rounds: int = 
     return Column(name, Case(command), papers_accuracy, LABEL_SKEW[preset], rows)
 
 
-def short_office(name: str, rows: tuple[str, ...] = (), rounds: int = 40, pixels: int = 96) -> Column:
+def short_office(name: str, rounds: int = 40, pixels: int = 96) -> Column:
     command = OFFICE_PRESET.plus(f"data.image_size={pixels} training.rounds={rounds} evaluation.every=5")
-    return Column(name, Case(command), ACCURACY, OFFICE, rows)
+    return Column(name, Case(command), ACCURACY, OFFICE)
 
 
 TABLES = [
@@ -83,10 +83,10 @@ TABLES = [
     ),
     Table(
         "office-departures",
-        [row for row in [*BASELINE_ROWS, FED_CO2] if row.name in CORE],
+        [row for row in BASELINE_ROWS if row.name in ("local", "fedbn")],
         [
             short_office("40 rounds, 96 px"),
-            short_office("160 rounds", ("local", "fedbn"), rounds=160),
+            short_office("160 rounds", rounds=160),
             short_office("256 px", pixels=256),
         ],
     ),
