@@ -1,6 +1,18 @@
 """fedken's own measurements: its defaults, the rivals that they were chosen among, and pretrained weights."""
 
-from plan import ACCURACY, DEFAULTS, Case, Column, Command, Row, Table, detection, summary_field, unknown_sets
+from plan import (
+    ACCURACY,
+    DEFAULTS,
+    Case,
+    Column,
+    Command,
+    Row,
+    Table,
+    algorithm_rows,
+    detection,
+    summary_field,
+    unknown_sets,
+)
 
 SETS = ("cifar100", "places", "textures")
 DETECTORS = [
@@ -80,18 +92,18 @@ TABLES = [
     ),
     Table(
         "algorithms",
-        [Row(name, f"algorithm.name={name}", uses_defaults=True) for name in ALGORITHMS],
+        algorithm_rows(*ALGORITHMS, uses_defaults=True),
         [Column("accuracy", DIGITS, ACCURACY), Column("worst client", DIGITS, summary_field("worst_decile_accuracy"))],
     ),
     Table(
         "chosen-for-many-sites",
-        [Row(name, f"algorithm.name={name}", uses_defaults=True) for name in ("fedper", "fed-co2", "blend")],
+        algorithm_rows("fedper", "fed-co2", "blend", uses_defaults=True),
         [Column("validation accuracy", MANY_SITES.plus("evaluation.alone=false"), VALIDATION)],
     ),
     Table(
         "chosen-algorithm",
         [
-            *(Row(name, f"algorithm.name={name}", uses_defaults=True) for name in ("local", "fedper", "fed-co2")),
+            *algorithm_rows("local", "fedper", "fed-co2", uses_defaults=True),
             Row("blend", SCORED, uses_defaults=True),
         ],
         [Column(name, case, VALIDATION) for name, case in SMALL_CASES.items()],

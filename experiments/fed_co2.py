@@ -1,6 +1,6 @@
 """The experiments of Fed-CO2 (Cai et al. 2023). The published figures are from the tables of its NeurIPS slides."""
 
-from plan import ACCURACY, DEFAULTS, Case, Column, Command, Record, Row, Table, published
+from plan import ACCURACY, DEFAULTS, Case, Column, Command, Record, Row, Table, algorithm_rows, published
 
 BASELINES = ["local", "fedavg", "fedprox", "fedper", "moon", "fedrod", "copa", "fedbn"]
 WITHOUT_COPA = [name for name in [*BASELINES, "fed-co2"] if name != "copa"]
@@ -13,7 +13,7 @@ LABEL_SKEW = {
 OFFICE = published([*BASELINES, "fed-co2"], [65.1, 62.7, 62.0, 56.0, 65.2, 65.8, 62.3, 70.5, 74.5])
 DIGITS = published([*BASELINES, "fed-co2"], [84.80, 78.82, 75.88, 87.68, 88.01, 89.27, 89.70, 83.10, 92.59])
 
-BASELINE_ROWS = [Row(name, f"algorithm.name={name}") for name in BASELINES]
+BASELINE_ROWS = algorithm_rows(*BASELINES)
 FED_CO2 = Row("fed-co2")
 TRANSFER_ROWS = [
     Row("fed-co2, neither transfer", "algorithm.intra_client=false algorithm.inter_client=false"),
@@ -22,7 +22,7 @@ TRANSFER_ROWS = [
     FED_CO2,
 ]
 CORE = ("local", "fedbn", "fed-co2")
-WIDE_ROWS = [row for row in BASELINE_ROWS if row.name in ("local", "fedavg", "fedbn")] + TRANSFER_ROWS
+WIDE_ROWS = algorithm_rows("local", "fedavg", "fedbn") + TRANSFER_ROWS
 OFFICE_PRESET, DIGITS_PRESET = Command("preset:fed-co2/office-caltech10"), Command("preset:fed-co2/digits")
 
 
@@ -69,7 +69,7 @@ TABLES = [
     ),
     Table(
         "fedbn-longer",
-        [row for row in BASELINE_ROWS if row.name == "fedbn"],
+        algorithm_rows("fedbn"),
         [shortened(f"{rounds} rounds", "cifar10-classes", rounds=rounds) for rounds in (100, 400)],
     ),
     Table(
@@ -83,7 +83,7 @@ TABLES = [
     ),
     Table(
         "office-departures",
-        [row for row in BASELINE_ROWS if row.name in ("local", "fedbn")],
+        algorithm_rows("local", "fedbn"),
         [
             short_office("40 rounds, 96 px"),
             short_office("160 rounds", rounds=160),

@@ -99,6 +99,10 @@ def unknown_sets(*names: str) -> str:
     return " ".join(f"unknown.sets.{name}=dataset:ood/{name}.npy" for name in names)
 
 
+def algorithm_rows(*names: str, uses_defaults: bool = False) -> list[Row]:
+    return [Row(name, f"algorithm.name={name}", uses_defaults=uses_defaults) for name in names]
+
+
 def published(rows: Sequence[str], figures: Sequence[float]) -> dict[str, float]:
     return dict(zip(rows, figures, strict=True))
 
