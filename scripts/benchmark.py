@@ -2,7 +2,9 @@
 """Measures fedken's speed on this machine, and prints the tables of docs/performance.md. Run it on an idle machine.
 
 scripts/benchmark.py steps    against PyTorch, and each kernel against the processor's peak
-scripts/benchmark.py runs     threads, FOSTER and 10,000 clients; needs `fedken fetch cifar10`
+scripts/benchmark.py runs     threads and FOSTER; needs `fedken fetch cifar10`
+scripts/benchmark.py clients  10,000 clients with a network each, in both forms; needs that too, and 17 GB of disk
+scripts/benchmark.py sites    a million sites of ten rows, with gaussian; needs NumPy
 """
 
 import argparse
@@ -58,17 +60,22 @@ def steps(program: str, repeats: int) -> None:
     table(["model", "layer", "count", "forward", "input gradient", "weight gradient"], *kernels)
 
 
-def train(program: str, threads: int, settings: Results) -> Results:
-    """The run's cost, with its peak memory in MiB."""
+def train(program: str, threads: int, settings: Results, source: str = "dataset:cifar10") -> Results:
+    """The run's cost, with its peak memory and its files in MiB."""
     changes = [f"--set={key}={value}" for key, value in ({"evaluation.alone": "false"} | settings).items()]
     with tempfile.TemporaryDirectory() as out:
-        words = [program, "train", "dataset:cifar10", *changes, f"--threads={threads}", f"--out={out}/run"]
+        words = [program, "train", source, *changes, f"--threads={threads}", f"--out={out}/run"]
         process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         if status != 0:
             sys.exit(f"this failed: {' '.join(words)}")
         cost = json.loads(Path(out, "run/summary.json").read_text())["cost"]
-    return cost | {"memory": usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))}
+        disk = sum(path.stat().st_blocks for path in Path(out).rglob("*")) * 512 / (1 << 20)
+    return cost | {"memory": usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10)), "disk": disk}
+
+
+def sizes(cost: Results) -> list[str]:
+    return [f"{cost['wall_seconds']:.0f} s", f"{cost['memory']:,.0f} MiB", f"{cost['disk']:,.0f} MiB"]
 
 
 def runs(program: str, repeats: int) -> None:
@@ -98,30 +105,46 @@ def runs(program: str, repeats: int) -> None:
     without, foster = pair((2, ten), (2, ten | {"unknown.regularizer": "foster"}))
     print(f"With FOSTER the first takes {foster:.1f} s against {without:.1f} s: **{foster / without - 1:+.0%}**.\n")
 
+
+def clients(program: str, _: int) -> None:
     rows = []
-    for clients, size in [(1000, 3), (10_000, 3)]:
-        many = {
-            "partition.kind": "iid",
-            "partition.clients": clients,
-            "data.max_train": size,
-            "training.clients_per_round": 500,
-        }
-        cost = train(program, 2, many | {"algorithm.name": "fed-co2", "training.rounds": 20})
-        rows.append(
-            [
-                f"{clients:,}",
-                f"{cost['train_wall_seconds'] / 20:.2f} s",
-                f"{cost['wall_seconds']:.0f} s",
-                f"**{cost['memory']:.0f} MiB**",
-            ]
-        )
-    table(["`fed-co2` clients, 500 a round, 3 images each", "a round", "the run of 20 rounds", "peak memory"], *rows)
+    for count, compact in [(1000, "false"), (10_000, "false"), (10_000, "true")]:
+        many = {"partition.kind": "iid", "partition.clients": count, "data.max_train": 3, "storage.compact": compact}
+        rounds = {"algorithm.name": "fed-co2", "training.clients_per_round": 500, "training.rounds": 20}
+        cost = train(program, 2, many | rounds)
+        rows.append([f"{count:,}", compact, f"{cost['train_wall_seconds']:.0f} s", *sizes(cost)])
+    table(["`fed-co2` clients", "`storage.compact`", "the rounds", "the whole run", "peak memory", "disk"], *rows)
+
+
+def write_sites(path: Path, count: int) -> None:
+    """Ten rows a site, of three of ten classes, which are Gaussians in 16 columns."""
+    import numpy as np
+
+    random = np.random.default_rng(0)
+    means = random.normal(size=(10, 16))
+    with path.open("w") as file:
+        print("site,label", *(f"x{column}" for column in range(16)), sep=",", file=file)
+        for first in range(0, count, 10_000):
+            site = np.arange(first, min(first + 10_000, count)).repeat(10)
+            label = (site + random.integers(3, size=len(site))) % 10
+            values = means[label] + random.normal(size=(len(site), 16))
+            np.savetxt(file, np.column_stack([site, label, values]), "%d,%d" + ",%.3f" * 16)
+
+
+def sites(program: str, _: int) -> None:
+    rows = []
+    for count in [100_000, 1_000_000]:
+        with tempfile.TemporaryDirectory() as folder:
+            write_sites(Path(folder, "sites.csv"), count)
+            rows.append([f"{count:,}", *sizes(train(program, 2, {"algorithm.name": "gaussian"}, f"{folder}/sites.csv"))])
+    table(["`gaussian` sites", "the whole run", "peak memory", "disk"], *rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["steps", "runs"])
+    benchmarks = {"steps": steps, "runs": runs, "clients": clients, "sites": sites}
+    parser.add_argument("what", choices=benchmarks)
     parser.add_argument("--program", default=str(Path(__file__).parents[1] / "target/release/fedken"))
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    {"steps": steps, "runs": runs}[arguments.what](arguments.program, arguments.repeats)
+    benchmarks[arguments.what](arguments.program, arguments.repeats)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import csv
 import json
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,6 +17,9 @@ from fedken._arguments import FilePath, Labelled, Settings, Source, assignments
 from fedken._progress import session
 from fedken.errors import InputError
 from fedken.model import Model
+
+#: The apostrophe that keeps a spreadsheet from running a name as a formula.
+_FORMULA_GUARD = re.compile(r"^'(?=\s*[=+@-])")
 
 
 def _names(given: Sequence[str]) -> list[str]:
@@ -35,11 +40,18 @@ class Run:
     @property
     def clients(self) -> list[str]:
         """The names of its clients."""
+        if table := self.summary.get("client_table"):
+            with open(self.path / table["file"], encoding="utf-8", newline="") as rows:
+                return [_FORMULA_GUARD.sub("", row["name"]) for row in csv.DictReader(rows)]
         return [client["name"] for client in self.summary["clients"]]
 
     def model(self, client: str, *, detector: str | None = None, false_alarm_rate: float | None = None) -> Model:
         """A client's model. Another `detector` is fitted and calibrated on the run's data."""
         return Model(_native.Model.of_run(session(), self.path, str(client), detector, false_alarm_rate))
+
+    def global_model(self, *, detector: str | None = None) -> Model:
+        """The model for a site that took no part, if the algorithm has one. `recalibrated` gives it a threshold."""
+        return Model(_native.Model.global_of_run(session(), self.path, detector))
 
     def join(
         self, client: str, data: FilePath | Labelled, *, set: Settings | None = None

@@ -23,6 +23,7 @@ DETECTORS = [
     "mahalanobis",
     "relative-mahalanobis",
     "posterior",
+    "class-distance",
     "global-head",
 ]
 
@@ -61,6 +62,7 @@ def faint(draw, side, count=40):
         {"algorithm.name": "blend"},
         {"algorithm.name": "fed-co2", "algorithm.prediction": "paper", "unknown.calibration": "per-class"},
         {"algorithm.name": "copa", "training.mask_external_classes": False},
+        {"algorithm.name": "gaussian"},
     ],
     ids=lambda settings: settings["algorithm.name"],
 )
@@ -94,6 +96,8 @@ def test_every_model(tmp_path, draw, quick, name, side):
     if name == "frozen":
         # The graph takes images at the model's size, which `predict` would crop once more.
         (tmp_path / "config.json").write_text('{"pretrained_cfg": {"crop_pct": 1.0}}')
+        linear = fedken.train(data, tmp_path / "linear", set=settings | sizes | {"algorithm.name": "gaussian"})
+        check(linear.model("east"), tmp_path / "model.onnx", images)
         model = fedken.train(data, tmp_path / "whole", set=quick | settings | sizes).model("east")
     check(model, tmp_path / "model.onnx", images)
 

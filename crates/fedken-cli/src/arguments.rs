@@ -95,13 +95,16 @@ pub enum Command {
         #[arg(long)]
         images: bool,
     },
-    /// Write one client's model to a file
+    /// Write one client's model to a file, or the model for a site that took no part
     Export {
         /// The run's folder
         run: PathBuf,
         /// The client
-        #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
-        client: String,
+        #[arg(long, value_name = "NAME", allow_hyphen_values = true, required_unless_present = "global")]
+        client: Option<String>,
+        /// The model of all classes that the sites share, which has no threshold until it is recalibrated
+        #[arg(long, conflicts_with = "client")]
+        global: bool,
         /// A .safetensors or .onnx file
         #[arg(long, value_name = "FILE")]
         out: PathBuf,

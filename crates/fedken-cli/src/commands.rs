@@ -36,8 +36,12 @@ pub fn execute(arguments: &Arguments, runtime: &Runtime) -> Result<String> {
             (request.data, request.unknown, request.detectors) = (data.clone(), unknown.clone(), detector.clone());
             output.of(&fedken::evaluate(source, &request, runtime)?, print::summary)
         }
-        Command::Export { run, client, out, detector, false_alarm_rate } => {
-            let model = Run::open(run)?.model_with(client, detector.as_deref(), *false_alarm_rate, runtime)?;
+        Command::Export { run, client, out, detector, false_alarm_rate, .. } => {
+            let (run, detector) = (Run::open(run)?, detector.as_deref());
+            let model = match client {
+                Some(client) => run.model_with(client, detector, *false_alarm_rate, runtime)?,
+                None => with_rate(run.global_model(detector, runtime)?, *false_alarm_rate)?,
+            };
             output.model(&model, out, runtime)
         }
         Command::Report { folder, images } => {
@@ -56,9 +60,7 @@ pub fn execute(arguments: &Arguments, runtime: &Runtime) -> Result<String> {
             })
         }
         Command::Recalibrate { model, data, out, false_alarm_rate } => {
-            let model = false_alarm_rate
-                .iter()
-                .try_fold(model.load(runtime)?, |model, &rate| model.with_false_alarm_rate(rate))?;
+            let model = with_rate(model.load(runtime)?, *false_alarm_rate)?;
             output.model(&model.recalibrated(data, runtime)?, out, runtime)
         }
         // The Python package's own `fedken` answers this before it gets here.
@@ -140,6 +142,10 @@ impl Catalog {
             Self::Keys => registry.keys(),
         }
     }
+}
+
+fn with_rate(model: SiteModel, false_alarm_rate: Option<f64>) -> Result<SiteModel> {
+    false_alarm_rate.into_iter().try_fold(model, SiteModel::with_false_alarm_rate)
 }
 
 fn if_exists(resume: bool) -> IfExists {

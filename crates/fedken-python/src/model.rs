@@ -29,6 +29,11 @@ impl Model {
         session.run(py, |runtime| Run::open(run)?.model_with(client, detector, rate, runtime)).map(Self)
     }
 
+    #[staticmethod]
+    fn global_of_run(py: Python, session: &Session, run: PathBuf, detector: Option<&str>) -> PyResult<Self> {
+        session.run(py, |runtime| Run::open(run)?.global_model(detector, runtime)).map(Self)
+    }
+
     /// Gives the model and its summary.
     #[staticmethod]
     fn join(

@@ -21,55 +21,63 @@
 //! What these pages show is kept in later releases. Hidden items serve the command and the Python package, and may change.
 
 mod algorithm;
+mod client;
 mod compare;
 mod config;
 mod data;
 pub mod deployment;
+mod encoder;
 mod engine;
 mod evaluation;
 mod federation;
+#[cfg(test)]
+mod layering;
 mod model;
 mod onnx;
-mod registry;
+mod predictor;
+mod protocol;
 mod report;
 mod run;
 mod runtime;
+mod settings;
+mod simulation;
+mod store;
 mod support;
 #[cfg(test)]
 mod testing;
 mod unknown;
 
-pub use compare::{Cell, Comparison, ComparisonRow, Grid, Spread, compare};
-pub use config::{Config, preset, presets};
-pub use data::{Skipped, datasets, fetch};
+pub use compare::{Cell, Comparison, ComparisonRow, Grid, Samples, Spread, compare, report};
+pub use config::{Config, Listing, preset, presets};
+pub use data::{Skipped, datasets};
 pub use evaluation::{
-    Accuracies, Alone, ClassSummary, ClientFolds, ClientInfo, ClientSummary, Cost, DetectionMeasures, Folds,
-    Prediction, Predictions, SiteModel, Summary,
+    Accuracies, Alone, ClassSummary, ClientFolds, ClientInfo, ClientSummary, ClientTable, Cost, DetectionMeasures,
+    Folds, Summary,
 };
-pub use federation::Shared;
-pub use registry::{Listing, Registry};
-pub use report::{Samples, report};
+pub use predictor::{FeatureDetector, Prediction, Predictions, SiteModel, p_values};
+pub use protocol::{Declared, DeclaredStep, Gathering, Shared};
 #[doc(hidden)]
 pub use run::{Demo, KernelSpeed, Speed, bench, demo};
-pub use run::{Evaluation, IfExists, Inspection, Joined, Run, evaluate, inspect, train};
-pub use runtime::{Event, Runtime};
+pub use run::{Evaluation, Inspection, Joined, Run, evaluate, inspect, train};
+pub use runtime::{Registry, Runtime, fetch};
+pub use store::IfExists;
 pub use support::error::{Error, ErrorKind, Result};
-pub use unknown::{FeatureDetector, Threshold, p_values};
+pub use support::monitor::Event;
+pub use unknown::Threshold;
 
 /// All that a method is written with. The built-in ones import from here too.
 pub mod method {
     pub use crate::algorithm::{
         Algorithm, Classes, ModelSpec, Outcome, Peer, Phase, Sharing, Site, Start, Step, Trained,
     };
-    pub use crate::config::Options;
-    pub use crate::engine::{Matrix, Optimizer, Tensors};
+    pub use crate::config::{Method, Options};
+    pub use crate::engine::{Matrix, Optimizer, Shapes, Tensors};
     pub use crate::model::{
         Activations, Architecture, Classifier, Kind, Layer, Learner, Model, Network, Role, Section, Shape,
     };
-    pub use crate::registry::Method;
     pub use crate::support::random::Random;
     pub use crate::unknown::ClassGaussians;
-    pub use crate::unknown::detector::{Detector, Evidence, Exchange, Fitting, Profile};
+    pub use crate::unknown::detector::{Detector, Evidence, Exchange, Fitting, Layout, Profile};
     pub use crate::unknown::regularizer::{
         ClientRound, Observation, Outliers, Regularizer, ServerRound, Term, uniformity_loss,
     };

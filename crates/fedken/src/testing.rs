@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use crate::config::Settings;
 use crate::data::{Dataset, Images, Inputs, Part, Record};
 use crate::engine::Matrix;
+use crate::settings::Settings;
 use crate::support::random::Random;
 use crate::{Config, Registry, Result};
 
@@ -100,12 +100,13 @@ pub fn table_config(folder: &Path, assignments: &[&str]) -> Config {
     config
 }
 
-/// Every algorithm with one of the regularizers in turn, and every regularizer with the algorithm that holds the most.
+/// Every algorithm that has rounds with one of the regularizers in turn, and every regularizer with the algorithm that holds the most.
 pub fn method_cases() -> Vec<Vec<String>> {
     let registry = Registry::default();
     let regularizers =
         || registry.regularizers().into_iter().map(|method| format!("unknown.regularizer={}", method.name));
-    let algorithms = registry.algorithms().into_iter().map(|method| format!("algorithm.name={}", method.name));
+    let with_rounds = registry.algorithms().into_iter().filter(|method| method.name != "gaussian");
+    let algorithms = with_rounds.map(|method| format!("algorithm.name={}", method.name));
     let fullest =
         ["algorithm.name=fed-co2", "algorithm.intra_client=true", "algorithm.inter_client=true"].map(String::from);
     let pairs = algorithms.zip(regularizers().cycle()).map(<[String; 2]>::from).map(Vec::from);

@@ -17,22 +17,34 @@ pub fn inspection(found: &Inspection) -> String {
     let mut clients = vec![row([&"client", &"classes", &"train", &"validation", &"calibration", &"test"])];
     clients.extend(shortened(found.clients.iter().map(parts).collect()));
     let values = |values: Option<usize>| values.map(|values| values.to_string()).unwrap_or_default();
-    let mut shared = vec![row([&"how", &"what leaves a client", &"values a round"])];
-    shared.extend(found.shared.iter().map(|item| row([&item.how, &item.what, &values(item.values)])));
+    let mut shared = vec![row([&"step", &"kind", &"how", &"what leaves a client", &"values"])];
+    for (step, part) in found.steps.iter().flat_map(|step| step.sends.iter().map(move |part| (step, part))) {
+        shared.push(row([
+            &step.name,
+            &part.kind.name(),
+            &part.shared.how,
+            &part.shared.what,
+            &values(part.shared.values),
+        ]));
+    }
     let Inspection { algorithm, regularizer, model, parameters, .. } = found;
     format!(
-        "{}: {}\n\n{}\n{}\nIt would train {algorithm} (regularizer: {regularizer}) for {}, on {model} with {parameters} parameters,\n\
+        "{}: {}\n\n{}\n{}\nIt would train {algorithm} (regularizer: {regularizer}) {}, on {model} with {parameters} parameters,\n\
          {}.\n\n{}\
          The body is the convolutions, the neck the hidden dense layers, and out the last layer.\n\
-         The server reads all of this, and peers read what is published. Weights and statistics can\n\
-         reveal things about the data that they came from.\n",
+         The server needs only the total of a sum, but it can read all of this, and peers read what is\n\
+         published. Weights and statistics can reveal things about the data that they came from.\n",
         count(found.classes.len(), "class", "classes"),
         names(&found.classes),
         counts(found),
         table(&clients, 2),
-        count(found.rounds, "round", "rounds"),
+        if found.rounds == 0 {
+            "with no rounds".to_owned()
+        } else {
+            format!("for {}", count(found.rounds, "round", "rounds"))
+        },
         inputs(found),
-        table(&shared, 2),
+        table(&shared, 4),
     )
 }
 

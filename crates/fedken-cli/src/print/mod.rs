@@ -33,7 +33,7 @@ fn program() -> String {
 
 /// The commands that export the first client's model into `folder` and try it on `images`.
 fn export_and_predict(run: &Run, folder: &Path, images: &str) -> String {
-    let client = run.summary().clients.first().map_or("", |client| &client.info.name);
+    let client = run.summary().clients.first().map_or("NAME", |client| &client.info.name);
     let (program, model) = (program(), path(&folder.join("model.safetensors")));
     format!(
         "  {program} export {} --client {} --out {model}\n  {program} predict {model} {images}\n",

@@ -5,6 +5,14 @@ use fedken::{ClassSummary, ClientSummary, Summary, Threshold};
 use super::layout::{MOST_CLIENTS, classes, count, decimal, gain, percent, row, shortened, table};
 
 fn client_table(summary: &Summary) -> String {
+    if let Some(table) = &summary.client_table {
+        let alone = summary.alone.as_ref().map(|alone| format!(", against {} alone", percent(alone.test.accuracy)));
+        let (accuracy, alone) = (percent(summary.test.accuracy), alone.unwrap_or_default());
+        return format!(
+            "Mean accuracy over {} clients is {accuracy}{alone}. Each one's results are in {}.\n",
+            table.clients, table.file
+        );
+    }
     let mut clients: Vec<&ClientSummary> = summary.clients.iter().collect();
     if clients.len() > MOST_CLIENTS {
         clients.sort_by(|a, b| a.accuracy.unwrap_or(2.0).total_cmp(&b.accuracy.unwrap_or(2.0)));
@@ -97,15 +105,15 @@ fn detection(summary: &Summary) -> String {
         1 => "No unknown inputs were scored; `unknown.holdout_classes` or `unknown.sets` gives some.\n".to_owned(),
         _ => table(&rows, 2),
     };
-    if (1..summary.clients.len()).contains(&summary.detection_clients) {
+    if (1..summary.client_count()).contains(&summary.detection_clients) {
         text +=
-            &format!("These are means over {} of the {} clients.\n", summary.detection_clients, summary.clients.len());
+            &format!("These are means over {} of the {} clients.\n", summary.detection_clients, summary.client_count());
     }
     for (kind, verdict) in [
         (Threshold::Approximate, "an approximate threshold, which promises no rate"),
         (Threshold::None, "no threshold, and can call nothing unknown"),
     ] {
-        match summary.clients.iter().filter(|client| client.threshold == kind).count() {
+        match summary.thresholds(kind) {
             0 => {}
             clients => {
                 text += &format!(
@@ -121,7 +129,7 @@ fn detection(summary: &Summary) -> String {
         text += &format!(
             "Thresholds allow {target} false alarms on average. One client's own rate varies with its calibration\n\
              samples: nine times in ten it is within {low} to {high}{}.\n",
-            if summary.clients.len() > 1 { ", for the least certain one here" } else { "" }
+            if summary.client_count() > 1 { ", for the least certain one here" } else { "" }
         );
     }
     text
@@ -153,18 +161,19 @@ pub fn summary(summary: &Summary) -> String {
         (&summary.algorithm, &summary.regularizer, &summary.model)
     {
         let with = if regularizer == "none" { String::new() } else { format!(" with {regularizer}") };
-        let (rounds, cost) = (count(summary.rounds, "round", "rounds"), &summary.cost);
+        let (rounds, cost) = (summary.length(), &summary.cost);
         let megabytes = (cost.bytes_uploaded + cost.detector_bytes_uploaded) as f64 / 1e6;
         text += &format!(
-            "{algorithm}{with} on {model}: {rounds} in {:.1} s, {megabytes:.1} MB uploaded\n\n",
+            "{algorithm}{with} on {model}: {rounds}{} {:.1} s, {megabytes:.1} MB uploaded\n\n",
+            if summary.rounds == 0 { "," } else { " in" },
             cost.train_wall_seconds
         );
     }
     text += &client_table(summary);
-    if summary.clients.len() > 1 {
+    if summary.client_count() > 1 {
         let (pooled, worst) = (percent(summary.test.pooled_accuracy), percent(summary.test.worst_decile_accuracy));
         let place =
-            if summary.clients.len() > 10 { "in the worst tenth of the clients" } else { "at the worst client" };
+            if summary.client_count() > 10 { "in the worst tenth of the clients" } else { "at the worst client" };
         text += &format!("Accuracy is {pooled} over all test samples, and {worst} {place}.\n");
     }
     text += &weakest_classes(summary);

@@ -4,6 +4,7 @@ mod compare;
 mod devices;
 mod faults;
 mod formats;
+mod gaussian;
 mod groups;
 mod later;
 mod limits;

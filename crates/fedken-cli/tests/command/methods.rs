@@ -19,10 +19,12 @@ fn every_algorithm_trains_with_every_regularizer_and_detector() {
     );
     for algorithm in names(&desk, "algorithms") {
         for regularizer in names(&desk, "regularizers") {
-            let summary = desk.train(
-                "sites",
-                &format!("{small} --set algorithm.name={algorithm} --set unknown.regularizer={regularizer}"),
-            );
+            let chosen = format!("{small} --set algorithm.name={algorithm} --set unknown.regularizer={regularizer}");
+            if algorithm == "gaussian" && regularizer != "none" {
+                desk.refuses(&format!("inspect sites {chosen}"), &["no training for it to act on"]);
+                continue;
+            }
+            let summary = desk.train("sites", &chosen);
             assert!(summary["accuracy"].is_number());
             for detector in &detectors {
                 assert!(

@@ -131,6 +131,13 @@ fn a_frozen_body_is_computed_once_never_sent_and_exported_with_the_model() {
     ));
     assert!(before.len() == 2 && cached() == before);
 
+    let mut changed = WEIGHTS.clone();
+    changed[WEIGHTS.len() / 2 / 4 * 4] ^= 1;
+    desk.write("changed.safetensors", changed);
+    desk.text(&format!("{command} --set model.weights=changed.safetensors --out changed"));
+    std::fs::copy(desk.path("changed/pretrained.safetensors"), desk.path("other/pretrained.safetensors")).unwrap();
+    desk.refuses("join other sites/east --client new --out new.safetensors", &["pretrained.safetensors", "another run"]);
+
     std::fs::remove_file(desk.path("w.safetensors")).unwrap();
     desk.text("export run --client east --detector knn --out east.safetensors");
     assert!(number(&desk.json("evaluate east.safetensors --data sites")["accuracy"]) > 0.9);

@@ -50,7 +50,8 @@ fn statistics_are_declared_and_can_be_kept_at_home() {
     ] {
         assert_eq!(sent(more), 0.0, "{more}");
     }
-    assert!(sent("--set unknown.min_shared_samples=40") < 200.0);
+    // A site that has too little to share sends zeros, since a smaller message would tell that.
+    assert_eq!(sent("--set unknown.min_shared_samples=40"), sent(""));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! FedBABU: Oh, Kim and Yun, "FedBABU: Towards Enhanced Representation for Federated Image Classification", 2022.
 
-use crate::method::{Algorithm, Method, Phase, Role, Section, Sharing, Site};
+use crate::method::{Algorithm, Method, Network, Peer, Phase, Role, Section, Sharing, Site};
 
 pub fn method() -> Method<dyn Algorithm> {
     Method::algorithm("fedbabu", "a shared network under a fixed random last layer, fine-tuned at the end", |_| {
@@ -19,5 +19,9 @@ impl Algorithm for FedBabu {
 
     fn phases(&self, _: &Site) -> Vec<Phase> {
         vec![Phase::new("train", 0).only(|role| role.section != Section::Out)]
+    }
+
+    fn global_network(&self, models: &[Network], _: &[Peer]) -> Option<Network> {
+        Some(models[0].clone())
     }
 }

@@ -1,5 +1,6 @@
 //! What an algorithm says, and what it is shown.
 
+use super::gaussian::Gaussian;
 use super::{Peer, Site};
 use crate::Result;
 use crate::engine::{Matrix, Optimizer, Tensors};
@@ -41,6 +42,23 @@ pub trait Algorithm: Send + Sync {
     /// Whether [`Self::predictor`] needs every peer's published tensors.
     fn predicts_with_peers(&self) -> bool {
         false
+    }
+
+    /// The network for a site that took no part, if there is one. `models` hold the last averages, and are otherwise
+    /// as they began. By default it is the first model that is averaged whole.
+    fn global_network(&self, models: &[Network], _peers: &[Peer]) -> Option<Network> {
+        let is_whole =
+            |model: usize| models[model].tensors().all(|(role, _)| self.sharing(model, role) == Sharing::Averaged);
+        let mut specs = self.models().into_iter().enumerate();
+        specs
+            .find(|(model, spec)| spec.start != Start::Zeros && is_whole(*model))
+            .map(|(model, _)| models[model].clone())
+    }
+
+    /// Its settings, if it is the one that has no rounds.
+    #[doc(hidden)]
+    fn as_gaussian(&self) -> Option<Gaussian> {
+        None
     }
 
     /// Whether the simulator should put all training data in one place, and train there.

@@ -1,6 +1,7 @@
 //! Federated algorithms, one file per paper. None owns a loop: each only answers the questions of
 //! the [`Algorithm`] trait.
 
+mod aggregator;
 mod blend;
 mod copa;
 mod ditto;
@@ -13,18 +14,22 @@ mod fedper;
 mod fedprox;
 mod fedrep;
 mod fedrod;
+pub mod gaussian;
 mod interface;
 mod local;
 mod moon;
 mod pooled;
 mod scaffold;
+mod server_optimizer;
 mod site;
 
+pub use aggregator::{Aggregator, Average};
 pub use interface::*;
 pub use local::Local;
+pub use server_optimizer::ServerOptimizer;
 pub use site::{Classes, Peer, Site};
 
-use crate::registry::Method;
+use crate::config::Method;
 
 pub fn built_in() -> Vec<Method<dyn Algorithm>> {
     vec![
@@ -45,5 +50,6 @@ pub fn built_in() -> Vec<Method<dyn Algorithm>> {
         fedopt::with_momentum(),
         fedopt::with_adam(),
         pooled::method(),
+        gaussian::method(),
     ]
 }

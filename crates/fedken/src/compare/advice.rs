@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::rows::Row;
-use crate::config::{Config, Settings};
+use crate::config::Config;
+use crate::settings::Settings;
 use crate::support::text::listed;
 
 /// Keys of `--set` that a named row sets too.

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use crate::Result;
-use crate::config::{Config, EXTERNAL_SET, HOLDOUT_SET, Options};
+use crate::config::{Config, Options};
 use crate::evaluation::{DetectionMeasures, Summary};
 use crate::run::Job;
+use crate::settings::{EXTERNAL_SET, HOLDOUT_SET};
 use crate::support::error::refuse;
 use crate::support::numbers::mean;
 use crate::support::text::listed;

@@ -2,9 +2,10 @@
 
 mod advice;
 mod columns;
+mod report;
 mod rows;
+mod run_cache;
 mod table;
-mod trials;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,14 +14,16 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use columns::Column;
+pub use report::{Samples, report};
 use rows::Row;
+use run_cache::RunCache;
 pub use table::{COMPARISON, Cell, Comparison, ComparisonRow, Spread};
-use trials::Trials;
 
-use crate::config::{Config, Settings};
+use crate::config::Config;
 use crate::data::Part;
 use crate::engine::archive::{FORMAT_VERSION, Versioned};
 use crate::evaluation::Summary;
+use crate::settings::Settings;
 use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::numbers::mean;
@@ -84,7 +87,7 @@ pub fn compare(
     }
     runtime.tell(advice::about_overruled(config).as_slice());
     let columns = grid.columns.iter().map(|name| Column::parse(name)).collect::<Result<Vec<_>>>()?;
-    let is_comparison = out.join(ROWS).is_dir() && out.join(trials::RUNS).is_dir();
+    let is_comparison = out.join(ROWS).is_dir() && out.join(run_cache::RUNS).is_dir();
     if is_comparison && if_exists == IfExists::Refuse && grid.only.is_empty() {
         return Err(Error::in_file(out, "already holds a comparison; give another --out, or add --resume"));
     }
@@ -94,8 +97,8 @@ pub fn compare(
             format!("holds a `{name}` that the comparison would replace; give another --out"),
         ));
     }
-    let mut trials = Trials::new(out, columns.iter().any(Column::needs_alone), runtime);
-    let table = short_hash(&format!("{}{seeds}{:?}", base.to_toml(), runtime.install(|| Ok(trials.inputs(&base)))?));
+    let mut cache = RunCache::new(out, columns.iter().any(Column::needs_alone), runtime);
+    let table = short_hash(&format!("{}{seeds}{:?}", base.to_toml(), runtime.install(|| Ok(cache.inputs(&base)))?));
     let (earlier, others) = if is_comparison { read_finished(out, &table, &rows)? } else { Default::default() };
     if others > 0 {
         runtime.tell(&[format!(
@@ -115,14 +118,14 @@ pub fn compare(
             rows.iter().filter(|row| grid.only.is_empty() || grid.only.contains(&row.name)).collect();
         let plans = wanted
             .iter()
-            .map(|row| plan(row, seeds, &columns, &mut trials, runtime).map_err(|error| within(error, row)));
+            .map(|row| plan(row, seeds, &columns, &mut cache, runtime).map_err(|error| within(error, row)));
         let plans = plans.collect::<Result<Vec<_>>>()?;
-        trials.tell_unused(plans.iter().flatten().flatten());
+        cache.tell_unused(plans.iter().flatten().flatten());
         runtime
             .tell(advice::about_detectors(wanted.iter().copied().zip(plans.iter().map(|plan| &plan[0][0]))).as_slice());
-        [ROWS, trials::RUNS].into_iter().try_for_each(|name| files::create_folder(&out.join(name)))?;
+        [ROWS, run_cache::RUNS].into_iter().try_for_each(|name| files::create_folder(&out.join(name)))?;
         for (row, candidates) in wanted.into_iter().zip(plans) {
-            let (choice, runs) = choose(row, &candidates, &mut trials, runtime).map_err(|error| within(error, row))?;
+            let (choice, runs) = choose(row, &candidates, &mut cache, runtime).map_err(|error| within(error, row))?;
             let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
             let finished = Finished {
                 format_version: FORMAT_VERSION,
@@ -149,7 +152,7 @@ pub fn compare(
             .tell(&[format!("no row has a value for `{column}`: these runs have no such set, no threshold, or no round from `evaluation.test_from_round` on")]);
     }
     comparison.save(out)?;
-    crate::report::write_comparison(out, &comparison)?;
+    report::write(out, &comparison)?;
     Ok(comparison)
 }
 
@@ -163,7 +166,7 @@ fn plan(
     row: &Row,
     seeds: usize,
     columns: &[Column],
-    trials: &mut Trials,
+    cache: &mut RunCache,
     runtime: &Runtime,
 ) -> Result<Vec<Vec<Settings>>> {
     let mut candidates = Vec::new();
@@ -176,7 +179,7 @@ fn plan(
                 "`evaluation.folds` is for `fedken train`; in a comparison, each of --seeds has a split of its own"
             );
         }
-        let job = trials.job(&first)?;
+        let job = cache.job(&first)?;
         columns.iter().try_for_each(|column| column.check(&job))?;
         if row.candidates.len() > 1
             && job.division.clients.iter().all(|client| client.part(Part::Validation).is_empty())
@@ -199,12 +202,12 @@ fn plan(
 fn choose(
     row: &Row,
     candidates: &[Vec<Settings>],
-    trials: &mut Trials,
+    cache: &mut RunCache,
     runtime: &Runtime,
 ) -> Result<(usize, Vec<(String, Summary)>)> {
     let mut best: Option<(usize, f64)> = None;
     for (index, seeds) in candidates.iter().enumerate() {
-        match seeds.iter().map(|settings| trials.trained(settings, &row.name)).collect::<Result<Vec<_>>>() {
+        match seeds.iter().map(|settings| cache.trained(settings, &row.name)).collect::<Result<Vec<_>>>() {
             Ok(runs) => {
                 let accuracy = mean(runs.iter().filter_map(|run| run.summary().validation_accuracy)).unwrap_or(0.0);
                 best = best.filter(|&(_, record)| record >= accuracy).or(Some((index, accuracy)));
@@ -218,7 +221,7 @@ fn choose(
         }
     }
     let Some((index, _)) = best else { return Ok((0, Vec::new())) };
-    Ok((index, candidates[index].iter().map(|settings| trials.scored(settings, &row.name)).collect::<Result<_>>()?))
+    Ok((index, candidates[index].iter().map(|settings| cache.scored(settings, &row.name)).collect::<Result<_>>()?))
 }
 
 /// The finished rows of this table, those of earlier calls first, and the number of other tables' rows.

@@ -12,7 +12,7 @@ use crate::support::numbers::{mean, mean_and_deviation};
 use crate::support::{files, text};
 
 pub const COMPARISON: &str = "comparison.json";
-pub const FILES: [&str; 5] = ["table.csv", "table.md", "table.tex", COMPARISON, crate::run::REPORT];
+pub const FILES: [&str; 5] = ["table.csv", "table.md", "table.tex", COMPARISON, crate::store::REPORT];
 
 /// Rows of settings against columns of results.
 #[derive(Clone, Debug, Serialize, Deserialize)]

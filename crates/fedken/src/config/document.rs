@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
-use super::preset;
+use super::{general_keys, preset};
 use crate::support::error::refuse;
 use crate::support::files;
 use crate::{Error, Result};
@@ -116,6 +116,21 @@ impl Config {
         }
     }
 
+    pub(crate) fn set_general_defaults(&mut self) {
+        general_keys().iter().for_each(|key| self.set_default(&key.name, &key.default));
+    }
+
+    /// The entries whose keys pass `wanted`.
+    pub(crate) fn only(&self, wanted: impl Fn(&str) -> bool) -> Self {
+        let entries = self.entries.iter().filter(|(key, _)| wanted(key));
+        Self { entries: entries.map(|(key, entry)| (key.clone(), entry.clone())).collect() }
+    }
+
+    /// Each value as TOML.
+    pub(crate) fn texts(&self) -> BTreeMap<String, String> {
+        self.entries.iter().map(|(key, entry)| (key.clone(), entry.value.to_string())).collect()
+    }
+
     /// Whether the user set this key.
     pub(crate) fn is_given(&self, key: &str) -> bool {
         self.entries.get(key).is_some_and(|entry| entry.origin.is_some())
@@ -123,12 +138,16 @@ impl Config {
 
     /// The entries whose keys begin with `prefix`.
     pub(crate) fn section(&self, prefix: &str) -> Self {
-        let entries = self.entries.iter().filter(|(key, _)| key.starts_with(prefix));
-        Self { entries: entries.map(|(key, entry)| (key.clone(), entry.clone())).collect() }
+        self.only(|key| key.starts_with(prefix))
     }
 
     /// The entries as TOML, each under the table of its first word.
     pub(crate) fn to_toml(&self) -> String {
+        self.to_toml_marking_defaults("")
+    }
+
+    /// The same, with `mark` after each value that the user did not set.
+    pub(crate) fn to_toml_marking_defaults(&self, mark: &str) -> String {
         let mut entries: Vec<_> = self.entries.iter().collect();
         entries.sort_by_key(|(key, _)| key.contains('.'));
         let (mut text, mut open_table) = (String::new(), "");
@@ -139,7 +158,8 @@ impl Config {
                 open_table = table;
             }
             let words: Vec<String> = rest.splitn(2, '.').map(quoted_if_needed).collect();
-            text += &format!("{} = {}\n", words.join("."), entry.value);
+            let mark = if entry.origin.is_none() { mark } else { "" };
+            text += &format!("{} = {}{mark}\n", words.join("."), entry.value);
         }
         text.trim_start().to_owned()
     }

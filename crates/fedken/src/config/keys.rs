@@ -1,19 +1,73 @@
-//! The keys that belong to no one method, with their defaults.
+//! The keys that belong to no one method. All that a key means stands in its one declaration.
 
-use crate::Listing;
+use std::borrow::Cow;
+
+use Meaning::*;
+
+use super::Listing;
+
+/// What sets a key apart from the usual one, which shapes the trained weights, is the same at every site, and is
+/// fixed once a run has begun.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meaning {
+    /// No result depends on it, so it may change when a run is resumed. Data is known by its content.
+    Resource,
+    /// It changes how models are scored or kept, and not their weights.
+    Scoring,
+    /// It shapes the class statistics, and so the weights only where those classify.
+    Statistics,
+    /// It only adds to a run, and may change until that is finished.
+    Late,
+    /// A finished run may be extended by raising it.
+    Length,
+    /// It names a file, which may move.
+    Path,
+    /// Each real site may have a value of its own.
+    PerSite,
+    /// A site that joins a finished run may set it.
+    Joining,
+    /// It means nothing to a client that trains alone.
+    Federated,
+    /// It means nothing to an algorithm without rounds.
+    Rounds,
+    /// A model keeps it from its run, since a site's later files are written as its first were.
+    InModel,
+    /// It may be set for a finished model.
+    Predicting,
+}
 
 /// A configuration key. One that ends in `.*` is a table whose names the user chooses.
 #[derive(Clone, Debug)]
 pub struct Key {
-    pub name: String,
+    pub name: Cow<'static, str>,
     /// As typed on the command line; empty if there is none.
-    pub default: String,
-    pub description: String,
+    pub default: Cow<'static, str>,
+    pub description: Cow<'static, str>,
+    meanings: &'static [Meaning],
+    /// For a key that came after the first release, the value that runs from before it were made with.
+    pub earlier: Option<&'static str>,
+}
+
+const fn key(name: &'static str, default: &'static str, description: &'static str) -> Key {
+    let (name, default, description) = (Cow::Borrowed(name), Cow::Borrowed(default), Cow::Borrowed(description));
+    Key { name, default, description, meanings: &[], earlier: None }
 }
 
 impl Key {
+    /// A key of some method's own.
     pub fn new(name: &str, default: &str, description: &str) -> Self {
-        Self { name: name.to_owned(), default: default.to_owned(), description: description.to_owned() }
+        let [name, default, description] = [name, default, description].map(|text| Cow::Owned(text.to_owned()));
+        Self { name, default, description, meanings: &[], earlier: None }
+    }
+
+    const fn is(mut self, meanings: &'static [Meaning]) -> Self {
+        self.meanings = meanings;
+        self
+    }
+
+    const fn added_with(mut self, earlier: &'static str) -> Self {
+        self.earlier = Some(earlier);
+        self
     }
 
     pub fn matches(&self, key: &str) -> bool {
@@ -26,92 +80,110 @@ impl Key {
     }
 }
 
+impl Meaning {
+    /// Whether the key of this name has it. A method's key named `path` is a file that each site holds.
+    pub fn of(self, name: &str) -> bool {
+        match GENERAL.iter().find(|key| key.matches(name)) {
+            Some(key) => key.meanings.contains(&self),
+            None => name.ends_with(".path") && [Path, PerSite, Joining].contains(&self),
+        }
+    }
+
+    /// The names of the general keys that have it.
+    pub fn keys(self) -> impl Iterator<Item = &'static str> {
+        GENERAL.iter().filter(move |key| key.meanings.contains(&self)).map(|key| &*key.name)
+    }
+}
+
 #[rustfmt::skip]
-const GENERAL: &[(&str, &str, &str)] = &[
-    ("seed", "0", "the root of every random choice"),
-    ("data.path", "", "the data, or dataset:NAME for a fetched set; its format is detected"),
-    ("data.layout", "auto", "what the top folders of images are: auto, clients or classes"),
-    ("data.image_size", "32", "the side in pixels that images are resized to"),
-    ("data.bit_depth", "", "the bits that 16-bit images use; by default 8, 12 or 16, by each one's brightest pixel"),
-    ("data.memory", "512", "the megabytes of resized images beyond which they are kept on disk"),
-    ("data.label_column", "label", "the column of a table that holds the class"),
-    ("data.client_column", "site", "the one that holds the client, if there is one"),
-    ("data.part_column", "split", "the one that holds train, val or test, if there is one"),
-    ("data.image_column", "", "the one that lists image files; by default it is found"),
-    ("data.ignore_columns", "[]", "columns that are not used"),
-    ("data.categorical_columns", "[]", "columns whose numbers are codes of categories"),
-    ("data.missing_values", "[]", "more ways in which a missing value is written, such as -999"),
-    ("data.decimal", "auto", "the decimal mark where a table leaves it open: auto, point or comma"),
-    ("data.encoding", "", "the encoding of tables that are not Unicode, such as windows-1252"),
-    ("data.group_column", "", "the column that names a group, such as a patient, which is never split"),
-    ("data.group_folder", "false", "the folder below a class's names the group"),
-    ("data.group_pattern", "", "a regular expression that finds the group in a file's name"),
-    ("data.validation", "0.1", "the share of a client's data that measures progress"),
-    ("data.calibration", "0.1", "the share that sets its threshold for unknown inputs, and does nothing else"),
-    ("data.test", "0.2", "the share that tests it, where the data has no test part"),
-    ("data.max_train", "", "the most training samples that a client keeps"),
-    ("data.on_bad_file", "stop", "stop, or skip and list each file or row that cannot be read"),
-    ("partition.kind", "", "iid, classes, dirichlet, pachinko, explicit or saved; by default it follows from the other keys"),
-    ("partition.clients", "", "clients in all; by default those of the data, or 10 if it has none"),
-    ("partition.classes_per_client", "3", "for classes"),
-    ("partition.alpha", "0.3", "for dirichlet, and for pachinko's superclasses; smaller is more skewed"),
-    ("partition.capped", "false", "for dirichlet: a client that has an even share of the data gets no further class"),
-    ("partition.beta", "10", "for the classes within one of pachinko's superclasses"),
-    ("partition.classes.*", "", "for explicit: each client's name with the list of its classes"),
-    ("partition.file", "", "for saved: the split.npz that `fedken dump` wrote"),
-    ("model.name", "auto", "see `fedken list models`"),
-    ("model.weights", "", "pretrained weights for resnet18: hf:OWNER/NAME, or a .safetensors file"),
-    ("model.freeze_body", "", "compute the body's features once, and train only above them; by default true if there are weights"),
-    ("model.hidden", "[128]", "the widths of the hidden layers of mlp, and of the neck above a frozen body"),
-    ("algorithm.name", "blend", "see `fedken list algorithms`"),
-    ("algorithm.weighting", "size", "weigh clients in an average by their training size, or equal"),
-    ("algorithm.prediction", "paper", "how a client predicts; paper is the algorithm's own rule"),
-    ("algorithm.statistics_vote", "false", "classify by shared class statistics too, weighed on validation data; needs masking"),
-    ("algorithm.peers", "8", "the most peers whose published layers a client gets in a round"),
-    ("server.aggregator", "mean", "how uploads become one: mean, or against bad ones median or trimmed-mean"),
-    ("server.trim", "0.2", "the share that trimmed-mean leaves out at each end, rounded up"),
-    ("server.clip", "", "the greatest length of a client's change to the shared weights"),
-    ("server.optimizer", "average", "how an average becomes the next model: average, momentum or adam"),
-    ("server.learning_rate", "", "its step; by default 1, or 0.01 for adam"),
-    ("server.momentum", "0.9", "its momentum, or adam's first decay rate"),
-    ("training.rounds", "30", "rounds of training and averaging"),
-    ("training.clients_per_round", "", "clients drawn for each round; by default all"),
-    ("training.local_epochs", "2", "passes over a client's data in a round"),
-    ("training.batch_size", "32", "samples in a step"),
-    ("training.drop_last", "false", "leave out a short last batch"),
-    ("training.optimizer", "sgd", "sgd, nesterov or adam; it starts afresh in each round"),
-    ("training.learning_rate", "", "by default 0.06, or 0.001 for adam; a tenth of that for a pretrained body"),
-    ("training.schedule", "cosine", "constant, step (a tenth at one half and again at five sixths) or cosine"),
-    ("training.momentum", "0.9", "for sgd and nesterov"),
-    ("training.weight_decay", "0.001", "the multiple of each weight that joins its gradient"),
-    ("training.augment", "auto-flip", "any of flip, crop, rotate and auto-flip, or [] for none"),
-    ("training.mask_external_classes", "true", "loss and prediction use the client's own classes only"),
-    ("training.balance_classes", "false", "train so that a client's rare classes count as much as its common ones"),
-    ("training.logit_norm", "", "train on logits of unit length divided by this, such as 0.04 (LogitNorm)"),
-    ("training.fine_tune_epochs", "0", "passes that each client makes by itself after the last round"),
-    ("training.fine_tune_rate", "", "their learning rate; by default a tenth of training.learning_rate"),
-    ("training.fine_tune_blend", "false", "keep the network from before them too, and weigh the two on validation data"),
-    ("training.memory", "192", "the megabytes of idle clients' private weights beyond which they are kept on disk"),
-    ("training.checkpoint_every", "", "rounds between checkpoints; by default as often as costs under 3% of the time"),
-    ("unknown.regularizer", "none", "see `fedken list regularizers`"),
-    ("unknown.detector", "fused", "see `fedken list detectors`"),
-    ("unknown.false_alarm_rate", "0.05", "the share of known inputs that may be called unknown"),
-    ("unknown.calibration", "overall", "keep that rate overall, or per-class for every class"),
-    ("unknown.small_sites", "pool", "a client with too few calibration samples gets an approximate threshold with help from all clients' scores, or with exact none"),
-    ("unknown.share_statistics", "true", "let detectors and thresholds share what they learn; if not, each client uses its own data"),
-    ("unknown.min_shared_samples", "10", "a client shares no statistics of a class that it has fewer training samples of"),
-    ("unknown.sets.*", "", "named folders, arrays or tables of unknown inputs, for scoring only"),
-    ("unknown.holdout_classes", "[]", "classes withheld from every client, and scored as the set `holdout`"),
-    ("evaluation.alone", "", "also train each client alone; by default on up to 10,000 training samples"),
-    ("evaluation.folds", "", "also cross-validate with so many folds, which tests every sample once"),
-    ("evaluation.detectors", "[]", "more detectors to score, besides unknown.detector"),
-    ("evaluation.every", "", "rounds between validations; by default a tenth of all"),
-    ("evaluation.keep", "last", "which round's models to keep: last or best-validation"),
-    ("evaluation.test_from_round", "", "from this round on, test at each validation too, and report the mean"),
-    ("deployment.timeout", "1800", "the seconds that a real site has for a round"),
-    ("deployment.quorum", "0.5", "the share of the sites that were asked, rounded up, that a round needs"),
+static GENERAL: &[Key] = &[
+    key("seed", "0", "the root of every random choice"),
+    key("data.path", "", "the data, or dataset:NAME for a fetched set; its format is detected").is(&[Resource, Path, PerSite, Joining]),
+    key("data.layout", "auto", "what the top folders of images are: auto, clients or classes").is(&[PerSite, Joining, Predicting]),
+    key("data.image_size", "32", "the side in pixels that images are resized to"),
+    key("data.bit_depth", "", "the bits that 16-bit images use; by default 8, 12 or 16, by each one's brightest pixel").is(&[PerSite, Joining, InModel, Predicting]),
+    key("data.memory", "512", "the megabytes of resized images beyond which they are kept on disk").is(&[Resource, PerSite, Joining, Predicting]),
+    key("data.label_column", "label", "the column of a table that holds the class").is(&[PerSite, Joining, InModel, Predicting]),
+    key("data.client_column", "site", "the one that holds the client, if there is one").is(&[PerSite, Joining, InModel, Predicting]),
+    key("data.part_column", "split", "the one that holds train, val or test, if there is one").is(&[PerSite, Joining, InModel, Predicting]),
+    key("data.image_column", "", "the one that lists image files; by default it is found").is(&[PerSite, Joining, InModel, Predicting]),
+    key("data.ignore_columns", "[]", "columns that are not used").is(&[PerSite, Joining]),
+    key("data.categorical_columns", "[]", "columns whose numbers are codes of categories").is(&[PerSite, Joining]),
+    key("data.missing_values", "[]", "more ways in which a missing value is written, such as -999").is(&[PerSite, Joining, InModel, Predicting]),
+    key("data.decimal", "auto", "the decimal mark where a table leaves it open: auto, point or comma").is(&[PerSite, Joining, InModel, Predicting]),
+    key("data.encoding", "", "the encoding of tables that are not Unicode, such as windows-1252").is(&[PerSite, Joining, InModel, Predicting]),
+    key("data.group_column", "", "the column that names a group, such as a patient, which is never split").is(&[PerSite, Joining]),
+    key("data.group_folder", "false", "the folder below a class's names the group").is(&[PerSite, Joining]),
+    key("data.group_pattern", "", "a regular expression that finds the group in a file's name").is(&[PerSite, Joining]),
+    key("data.validation", "0.1", "the share of a client's data that measures progress").is(&[PerSite, Joining]),
+    key("data.calibration", "0.1", "the share that sets its threshold for unknown inputs, and does nothing else").is(&[PerSite, Joining]),
+    key("data.test", "0.2", "the share that tests it, where the data has no test part").is(&[PerSite, Joining]),
+    key("data.max_train", "", "the most training samples that a client keeps").is(&[PerSite, Joining]),
+    key("data.on_bad_file", "stop", "stop, or skip and list each file or row that cannot be read").is(&[PerSite, Joining, Predicting]),
+    key("partition.kind", "", "iid, classes, dirichlet, pachinko, explicit or saved; by default it follows from the other keys"),
+    key("partition.clients", "", "clients in all; by default those of the data, or 10 if it has none"),
+    key("partition.classes_per_client", "3", "for classes"),
+    key("partition.alpha", "0.3", "for dirichlet, and for pachinko's superclasses; smaller is more skewed"),
+    key("partition.capped", "false", "for dirichlet: a client that has an even share of the data gets no further class"),
+    key("partition.beta", "10", "for the classes within one of pachinko's superclasses"),
+    key("partition.classes.*", "", "for explicit: each client's name with the list of its classes"),
+    key("partition.file", "", "for saved: the split.npz that `fedken dump` wrote").is(&[Scoring, Path]),
+    key("model.name", "auto", "see `fedken list models`").is(&[Rounds]),
+    key("model.weights", "", "pretrained weights for resnet18: hf:OWNER/NAME, or a .safetensors file").is(&[Path, PerSite]),
+    key("model.freeze_body", "", "compute the body's features once, and train only above them; by default true if there are weights"),
+    key("model.hidden", "[128]", "the widths of the hidden layers of mlp, and of the neck above a frozen body").is(&[Rounds]),
+    key("algorithm.name", "blend", "see `fedken list algorithms`"),
+    key("algorithm.weighting", "size", "weigh clients in an average by their training size, or equal").is(&[Rounds]),
+    key("algorithm.prediction", "paper", "how a client predicts; paper is the algorithm's own rule"),
+    key("algorithm.statistics_vote", "false", "classify by shared class statistics too, weighed on validation data; needs masking").is(&[Rounds]),
+    key("algorithm.peers", "8", "the most peers whose published layers a client gets in a round").is(&[Rounds]),
+    key("server.aggregator", "mean", "how uploads become one: mean, or against bad ones median or trimmed-mean").is(&[Federated, Rounds]),
+    key("server.trim", "0.2", "the share that trimmed-mean leaves out at each end, rounded up").is(&[Federated, Rounds]),
+    key("server.clip", "", "the greatest length of a client's change to the shared weights").is(&[Federated, Rounds]),
+    key("server.optimizer", "average", "how an average becomes the next model: average, momentum or adam").is(&[Federated, Rounds]),
+    key("server.learning_rate", "", "its step; by default 1, or 0.01 for adam").is(&[Federated, Rounds]),
+    key("server.momentum", "0.9", "its momentum, or adam's first decay rate").is(&[Federated, Rounds]),
+    key("training.rounds", "30", "rounds of training and averaging").is(&[Length, Rounds]),
+    key("training.clients_per_round", "", "clients drawn for each round; by default all").is(&[Rounds]),
+    key("training.local_epochs", "2", "passes over a client's data in a round").is(&[Rounds]),
+    key("training.batch_size", "32", "samples in a step").is(&[Rounds]),
+    key("training.drop_last", "false", "leave out a short last batch").is(&[Rounds]),
+    key("training.optimizer", "sgd", "sgd, nesterov or adam; it starts afresh in each round").is(&[Rounds]),
+    key("training.learning_rate", "", "by default 0.06, or 0.001 for adam; a tenth of that for a pretrained body").is(&[Rounds]),
+    key("training.schedule", "cosine", "constant, step (a tenth at one half and again at five sixths) or cosine").is(&[Rounds]),
+    key("training.momentum", "0.9", "for sgd and nesterov").is(&[Rounds]),
+    key("training.weight_decay", "0.001", "the multiple of each weight that joins its gradient").is(&[Rounds]),
+    key("training.augment", "auto-flip", "any of flip, crop, rotate and auto-flip, or [] for none").is(&[Rounds]),
+    key("training.mask_external_classes", "true", "loss and prediction use the client's own classes only"),
+    key("training.balance_classes", "false", "train so that a client's rare classes count as much as its common ones"),
+    key("training.logit_norm", "", "train on logits of unit length divided by this, such as 0.04 (LogitNorm)").is(&[Rounds]),
+    key("training.fine_tune_epochs", "0", "passes that each client makes by itself after the last round").is(&[Rounds]),
+    key("training.fine_tune_rate", "", "their learning rate; by default a tenth of training.learning_rate").is(&[Rounds]),
+    key("training.fine_tune_blend", "false", "keep the network from before them too, and weigh the two on validation data").is(&[Rounds]),
+    key("training.memory", "192", "the megabytes of idle clients' private weights beyond which they are kept on disk").is(&[Resource, PerSite]),
+    key("training.checkpoint_every", "", "rounds between checkpoints; by default as often as costs under 3% of the time").is(&[Resource, PerSite, Rounds]),
+    key("unknown.regularizer", "none", "see `fedken list regularizers`"),
+    key("unknown.detector", "fused", "see `fedken list detectors`").is(&[Scoring]),
+    key("unknown.false_alarm_rate", "0.05", "the share of known inputs that may be called unknown").is(&[Scoring, Joining]),
+    key("unknown.calibration", "overall", "keep that rate overall, or per-class for every class").is(&[Scoring]),
+    key("unknown.small_sites", "pool", "a client with too few calibration samples gets an approximate threshold with help from all clients' scores, or with exact none").is(&[Scoring]),
+    key("unknown.share_statistics", "true", "let detectors and thresholds share what they learn; if not, each client uses its own data").is(&[Statistics]),
+    key("unknown.min_shared_samples", "10", "a client shares no statistics of a class that it has fewer training samples of").is(&[Statistics]),
+    key("unknown.widest_features", "4096", "the most features that class statistics and detectors take whole; wider vectors are folded to 512").added_with("512"),
+    key("unknown.sets.*", "", "named folders, arrays or tables of unknown inputs, for scoring only").is(&[Scoring, Path, PerSite]),
+    key("unknown.holdout_classes", "[]", "classes withheld from every client, and scored as the set `holdout`"),
+    key("evaluation.alone", "", "also train each client alone; by default on up to 10,000 training samples").is(&[Scoring, Late, PerSite, Joining]),
+    key("evaluation.folds", "", "also cross-validate with so many folds, which tests every sample once").is(&[Scoring, Late]),
+    key("evaluation.detectors", "[]", "more detectors to score, besides unknown.detector").is(&[Scoring]),
+    key("evaluation.every", "", "rounds between validations; by default a tenth of all").is(&[Rounds]),
+    key("evaluation.keep", "last", "which round's models to keep: last or best-validation").is(&[Rounds]),
+    key("evaluation.test_from_round", "", "from this round on, test at each validation too, and report the mean").is(&[Federated, Rounds]),
+    key("storage.compact", "false", "keep shared weights once, and of each model only what differs").is(&[Scoring, PerSite]).added_with("false"),
+    key("storage.listed_clients", "100000", "in a compact run with more clients than this, their results go to clients.csv and not into the summary").is(&[Scoring, PerSite]).added_with("100000"),
+    key("deployment.timeout", "1800", "the seconds that a real site has for a round").is(&[Resource, PerSite]),
+    key("deployment.quorum", "0.5", "the share of the sites that were asked, rounded up, that a round needs").is(&[Resource, PerSite]),
 ];
 
-pub fn general_keys() -> Vec<Key> {
-    GENERAL.iter().map(|(name, default, description)| Key::new(name, default, description)).collect()
+pub fn general_keys() -> &'static [Key] {
+    GENERAL
 }

@@ -1,15 +1,13 @@
-//! Settings. A [`Config`] holds what the user wrote and where; `Settings` is the checked form.
+//! What the user wrote and where, the keys that exist, and the way in which a method declares its own.
 
 mod document;
 mod keys;
+mod method;
 mod options;
 mod presets;
-mod settings;
-#[cfg(test)]
-mod tests;
 
 pub use document::{Config, Entry};
-pub use keys::{Key, general_keys};
+pub use keys::{Key, Meaning, general_keys};
+pub use method::{About, Listing, Method, Named};
 pub use options::Options;
 pub use presets::{preset, presets};
-pub use settings::*;

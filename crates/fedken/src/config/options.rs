@@ -8,6 +8,7 @@ use toml::Value;
 
 use super::Config;
 use super::document::Entry;
+use crate::support::files;
 use crate::support::text::{listed, nearest};
 use crate::{Error, Result};
 
@@ -98,7 +99,7 @@ impl<'a> Options<'a> {
         }
         let path = match (text.strip_prefix("~/"), std::env::home_dir(), text.strip_prefix("dataset:")) {
             (Some(rest), Some(home), _) => home.join(rest),
-            (_, _, Some(name)) => crate::data::fetched_folder(name),
+            (_, _, Some(name)) => files::fetched_folder(name),
             _ => self.entry(key)?.base.join(text),
         };
         std::path::absolute(&path).map_err(|error| Error::io("find", &path, &error))

@@ -8,8 +8,14 @@ use sha2::{Digest, Sha256};
 
 use super::formats::{self, Collected};
 use super::{Inputs, ReadSettings};
+use crate::support::monitor::Monitor;
 use crate::support::text::{folded, hex};
-use crate::{Error, Result, Runtime};
+use crate::{Error, Result};
+
+const MOST_SITES_IN_CENSUS: usize = 20_000;
+
+/// The number of samples and a hash of them, by `SITE/CLASS`, or just by class where the sites are too many.
+pub type Census = BTreeMap<String, (usize, u32)>;
 
 /// What a sample is used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -68,7 +74,7 @@ pub struct Record {
 #[derive(Debug)]
 pub struct Dataset {
     pub inputs: Inputs,
-    /// Whether its samples were images, as they are no longer once a frozen body has seen them.
+    /// Whether its samples were images, which an encoder may since have turned into features.
     pub are_images: bool,
     /// Whether they were image files, and not arrays.
     pub are_photos: bool,
@@ -83,13 +89,13 @@ pub struct Dataset {
 }
 
 impl Dataset {
-    pub fn read(path: &Path, settings: &ReadSettings, runtime: &Runtime) -> Result<Self> {
+    pub fn read(path: &Path, settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
         let mut collected = Collected::new(settings);
-        formats::read_labelled(path, &mut collected, runtime)?;
-        if collected.labels.is_empty() {
+        formats::read_labelled(path, &mut collected, monitor)?;
+        if collected.labels.len() == 0 {
             return Err(Error::in_file(path, "holds no sample that can be read"));
         }
-        collected.into_dataset(runtime).map_err(|error| error.within(path.display()))
+        collected.into_dataset().map_err(|error| error.within(path.display()))
     }
 
     /// A data set with no records yet.
@@ -111,9 +117,8 @@ impl Dataset {
 
     /// A hash of everything that training depends on.
     pub fn fingerprint(&self) -> String {
-        let columns =
-            self.inputs.table().map(|table| table.columns.iter().map(|column| &column.name).collect::<Vec<_>>());
-        let mut hash = Sha256::new().chain_update(serde_json::json!([self.classes, self.sites, columns]).to_string());
+        let names = serde_json::to_vec(&(&self.classes, &self.sites, self.inputs.column_names()));
+        let mut hash = Sha256::new().chain_update(names.unwrap_or_default());
         for (record, digest) in self.records.iter().zip(self.inputs.digests()) {
             let place = [record.site, record.part as usize, record.class, record.group.map_or(0, |group| group + 1)];
             place.iter().for_each(|&value| hash.update((value as u64).to_le_bytes()));
@@ -122,14 +127,14 @@ impl Dataset {
         hex(&hash.finalize())
     }
 
-    /// The number of samples and a hash of them, by `SITE/CLASS`, to say where two data sets differ.
-    pub fn census(&self) -> BTreeMap<String, (usize, u32)> {
-        let mut cells = BTreeMap::new();
+    /// It says where two data sets differ.
+    pub fn census(&self) -> Census {
+        let (mut cells, by_site) = (BTreeMap::new(), self.sites.len() <= MOST_SITES_IN_CENSUS);
         for (record, &digest) in self.records.iter().zip(self.inputs.digests()) {
-            let (count, hash) = cells.entry((record.site, record.class)).or_insert((0, 0_u32));
+            let (count, hash) = cells.entry((by_site.then_some(record.site), record.class)).or_insert((0, 0_u32));
             (*count, *hash) = (*count + 1, hash.wrapping_add(digest as u32));
         }
-        let name = |site: usize, class: usize| match self.sites.get(site) {
+        let name = |site: Option<usize>, class: usize| match site.and_then(|site| self.sites.get(site)) {
             Some(site) => format!("{site}/{}", self.classes[class]),
             None => self.classes[class].clone(),
         };

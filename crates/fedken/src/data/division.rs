@@ -122,7 +122,7 @@ impl Division {
     pub fn fingerprint(&self) -> String {
         let clients: Vec<_> = self.clients.iter().map(|client| (&client.name, &client.parts)).collect();
         let outliers = self.outliers.as_ref().map(|inputs| inputs.digests());
-        short_hash(&serde_json::json!([clients, outliers]).to_string())
+        short_hash(&serde_json::to_vec(&(clients, outliers)).unwrap_or_default())
     }
 
     /// The clients' test samples, and those of the data's own test part that no client drew.
@@ -131,7 +131,10 @@ impl Division {
         let official = (0..records.len()).filter(|&sample| records[sample].part == Part::Test);
         let official = official.filter(|&sample| !self.withheld.contains(&records[sample].class));
         let drawn = self.clients.iter().flat_map(|client| client.part(Part::Test).iter().copied());
-        official.chain(drawn).collect::<BTreeSet<_>>().into_iter().collect()
+        let mut samples: Vec<usize> = official.chain(drawn).collect();
+        samples.sort_unstable();
+        samples.dedup();
+        samples
     }
 
     /// Writes the samples with each one's client and part, for `partition.file` and for other programs.
@@ -144,18 +147,16 @@ impl Division {
             }
         }
         let mut writer = npz::Writer::default();
-        match inputs {
-            Inputs::Images(images) => {
-                let pixels = (0..images.len()).map(|sample| images.get(sample)).collect::<Result<Vec<_>>>()?.concat();
-                writer.bytes("images", &[images.len(), images.side, images.side, 3], &pixels);
-            }
-            Inputs::Table(table) => {
-                writer.floats("features", &[inputs.len(), table.columns.len()], &table.values);
-                writer.texts("columns", &table.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>());
-                for column in &table.columns {
-                    column.categories.iter().for_each(|all| writer.texts(&format!("categories/{}", column.name), all));
-                }
-            }
+        if let Some(images) = inputs.images() {
+            let pixels = (0..images.len()).map(|sample| images.get(sample)).collect::<Result<Vec<_>>>()?.concat();
+            writer.bytes("images", &[images.len(), images.side, images.side, 3], &pixels);
+        }
+        if let Some(((width, values), names)) = inputs.rows().zip(inputs.column_names()) {
+            writer.floats("features", &[inputs.len(), width], values);
+            writer.texts("columns", &names);
+        }
+        for column in inputs.table().iter().flat_map(|table| &table.columns) {
+            column.categories.iter().for_each(|all| writer.texts(&format!("categories/{}", column.name), all));
         }
         if records.iter().any(|record| record.group.is_some()) {
             writer.integers("group", records.iter().map(|record| record.group.map_or(-1, |group| group as i64)));

@@ -10,8 +10,9 @@ use md5::{Digest, Md5};
 use crate::support::download::download;
 use crate::support::error::refuse;
 use crate::support::files;
+use crate::support::monitor::Monitor;
 use crate::support::text::{hex, listed};
-use crate::{Error, Listing, Result, Runtime};
+use crate::{Error, Listing, Result};
 
 struct Source<'a> {
     name: &'a str,
@@ -73,21 +74,15 @@ const SOURCES: [Source; 6] = [
     },
 ];
 
-/// The data sets that [`fetch`] knows.
+/// The data sets that [`fetch`](crate::fetch) knows.
 pub fn datasets() -> Vec<Listing> {
     SOURCES.iter().map(|source| Listing::new(source.name, source.description)).collect()
-}
-
-/// What `dataset:NAME` stands for: a folder in `$FEDKEN_DATA`, or in `~/.cache/fedken-data`.
-pub fn fetched_folder(name: &str) -> PathBuf {
-    let chosen = std::env::var_os("FEDKEN_DATA").filter(|root| !root.is_empty()).map(PathBuf::from);
-    chosen.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache").join("fedken-data")).join(name)
 }
 
 /// Advice for a missing path that `dataset:NAME` led to.
 pub fn how_to_get(path: &Path) -> Option<String> {
     let name = files::name(path);
-    std::path::absolute(fetched_folder(&name)).is_ok_and(|folder| folder == path).then(|| {
+    std::path::absolute(files::fetched_folder(&name)).is_ok_and(|folder| folder == path).then(|| {
         match SOURCES.iter().any(|source| source.name == name) {
             true => format!("`fedken fetch {name}` downloads it"),
             false => "put the data there, or set `data.path`".to_owned(),
@@ -95,9 +90,7 @@ pub fn how_to_get(path: &Path) -> Option<String> {
     })
 }
 
-/// Downloads a public data set, unless it is there already, and gives its folder. An interrupted
-/// download goes on where it stopped. `mirror` is an address that holds the same files.
-pub fn fetch(name: &str, mirror: Option<&str>, runtime: &Runtime) -> Result<PathBuf> {
+pub fn fetch(name: &str, mirror: Option<&str>, monitor: &Monitor) -> Result<PathBuf> {
     let Some(source) =
         SOURCES.iter().find(|source| source.name.replace('-', "").eq_ignore_ascii_case(&name.replace('-', "")))
     else {
@@ -106,16 +99,16 @@ pub fn fetch(name: &str, mirror: Option<&str>, runtime: &Runtime) -> Result<Path
             listed(SOURCES.iter().map(|source| source.name))
         );
     };
-    let folder = fetched_folder(source.name);
-    Source { home: mirror.unwrap_or(source.home).trim_end_matches('/'), ..*source }.install(&folder, runtime)?;
+    let folder = files::fetched_folder(source.name);
+    Source { home: mirror.unwrap_or(source.home).trim_end_matches('/'), ..*source }.install(&folder, monitor)?;
     Ok(folder)
 }
 
 impl Source<'_> {
     /// The folder appears only once all of it is there.
-    fn install(&self, folder: &Path, runtime: &Runtime) -> Result<()> {
+    fn install(&self, folder: &Path, monitor: &Monitor) -> Result<()> {
         if files::entries(folder).is_ok_and(|entries| !entries.is_empty()) {
-            runtime.tell(&[format!("{} is there already", folder.display())]);
+            monitor.tell(&[format!("{} is there already", folder.display())]);
             return Ok(());
         }
         let staging = folder.with_file_name(format!(".{}.download", self.name));
@@ -124,7 +117,7 @@ impl Source<'_> {
         for &(name, md5) in self.files {
             let (file, address) = (staging.join(name), format!("{}/{name}", self.home));
             if checksum(&file).is_none_or(|found| found != md5) {
-                if !download(&address, &file, runtime)? {
+                if !download(&address, &file, monitor)? {
                     return Err(Error::system(format!(
                         "cannot download {address}, which is not there; give a --mirror"
                     )));
@@ -218,7 +211,7 @@ mod tests {
 
     fn install(home: &str, md5: &str, folder: &Path) -> Result<()> {
         Source { name: "set", description: "", home, files: &[("set.tar.gz", md5)] }
-            .install(folder, &Runtime::default())
+            .install(folder, &Monitor::default())
     }
 
     #[test]

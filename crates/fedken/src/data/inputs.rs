@@ -6,8 +6,24 @@ use crate::Result;
 #[derive(Debug)]
 pub enum Inputs {
     Images(Images),
-    /// Also feature vectors, whether given or made by a frozen body.
+    /// Also vectors that the user gave.
     Table(Table),
+    Features(Features),
+}
+
+/// What an encoder made of the samples: a matrix with a row for each.
+#[derive(Debug)]
+pub struct Features {
+    pub width: usize,
+    pub values: Vec<f32>,
+    /// Of the samples that were encoded.
+    pub digests: Vec<u64>,
+}
+
+impl Features {
+    pub fn row(&self, sample: usize) -> &[f32] {
+        &self.values[sample * self.width..][..self.width]
+    }
 }
 
 impl Inputs {
@@ -16,6 +32,7 @@ impl Inputs {
         match self {
             Self::Images(images) => &images.digests,
             Self::Table(table) => &table.digests,
+            Self::Features(features) => &features.digests,
         }
     }
 
@@ -31,10 +48,27 @@ impl Inputs {
         if let Self::Table(table) = self { Some(table) } else { None }
     }
 
+    /// The width and the values of a table or of features, row by row.
+    pub fn rows(&self) -> Option<(usize, &[f32])> {
+        match self {
+            Self::Images(_) => None,
+            Self::Table(table) => Some((table.columns.len(), &table.values)),
+            Self::Features(features) => Some((features.width, &features.values)),
+        }
+    }
+
+    /// Features go by their numbers where a file or a hash needs names.
+    pub fn column_names(&self) -> Option<Vec<String>> {
+        match self {
+            Self::Table(table) => Some(table.columns.iter().map(|column| column.name.clone()).collect()),
+            _ => self.rows().map(|(width, _)| (0..width).map(|index| index.to_string()).collect()),
+        }
+    }
+
     pub fn bytes_per_sample(&self) -> usize {
         match self {
             Self::Images(images) => images.image_len(),
-            Self::Table(table) => size_of::<f32>() * table.columns.len(),
+            _ => size_of::<f32>() * self.rows().map_or(0, |(width, _)| width),
         }
     }
 
@@ -47,6 +81,11 @@ impl Inputs {
                 Self::Images(chosen)
             }
             Self::Table(table) => Self::Table(table.select(samples)),
+            Self::Features(features) => Self::Features(Features {
+                width: features.width,
+                values: samples.iter().flat_map(|&sample| features.row(sample)).copied().collect(),
+                digests: samples.iter().map(|&sample| features.digests[sample]).collect(),
+            }),
         })
     }
 }

@@ -1,7 +1,5 @@
-//! From files to clients: read → match class names → partition → split → batches.
+//! From files to clients: read → match class names → partition → split.
 
-mod augment;
-mod columns;
 mod dataset;
 mod dealing;
 mod division;
@@ -12,25 +10,20 @@ mod images;
 mod inputs;
 mod limits;
 mod partition;
-mod preprocessing;
 mod settings;
 mod site;
 mod split;
-mod stored;
 mod table;
 #[cfg(test)]
 mod tests;
 
-pub use augment::Augment;
-pub use columns::{Coding, Column, ColumnProfile, FEWEST_OF_CATEGORY, FURTHEST};
-pub use dataset::{Dataset, Part, Record, Skipped};
+pub use dataset::{Census, Dataset, Part, Record, Skipped};
 pub use division::{ClientData, Division};
-pub use fetch::{datasets, fetch, fetched_folder};
+pub use fetch::{datasets, fetch};
 pub use formats::{Unlabelled, npz};
 pub use framing::Framing;
 pub use images::Images;
-pub use inputs::Inputs;
+pub use inputs::{Features, Inputs};
 pub use partition::PartitionSettings;
-pub use preprocessing::{Pixels, Preprocessing};
-pub use settings::{DataSettings, ReadSettings, TableSettings};
-pub use table::{Heading, Table};
+pub use settings::{DataSettings, Grouping, ReadSettings, TableSettings, Wanted};
+pub use table::{Cell, Heading, Table};

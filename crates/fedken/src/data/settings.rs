@@ -1,15 +1,13 @@
 //! The `[data]` keys.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use regex_lite::Regex;
 
+use super::Framing;
 use super::framing::LARGEST_SIDE;
-use super::{Coding, Framing, Inputs, Preprocessing};
 use crate::Result;
 use crate::config::Options;
-use crate::model::Pretrained;
 use crate::support::error::refuse;
 use crate::support::text::folded;
 
@@ -29,8 +27,6 @@ pub struct DataSettings {
 #[derive(Clone, Debug)]
 pub struct ReadSettings {
     pub framing: Framing,
-    /// If present, images are replaced by its features as soon as they are read.
-    pub body: Option<Arc<Pretrained>>,
     /// The bytes of pixels beyond which they are kept on disk.
     pub memory: usize,
     /// The bits that 16-bit images use; `None` to tell from each.
@@ -99,7 +95,6 @@ impl ReadSettings {
     pub fn strict(framing: Framing) -> Self {
         Self {
             framing,
-            body: None,
             memory: 512 * MEGABYTE,
             bit_depth: None,
             skip_bad_files: false,
@@ -108,32 +103,6 @@ impl ReadSettings {
             table: TableSettings::default(),
             wanted: Wanted::Anything,
         }
-    }
-
-    /// The settings for other inputs to a model that trains on these.
-    pub fn beside(&self, inputs: &Inputs) -> Self {
-        let wanted = match inputs.table().filter(|_| self.body.is_none()) {
-            Some(table) => Wanted::Columns(
-                table.columns.iter().map(|column| (column.name.clone(), column.categories.is_some())).collect(),
-            ),
-            None => Wanted::Images,
-        };
-        Self { wanted, grouping: Grouping::None, ..self.clone() }
-    }
-
-    /// The settings for inputs to a model that takes these.
-    pub fn for_preprocessing(&self, preprocessing: &Preprocessing) -> Self {
-        let (framing, wanted) = match (&self.body, preprocessing) {
-            (Some(body), _) => (body.pixels.framing, Wanted::Images),
-            (None, Preprocessing::Images(pixels)) => (pixels.framing, Wanted::Images),
-            (None, Preprocessing::Columns(columns)) => {
-                let kinds = columns
-                    .iter()
-                    .map(|column| (column.name.clone(), matches!(column.coding, Coding::Category { .. })));
-                (self.framing, Wanted::Columns(kinds.collect()))
-            }
-        };
-        Self { framing, wanted, ..self.clone() }
     }
 
     pub fn read(options: &Options) -> Result<Self> {

@@ -4,20 +4,21 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::{Dataset, ReadSettings, Record};
+use crate::Result;
 use crate::support::error::refuse;
 use crate::support::files;
+use crate::support::monitor::Monitor;
 use crate::support::text::{folded, listed};
-use crate::{Result, Runtime};
 
 impl Dataset {
     /// The top folders of images are classes, unless one is named after the client.
-    pub fn read_site(path: &Path, name: &str, settings: &ReadSettings, runtime: &Runtime) -> Result<Self> {
+    pub fn read_site(path: &Path, name: &str, settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
         let inside = files::entries(path)
             .unwrap_or_default()
             .into_iter()
             .find(|entry| entry.is_dir() && folded(&files::name(entry)) == folded(name));
         let settings = ReadSettings { client_folders: Some(false), ..settings.clone() };
-        Self::read(inside.as_deref().unwrap_or(path), &settings, runtime)
+        Self::read(inside.as_deref().unwrap_or(path), &settings, monitor)
     }
 
     /// Of data that names several clients, just this one's samples.

@@ -20,9 +20,10 @@ pub struct Splitter<'a> {
 
 impl<'a> Splitter<'a> {
     pub fn new(dataset: &'a Arc<Dataset>, settings: &'a DataSettings) -> Self {
-        let given = dataset.records.iter().map(|record| (record.site, record.part)).collect();
+        let held_out = dataset.records.iter().filter(|record| record.part != Part::Train);
+        let given = held_out.clone().map(|record| (record.site, record.part)).collect();
         let mut placed = BTreeMap::new();
-        for record in dataset.records.iter().filter(|record| record.part != Part::Train) {
+        for record in held_out {
             if let Some(group) = record.group {
                 placed.entry(group).and_modify(|part| *part = record.part.max(*part)).or_insert(record.part);
             }
@@ -70,7 +71,10 @@ impl<'a> Splitter<'a> {
             self.placed.extend(samples.iter().filter_map(|&sample| Some((records[sample].group?, part))));
         }
         parts[Part::Train as usize].truncate(max_train.unwrap_or(usize::MAX));
-        parts.iter_mut().for_each(|part| part.sort_unstable());
+        for part in &mut parts {
+            part.sort_unstable();
+            part.shrink_to_fit();
+        }
         ClientData { name: hand.name, dataset: self.dataset.clone(), parts }
     }
 }

@@ -1,55 +1,86 @@
-//! The coordinator: agreement and rounds. It never reads a site's data.
+//! The backend that carries a federation's steps to real sites, and the run that it keeps. It never reads a site's data.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
-
-use super::protocol::{Introduction, Reply, Request, Task, common_keys, pack};
-use super::roll_call::{Question, RollCall};
+use super::ledger::Ledger;
+use super::roll_call::{Call, RollCall};
+use super::wire::{Request, Task, VERSION, pack};
 use super::{Transport, check, without_data};
-use crate::config::{Config, Settings};
-use crate::engine::{Tensors, archive};
-use crate::evaluation::{ClientSummary, Summary};
-use crate::federation::message::{Hello, Member};
-use crate::federation::{Agreement, Blueprint, History, Inbox, Server, Trace};
-use crate::run::{Folder, check_same_settings};
+use crate::client::SharedState;
+use crate::config::Config;
+use crate::evaluation::{ClientSummary, Details, Summary, Tabulation};
+use crate::federation::{Attendance, Backend, Program, Progress, Question, Receiver, Step};
+use crate::report;
+use crate::settings::Settings;
+use crate::store::{Fingerprint, Folder, Manifest};
 use crate::support::error::refuse;
-use crate::support::text::{folded, listed, natural_order};
-use crate::{Error, Event, Result, Runtime};
+use crate::support::text::{listed, natural_order};
+use crate::{Error, Result, Runtime};
 
 const STATE: &str = "coordinator.safetensors";
-/// For replies that are JSON alone, and on top of the tensors of the others.
-pub(super) const MOST_JSON_BYTES: usize = 1 << 24;
-/// No weight or mean that training gives comes near this, and no variance near its square.
-const LARGEST_WEIGHT: f32 = 1e6;
+/// On top of an answer's tensors.
+const MOST_JSON_BYTES: usize = 1 << 24;
+/// For an exchange that does not declare its tensors.
+const MOST_UNDECLARED_BYTES: usize = 1 << 30;
 
-/// All that a restarted coordinator needs, apart from the server's tensors.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Ledger {
-    pub run: String,
-    pub members: Vec<Member>,
-    pub agreement: Agreement,
-    /// Whether some site must borrow calibration scores.
-    pub pools_scores: bool,
-    pub history: History,
-    /// The best validation accuracy and its round, if that round is the one to keep.
-    pub best: Option<(f64, usize)>,
-    /// What sites sent after the rounds; none until that is all done.
-    pub closing_bytes: Option<u64>,
-    pub results: BTreeMap<String, ClientSummary>,
+struct Coordinator<'a> {
+    settings: &'a Settings,
+    roll: RollCall<'a>,
+    run: String,
+    best_round: Option<usize>,
+    /// Whether the run has ended once, so that the last step is only for the sites that missed it.
+    has_results: bool,
 }
 
-pub(super) struct Coordinator<'a> {
-    pub folder: Folder,
-    pub blueprint: Arc<Blueprint>,
-    pub ledger: Ledger,
-    latest: Server,
-    best: Option<Server>,
-    pub roll: RollCall<'a>,
+impl Backend for Coordinator<'_> {
+    fn sites(&self) -> usize {
+        self.roll.sites.len()
+    }
+
+    fn read_apart(&self) -> bool {
+        true
+    }
+
+    fn ask(&mut self, step: &Step, receive: &mut Receiver) -> Result<()> {
+        let Settings { deployment, evaluation, training, .. } = self.settings;
+        let (mut requests, mut round, mut is_last) = (Vec::new(), None, false);
+        for &site in &step.sites {
+            let question = (step.question)(site)?;
+            (round, is_last) = (question.round(), matches!(question, Question::Finish(_)));
+            let (task, payload) = Task::of(&question)?;
+            let request = Request {
+                version: VERSION.into(),
+                run: self.run.clone(),
+                agreement: step.plan.map(|plan| plan.agreement()),
+                best_round: self.best_round,
+                settings: if let Task::Hello = task { self.settings.common_to_sites() } else { Default::default() },
+                task,
+            };
+            requests.push((site, pack(&request, payload.as_deref())?));
+        }
+        let quorum = match step.attendance {
+            Attendance::Everyone => requests.len(),
+            Attendance::Quorum if is_last && self.has_results => 0,
+            Attendance::Quorum => deployment.quorum_of(requests.len()),
+        };
+        // In the last step a site may train alone as well, for all the rounds in one go.
+        let rounds = if is_last && evaluation.alone != Some(false) { training.rounds } else { 0 };
+        let (timeout, tensor_bytes) =
+            (deployment.timeout.saturating_mul(rounds as u32 + 1), step.declared.tensor_bytes());
+        let most_bytes = MOST_JSON_BYTES + tensor_bytes.unwrap_or(MOST_UNDECLARED_BYTES);
+        let answers =
+            self.roll.ask(Call { step: &step.label, requests, quorum, timeout, most_bytes }, |site, bytes| {
+                let message = step.declared.open(bytes, round)?;
+                (step.screen)(site, &message).map(|()| (message, bytes.len() as u64))
+            })?;
+        answers.into_iter().try_for_each(|(site, (message, bytes))| receive(site, message, bytes))
+    }
+
+    fn end_round(&mut self, progress: &Progress) -> Result<()> {
+        self.best_round = progress.best.as_ref().map(|(_, best)| best.round);
+        Ok(())
+    }
 }
 
 /// Trains with the named sites, and keeps the run in `out`, without their models. A run that was
@@ -61,220 +92,90 @@ pub fn coordinate(
     transport: &mut dyn Transport,
     runtime: &Runtime,
 ) -> Result<Summary> {
-    let (folder, settings) = (Folder(out.as_ref().to_owned()), Settings::load(&without_data(config), runtime)?);
-    check(&settings)?;
+    let (folder, given) = (Folder(out.as_ref().to_owned()), without_data(config));
+    let afresh = Settings::new(&given, &runtime.registry)?;
+    check(&afresh)?;
     let mut names = sites.to_vec();
     names.sort_by_cached_key(|name| natural_order(name));
     names.dedup();
-    if names.len() < sites.len().max(settings.training.clients_per_round.unwrap_or(1)) {
+    if names.len() < sites.len().max(afresh.training.clients_per_round.unwrap_or(1)) {
         refuse!("the sites must have different names, and be no fewer than `training.clients_per_round`");
     }
     let _lock = folder.lock(false)?;
-    if folder.is_started() {
-        check_same_settings(&settings, &folder)?
-    } else {
-        folder.check_free()?
-    }
+    let settings = &Settings::load(&folder.config_for(&given, true, runtime)?.0, runtime)?;
     if folder.is_finished() && folder.summary()?.rounds != settings.training.rounds {
         return Err(Error::in_file(
             &folder.0,
             "holds a finished deployment, which cannot be extended; start a new one",
         ));
     }
-    let mut roll = RollCall { transport, sites: &names, log: folder.0.join("faults.jsonl"), runtime };
+    let roll = RollCall { transport, sites: &names, log: folder.0.join("faults.jsonl"), runtime };
+    let run = format!("{:016x}", RandomState::new().hash_one(0));
+    let mut coordinator = Coordinator { settings, roll, run, best_round: None, has_results: false };
     let path = folder.state_path().join(STATE);
-    let (ledger, tensors) =
-        if path.exists() { archive::load(&path)? } else { (agree(&settings, &mut roll)?, Tensors::new()) };
+    let (mut ledger, program, mut progress) = if path.exists() {
+        Ledger::load(&path, settings)?
+    } else {
+        runtime.monitor.stage("waiting for every site", 0);
+        let program = Program::agree(&mut coordinator, settings, &names, runtime)?;
+        (Ledger::new(coordinator.run.clone(), &program.roster), program.clone(), program.start())
+    };
     if !ledger.members.iter().map(|member| &member.name).eq(&names) {
         let before = listed(ledger.members.iter().map(|member| &member.name));
         return Err(Error::in_file(&folder.0, format!("holds a run of other sites: {before}")));
     }
-    let blueprint = Arc::new(Blueprint::new(&settings, ledger.agreement.clone())?);
-    let server = |prefix: &str, round: usize| {
-        let mut server = Server::new(blueprint.clone(), ledger.members.clone());
-        if round > 0 {
-            server.restore(round, &archive::under(prefix, &tensors))?;
-            (0..names.len()).try_for_each(|site| {
-                server.restore_published(site, archive::under(&format!("{prefix}/{site}"), &tensors))
-            })?;
-        }
-        Ok::<_, Error>(server)
-    };
-    let (latest, best) = (
-        server("latest", ledger.history.traces.len())?,
-        ledger.best.map(|(_, round)| server("best", round)).transpose()?,
-    );
-    folder.write_config(&settings.config)?;
-    let mut coordinator = Coordinator { folder, blueprint, ledger, latest, best, roll };
-    coordinator.run_rounds()?;
-    coordinator.close()
-}
+    (coordinator.run, coordinator.has_results) = (ledger.run.clone(), !ledger.results.is_empty());
+    coordinator.end_round(&progress)?;
+    if !folder.is_finished() {
+        folder.write_config(&settings.config)?;
+    }
 
-/// Every site must introduce itself, since the classes and columns come from all.
-fn agree(settings: &Settings, roll: &mut RollCall) -> Result<Ledger> {
-    let run = format!("{:016x}", RandomState::new().hash_one(0));
-    let request = Request {
-        version: env!("CARGO_PKG_VERSION").into(),
-        run: run.clone(),
-        agreement: None,
-        best_round: None,
-        task: Task::Hello,
-    };
-    let (sites, request, own) = (roll.sites, pack(&request, &[])?, common_keys(settings));
-    roll.runtime.stage("waiting for every site", 0);
-    let requests = (0..sites.len()).map(|site| (site, request.clone())).collect();
-    let question = Question {
-        step: "the introduction",
-        requests,
-        quorum: sites.len(),
-        timeout: settings.deployment.timeout,
-        most_bytes: MOST_JSON_BYTES,
-    };
-    let introductions = roll.ask(question, |site, reply, _| {
-        let Reply::Hello(Introduction { hello, settings, borrows }) = reply else { refuse!("it is no introduction") };
-        if let Some(key) = own.keys().chain(settings.keys()).find(|key| own.get(*key) != settings.get(*key)) {
-            let [there, here] = [&settings, &own].map(|all| all.get(key).map_or("unset", String::as_str));
-            refuse!("its `{key}` is {there}, and the coordinator's {here}; give all the same settings");
-        }
-        if hello.member.name != sites[site] || hello.member.samples == 0 || hello.member.classes.is_empty() {
-            refuse!("it is from `{}`, with {} training samples", hello.member.name, hello.member.samples);
-        }
-        Ok((hello, borrows))
+    // The state is stored after each round, so a restart repeats at most the one that was under way.
+    ledger.save(&path, &progress)?;
+    let mut log = folder.log(&progress.history.traces)?;
+    program.run_rounds(&mut coordinator, &mut progress, "training", runtime, |progress| {
+        ledger.save(&path, progress).and_then(|()| progress.history.traces.last().map_or(Ok(()), &mut log))
     })?;
-    let pools_scores = introductions.iter().any(|(_, (_, borrows))| *borrows);
-    let mut hellos: Vec<Hello> = introductions.into_iter().map(|(_, (hello, _))| hello).collect();
-    unify_spellings(&mut hellos, roll.runtime);
-    let (agreement, members) =
-        (Agreement::of(settings, &hellos)?, hellos.into_iter().map(|hello| hello.member).collect());
-    let (history, results) = Default::default();
-    Ok(Ledger { run, members, agreement, pools_scores, history, best: None, closing_bytes: None, results })
+    if ledger.closing_bytes.is_none() {
+        let gathered = program.gather(&mut coordinator, progress.kept().result()?, &mut progress.history, runtime)?;
+        (ledger.shared, ledger.closing_bytes) =
+            (Some(gathered.shared.save(&folder.shared_path())?), Some(gathered.bytes));
+        ledger.save(&path, &progress)?;
+    }
+    let shared = SharedState::load(&folder.shared_path(), ledger.shared.as_ref())?;
+    let waiting: Vec<usize> = (0..names.len()).filter(|&site| !ledger.results.contains_key(&names[site])).collect();
+    if !waiting.is_empty() {
+        let collect = |site: usize, results| _ = ledger.results.insert(names[site].clone(), results);
+        program.finish(&mut coordinator, &shared.header, waiting, collect, runtime)?;
+        ledger.save(&path, &progress)?;
+    }
+
+    let summary = summary(&program, &progress, &ledger, &shared.header);
+    runtime.tell(&summary.notes);
+    folder.reopen(&settings.config)?;
+    settings.model.pretrained.iter().try_for_each(|pretrained| pretrained.save(&folder.pretrained_path()))?;
+    report::write_run(&folder, &summary, &Details::default(), &[])?;
+    let manifest = Manifest::new(Fingerprint::of_deployment(settings), shared.checksum, None);
+    folder.finish(&summary, &Details::default(), manifest).map(|()| summary)
 }
 
-/// Classes that differ only in case and spaces get the spelling of most sites, unless one site has both.
-fn unify_spellings(hellos: &mut [Hello], runtime: &Runtime) {
-    let (mut spellings, mut distinct) = (BTreeMap::<String, BTreeMap<String, usize>>::new(), BTreeSet::new());
-    for hello in hellos.iter() {
-        let mut own = BTreeSet::new();
-        for class in &hello.member.classes {
-            *spellings.entry(folded(class)).or_default().entry(class.clone()).or_insert(0) += 1;
-            distinct.extend(own.replace(folded(class)));
-        }
-    }
-    for Member { name, classes, .. } in hellos.iter_mut().map(|hello| &mut hello.member) {
-        for class in classes.iter_mut().filter(|class| !distinct.contains(&folded(class))) {
-            let usual =
-                spellings[&folded(class)].iter().max_by_key(|&(spelling, sites)| (spelling.trim() == spelling, *sites));
-            if let Some((usual, _)) = usual.filter(|(usual, _)| *usual != class) {
-                runtime.tell(&[format!("the class `{class}` of `{name}` was read as `{usual}`")]);
-                class.clone_from(usual);
-            }
-        }
-    }
-}
-
-impl Coordinator<'_> {
-    pub fn kept(&self) -> &Server {
-        self.best.as_ref().unwrap_or(&self.latest)
-    }
-
-    pub fn save(&self) -> Result<()> {
-        let mut tensors = Tensors::new();
-        for (prefix, server) in
-            [("latest", &self.latest)].into_iter().chain(self.best.iter().map(|best| ("best", best)))
-        {
-            tensors.extend(archive::nested(prefix, &server.state()));
-            for site in 0..self.ledger.members.len() {
-                tensors.extend(archive::nested(&format!("{prefix}/{site}"), &server.published(site)?));
-            }
-        }
-        archive::save(&self.folder.state_path().join(STATE), &self.ledger, &tensors)
-    }
-
-    pub fn request(&self, task: Task, payloads: &[&[u8]]) -> Result<Vec<u8>> {
-        let Ledger { run, agreement, best, .. } = &self.ledger;
-        let (version, best_round) = (env!("CARGO_PKG_VERSION").into(), best.map(|(_, round)| round));
-        pack(&Request { version, run: run.clone(), agreement: Some(agreement.clone()), best_round, task }, payloads)
-    }
-
-    pub fn question<'q>(&self, step: &'q str, requests: Vec<(usize, Vec<u8>)>, tensor_values: usize) -> Question<'q> {
-        let deployment = self.blueprint.settings.deployment;
-        let (quorum, most_bytes) =
-            (deployment.quorum_of(requests.len()), size_of::<f32>() * tensor_values + MOST_JSON_BYTES);
-        Question { step, requests, quorum, timeout: deployment.timeout, most_bytes }
-    }
-
-    pub fn to_all(&self, request: &[u8]) -> Vec<(usize, Vec<u8>)> {
-        (0..self.ledger.members.len()).map(|site| (site, request.to_vec())).collect()
-    }
-
-    /// The state is stored before each round, so a restart repeats at most the one that was under way.
-    fn run_rounds(&mut self) -> Result<()> {
-        let (blueprint, runtime) = (self.blueprint.clone(), self.roll.runtime);
-        let (rounds, evaluation) = (blueprint.settings.training.rounds, &blueprint.settings.evaluation);
-        self.save()?;
-        let mut log = self.folder.log(&self.ledger.history.traces)?;
-        runtime.stage("training", rounds);
-        runtime.emit(Event::Advanced(self.latest.round as u64));
-        for round in self.latest.round + 1..=rounds {
-            let mut trace = self.train_round(&format!("round {round}"))?;
-            if let Some(testing) = evaluation.after(round, rounds) {
-                self.validate(&mut trace, testing)?;
-            }
-            if let Some(accuracy) = trace.validation_accuracy {
-                runtime.emit(Event::Validated(accuracy));
-                if evaluation.keep_best && self.ledger.best.is_none_or(|(record, _)| accuracy > record) {
-                    (self.ledger.best, self.best) = (Some((accuracy, round)), Some(self.latest.clone()));
-                }
-            }
-            self.ledger.history.traces.push(trace.clone());
-            self.save()?;
-            log(&trace)?;
-            runtime.advance()?;
-        }
-        Ok(())
-    }
-
-    fn train_round(&mut self, step: &str) -> Result<Trace> {
-        let (start, server, declaration) = (Instant::now(), &self.latest, &self.blueprint.declaration);
-        let request = |site| Ok((site, self.request(Task::Train, &[&server.download(site)?])?));
-        let question = self.question(
-            step,
-            server.draw_clients().into_iter().map(request).collect::<Result<_>>()?,
-            declaration.outgoing_values(),
-        );
-        let uploads = self.roll.ask(question, |site, _, upload| {
-            let upload = server.check(site, upload)?;
-            for entry in &declaration.entries {
-                let Some(matrix) = upload.tensors.get(&entry.name) else { continue };
-                let limit = LARGEST_WEIGHT.powi(if entry.is_variance() { 2 } else { 1 });
-                if matrix.read(|values| values.iter().any(|value| value.abs() > limit)) {
-                    refuse!("its tensor `{}` holds values beyond {limit}", entry.name);
-                }
-            }
-            Ok(upload)
-        })?;
-        let mut inbox = Inbox::default();
-        for (site, upload) in uploads {
-            self.ledger.history.count_upload(site, upload.bytes);
-            server.receive(&mut inbox, site, upload)?;
-        }
-        let trace = self.latest.end_round(inbox).map_err(|error| error.within(step))?;
-        Ok(Trace { seconds: start.elapsed().as_secs_f64(), ..trace })
-    }
-
-    fn validate(&mut self, trace: &mut Trace, testing: bool) -> Result<()> {
-        let step = format!("the validation of round {}", trace.round);
-        let requests = self.to_all(&self.request(Task::Validate { testing }, &[&self.latest.result()?])?);
-        let question = self.question(&step, requests, 0);
-        let tallies = self.roll.ask(question, |_, reply, _| match reply {
-            Reply::Tallies(tallies)
-                if tallies.iter().all(|tally| tally.correct <= tally.total && tally.total < 1 << 30) =>
-            {
-                Ok(tallies)
-            }
-            _ => refuse!("it holds no counts of correct answers"),
-        })?;
-        trace.add_tallies(&tallies.into_iter().map(|(_, tallies)| tallies).collect::<Vec<_>>(), testing);
-        Ok(())
-    }
+fn summary(program: &Program, progress: &Progress, ledger: &Ledger, shared: &SharedState) -> Summary {
+    let (settings, history, sites) = (&program.plan.settings, &progress.history, &program.roster.members);
+    let mut summary =
+        Summary::of_training(&program.plan, history, progress.kept().round).with_steps(program.declarations());
+    summary.cost.detector_bytes_uploaded = ledger.closing_bytes.unwrap_or(0);
+    summary.cost.wall_seconds = summary.cost.train_wall_seconds;
+    let asked = settings.training.clients_per_round.unwrap_or(sites.len());
+    let short = listed(history.traces.iter().filter(|trace| trace.clients < asked).map(|trace| trace.round));
+    let absent = listed(sites.iter().map(|site| &site.name).filter(|name| !ledger.results.contains_key(*name)));
+    let notes = [
+        (!short.is_empty()).then(|| format!("some sites are missing from the rounds {short}; see faults.jsonl")),
+        (!absent.is_empty())
+            .then(|| format!("no model yet at {absent}; start the coordinator again once they are back")),
+    ];
+    summary.notes.extend(notes.into_iter().flatten().chain(Program::notes(shared)));
+    let results = sites.iter().enumerate().filter_map(|(index, site)| {
+        Some(ClientSummary { bytes_uploaded: history.bytes_of(index), ..ledger.results.get(&site.name)?.clone() })
+    });
+    Tabulation::of(results).finish(summary, &settings.detection).0
 }

@@ -1,24 +1,26 @@
 //! A federation of separate machines. The coordinator and the sites exchange bytes, which any
 //! transport can carry; the Python package carries them over Flower.
 //!
-//! Both drive the same halves as the simulator, so the same settings and data give the same weights.
+//! The coordinator runs the same program as the simulator, so the same settings and data give the same weights.
 
-mod closing;
 mod coordinator;
-mod protocol;
+mod ledger;
 mod roll_call;
 mod site;
+mod site_data;
+mod site_log;
 mod site_store;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 use std::time::Duration;
 
 pub use coordinator::coordinate;
-pub(crate) use roll_call::Patience;
 pub use site::Site;
 
-use crate::config::{Config, Settings};
+use crate::config::Config;
+use crate::settings::Settings;
 use crate::support::error::refuse;
 use crate::unknown::regularizer::Outliers;
 use crate::{Result, Runtime};

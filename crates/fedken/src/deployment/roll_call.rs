@@ -9,35 +9,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde_json::json;
 
 use super::Transport;
-use super::protocol::{Reply, unpack};
-use crate::config::Options;
+use super::wire::{Reply, unpack};
+use crate::settings::LONGEST_WAIT;
 use crate::support::error::{contained, refuse};
 use crate::support::text::listed;
 use crate::{Error, Result, Runtime};
 
 /// A site that has answered wrongly this often is not asked the same again.
 const MOST_FAULTS: usize = 3;
-const LONGEST_WAIT: Duration = Duration::from_secs(1_000_000);
-
-/// The `[deployment]` keys.
-#[derive(Clone, Copy)]
-pub struct Patience {
-    pub timeout: Duration,
-    quorum: f64,
-}
-
-impl Patience {
-    pub fn read(options: &Options) -> Result<Self> {
-        Ok(Self {
-            timeout: Duration::from_secs_f64(options.number("timeout", 1.0..=LONGEST_WAIT.as_secs_f64())?),
-            quorum: options.number("quorum", 0.0..=1.0)?,
-        })
-    }
-
-    pub fn quorum_of(self, asked: usize) -> usize {
-        ((self.quorum * asked as f64 - 1e-9).ceil() as usize).max(1)
-    }
-}
 
 pub struct RollCall<'a> {
     pub transport: &'a mut dyn Transport,
@@ -47,7 +26,7 @@ pub struct RollCall<'a> {
     pub runtime: &'a Runtime,
 }
 
-pub struct Question<'a> {
+pub struct Call<'a> {
     /// For messages.
     pub step: &'a str,
     /// By site.
@@ -59,13 +38,9 @@ pub struct Question<'a> {
 }
 
 impl RollCall<'_> {
-    /// `accept` checks a site's reply and the frame after it. Answers come in the order of the requests.
-    pub fn ask<T>(
-        &mut self,
-        question: Question,
-        accept: impl Fn(usize, Reply, &[u8]) -> Result<T>,
-    ) -> Result<Vec<(usize, T)>> {
-        let Question { step, requests, quorum, mut timeout, most_bytes } = question;
+    /// `accept` checks a site's answer. Answers come in the order of the requests.
+    pub fn ask<T>(&mut self, call: Call, accept: impl Fn(usize, &[u8]) -> Result<T>) -> Result<Vec<(usize, T)>> {
+        let Call { step, requests, quorum, mut timeout, most_bytes } = call;
         let (mut answers, mut faults, mut told) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         let read = |site: usize, message: &[u8]| {
             if message.len() > most_bytes {
@@ -73,7 +48,7 @@ impl RollCall<'_> {
             }
             match unpack(message)? {
                 (Reply::Failed(cause), _) => refuse!("the site says: {}", cause.chars().take(300).collect::<String>()),
-                (reply, frames) => contained(|| accept(site, reply, frames.first().unwrap_or(&&[][..])))
+                (Reply::Tensors, frame) => contained(|| accept(site, frame.unwrap_or_default()))
                     .unwrap_or_else(|| refuse!("it makes no sense")),
             }
         };
@@ -90,7 +65,7 @@ impl RollCall<'_> {
                     "{step} needs {quorum} of the sites, and these keep failing: {causes}"
                 )));
             }
-            self.runtime.check_stop()?;
+            self.runtime.monitor.check_stop()?;
             let named: Vec<(&str, Vec<u8>)> =
                 open.iter().map(|(site, request)| (self.sites[*site].as_str(), request.clone())).collect();
             for (&&(site, _), delivery) in open.iter().zip(self.transport.exchange(&named, timeout)?) {

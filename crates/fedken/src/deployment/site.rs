@@ -1,23 +1,29 @@
-//! A site's answer to each request. All that it remembers is on its disk.
+//! A real site. All that it remembers between requests is on its disk.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::protocol::{Introduction, Reply, Request, Task, common_keys, pack, unpack};
-use super::site_store::{Store, record};
-use crate::config::{Config, Settings};
-use crate::data::{Dataset, Division};
-use crate::engine::{Tensors, archive};
-use crate::evaluation::{Common, Exam, Material, ScoreGroups, SiteModel, Summary};
-use crate::federation::message::Download;
-use crate::federation::{Blueprint, Client, OutlierSamples};
+use super::site_log::record;
+use super::site_store::Store;
+use super::wire::{Payload, Reply, Request, Task, VERSION, pack, unpack};
+use crate::client::{Client, OutlierSamples, RunPlan};
+use crate::config::Config;
+use crate::data::{ClientData, Dataset, Division};
+use crate::evaluation::{ClientSummary, Summary, Tabulation, TestSets};
+use crate::federation::{Participant, Premises};
+use crate::predictor::{Fitted, SiteModel};
+use crate::protocol::DeclaredStep;
 use crate::run::{advice, alone_at_site, divide_site};
+use crate::settings::Settings;
+use crate::store::settings_file::{self, StoredSettings};
 use crate::support::error::refuse;
 use crate::support::files;
+use crate::support::memo::Memo;
 use crate::support::text::short_hash;
 use crate::{ErrorKind, Result, Runtime};
 
 const DATA: &str = "data";
+const SETTINGS: &str = "config.toml";
 const MODEL: &str = "model.safetensors";
 
 /// One site of a deployment. Its own settings decide what it sends; a request cannot change them.
@@ -25,14 +31,6 @@ pub struct Site {
     name: String,
     folder: PathBuf,
     settings: Settings,
-}
-
-/// A client with what it was made from.
-struct Party {
-    client: Client,
-    division: Division,
-    store: Store,
-    rounds_done: usize,
 }
 
 impl Site {
@@ -51,165 +49,197 @@ impl Site {
     pub fn answer(&self, request: &[u8], runtime: &Runtime) -> Result<Vec<u8>> {
         // The process of an earlier request may still be at work.
         let _lock = files::lock(&self.folder.join("state"), true)?;
-        let (request, frames): (Request, _) = unpack(request)?;
-        let own_version = env!("CARGO_PKG_VERSION");
-        let failure = |cause: &str| pack(&Reply::Failed(cause.to_owned()), &[]);
-        let reply = match request.version == own_version {
-            false => failure(&format!("it has fedken {own_version}; install the same version everywhere")),
-            true => runtime.install(|| self.work(&request, &frames, runtime)).or_else(|error| {
-                runtime.tell(&[format!("cannot {}: {error}", request.task.name())]);
-                match error.kind() {
-                    ErrorKind::Interrupted => Err(error),
-                    _ if error.is_divergence() => failure("its training diverged; lower `training.learning_rate`"),
-                    ErrorKind::Input => failure("its data or its settings are at fault; its own log has the cause"),
-                    _ => failure("its machine failed, as with a full disk; its own log has the cause"),
+        let failure = |cause: &str| Ok((None, pack(&Reply::Failed(cause.to_owned()), None)?));
+        let version = unpack::<serde_json::Value>(request)?.0["version"].take();
+        let read = (version == VERSION).then(|| unpack::<Request>(request)).transpose()?;
+        let task = read.as_ref().map_or("unknown", |(request, _)| request.task.name());
+        let (declared, reply) = match &read {
+            None => failure(&format!("it has fedken {VERSION}; install the same version everywhere")),
+            Some((request, _)) if let Some(difference) = self.difference(request) => failure(&difference),
+            Some((request, frame)) => match runtime.install(|| self.work(request, *frame, runtime)) {
+                Ok((declared, sealed)) => Ok((Some(declared), pack(&Reply::Tensors, Some(&sealed))?)),
+                Err(error) => {
+                    runtime.tell(&[format!("cannot {task}: {error}")]);
+                    match error.kind() {
+                        ErrorKind::Interrupted => Err(error),
+                        _ if error.is_divergence() => failure("its training diverged; lower `training.learning_rate`"),
+                        ErrorKind::Input => failure("its data or its settings are at fault; its own log has the cause"),
+                        _ => failure("its machine failed, as with a full disk; its own log has the cause"),
+                    }
                 }
-            }),
+            },
         }?;
-        record(&self.folder, request.task.name(), &reply).map(|()| reply)
+        record(&self.folder, task, declared.as_ref(), &reply).map(|()| reply)
     }
 
-    fn work(&self, request: &Request, frames: &[&[u8]], runtime: &Runtime) -> Result<Vec<u8>> {
-        let store = Store::open(&self.folder, &request.run)?;
-        let Some(&result) = frames.first() else { return pack(&Reply::Hello(self.introduce(&store, runtime)?), &[]) };
-        let mut party = self.party(request, store, result, runtime)?;
-        let (detection, random) = (&self.settings.detection, self.settings.random());
-        let extra = || {
-            frames.get(1).map_or(Ok(Tensors::new()), |frame| archive::decode::<()>(frame).map(|(_, tensors)| tensors))
+    /// Which of the settings that all must have alike is not, if this is the first request.
+    fn difference(&self, request: &Request) -> Option<String> {
+        let (own, theirs) = (self.settings.common_to_sites(), &request.settings);
+        let key = own.keys().chain(theirs.keys()).find(|key| own.get(*key) != theirs.get(*key));
+        let key = key.filter(|_| matches!(request.task, Task::Hello))?;
+        let [here, there] = [&own, theirs].map(|all| all.get(key).map_or("unset", String::as_str));
+        Some(format!("its `{key}` is {here}, and the coordinator's {there}; give all the same settings"))
+    }
+
+    fn work(&self, request: &Request, frame: Option<&[u8]>, runtime: &Runtime) -> Result<(DeclaredStep, Vec<u8>)> {
+        let (store, payload) = (Store::open(&self.folder, &request.run)?, request.task.read(frame)?);
+        let (settings, division) = match request.task {
+            Task::Hello => (self.settings.clone(), self.begin(&store, runtime)?),
+            _ => self.go_on(request, &store, runtime)?,
         };
-        match &request.task {
-            Task::Hello => refuse!("a first request has no weights"),
-            Task::Train => {
-                party.store.check_not_past(party.rounds_done)?;
-                let upload = party.client.train(result, runtime)?;
-                party.store.keep(&party.client, party.rounds_done + 1, request.best_round)?;
-                pack(&Reply::Tensors, &[&upload])
-            }
-            Task::Validate { testing } => {
-                let testing = *testing && self.settings.evaluation.test_from_round.is_some();
-                pack(&Reply::Tallies(party.client.accuracy(result, testing, runtime)?), &[])
-            }
-            Task::Share { exchange, round } => {
-                let Some(exchange) = detection.exchanges().remove(exchange) else {
-                    refuse!("this site does not share {exchange}")
-                };
-                let material = Material::gather(
-                    detection,
-                    &self.personal_model(&party, result, runtime)?,
-                    &party.client.data,
-                    &random,
-                    runtime,
-                )?;
-                pack(&Reply::Tensors, &[&archive::encode(round, &material.share(&*exchange, *round, &extra()?)?)?])
-            }
-            Task::Calibrate { .. } if !detection.pool_small_sites => refuse!("this site does not share its scores"),
-            Task::Calibrate { exchanges } => {
-                let (model, data) = (self.personal_model(&party, result, runtime)?, &party.client.data);
-                let fit = detection.fit_client(
-                    &model,
-                    data,
-                    &Common::unpack(exchanges.clone(), &extra()?, ScoreGroups::new()),
-                    &random,
-                    runtime,
-                )?;
-                pack(&Reply::Scores(detection.known_scores(&model, data, &fit.detectors, runtime)?), &[])
-            }
-            Task::Finish { exchanges, pool } => {
-                let mut summary =
-                    self.finish(&party, result, &Common::unpack(exchanges.clone(), &extra()?, pool.clone()), runtime)?;
-                pack(&Reply::Results(Box::new(summary.clients.remove(0))), &[])
-            }
-        }
+        let plan =
+            request.agreement.clone().map(|agreement| RunPlan::new(&settings, agreement).map(Arc::new)).transpose()?;
+        let result =
+            if let Payload::Shared(shared) = &payload { short_hash(&shared.download.encode()?) } else { String::new() };
+        let (best_round, memo) = (request.best_round, Memo::new(0));
+        let premises = &OnDisk {
+            site: self,
+            settings: &settings,
+            plan: plan.as_ref(),
+            division,
+            store,
+            best_round,
+            result,
+            memo,
+            runtime,
+        };
+        let (question, site) = (
+            request.task.question(&payload)?,
+            Participant { premises, settings: &settings, plan: plan.as_ref(), runtime },
+        );
+        let declared = question.declared_by(&site)?;
+        question.answer(&declared, &site).map(|sealed| (declared, sealed))
     }
 
     /// Reads the data, once for the whole run. Later changes to the files do not reach it.
-    fn introduce(&self, store: &Store, runtime: &Runtime) -> Result<Introduction> {
+    fn begin(&self, store: &Store, runtime: &Runtime) -> Result<Division> {
         let settings = &self.settings;
-        let dataset = Dataset::read_site(&settings.data.path, &self.name, &settings.data.reading, runtime)?;
+        let dataset = settings.reader().site(&settings.data.path, &self.name, runtime)?;
         let division = divide_site(settings, &self.name, dataset, runtime)?;
-        runtime.tell(&self.exam(&division, runtime)?.1);
-        division.dataset.store(&store.path(DATA))?;
-        let data = &division.clients[0];
-        Ok(Introduction {
-            hello: Client::hello(data),
-            settings: common_keys(settings),
-            borrows: settings.detection.borrows(data),
-        })
+        runtime.tell(&test_sets(settings, &division, runtime)?.1);
+        settings_file::write(&store.path(SETTINGS), &settings.config)?;
+        division.dataset.store(&store.path(DATA)).map(|()| division)
     }
 
-    /// With the notes on its data.
-    fn exam(&self, division: &Division, runtime: &Runtime) -> Result<(Exam, Vec<String>)> {
-        let Settings { detection, data, .. } = &self.settings;
-        let exam = Exam::new(
-            detection,
-            division,
-            &data.reading.beside(&division.dataset.inputs),
-            &self.settings.random(),
-            runtime,
-        )?;
-        let skipped = exam.skipped.iter().map(ToString::to_string).collect();
-        let notes = [
-            division.dataset.notes.clone(),
-            skipped,
-            advice::about_samples(division, &exam),
-            advice::about_columns(division),
-        ];
-        Ok((exam, notes.concat()))
-    }
-
-    fn party(&self, request: &Request, store: Store, result: &[u8], runtime: &Runtime) -> Result<Party> {
-        let Some(agreement) = request.agreement.clone().filter(|agreement| agreement.preprocessing.is_sound()) else {
-            refuse!("the request does not say what the sites agreed on");
+    /// The defaults and the data that the run began with.
+    fn go_on(&self, request: &Request, store: &Store, runtime: &Runtime) -> Result<(Settings, Division)> {
+        let path = store.path(SETTINGS);
+        let stored = if path.exists() {
+            StoredSettings::read(&path)?
+        } else {
+            StoredSettings::of_first_release(Config::default())
         };
+        let settings = Settings::load(&stored.continued(&self.settings.config, &runtime.registry), runtime)?;
         let mut dataset = Dataset::stored(&store.path(DATA))?;
-        dataset.adopt_spellings(&agreement.classes);
-        let division = divide_site(&self.settings, &self.name, dataset, runtime)?;
-        let data = division.clients[0].clone();
-        if let Some(class) = data.own_class_names().iter().find(|class| !agreement.classes.contains(class)) {
-            refuse!("the class `{class}` is not among those that the sites agreed on");
+        request.agreement.iter().for_each(|agreement| dataset.adopt_spellings(&agreement.classes));
+        let division = divide_site(&settings, &self.name, dataset, runtime)?;
+        if let Some(agreement) = &request.agreement {
+            if !agreement.preprocessing.is_sound() {
+                refuse!("the request does not say what the sites agreed on");
+            }
+            if let Some(class) =
+                division.clients[0].own_class_names().iter().find(|class| !agreement.classes.contains(class))
+            {
+                refuse!("the class `{class}` is not among those that the sites agreed on");
+            }
         }
-        let blueprint = Arc::new(Blueprint::new(&self.settings, agreement)?);
-        let mut client = Client::new(blueprint, data, OutlierSamples::given(division.outliers.clone()))?;
-        let rounds_done = archive::decode_header::<Download>(result)?.round;
-        store.restore(&mut client, rounds_done)?;
-        Ok(Party { client, division, store, rounds_done })
+        Ok((settings, division))
+    }
+}
+
+/// With the notes on the data.
+fn test_sets(settings: &Settings, division: &Division, runtime: &Runtime) -> Result<(TestSets, Vec<String>)> {
+    let reader = settings.reader().beside(&division.dataset.inputs);
+    let test_sets = TestSets::new(&settings.detection, division, &reader, &settings.random(), runtime)?;
+    let skipped = test_sets.skipped.iter().map(ToString::to_string).collect();
+    let notes = [
+        division.dataset.notes.clone(),
+        skipped,
+        advice::about_samples(division, &test_sets),
+        advice::about_columns(division),
+    ];
+    Ok((test_sets, notes.concat()))
+}
+
+/// A site while it answers one request.
+struct OnDisk<'a> {
+    site: &'a Site,
+    settings: &'a Settings,
+    plan: Option<&'a Arc<RunPlan>>,
+    division: Division,
+    store: Store,
+    best_round: Option<usize>,
+    /// A hash of the weights that its model is made of.
+    result: String,
+    memo: Memo,
+    runtime: &'a Runtime,
+}
+
+impl Premises for OnDisk<'_> {
+    fn data(&self) -> &ClientData {
+        &self.division.clients[0]
     }
 
-    /// Several requests need it, and fine-tuning is costly.
-    fn personal_model(&self, party: &Party, result: &[u8], runtime: &Runtime) -> Result<SiteModel> {
-        let path = party.store.path(&format!("personal-{}.safetensors", short_hash(&result)));
-        if !path.exists() {
-            party.client.finish(result, runtime)?.store(&path)?;
-        }
-        SiteModel::read(&path, self.settings.model.frozen_body(), &runtime.registry)
+    fn client(&self, plan: &Arc<RunPlan>, rounds_done: usize) -> Result<Arc<Client>> {
+        let mut client =
+            Client::new(plan.clone(), self.data().clone(), OutlierSamples::given(self.division.outliers.clone()));
+        self.store.restore(&mut client, rounds_done).map(|()| Arc::new(client))
     }
 
-    fn finish(&self, party: &Party, result: &[u8], common: &Common, runtime: &Runtime) -> Result<Summary> {
-        let (exam, notes) = self.exam(&party.division, runtime)?;
-        let (model, mut summary) = exam.complete(
-            self.personal_model(party, result, runtime)?,
-            &party.client.data,
-            common,
-            &self.settings.random(),
-            runtime,
-        )?;
-        summary.notes = notes.into_iter().chain(model.warning()).collect();
-        if party.client.site.rounds_trained == 0 {
-            let note =
-                "this site took part in no round, or has lost its `state` folder; any private layers are untrained";
-            runtime.tell(&[note.to_owned()]);
-            summary.notes.push(note.to_owned());
+    fn train(
+        &self,
+        plan: &Arc<RunPlan>,
+        rounds_done: usize,
+        train: &mut dyn FnMut(&mut Client) -> Result<()>,
+    ) -> Result<()> {
+        self.store.check_not_past(rounds_done)?;
+        let mut client = Arc::unwrap_or_clone(self.client(plan, rounds_done)?);
+        train(&mut client)?;
+        self.store.keep(&client, rounds_done + 1, self.best_round)
+    }
+
+    fn model(&self, plan: &RunPlan, make: &dyn Fn() -> Result<SiteModel>, needed_again: bool) -> Result<SiteModel> {
+        let path = self.store.path(&format!("personal-{}.safetensors", self.result));
+        if path.exists() {
+            return SiteModel::read(&path, self.settings.model.frozen_body(), &self.runtime.registry);
         }
-        if let Some(tally) = alone_at_site(&self.settings, &party.division, party.client.site.rounds_trained, runtime)?
-        {
-            summary.add_alone(&[tally]);
+        let model = make()?;
+        if needed_again && plan.settings.training.rounds > 0 {
+            model.write(&path, false)?;
         }
+        Ok(model)
+    }
+
+    fn memo(&self) -> &Memo {
+        &self.memo
+    }
+
+    fn settle(&self, model: &SiteModel, detectors: &[Fitted], own_weight: Option<f64>) -> Result<ClientSummary> {
+        let Self { settings, division, runtime, .. } = self;
+        let (test_sets, mut notes) = test_sets(settings, division, runtime)?;
+        notes.extend(model.warning());
+        let client = self.plan.map(|plan| self.client(plan, model.rounds)).transpose()?;
+        let rounds_trained = client.map_or(0, |client| client.site.rounds_trained);
+        if rounds_trained == 0 && settings.training.rounds > 0 {
+            notes.push(
+                "this site took part in no round, or has lost its `state` folder; any private layers are untrained"
+                    .into(),
+            );
+            runtime.tell(&notes[notes.len() - 1..]);
+        }
+        let results = ClientSummary {
+            own_weight,
+            alone_accuracy: alone_at_site(settings, division, rounds_trained, runtime)?,
+            ..test_sets.score(0, (model, detectors), self.data(), runtime)?
+        };
+        let training = Summary { notes, skipped: test_sets.skipped, ..Summary::of_model(model) };
+        let (summary, _) = Tabulation::of([results.clone()]).finish(training, &settings.detection);
         // A later run replaces the files at the top, so each run keeps its own too.
-        for folder in [party.store.path(""), self.folder.clone()] {
+        for folder in [self.store.path(""), self.site.folder.clone()] {
             model.save(folder.join(MODEL))?;
             files::write_json(&folder.join("summary.json"), &summary)?;
         }
-        runtime.tell(&[format!("this site's model is {}", self.folder.join(MODEL).display())]);
-        Ok(summary)
+        runtime.tell(&[format!("this site's model is {}", self.site.folder.join(MODEL).display())]);
+        Ok(results)
     }
 }

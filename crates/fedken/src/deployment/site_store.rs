@@ -1,20 +1,14 @@
-//! A site's folder: its private state, its decoded data, and the record of what it sent.
+//! What a site keeps of one run: its settings, its decoded data and its private state.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use serde_json::{Value, json};
-
-use super::protocol::unpack;
+use crate::Result;
+use crate::client::{Attendance, Client};
 use crate::engine::{Tensors, archive};
-use crate::federation::{Attendance, Client};
 use crate::support::error::refuse;
 use crate::support::files;
-use crate::{Error, Result};
 
-/// What a site keeps of one run.
 pub struct Store(PathBuf);
 
 impl Store {
@@ -71,22 +65,4 @@ impl Store {
             .for_each(|&round| _ = fs::remove_file(self.state_path(round)));
         Ok(())
     }
-}
-
-/// Adds a reply to `sent/log.jsonl`, and keeps its tensors as the latest of their kind. It is called before the reply leaves.
-pub fn record(folder: &Path, task: &str, message: &[u8]) -> Result<()> {
-    let (header, frames): (Value, _) = unpack(message)?;
-    let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-    let mut line = json!({ "time": time, "task": task, "bytes": message.len(), "reply": header });
-    files::create_folder(&folder.join("sent"))?;
-    if let Some(frame) = frames.first() {
-        let (about, tensors): (Value, Tensors) = archive::decode(frame)?;
-        line["reply"] = about;
-        line["tensors"] = tensors.iter().map(|(name, matrix)| (name.clone(), json!(matrix.shape()))).collect();
-        files::write(&folder.join("sent").join(format!("{task}.safetensors")), frame)?;
-    }
-    let log = folder.join("sent").join("log.jsonl");
-    let file = File::options().create(true).append(true).open(&log);
-    file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()))
-        .map_err(|error| Error::io("write", &log, &error))
 }

@@ -1,14 +1,16 @@
 //! Matrices with a JSON header, as safetensors bytes: the form of messages and of stored models.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
+use nalgebra::DMatrix;
 use safetensors::{Dtype, SafeTensors, View};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::algebra::Doubles;
 use super::{Matrix, Tensors};
 use crate::support::error::refuse;
 use crate::support::files;
@@ -16,11 +18,16 @@ use crate::support::text::hex;
 use crate::{Error, Result};
 
 /// Of everything that fedken stores. `docs/formats.md` describes it.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 const HEADER_KEY: &str = "fedken";
 /// What stands before the checksum's digits, in the JSON within the file's own.
 const CHECKSUM_MARK: &[u8] = br#""fedken":"{\"checksum\":\""#;
 const CHECKSUM_DIGITS: usize = 64;
+
+pub const OF_ANOTHER_RUN: &str = "it is of another run; put this run's own file back";
+
+/// The SHA-256 of a stored file, in hexadecimal.
+pub type Checksum = String;
 
 /// The header of a stored file.
 #[derive(Serialize, Deserialize)]
@@ -49,11 +56,16 @@ impl Versioned {
     }
 }
 
-struct Entry<'a>(&'a Matrix, [usize; 2]);
+enum Values<'a> {
+    Single(&'a Matrix),
+    Double(&'a DMatrix<f64>),
+}
+
+struct Entry<'a>(Values<'a>, [usize; 2]);
 
 impl View for Entry<'_> {
     fn dtype(&self) -> Dtype {
-        Dtype::F32
+        if let Values::Single(_) = self.0 { Dtype::F32 } else { Dtype::F64 }
     }
 
     fn shape(&self) -> &[usize] {
@@ -61,66 +73,125 @@ impl View for Entry<'_> {
     }
 
     fn data(&self) -> Cow<'_, [u8]> {
-        Cow::Owned(
-            self.0.read(|values| values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>()).into_flattened(),
-        )
+        Cow::Owned(match self.0 {
+            Values::Single(matrix) => matrix
+                .read(|values| values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>())
+                .into_flattened(),
+            Values::Double(matrix) => {
+                matrix.transpose().iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().into_flattened()
+            }
+        })
     }
 
     fn data_len(&self) -> usize {
-        4 * self.1[0] * self.1[1]
+        self.dtype().bitsize() / 8 * self.1[0] * self.1[1]
     }
 }
 
 pub fn encode(header: &impl Serialize, tensors: &Tensors) -> Result<Vec<u8>> {
+    encode_with_doubles(header, tensors, &Doubles::new())
+}
+
+pub fn encode_with_doubles(header: &impl Serialize, tensors: &Tensors, doubles: &Doubles) -> Result<Vec<u8>> {
     let header = serde_json::to_string(header).map_err(|error| Error::system(error.to_string()))?;
-    let entries = tensors.iter().map(|(name, matrix)| (name, Entry(matrix, matrix.shape())));
-    safetensors::serialize(entries, Some(HashMap::from([(HEADER_KEY.to_owned(), header)])))
+    serialize(header, tensors, doubles)
+}
+
+fn serialize(header: String, tensors: &Tensors, doubles: &Doubles) -> Result<Vec<u8>> {
+    let singles = tensors.iter().map(|(name, matrix)| (name, Entry(Values::Single(matrix), matrix.shape())));
+    let doubles = doubles.iter().map(|(name, matrix)| (name, Entry(Values::Double(matrix), matrix.shape().into())));
+    safetensors::serialize(singles.chain(doubles), Some(HashMap::from([(HEADER_KEY.to_owned(), header)])))
         .map_err(|error| Error::system(error.to_string()))
 }
 
-pub fn decode_header<H: DeserializeOwned>(bytes: &[u8]) -> Result<H> {
-    let (_, metadata) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
+fn parse_header<H: DeserializeOwned>(text: &str) -> Result<H> {
+    serde_json::from_str(text).map_err(|error| Error::input(format!("its header is damaged ({error})")))
+}
+
+/// The header as text, and the matrices, every one of them finite.
+fn deserialize(bytes: &[u8], check: fn(&str) -> Result<()>) -> Result<(String, Tensors, Doubles)> {
+    let (length, metadata) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
     let Some(header) = metadata.metadata().as_ref().and_then(|entries| entries.get(HEADER_KEY)) else {
         refuse!("it is a safetensors file, but not one that fedken wrote");
     };
-    serde_json::from_str(header).map_err(|error| Error::input(format!("its header is damaged ({error})")))
-}
-
-/// The header and the matrices, every one of them finite.
-pub fn decode<H: DeserializeOwned>(bytes: &[u8]) -> Result<(H, Tensors)> {
-    let header = decode_header(bytes)?;
-    let mut tensors = Tensors::new();
-    for (name, view) in SafeTensors::deserialize(bytes).map_err(damaged)?.iter() {
-        let (Dtype::F32, &[rows @ (1..), columns @ (1..)]) = (view.dtype(), view.shape()) else {
-            refuse!("its tensor `{name}` is not a matrix of 32-bit floats");
+    check(header)?;
+    let (data, mut tensors, mut doubles) = (&bytes[size_of::<u64>() + length..], Tensors::new(), Doubles::new());
+    for (name, about) in metadata.tensors().into_iter().collect::<BTreeMap<_, _>>() {
+        let data = &data[about.data_offsets.0..about.data_offsets.1];
+        let is_finite = match (about.dtype, &about.shape[..]) {
+            (Dtype::F32, &[rows @ (1..), columns @ (1..)]) => {
+                let values = data.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
+                tensors.entry(name.clone()).or_insert(Matrix::new(rows, columns, values)).is_finite()
+            }
+            (Dtype::F64, &[rows @ (1..), columns @ (1..)]) => {
+                let values = data.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes));
+                let matrix = doubles.entry(name.clone()).or_insert(DMatrix::from_row_iterator(rows, columns, values));
+                matrix.iter().all(|value| value.is_finite())
+            }
+            _ => refuse!("its tensor `{name}` is not a matrix of floats"),
         };
-        let values = view.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
-        let matrix = Matrix::new(rows, columns, values);
-        if !matrix.is_finite() {
+        if !is_finite {
             refuse!("its tensor `{name}` holds values that are not finite");
         }
-        tensors.insert(name.to_owned(), matrix);
     }
-    Ok((header, tensors))
+    Ok((header.clone(), tensors, doubles))
 }
 
-/// Writes a file in which [`load`] will notice any damage.
-pub fn save(path: &Path, header: &impl Serialize, tensors: &Tensors) -> Result<()> {
+pub fn decode<H: DeserializeOwned>(bytes: &[u8]) -> Result<(H, Tensors)> {
+    decode_with_doubles(bytes).map(|(header, tensors, _)| (header, tensors))
+}
+
+pub fn decode_with_doubles<H: DeserializeOwned>(bytes: &[u8]) -> Result<(H, Tensors, Doubles)> {
+    let (header, tensors, doubles) = deserialize(bytes, |_| Ok(()))?;
+    Ok((parse_header(&header)?, tensors, doubles))
+}
+
+/// Writes a file in which [`load`] will notice any damage, and gives its checksum.
+pub fn save(path: &Path, header: &impl Serialize, tensors: &Tensors) -> Result<Checksum> {
+    save_with_doubles(path, header, tensors, &Doubles::new())
+}
+
+pub fn save_with_doubles(
+    path: &Path,
+    header: &impl Serialize,
+    tensors: &Tensors,
+    doubles: &Doubles,
+) -> Result<Checksum> {
     let sealed = Sealed { checksum: "0".repeat(CHECKSUM_DIGITS), format_version: FORMAT_VERSION, header };
-    let mut bytes = encode(&sealed, tensors)?;
+    let mut bytes = encode_with_doubles(&sealed, tensors, doubles)?;
     let (place, checksum) = checksum(&bytes).ok_or_else(|| Error::system("a file has no place for its checksum"))?;
     bytes[place].copy_from_slice(checksum.as_bytes());
-    files::write(path, &bytes)
+    files::write(path, &bytes).map(|()| checksum)
+}
+
+/// What a file holds.
+pub struct Loaded<H> {
+    pub header: H,
+    pub tensors: Tensors,
+    pub doubles: Doubles,
+    pub checksum: Checksum,
+    pub format_version: u32,
 }
 
 pub fn load<H: DeserializeOwned>(path: &Path) -> Result<(H, Tensors)> {
+    load_bound(path, None).map(|Loaded { header, tensors, .. }| (header, tensors))
+}
+
+/// Reads a file that must be the one with the checksum that its run noted, if that is known.
+pub fn load_bound<H: DeserializeOwned>(path: &Path, noted: Option<&Checksum>) -> Result<Loaded<H>> {
     let bytes = files::read(path)?;
     let open = || {
-        decode_header::<Versioned>(&bytes)?.check()?;
-        if checksum(&bytes).is_none_or(|(place, checksum)| bytes[place] != *checksum.as_bytes()) {
+        let content = deserialize(&bytes, |header| parse_header::<Versioned>(header)?.check());
+        let checksum = checksum(&bytes).filter(|(place, checksum)| bytes[place.clone()] == *checksum.as_bytes());
+        let (header, tensors, doubles) = content?;
+        let Some((_, checksum)) = checksum else {
             refuse!("it is damaged: its content does not match its checksum; copy or write it again");
+        };
+        if noted.is_some_and(|noted| *noted != checksum) {
+            refuse!("{OF_ANOTHER_RUN}");
         }
-        decode::<Sealed<H>>(&bytes).map(|(sealed, tensors)| (sealed.header, tensors))
+        let Sealed { header, format_version, .. } = parse_header(&header)?;
+        Ok(Loaded { header, tensors, doubles, checksum, format_version })
     };
     open().map_err(|error| error.within(path.display()))
 }
@@ -143,6 +214,7 @@ pub fn nested<'a>(prefix: &'a str, tensors: &'a Tensors) -> impl Iterator<Item =
 
 /// Those named `prefix/name`, by their `name`.
 pub fn under(prefix: &str, tensors: &Tensors) -> Tensors {
-    let inner = |name: &str| Some(name.strip_prefix(prefix)?.strip_prefix('/')?.to_owned());
-    tensors.iter().filter_map(|(name, matrix)| Some((inner(name)?, matrix.clone()))).collect()
+    let start = format!("{prefix}/");
+    let inner = |(name, matrix): (&String, &Matrix)| Some((name.strip_prefix(&start)?.to_owned(), matrix.clone()));
+    tensors.range(start.clone()..).map_while(inner).collect()
 }

@@ -9,6 +9,13 @@ use burn::tensor::{Device, Int, Tensor, TensorData, activation};
 /// Matrices by name: the form of every state and every message.
 pub type Tensors = BTreeMap<String, Matrix>;
 
+/// The rows and the columns of matrices, by name.
+pub type Shapes = BTreeMap<String, [usize; 2]>;
+
+pub fn bytes_of<'a>(matrices: impl IntoIterator<Item = &'a Matrix>) -> usize {
+    matrices.into_iter().map(|matrix| size_of::<f32>() * matrix.rows() * matrix.columns()).sum()
+}
+
 /// A matrix of `f32` through which gradients flow. Cloning it is cheap, and a clone never changes.
 ///
 /// A batch has a row per sample, also when it is images. In `+`, `-`, `*` and `/`, which work
@@ -188,6 +195,12 @@ impl Matrix {
         let tensor =
             self.detach().on(&super::Device::default()).0.try_into_primitive::<Flex>().expect("it is on the CPU now");
         reader(tensor.to_contiguous().storage())
+    }
+
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let bits = |value: &f32| value.to_bits();
+        self.shape() == other.shape()
+            && self.read(|own| other.read(|other| own.iter().map(bits).eq(other.iter().map(bits))))
     }
 
     pub(crate) fn is_finite(&self) -> bool {

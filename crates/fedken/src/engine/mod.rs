@@ -1,5 +1,6 @@
 //! Arithmetic with gradients. This is the only place that names Burn's types.
 
+pub mod algebra;
 pub mod archive;
 mod device;
 mod fused;
@@ -7,13 +8,14 @@ mod layers;
 mod linear;
 mod matrix;
 mod optimizer;
+pub mod shelf;
 mod stock;
 #[cfg(test)]
 mod tests;
 
 pub use device::Device;
 pub use linear::Linear;
-pub use matrix::{Matrix, Tensors};
+pub use matrix::{Matrix, Shapes, Tensors, bytes_of};
 pub use optimizer::{Optimizer, OptimizerState};
 
 /// The vector instructions that the kernels use on this machine.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Tally;
+use crate::predictor::Tally;
 use crate::support::numbers::mean;
 
 /// One class's results on test data.
@@ -39,8 +39,7 @@ impl ClassSummary {
 }
 
 /// Adds up the counts of each class.
-pub fn gather<'a>(parts: impl Iterator<Item = (&'a String, ClassSummary)>) -> ByClass {
-    let mut classes = ByClass::new();
+pub fn add<'a>(classes: &mut ByClass, parts: impl Iterator<Item = (&'a String, ClassSummary)>) {
     for (name, part) in parts {
         let class = classes.entry(name.clone()).or_default();
         class.test += part.test;
@@ -51,7 +50,6 @@ pub fn gather<'a>(parts: impl Iterator<Item = (&'a String, ClassSummary)>) -> By
         class.recall = Tally { correct: class.correct, total: class.test }.share();
         class.false_alarm_rate = Tally { correct: class.false_alarms, total: class.checked }.share();
     }
-    classes
 }
 
 pub fn balanced_accuracy(classes: &ByClass) -> Option<f64> {

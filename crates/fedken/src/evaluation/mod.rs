@@ -1,26 +1,19 @@
-//! Trained models at work: predicting, scoring them on test data, and the summary of a run.
+//! Scoring models on test data and on unknown sets, and the summary of a run.
 
 mod by_class;
-mod exam;
-mod fitting;
-mod intake;
-mod material;
+mod details;
+mod history;
 mod measures;
-mod model_file;
-mod prediction;
-mod recalibration;
-mod shared_features;
-mod site_model;
 mod standing;
 mod summary;
+mod tabulation;
+mod test_sets;
 
 pub use by_class::ClassSummary;
-pub use exam::{Exam, UnknownSet};
-pub use fitting::{Common, Fit, Fits, Fitted, ScoreGroups, Sums};
-pub use intake::kept_settings;
-pub use material::Material;
-pub use measures::{Accuracies, DetectionMeasures, Tally};
-pub use prediction::{Prediction, Predictions};
-pub use site_model::SiteModel;
+pub use details::{ClientDetails, CloudKind, Details, Portraits};
+pub use history::{History, Trace};
+pub use measures::{Accuracies, DetectionMeasures};
 pub use standing::{Standing, Verdict};
-pub use summary::{Alone, ClientFolds, ClientInfo, ClientSummary, Cost, Folds, Summary};
+pub use summary::{Alone, ClientFolds, ClientInfo, ClientSummary, ClientTable, Cost, Folds, Summary};
+pub use tabulation::{CLIENT_TABLE, Tabulation};
+pub use test_sets::{TestSets, UnknownSet};

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
-use super::{Accuracies, ClassSummary, DetectionMeasures, Tally, by_class};
-use crate::config::Detection;
+use super::{Accuracies, ClassSummary, DetectionMeasures, History};
+use crate::client::RunPlan;
 use crate::data::{ClientData, Part, Skipped};
-use crate::federation::{Blueprint, History, Shared};
+use crate::predictor::{SiteModel, Tally};
+use crate::protocol::{DeclaredStep, Shared};
 use crate::support::numbers::mean;
-use crate::support::text::hex;
+use crate::support::text::counted;
 use crate::unknown::Threshold;
 
 /// The results of a run or of an evaluation.
@@ -54,18 +54,38 @@ pub struct Summary {
     pub unknown: BTreeMap<String, BTreeMap<String, DetectionMeasures>>,
     /// The number of clients whose detection was scored.
     pub detection_clients: usize,
-    /// Each client.
+    /// Each client, unless they are in `client_table`.
     pub clients: Vec<ClientSummary>,
+    /// Where the clients' results are, if they are too many to list here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_table: Option<ClientTable>,
     /// What the run took.
     pub cost: Cost,
     /// All that left a client.
     pub shared: Vec<Shared>,
+    /// The same, step by step, with every field and tensor.
+    #[serde(default)]
+    pub steps: Vec<DeclaredStep>,
     /// A hash over each client's hash of its final weights.
     pub weights_sha256: String,
     /// Files that could not be read.
     pub skipped: Vec<Skipped>,
     /// What the user should know.
     pub notes: Vec<String>,
+}
+
+/// The results of very many clients, which a compact run keeps as a table.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ClientTable {
+    /// The name of the CSV file in the run's folder.
+    pub file: String,
+    /// Its clients.
+    pub clients: usize,
+    /// Those whose threshold is approximate.
+    pub approximate_thresholds: usize,
+    /// Those that have none.
+    pub without_threshold: usize,
 }
 
 /// The same clients, each trained alone for the rounds that it was drawn for.
@@ -182,6 +202,9 @@ pub struct ClientSummary {
     pub alone_accuracy: Option<f64>,
     /// Its results in cross-validation.
     pub folds: Option<ClientFolds>,
+    /// Under `gaussian`, how many times it counted its own statistics.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_weight: Option<f64>,
     /// What its threshold is worth.
     pub threshold: Threshold,
     /// The share of its known test data that it called unknown.
@@ -215,14 +238,44 @@ impl ClientSummary {
     }
 }
 
+impl Alone {
+    /// From each client's tallies, federated and alone.
+    pub(crate) fn over(clients: &[[Tally; 2]]) -> Self {
+        let wins = clients.iter().filter_map(|[with, alone]| Some(f64::from(with.share()? > alone.share()?)));
+        Self { test: Accuracies::over(clients.iter().map(|&[_, alone]| alone)), beaten: mean(wins) }
+    }
+}
+
 impl Summary {
+    /// The number of clients, whether they are listed or in a table.
+    pub fn client_count(&self) -> usize {
+        self.client_table.as_ref().map_or(self.clients.len(), |table| table.clients)
+    }
+
+    /// `30 rounds`, or `no rounds`.
+    #[doc(hidden)]
+    pub fn length(&self) -> String {
+        if self.rounds == 0 { "no rounds".to_owned() } else { counted(self.rounds, "round") }
+    }
+
+    /// The number of clients that have this kind of threshold.
+    #[doc(hidden)]
+    pub fn thresholds(&self, kind: Threshold) -> usize {
+        match (&self.client_table, kind) {
+            (None, _) => self.clients.iter().filter(|client| client.threshold == kind).count(),
+            (Some(table), Threshold::Approximate) => table.approximate_thresholds,
+            (Some(table), Threshold::None) => table.without_threshold,
+            (Some(table), Threshold::Exact) => table.clients - table.approximate_thresholds - table.without_threshold,
+        }
+    }
+
     /// What can be said of a run before it is scored.
-    pub(crate) fn of_rounds(blueprint: &Blueprint, history: &History, kept_round: usize) -> Self {
-        let (settings, late) = (&blueprint.settings, || history.traces.iter().filter_map(|trace| trace.test));
+    pub(crate) fn of_training(plan: &RunPlan, history: &History, kept_round: usize) -> Self {
+        let (settings, late) = (&plan.settings, || history.traces.iter().filter_map(|trace| trace.test));
         Self {
             algorithm: Some(settings.algorithm.name.clone()),
             regularizer: Some(settings.regularizer.name.clone()),
-            model: Some(settings.model.name_for(&blueprint.preprocessing).to_owned()),
+            model: Some(settings.model.name_for(&plan.preprocessing).to_owned()),
             rounds: settings.training.rounds,
             kept_round,
             late_accuracy: mean(late().filter_map(|test| test.accuracy)),
@@ -232,77 +285,31 @@ impl Summary {
         }
     }
 
-    /// This summary with other scores. What it says of the training stays.
-    pub(crate) fn with_scores(self, clients: Vec<ClientSummary>, detection: &Detection) -> Self {
-        let mut unknown = BTreeMap::new();
-        for detector in &detection.detectors {
-            let mut sets: BTreeMap<&String, Vec<DetectionMeasures>> = BTreeMap::new();
-            for (set, measures) in clients.iter().filter_map(|client| client.unknown.get(&detector.name)).flatten() {
-                sets.entry(set).or_default().push(*measures);
-            }
-            unknown.insert(
-                detector.name.clone(),
-                sets.into_iter().map(|(set, all)| (set.clone(), DetectionMeasures::mean(&all))).collect(),
-            );
-        }
-        let hash = clients.iter().fold(Sha256::new(), |hash, client| hash.chain_update(&client.weights_sha256));
-        Self {
-            test: Accuracies::over(clients.iter().map(ClientSummary::tally)),
-            validation_accuracy: mean(clients.iter().filter_map(|client| client.validation_accuracy)),
-            balanced_accuracy: mean(clients.iter().filter_map(|client| client.balanced_accuracy)),
-            by_class: by_class::gather(
-                clients.iter().flat_map(|client| &client.by_class).map(|(name, class)| (name, class.clone())),
-            ),
-            alone: None,
-            folds: None,
-            detector: detection.detectors[0].name.clone(),
-            false_alarm_target: detection.false_alarm_rate,
-            false_alarm_rate: mean(clients.iter().filter_map(|client| client.false_alarm_rate)),
-            unknown,
-            detection_clients: clients.iter().filter(|client| !client.unknown.is_empty()).count(),
-            weights_sha256: hex(&hash.finalize()),
-            clients,
-            ..self
-        }
+    /// The same of a model by itself.
+    pub(crate) fn of_model(model: &SiteModel) -> Self {
+        Self { rounds: model.rounds, kept_round: model.rounds, ..Self::default() }
     }
 
-    /// Adds how each client did alone, in the order of `clients`.
-    pub(crate) fn add_alone(&mut self, tallies: &[Tally]) {
-        self.clients.iter_mut().zip(tallies).for_each(|(client, tally)| client.alone_accuracy = tally.share());
-        let wins = self.clients.iter().filter_map(|client| Some(f64::from(client.accuracy? > client.alone_accuracy?)));
-        self.alone = Some(Alone { test: Accuracies::over(tallies.iter().copied()), beaten: mean(wins) });
+    pub(crate) fn with_steps(self, steps: Vec<DeclaredStep>) -> Self {
+        Self { shared: DeclaredStep::all_shared(&steps), steps, ..self }
     }
 
-    /// Adds each fold's tallies by client name, federated and, unless that list is empty, alone.
-    pub(crate) fn add_folds(&mut self, federated: &[BTreeMap<String, Tally>], alone: &[BTreeMap<String, Tally>]) {
-        let totals = |folds: &[BTreeMap<String, Tally>]| -> Vec<Tally> {
-            let of = |name| folds.iter().filter_map(|fold| fold.get(name).copied()).fold(Tally::default(), Tally::plus);
-            self.clients.iter().map(|client| of(&client.info.name)).collect()
-        };
-        let (with, without) = (totals(federated), totals(alone));
-        for ((client, with), without) in self.clients.iter_mut().zip(&with).zip(&without) {
-            let (accuracy, accuracy_interval) = (with.share(), with.interval());
-            client.folds =
-                Some(ClientFolds { test: with.total, accuracy, accuracy_interval, alone_accuracy: without.share() });
-        }
-        self.folds = Some(Folds {
-            count: federated.len(),
-            test: Accuracies::over(with.into_iter()),
-            alone: (!alone.is_empty()).then(|| Accuracies::over(without.into_iter())),
-            by_fold: federated.iter().map(|fold| Accuracies::over(fold.values().copied()).accuracy).collect(),
+    /// Adds how the same clients did in a run of their own.
+    pub(crate) fn add_alone(&mut self, alone: &Self) {
+        let pairs = self.clients.iter_mut().zip(&alone.clients);
+        let tallies = pairs.map(|(client, alone)| {
+            client.alone_accuracy = alone.accuracy;
+            [client.tally(), alone.tally()]
         });
+        self.alone = Some(Alone { test: alone.test, ..Alone::over(&tallies.collect::<Vec<_>>()) });
     }
 
     /// Takes over what scoring the same clients again does not measure.
     pub(crate) fn keep_from(&mut self, earlier: &Self) {
-        if earlier.alone.is_some() {
-            self.add_alone(
-                &earlier.clients.iter().map(|client| client.alone_tally().unwrap_or_default()).collect::<Vec<_>>(),
-            );
-        }
-        self.folds.clone_from(&earlier.folds);
+        (self.alone, self.folds) = (earlier.alone.clone(), earlier.folds.clone());
         for (client, earlier) in self.clients.iter_mut().zip(&earlier.clients) {
-            (client.folds, client.bytes_uploaded) = (earlier.folds.clone(), earlier.bytes_uploaded);
+            (client.alone_accuracy, client.folds) = (earlier.alone_accuracy, earlier.folds.clone());
+            client.bytes_uploaded = earlier.bytes_uploaded;
         }
     }
 }

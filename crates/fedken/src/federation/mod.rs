@@ -1,29 +1,23 @@
-//! The two halves of a federation, which exchange nothing but byte messages, and the simulator
-//! that drives them in one process.
+//! A federation as one program of declared steps. A backend only carries them: the simulator, or a deployment.
+//!
+//! ```text
+//! agree:   hello → columns
+//! rounds:  train → validate, again and again
+//! gather:  statistics → share → calibrate
+//! finish
+//! ```
 
-mod aggregate;
-mod agreement;
-mod blueprint;
-mod client;
-mod declaration;
-mod history;
-mod lesson;
-pub mod message;
+mod backend;
+mod participant;
+mod program;
+mod question;
+mod roster;
 mod server;
-mod server_optimizer;
-mod simulator;
-#[cfg(test)]
-mod tests;
-mod training;
+pub mod steps;
 
-pub use aggregate::Aggregator;
-pub use agreement::Agreement;
-pub use blueprint::Blueprint;
-pub use client::{Attendance, Client, OutlierSamples};
-pub use declaration::Shared;
-pub use history::{History, Trace};
-pub use lesson::Lesson;
-pub use server::{Inbox, Server};
-pub use server_optimizer::ServerOptimizer;
-pub use simulator::{Progress, Simulator};
-pub use training::Training;
+pub use backend::{Attendance, Backend, Receiver, Step};
+pub use participant::{Participant, Premises};
+pub use program::{Gathered, Program, Progress};
+pub use question::Question;
+pub use roster::{Member, Roster};
+pub use server::Server;

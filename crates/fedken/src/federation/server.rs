@@ -1,28 +1,29 @@
-//! The server half. It sees messages, and never a client's data.
+//! What the coordinator holds from round to round. It sees totals and collected parts, and never a client's data.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::aggregate::Average;
-use super::message::{BROADCAST, Download, Member, PeerHeader, Upload, peer_prefix};
-use super::{Blueprint, Trace};
-use crate::algorithm::{Sharing, Start};
+use super::Member;
+use super::steps::train::SUMMAND;
+use crate::algorithm::{Average, Sharing, Start};
+use crate::client::{BROADCAST, Download, PeerHeader, RunPlan};
+use crate::engine::shelf::Shelved;
 use crate::engine::{Tensors, archive};
+use crate::evaluation::Trace;
+use crate::protocol::{DeclaredStep, Totals};
 use crate::support::error::refuse;
-use crate::support::shelf::Shelved;
 use crate::unknown::regularizer::{Observation, ServerRound};
 use crate::{Error, Result};
 
 const STATE: [&str; 4] = ["averaged", "optimizer", "regularizer", BROADCAST];
-/// No algorithm's own phases make more passes than this.
-const MOST_EXTRA_EPOCHS: usize = 1000;
 
 /// Cloning it is cheap.
 #[derive(Clone)]
 pub struct Server {
-    blueprint: Arc<Blueprint>,
-    members: Arc<Vec<Member>>,
+    pub plan: Arc<RunPlan>,
+    /// Those that train.
+    pub members: Arc<[Member]>,
     /// Rounds done.
     pub round: usize,
     averaged: Tensors,
@@ -33,31 +34,21 @@ pub struct Server {
     broadcast: Tensors,
 }
 
-/// A round's uploads so far. The server itself does not change until the round ends, so every
+/// What a round has collected so far. The server itself does not change until the round ends, so every
 /// client is sent the state that the round began with.
 #[derive(Default)]
 pub struct Inbox {
     average: Average,
     published: BTreeMap<usize, Shelved>,
     observations: Vec<Observation>,
-    /// With sums where it will have means.
-    trace: Trace,
-}
-
-/// An upload that has passed the server's checks.
-#[derive(Debug)]
-pub struct Checked {
-    header: Upload,
-    pub tensors: Tensors,
-    pub bytes: u64,
 }
 
 impl Server {
-    pub fn new(blueprint: Arc<Blueprint>, members: Vec<Member>) -> Self {
+    pub fn new(plan: Arc<RunPlan>, members: Arc<[Member]>) -> Self {
         Self {
-            averaged: blueprint.declaration.averaged(&blueprint.first_models(None)),
-            blueprint,
-            members: Arc::new(members),
+            averaged: plan.routes.averaged(&plan.first_models(None)),
+            plan,
+            members,
             round: 0,
             published: BTreeMap::new(),
             optimizer_memory: Tensors::new(),
@@ -78,7 +69,7 @@ impl Server {
 
     pub fn restore_published(&mut self, client: usize, tensors: Tensors) -> Result<()> {
         if !tensors.is_empty() {
-            self.published.insert(client, self.blueprint.shelf.put(tensors)?);
+            self.published.insert(client, self.plan.shelf.put(tensors)?);
         }
         Ok(())
     }
@@ -99,56 +90,44 @@ impl Server {
     /// This round's clients, in the order that their uploads are to be received in. The largest
     /// come first, so that no thread is left with a long job at the end.
     pub fn draw_clients(&self) -> Vec<usize> {
-        let mut random = self.blueprint.settings.random().stream("participants").stream(self.round);
+        let mut random = self.plan.settings.random().stream("participants").stream(self.round);
         let mut drawn = random.choose(self.members.len(), self.clients_per_round());
         drawn.sort_by_key(|&client| Reverse(self.members[client].samples));
         drawn
     }
 
     /// What a client needs to train this round.
-    pub fn download(&self, client: usize) -> Result<Vec<u8>> {
+    pub fn download(&self, client: usize) -> Result<Download> {
         let others: Vec<usize> = self.published.keys().copied().filter(|&peer| peer != client).collect();
         let mut random =
-            self.blueprint.settings.random().stream("peers").stream(self.round).stream(&self.members[client].name);
-        self.encode(&random.subset(&others, self.blueprint.settings.peers))
+            self.plan.settings.random().stream("peers").stream(self.round).stream(&self.members[client].name);
+        self.with_peers(&random.subset(&others, self.plan.settings.peers))
     }
 
     /// What any client needs to predict.
-    pub fn result(&self) -> Result<Vec<u8>> {
-        let wanted = self.blueprint.settings.algorithm.method.predicts_with_peers();
-        self.encode(&self.published.keys().copied().filter(|_| wanted).collect::<Vec<_>>())
+    pub fn result(&self) -> Result<Download> {
+        let wanted = self.plan.settings.algorithm.method.predicts_with_peers();
+        self.with_peers(&self.published.keys().copied().filter(|_| wanted).collect::<Vec<_>>())
     }
 
-    pub fn check(&self, client: usize, message: &[u8]) -> Result<Checked> {
-        let blueprint = &self.blueprint;
-        let (upload, tensors): (Upload, Tensors) = archive::decode(message)?;
-        if upload.round != self.round {
-            refuse!("its upload is for round {}", upload.round.saturating_add(1));
-        }
-        // The server's own work follows these counts.
-        let most =
-            self.members[client].samples.saturating_mul(blueprint.settings.training.local_epochs + MOST_EXTRA_EPOCHS);
-        if upload.steps.max(upload.images) > most {
-            refuse!("its upload claims {} steps on {} samples, which is more than it has", upload.steps, upload.images);
-        }
-        blueprint.declaration.check_upload(&tensors)?;
-        Ok(Checked { header: upload, tensors, bytes: message.len() as u64 })
+    /// A client's weight in an average.
+    pub fn weight(&self, client: usize) -> f64 {
+        if self.plan.settings.weigh_by_size { self.members[client].samples as f64 } else { 1.0 }
     }
 
-    pub fn receive(&self, inbox: &mut Inbox, client: usize, upload: Checked) -> Result<()> {
-        let (blueprint, Checked { header: upload, mut tensors, bytes }) = (&self.blueprint, upload);
+    /// Takes a client's collected tensors, and its steps if the regularizer reads each client.
+    pub fn receive(&self, inbox: &mut Inbox, client: usize, steps: Option<usize>, mut tensors: Tensors) -> Result<()> {
+        let (plan, rule, weight) = (&self.plan, self.plan.settings.aggregator, self.weight(client));
         // Statistics are on a scale of their own, so they are clipped apart from the weights.
-        let rule = blueprint.settings.aggregator;
         for learned in [true, false] {
-            let entries = blueprint.declaration.entries.iter();
+            let entries = plan.routes.entries.iter();
             let averaged =
                 entries.filter(|entry| entry.sharing == Sharing::Averaged && entry.role.is_learned() == learned);
             rule.clip(&mut tensors, &self.averaged, averaged.map(|entry| &entry.name));
         }
 
-        let weight = if blueprint.settings.weigh_by_size { self.members[client].samples as f64 } else { 1.0 };
         let (mut published, mut observed) = (Tensors::new(), Tensors::new());
-        for entry in &blueprint.declaration.entries {
+        for entry in &plan.routes.entries {
             let Some(matrix) = tensors.get(&entry.name) else { continue };
             match entry.sharing {
                 Sharing::Averaged => inbox.average.add(rule, &entry.name, matrix, weight),
@@ -160,23 +139,22 @@ impl Server {
             }
         }
         if !published.is_empty() {
-            inbox.published.insert(client, blueprint.shelf.put(published)?);
+            inbox.published.insert(client, plan.shelf.put(published)?);
         }
-        let mut network = blueprint.initial.clone();
-        network.load(&blueprint.models[0].name, &observed)?;
-        let classes = blueprint.class_set(self.classes_of(client));
-        inbox.observations.push(Observation { classes, weight: weight as f32, steps: upload.steps, network });
-        inbox.trace.clients += 1;
-        inbox.trace.loss += upload.loss.clamp(-1e9, 1e9);
-        inbox.trace.images += upload.images as u64;
-        inbox.trace.bytes_uploaded += bytes;
+        if let Some(steps) = steps {
+            let (mut network, classes) = (plan.initial.clone(), plan.class_set(self.members[client].classes.clone()));
+            network.load(&plan.models[0].name, &observed)?;
+            inbox.observations.push(Observation { classes, weight: weight as f32, steps, network });
+        }
         Ok(())
     }
 
-    pub fn end_round(&mut self, mut inbox: Inbox) -> Result<Trace> {
-        let Blueprint { settings, declaration, initial, models, .. } = &*self.blueprint;
-        for entry in &declaration.entries {
-            let Some(mut next) = inbox.average.take(settings.aggregator, &entry.name, entry.shape) else { continue };
+    pub fn end_round(&mut self, declared: &DeclaredStep, totals: &Totals, mut inbox: Inbox) -> Result<Trace> {
+        let (RunPlan { settings, routes, initial, models, .. }, clients) = (&*self.plan, totals.sites.len());
+        for entry in &routes.entries {
+            let mean =
+                totals.mean(&entry.name).or_else(|| inbox.average.take(settings.aggregator, &entry.name, entry.shape));
+            let Some(mut next) = mean else { continue };
             // Momentum could drive a variance below zero, and sums of gradients are not weights.
             if entry.role.is_learned() && models[entry.model].start != Start::Zeros {
                 next = settings.server_optimizer.step(
@@ -189,10 +167,13 @@ impl Server {
             self.averaged.insert(entry.name.clone(), next);
         }
         self.published.append(&mut inbox.published);
+        let summands = declared.sends.iter().filter(|part| !part.is_weighted).flat_map(|part| totals.tensors_of(part));
         settings.regularizer.method.serve(ServerRound {
             round: self.round,
             initial,
             clients: &inbox.observations,
+            sums: &archive::under(SUMMAND, &summands.collect()),
+            steps: (totals.field("steps") as usize).div_ceil(clients),
             memory: &mut self.regularizer_memory,
             broadcast: &mut self.broadcast,
             random: settings.random().stream("server").stream(self.round),
@@ -200,30 +181,33 @@ impl Server {
         if !self.averaged.values().chain(self.broadcast.values()).all(|matrix| matrix.is_finite()) {
             return Err(Error::diverged("and the server's weights are no longer finite"));
         }
-        let (learning_rate, loss) =
-            (settings.training.optimizer_at(self.round).rate, inbox.trace.loss / inbox.trace.clients as f64);
         self.round += 1;
-        Ok(Trace { round: self.round, learning_rate, loss, ..inbox.trace })
+        Ok(Trace {
+            round: self.round,
+            clients,
+            learning_rate: settings.training.optimizer_at(self.round - 1).rate,
+            loss: totals.field("loss") / clients as f64,
+            images: totals.field("images") as u64,
+            bytes_uploaded: totals.bytes.iter().sum(),
+            ..Trace::default()
+        })
     }
 
     fn clients_per_round(&self) -> usize {
-        self.blueprint.settings.training.clients_per_round.unwrap_or(usize::MAX).min(self.members.len())
+        self.plan.settings.training.clients_per_round.unwrap_or(usize::MAX).min(self.members.len())
     }
 
-    fn classes_of(&self, client: usize) -> Vec<usize> {
-        self.members[client].classes.iter().filter_map(|name| self.blueprint.class_index(name)).collect()
-    }
-
-    fn encode(&self, peers: &[usize]) -> Result<Vec<u8>> {
+    fn with_peers(&self, peers: &[usize]) -> Result<Download> {
         let mut tensors = self.averaged.clone();
         tensors.extend(archive::nested(BROADCAST, &self.broadcast));
         for (index, peer) in peers.iter().enumerate() {
-            tensors.extend(archive::nested(&peer_prefix(index), &self.published(*peer)?));
+            tensors.extend(archive::nested(&Download::peer_prefix(index), &self.published(*peer)?));
         }
-        let peers = peers
-            .iter()
-            .map(|&peer| PeerHeader { name: self.members[peer].name.clone(), classes: self.classes_of(peer) });
+        let peers = peers.iter().map(|&peer| PeerHeader {
+            name: self.members[peer].name.clone(),
+            classes: self.members[peer].classes.clone(),
+        });
         let participation = self.clients_per_round() as f32 / self.members.len() as f32;
-        archive::encode(&Download { round: self.round, participation, peers: peers.collect() }, &tensors)
+        Ok(Download { round: self.round, participation, peers: peers.collect(), tensors })
     }
 }

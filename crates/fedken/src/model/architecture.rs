@@ -61,7 +61,12 @@ impl Architecture {
         Self { body: body.into_iter().collect(), neck: neck.into_iter().collect() }
     }
 
-    pub(super) fn has_convolutions(&self) -> bool {
+    /// Whether `out` reads the input itself.
+    pub(crate) fn is_bare(&self) -> bool {
+        self.body.is_empty() && self.neck.is_empty()
+    }
+
+    pub(crate) fn has_convolutions(&self) -> bool {
         self.body.iter().any(|layer| matches!(layer.0, Spec::Conv { .. }))
     }
 }

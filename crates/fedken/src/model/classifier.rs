@@ -1,8 +1,10 @@
 //! What a client predicts with, whichever algorithm trained it.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Network, Section};
+use crate::engine::algebra::{FOLDED_WIDTH, at_most};
 use crate::engine::{Device, Matrix, Tensors};
-use crate::unknown::linear::narrowed;
 
 /// One or more networks whose logits are summed, each times its share.
 #[derive(Clone, Debug)]
@@ -12,6 +14,22 @@ pub struct Classifier {
     /// `training.mask_external_classes` was off.
     pub(crate) own: Vec<usize>,
     pub(crate) vote: Option<Vote>,
+    pub(crate) describing: Describing,
+}
+
+/// What the descriptors of an input are made of. The default is that of format version 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Describing {
+    /// Features or inputs that are wider than this are folded.
+    pub widest: usize,
+    /// Whether an input that is a vector follows the features. A hidden layer keeps just what tells classes apart.
+    pub adds_input: bool,
+}
+
+impl Default for Describing {
+    fn default() -> Self {
+        Self { widest: FOLDED_WIDTH, adds_input: true }
+    }
 }
 
 /// A linear classifier on the descriptors, with its share of the answer.
@@ -49,6 +67,20 @@ pub fn best_share(first: &Matrix, second: &Matrix, loss: impl Fn(&Matrix) -> Mat
 }
 
 impl Classifier {
+    /// One network, all of whose outputs are own classes.
+    pub(crate) fn of(network: Network, describing: Describing) -> Self {
+        Self { own: (0..network.outputs()).collect(), members: vec![network], vote: None, describing }
+    }
+
+    pub(crate) fn adds_input(&self) -> bool {
+        self.describing.adds_input && self.members[0].input().is_vector()
+    }
+
+    /// The features as a detector that needs their covariance or their neighbors takes them.
+    pub(crate) fn within_limit(&self, features: &Matrix) -> Matrix {
+        at_most(self.describing.widest, features)
+    }
+
     /// The networks' logits of the client's own classes. Gradients flow through them to the input.
     pub fn own_logits(&self, input: &Matrix) -> Matrix {
         self.with_other_members(self.members[0].forward(input).logits, input).select_columns(&self.own)
@@ -61,9 +93,8 @@ impl Classifier {
     /// Those of the first member, on the CPU.
     pub(crate) fn features_and_descriptors(&self, input: &Matrix) -> [Matrix; 2] {
         let (features, mut moments) = self.members[0].describe(input);
-        // A vector is its own best description, of which a hidden layer keeps just what tells classes apart.
-        moments.extend(self.members[0].input().is_vector().then(|| narrowed(input)));
-        let descriptors = moments.iter().fold(narrowed(&features), |all, moments| all.beside(moments));
+        moments.extend(self.adds_input().then(|| self.within_limit(input)));
+        let descriptors = moments.iter().fold(self.within_limit(&features), |all, moments| all.beside(moments));
         [features, descriptors].map(|matrix| matrix.on(&Device::default()))
     }
 

@@ -8,25 +8,22 @@ mod cnn;
 mod digit_cnn;
 mod folding;
 mod learner;
-mod mlp;
+pub mod mlp;
 mod network;
 mod plan;
-mod pretrained;
-mod resnet;
-mod settings;
+pub mod resnet;
 #[cfg(test)]
 mod tests;
+pub mod torch;
 mod wide_resnet;
 
 pub use architecture::{Architecture, Layer, Model, Shape};
-pub use classifier::{Classifier, Vote, best_share};
+pub use classifier::{Classifier, Describing, Vote, best_share};
 pub use learner::Learner;
 pub use network::{Activations, Network, describes_channels};
 pub use plan::{Kind, Op, Role, Section};
-pub use pretrained::{BodyHeader, Pretrained, WeightSource};
-pub use settings::ModelSettings;
 
-use crate::registry::Method;
+use crate::config::Method;
 
 pub fn built_in() -> Vec<Method<dyn Model>> {
     vec![

@@ -10,13 +10,13 @@ use serde_json::json;
 
 use graph::{Graph, Value};
 use network::{Flow, Pass};
-use score::{Evidence, narrowed};
+use score::{Evidence, at_most};
 
 use crate::Result;
-use crate::data::{Coding, Column, FURTHEST, Pixels, Preprocessing};
+use crate::encoder::{Coding, Column, FURTHEST, Pixels, Preprocessing, Scaling};
 use crate::engine::Matrix;
-use crate::evaluation::SiteModel;
 use crate::model::{Section, Vote};
+use crate::predictor::SiteModel;
 use crate::support::error::refuse;
 
 const IR_VERSION: i64 = 8;
@@ -32,7 +32,7 @@ pub fn encode(model: &SiteModel) -> Result<Vec<u8>> {
         );
     };
     let (graph, classifier) = (Graph::default(), &model.classifier);
-    let input = preprocess(&graph, model);
+    let (input, widest) = (preprocess(&graph, model)?, classifier.describing.widest);
     let (mut logits, mut first) = (graph.scalar(0.0), None);
     for member in &classifier.members {
         let mut pass = Pass::new(member);
@@ -42,9 +42,9 @@ pub fn encode(model: &SiteModel) -> Result<Vec<u8>> {
             logits = logits + pass.section(Section::Out, Flow::row(features)).value * member.share;
         }
         first.get_or_insert_with(|| {
-            let mut descriptors = vec![narrowed(features, member.feature_width())];
+            let mut descriptors = vec![at_most(widest, features, member.feature_width())];
             descriptors.extend(pass.moments.iter().map(|&(moments, _)| moments));
-            descriptors.extend(member.input().is_vector().then(|| narrowed(input.as_row(), member.input().size())));
+            descriptors.extend(classifier.adds_input().then(|| at_most(widest, input.as_row(), member.input().size())));
             (features, member.feature_width(), graph.beside(&descriptors))
         });
     }
@@ -56,8 +56,14 @@ pub fn encode(model: &SiteModel) -> Result<Vec<u8>> {
     graph.output(OUTPUTS[0], answer.apply("Softmax"), &[model.classes.len()]);
 
     let own = classifier.own.len();
-    let evidence =
-        Evidence { features, feature_width, descriptors, logits: logits.columns(classifier.own.iter().copied()), own };
+    let evidence = Evidence {
+        features,
+        feature_width,
+        widest,
+        descriptors,
+        logits: logits.columns(classifier.own.iter().copied()),
+        own,
+    };
     let p_value = score::p_value(formula, evidence, &model.detector.state, &model.detector.calibration);
     // Without calibration data nothing is unknown.
     graph.output(OUTPUTS[1], p_value.unwrap_or(logits.columns([0]) * 0.0 + 1.0).reshaped(&[]), &[]);
@@ -76,16 +82,29 @@ pub fn encode(model: &SiteModel) -> Result<Vec<u8>> {
     Ok(model.encode_to_vec())
 }
 
-fn preprocess<'g>(graph: &'g Graph, model: &SiteModel) -> Flow<'g> {
-    match (&model.preprocessing, &model.body) {
+fn preprocess<'g>(graph: &'g Graph, model: &SiteModel) -> Result<Flow<'g>> {
+    Ok(match (&model.preprocessing, &model.body) {
         (Preprocessing::Images(pixels), _) => normalized(graph, pixels),
-        (Preprocessing::Columns(columns), None) => {
-            encoded(graph.input("input", proto::FLOAT, &[columns.len()]), columns)
+        (Preprocessing::Columns(columns), _) => encoded(graph.input("input", proto::FLOAT, &[columns.len()]), columns),
+        (Preprocessing::Features(scaling), Some(body)) => {
+            scaled(Pass::new(&body.network).section(Section::Body, normalized(graph, &body.pixels)).as_row(), scaling)
         }
-        (Preprocessing::Columns(columns), Some(body)) => {
-            encoded(Pass::new(&body.network).section(Section::Body, normalized(graph, &body.pixels)).as_row(), columns)
+        (Preprocessing::Features(_), None) => refuse!("the model lacks its frozen body"),
+    })
+}
+
+fn scaled<'g>(features: Value<'g>, scaling: &Scaling) -> Flow<'g> {
+    Flow::row(match scaling {
+        Scaling::UnitLength(_) => score::unit_rows(features),
+        Scaling::Standard(scales) => {
+            let [mean, deviation] = [0, 1].map(|which| Matrix::row(scales.iter().map(|scale| scale[which]).collect()));
+            clipped((features - &mean) / &deviation)
         }
-    }
+    })
+}
+
+fn clipped(value: Value) -> Value {
+    value.op("Clip", &[-FURTHEST, FURTHEST].map(|limit| value.graph.scalar(limit)), Vec::new())
 }
 
 fn normalized<'g>(graph: &'g Graph, pixels: &Pixels) -> Flow<'g> {
@@ -115,11 +134,7 @@ fn encoded<'g>(cells: Value<'g>, columns: &[Column]) -> Flow<'g> {
     let (scaled, is_missing) =
         ((cells - &row(&|scaling, _| scaling[0])) / &row(&|scaling, _| scaling[1]), cells.apply("IsNaN"));
     let kinds = [
-        is_missing.choose(graph.scalar(0.0), scaled).op(
-            "Clip",
-            &[graph.scalar(-FURTHEST), graph.scalar(FURTHEST)],
-            Vec::new(),
-        ),
+        clipped(is_missing.choose(graph.scalar(0.0), scaled)),
         scaled.with("Equal", graph.scalar(0.0)).as_floats(),
         is_missing.as_floats(),
     ];
@@ -139,6 +154,7 @@ fn metadata(model: &SiteModel) -> Vec<proto::Property> {
             };
             ("columns", columns.iter().map(about).collect())
         }
+        (None, Preprocessing::Features(_)) => ("columns", json!([])),
     };
     let mut entries = model.facts();
     entries.insert("format_version".into(), json!(crate::engine::archive::FORMAT_VERSION));

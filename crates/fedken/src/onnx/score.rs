@@ -2,10 +2,10 @@
 
 use super::graph::Value;
 use super::proto::Attribute;
+use crate::engine::algebra::FOLDED_WIDTH;
 use crate::engine::{Matrix, Tensors, archive};
 use crate::unknown::Calibration;
 use crate::unknown::detector::Formula;
-use crate::unknown::linear::WIDEST;
 
 /// Stands for −∞, which would give NaN in a difference.
 const LOWEST: f32 = -1e30;
@@ -14,19 +14,25 @@ const LOWEST: f32 = -1e30;
 pub struct Evidence<'g> {
     pub features: Value<'g>,
     pub feature_width: usize,
+    /// Wider features are folded.
+    pub widest: usize,
     pub descriptors: Value<'g>,
     pub logits: Value<'g>,
     /// The number of own classes.
     pub own: usize,
 }
 
-pub fn narrowed(features: Value, width: usize) -> Value {
-    if width <= WIDEST {
+pub fn unit_rows(rows: Value) -> Value {
+    rows / (rows.reduced("ReduceSumSquare") + 1e-12).apply("Sqrt")
+}
+
+pub fn at_most(widest: usize, features: Value, width: usize) -> Value {
+    if width <= widest {
         return features;
     }
-    let (graph, whole) = (features.graph, width.next_multiple_of(WIDEST));
+    let (graph, whole) = (features.graph, width.next_multiple_of(FOLDED_WIDTH));
     let padded = features.with("Pad", graph.integers([0, 0, 0, whole - width]));
-    padded.reshaped(&[whole / WIDEST, WIDEST]).reduced("ReduceSum").apply("Flatten")
+    padded.reshaped(&[whole / FOLDED_WIDTH, FOLDED_WIDTH]).reduced("ReduceSum").apply("Flatten")
 }
 
 /// A p-value for each row, as a column.
@@ -53,7 +59,7 @@ pub fn p_value<'g>(
 }
 
 fn score<'g>(formula: Formula, evidence: Evidence<'g>, state: &Tensors) -> Value<'g> {
-    let Evidence { features, feature_width, descriptors, logits, own } = evidence;
+    let Evidence { features, feature_width, widest, descriptors, logits, own } = evidence;
     let posterior = || odds_against_own(distances(descriptors, state) * -0.5, own, state["means"].rows());
     let nearest_own = |distances: Value<'g>| distances.columns(0..own).reduced("ReduceMin");
     match formula {
@@ -62,7 +68,7 @@ fn score<'g>(formula: Formula, evidence: Evidence<'g>, state: &Tensors) -> Value
         Formula::Energy { temperature } => (logits / temperature as f32).log_sum_exp() * -temperature as f32,
         Formula::Knn { rank } => neighbor_distance(evidence, state, rank),
         Formula::Vim => {
-            let outside = narrowed(features - &state["origin"], feature_width).matmul(&state["residual"]);
+            let outside = at_most(widest, features - &state["origin"], feature_width).matmul(&state["residual"]);
             outside.reduced("ReduceL2") - logits.log_sum_exp()
         }
         Formula::Mahalanobis { relative: false } => nearest_own(distances(descriptors, state)),
@@ -71,6 +77,11 @@ fn score<'g>(formula: Formula, evidence: Evidence<'g>, state: &Tensors) -> Value
             nearest_own(distances(descriptors, state)) - background
         }
         Formula::Posterior => posterior(),
+        Formula::ClassDistance { excess_weight } => {
+            let distances = distances(descriptors, state);
+            let (own, all) = (nearest_own(distances), distances.reduced("ReduceMin"));
+            own + (own - all) * excess_weight as f32
+        }
         Formula::GlobalHead => {
             let head = &state["head"];
             let [weight, bias] =
@@ -112,8 +123,9 @@ fn odds_against_own(logits: Value, own: usize, classes: usize) -> Value {
 }
 
 fn neighbor_distance<'g>(evidence: Evidence<'g>, state: &Tensors, rank: usize) -> Value<'g> {
-    let (features, bank): (Value, &Matrix) = (narrowed(evidence.features, evidence.feature_width), &state["neighbors"]);
-    let cosines = (features / (features.reduced("ReduceSumSquare") + 1e-12).apply("Sqrt")).matmul(&bank.transpose());
+    let (features, bank): (Value, &Matrix) =
+        (at_most(evidence.widest, evidence.features, evidence.feature_width), &state["neighbors"]);
+    let cosines = unit_rows(features).matmul(&bank.transpose());
     let nearest =
         features.graph.node("TopK", &[cosines, features.graph.integers([rank.min(bank.rows())])], Vec::new(), 2);
     -nearest.reduced("ReduceMin") + 1.0

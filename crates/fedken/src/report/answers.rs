@@ -16,6 +16,12 @@ pub fn section(summary: &Summary) -> Markup {
 }
 
 fn gains(summary: &Summary) -> Markup {
+    if summary.client_table.is_some() {
+        return html! {
+            p.answer { @match summary.alone.as_ref().and_then(|alone| alone.beaten) { Some(share) => { (percent(Some(share))) " gained" } None => "Not measured" } }
+            p { "Mean accuracy is " (percent(summary.test.accuracy)) @if let Some(alone) = &summary.alone { ", against " (percent(alone.test.accuracy)) " alone" } "." }
+        };
+    }
     let all = Standing::all(summary);
     let gains = || all.iter().filter_map(|client| Some((client, client.gain()?)));
     let accuracy = percent(mean(all.iter().filter_map(|client| client.accuracy)));
@@ -39,7 +45,9 @@ fn gains(summary: &Summary) -> Markup {
             @if (1..=5).contains(&lost.len()) { " The sites that lost: " (listed(lost)) "." }
         }
         p.soft {
-            (verdict.certainty("site")) " Alone is the same network on a site's own data, without the algorithm's fine-tuning or vote."
+            (verdict.certainty("site")) @if summary.rounds == 0 { " Alone is the same model from a site's own statistics." } @else {
+                " Alone is the same network on a site's own data, without the algorithm's fine-tuning or vote."
+            }
         }
     }
 }
@@ -47,7 +55,7 @@ fn gains(summary: &Summary) -> Markup {
 fn catches(summary: &Summary) -> Markup {
     let sets = summary.unknown.get(&summary.detector).into_iter().flatten();
     let alarms = percent(summary.false_alarm_rate);
-    let with = |kind| summary.clients.iter().filter(|client| client.threshold == kind).count();
+    let with = |kind| summary.thresholds(kind);
     let caught: Vec<f64> = sets.clone().filter_map(|(_, measures)| measures.caught).collect();
     let [low, high] = [f64::min, f64::max].map(|pick| caught.iter().copied().reduce(pick));
     html! {
@@ -55,7 +63,7 @@ fn catches(summary: &Summary) -> Markup {
             p.answer { "Not measured" }
             p { "False alarms on known inputs are " (alarms) ". " code { "unknown.holdout_classes" } " or " code { "unknown.sets" } " gives unknown inputs to score." }
         } @else {
-            p.answer { @if with(Threshold::None) == summary.clients.len() { "None: no site has a threshold" } @else { (percent(low)) @if low != high { " to " (percent(high)) } ", at " (alarms) " false alarms" } }
+            p.answer { @if with(Threshold::None) == summary.client_count() { "None: no site has a threshold" } @else { (percent(low)) @if low != high { " to " (percent(high)) } ", at " (alarms) " false alarms" } }
             (table(&["unknown inputs", "caught", "AUROC"], sets.map(|(set, measures)| html! {
                 th { (set_name(set)) } td { (percent(measures.caught)) } td { (decimal(measures.auroc)) }
             })))
@@ -71,8 +79,8 @@ fn catches(summary: &Summary) -> Markup {
 
 pub fn set_name(set: &str) -> &str {
     match set {
-        crate::config::EXTERNAL_SET => "other sites' classes",
-        crate::config::HOLDOUT_SET => "withheld classes",
+        crate::settings::EXTERNAL_SET => "other sites' classes",
+        crate::settings::HOLDOUT_SET => "withheld classes",
         given => given,
     }
 }

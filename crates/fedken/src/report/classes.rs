@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
-use super::page::{percent, table, thinned};
+use super::page::{percent, table};
 use super::plot::color;
 use crate::evaluation::{ClassSummary, Summary};
+use crate::support::numbers::thinned;
 use crate::support::text::natural_order;
 
 /// A grid with more rows or columns than this has no room for numbers.

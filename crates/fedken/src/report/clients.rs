@@ -2,9 +2,10 @@
 
 use maud::{Markup, html};
 
-use super::page::{bytes, percent, points, range, table, thinned};
+use super::page::{bytes, percent, points, range, table};
 use super::plot::{Axis, Plot, Ticks, color};
 use crate::evaluation::{Standing, Summary};
+use crate::support::numbers::thinned;
 use crate::unknown::Threshold;
 
 /// More clients than this are charted, and only both ends of them listed.

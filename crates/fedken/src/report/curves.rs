@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::plot::{Axis, Plot, Ticks, color};
-use crate::federation::Trace;
+use crate::evaluation::Trace;
 
 const MOST_POINTS: usize = 200;
 

@@ -60,9 +60,3 @@ pub fn bytes(count: u64) -> String {
         count => format!("{:.2} GB", count / 1e9),
     }
 }
-
-/// At most `most` of the items, evenly spaced, with the first and the last.
-pub fn thinned<T: Clone>(items: &[T], most: usize) -> Vec<T> {
-    let count = items.len().min(most);
-    (0..count).map(|place| items[place * (items.len() - 1) / (count - 1).max(1)].clone()).collect()
-}

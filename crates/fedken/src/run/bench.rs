@@ -6,10 +6,12 @@ use serde::Serialize;
 
 use super::bench_kernels::{KernelSpeed, kernels, peak};
 use crate::algorithm::{Classes, Phase, Site};
-use crate::config::{Config, Settings};
-use crate::data::{Augment, Images, Inputs, Pixels, Preprocessing};
+use crate::client::LocalTraining;
+use crate::config::Config;
+use crate::data::{Images, Inputs};
+use crate::encoder::{Augment, Pixels, Preprocessing};
 use crate::engine::{Optimizer, Tensors, instruction_set};
-use crate::federation::{Lesson, Training};
+use crate::settings::{Settings, Training};
 use crate::support::error::refuse;
 use crate::support::text::listed;
 use crate::{Result, Runtime};
@@ -64,10 +66,10 @@ pub fn bench(model: &str, runtime: &Runtime) -> Result<Speed> {
     let mut pixels = vec![0; batch_size * preprocessing.shape().size()];
     random.fill(&mut pixels);
     let images = Inputs::Images(Images::of(image_size, pixels));
-    let lesson = Lesson {
+    let local = LocalTraining {
         training: &Training { batch_size, ..settings.training },
         optimizer: Optimizer::sgd(0.01, 0.0),
-        augment: Augment::default(),
+        augment: &Augment::default().into(),
         preprocessing: &preprocessing,
         inputs: &images,
         samples: &(0..batch_size).map(|sample| (sample, sample % CLASSES)).collect::<Vec<_>>(),
@@ -87,7 +89,7 @@ pub fn bench(model: &str, runtime: &Runtime) -> Result<Speed> {
     while durations.iter().sum::<Duration>() < SHORTEST {
         // From one loss to the next is one whole step.
         let (start, mut last, mut each) = (Instant::now(), None, Vec::new());
-        lesson.run(&Phase::new("bench", 0).epochs(steps + 1), &mut network, &mut Tensors::new(), |step| {
+        local.run(&Phase::new("bench", 0).epochs(steps + 1), &mut network, &mut Tensors::new(), |step| {
             each.extend(last.replace(Instant::now()).map(|last| last.elapsed()));
             step.cross_entropy()
         })?;

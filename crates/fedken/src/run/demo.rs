@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{Folder, IfExists, Run, train};
+use super::{Run, train};
 use crate::config::Config;
 use crate::data::{Dataset, Framing, Part, ReadSettings};
+use crate::store::{Folder, IfExists};
 use crate::support::files;
 use crate::{Error, Result, Runtime};
 
@@ -55,7 +56,10 @@ pub fn demo(out: impl AsRef<Path>, runtime: &Runtime) -> Result<Demo> {
         files::write(&path, bytes)?;
     }
     runtime.install(|| {
-        write_samples(&Dataset::read(&data, &ReadSettings::strict(Framing::stretched(SIDE)), runtime)?, &samples)
+        write_samples(
+            &Dataset::read(&data, &ReadSettings::strict(Framing::stretched(SIDE)), &runtime.monitor)?,
+            &samples,
+        )
     })?;
     Ok(Demo { run: train(&Config::open(&config)?, out, IfExists::Resume, runtime)?, config, samples })
 }

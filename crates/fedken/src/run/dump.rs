@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use super::Run;
-use crate::data::{ClientData, Part, npz};
+use crate::data::{Part, npz};
 use crate::evaluation::UnknownSet;
-use crate::support::parallel;
+use crate::federation::Gathered;
+use crate::predictor::{Fitted, SiteModel};
+use crate::simulation::Simulator;
 use crate::{Error, Result, Runtime};
 
 impl Run {
@@ -17,11 +19,9 @@ impl Run {
         }
         runtime.install(|| {
             let job = self.job(self.settings(runtime)?, runtime)?;
-            let fits = job.fit(|index| self.model_at(index, runtime), runtime)?;
             job.division.save(&out.join("split.npz"))?;
-            runtime.stage("writing", job.division.clients.len());
-            let write = |(index, data): (usize, &ClientData)| {
-                let (model, detectors) = (self.model_at(index, runtime)?, &fits.get(index)?.detectors);
+            let write = |index: usize, model: &SiteModel, detectors: &[Fitted]| {
+                let data = &job.division.clients[index];
                 let inputs = &data.dataset.inputs;
                 let parts = Part::ALL
                     .map(|part| ("", UnknownSet { name: part.name(), inputs, samples: data.part(part).to_vec() }));
@@ -29,7 +29,7 @@ impl Run {
                 writer.texts("classes", model.classes());
                 let width = model.feature_width();
                 for (prefix, set) in
-                    parts.into_iter().chain(job.exam.sets(&model).into_iter().map(|set| ("unknown/", set)))
+                    parts.into_iter().chain(job.test_sets.sets(model).into_iter().map(|set| ("unknown/", set)))
                 {
                     let (name, rows) = (format!("{prefix}{}", set.name), set.samples.len());
                     let outputs = model.run(set.inputs, &set.samples, detectors, runtime)?;
@@ -41,9 +41,13 @@ impl Run {
                     }
                 }
                 writer.save(&out.join("clients").join(format!("{index}.npz")))?;
-                runtime.advance()
+                job.test_sets.score(index, (model, detectors), data, runtime)
             };
-            parallel::in_order(job.division.clients.iter().enumerate(), write, Ok)
+            let finish = |simulator: &Simulator, gathered: &Gathered| {
+                let clients = (0..job.division.clients.len()).collect();
+                job.program.finish(&mut simulator.settling(&write), &gathered.shared, clients, |_, _| {}, runtime)
+            };
+            self.replay(&job, finish, runtime)
         })
     }
 }

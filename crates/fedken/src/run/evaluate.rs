@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Job, Run};
-use crate::config::{Config, Detection, EXTERNAL_SET, HOLDOUT_SET};
-use crate::data::{ClientData, Dataset, Division, Inputs, Part, ReadSettings, Table};
-use crate::evaluation::{Exam, Fitted, SiteModel, Summary};
+use crate::config::{Config, Options};
+use crate::data::{ClientData, Dataset, Division, Inputs, Part, Table};
+use crate::encoder::Reader;
+use crate::evaluation::{Summary, Tabulation, TestSets};
+use crate::predictor::{Fitted, SiteModel};
+use crate::settings::{DetectionSettings, EXTERNAL_SET, HOLDOUT_SET};
 use crate::support::error::refuse;
 use crate::support::parallel;
 use crate::support::random::Random;
-use crate::unknown::NamedDetector;
 use crate::{Result, Runtime};
 
 /// What to score on, beyond what a run was scored on already.
@@ -36,9 +38,9 @@ pub fn evaluate(source: impl AsRef<Path>, request: &Evaluation, runtime: &Runtim
 }
 
 impl Evaluation {
-    fn extend(&self, detection: &mut Detection, config: &Config, runtime: &Runtime) -> Result<()> {
+    fn extend(&self, detection: &mut DetectionSettings, config: &Config, runtime: &Runtime) -> Result<()> {
         for name in &self.detectors {
-            let detector = NamedDetector::find(name, config, &runtime.registry)?;
+            let detector = runtime.registry.detector(name, config)?;
             if detection.detectors.iter().all(|known| known.name != detector.name) {
                 detection.detectors.push(detector);
             }
@@ -56,14 +58,14 @@ impl Evaluation {
 fn evaluate_run(run: &Run, request: &Evaluation, runtime: &Runtime) -> Result<Summary> {
     let mut settings = run.settings(runtime)?;
     request.extend(&mut settings.detection, &settings.config, runtime)?;
-    let read = |path: &PathBuf| Dataset::read(path, &settings.data.reading, runtime).map(Arc::new);
+    let read = |path: &PathBuf| settings.reader().dataset(path, runtime).map(Arc::new);
     let rescore = |job: Job| {
         runtime.tell(&job.notes);
         run.rescore(&job, runtime)
     };
     let dataset = match request.data.as_ref().map(read).transpose()? {
         None => return rescore(run.job(settings, runtime)?),
-        Some(dataset) if dataset.fingerprint() == run.inputs.data => {
+        Some(dataset) if dataset.fingerprint() == run.manifest.inputs.data => {
             return rescore(run.job_on(settings, dataset, runtime)?);
         }
         Some(dataset) => dataset,
@@ -71,32 +73,30 @@ fn evaluate_run(run: &Run, request: &Evaluation, runtime: &Runtime) -> Result<Su
     // Only the detectors that were asked for now, since new data can fit none.
     settings.detection.detectors.truncate(1);
     request.extend(&mut settings.detection, &settings.config, runtime)?;
+    if run.summary().client_table.is_some() {
+        refuse!("the run has too many clients to score them all on new data; export a model, and evaluate that");
+    }
     let models = parallel::map(0..run.summary().clients.len(), |index| run.model_at(index, runtime))?;
     let training = Summary { late_accuracy: None, late_pooled_accuracy: None, ..run.summary().clone() };
-    on_new_data(training, &models, dataset, (&settings.detection, &models[0].reading()?), runtime)
+    on_new_data(training, &models, dataset, (&settings.detection, &models[0].reader()?), runtime)
 }
 
 fn evaluate_model(model: SiteModel, request: &Evaluation, runtime: &Runtime) -> Result<Summary> {
-    let mut detection = Detection {
-        detectors: vec![model.detector.named.clone()],
-        voter: None,
-        false_alarm_rate: model.false_alarm_rate,
-        calibrate_by_class: false,
-        pool_small_sites: false,
-        share_statistics: false,
-        sets: Vec::new(),
-    };
+    let mut defaults = Config::default();
+    defaults.set_general_defaults();
+    let detection = DetectionSettings::read(&Options::new(&defaults, ""), vec![model.detector.named.clone()], None)?;
+    let mut detection = DetectionSettings { false_alarm_rate: model.false_alarm_rate, ..detection };
     request.extend(&mut detection, &Config::default(), runtime)?;
-    let reading = model.reading()?;
+    let reader = model.reader()?;
     let dataset = match &request.data {
-        Some(path) => Dataset::read(path, &reading, runtime)?,
+        Some(path) => reader.dataset(path, runtime)?,
         None if request.unknown.is_empty() => {
             refuse!("an exported model holds no data; give --data PATH, or --unknown NAME=PATH")
         }
         None => Dataset::of(Inputs::Table(Table::default())),
     };
-    let training = Summary { rounds: model.rounds, kept_round: model.rounds, ..Summary::default() };
-    on_new_data(training, &[model], Arc::new(dataset), (&detection, &reading), runtime)
+    let training = Summary::of_model(&model);
+    on_new_data(training, &[model], Arc::new(dataset), (&detection, &reader), runtime)
 }
 
 /// Each model gets its own site's samples if the data has that site, and else all of them; of
@@ -105,7 +105,7 @@ fn on_new_data(
     training: Summary,
     models: &[SiteModel],
     dataset: Arc<Dataset>,
-    (detection, reading): (&Detection, &ReadSettings),
+    (detection, reader): (&DetectionSettings, &Reader),
     runtime: &Runtime,
 ) -> Result<Summary> {
     if let Some(named) = detection.detectors[1..].iter().find(|named| named.detector.learns()) {
@@ -131,7 +131,7 @@ fn on_new_data(
         is_dealt: false,
         notes: Vec::new(),
     };
-    let exam = Exam::new(detection, &division, reading, &Random::new(0), runtime)?.with_pool(pool.clone());
+    let test_sets = TestSets::new(detection, &division, reader, &Random::new(0), runtime)?.with_pool(pool.clone());
 
     let mut notes = dataset.notes.clone();
     notes.extend(models.iter().filter_map(SiteModel::warning).take(3));
@@ -151,12 +151,12 @@ fn on_new_data(
     let scored = models.iter().zip(&division.clients).enumerate();
     let clients = parallel::map(scored, |(index, (model, data))| {
         let others = detection.detectors[1..].iter().cloned().map(Fitted::blank);
-        exam.score(
+        test_sets.score(
             index,
             (model, &std::iter::once(model.detector.clone()).chain(others).collect::<Vec<_>>()),
             data,
             runtime,
         )
     })?;
-    Ok(Summary { notes, skipped: exam.skipped.clone(), ..training }.with_scores(clients, detection))
+    Ok(Tabulation::of(clients).finish(Summary { notes, skipped: test_sets.skipped.clone(), ..training }, detection).0)
 }

@@ -3,10 +3,12 @@
 use serde::Serialize;
 
 use super::Job;
-use crate::config::{Config, Settings};
-use crate::data::{Coding, Preprocessing, Skipped};
+use crate::config::Config;
+use crate::data::Skipped;
+use crate::encoder::{Coding, Preprocessing};
 use crate::evaluation::ClientInfo;
-use crate::federation::Shared;
+use crate::protocol::{DeclaredStep, Shared};
+use crate::settings::Settings;
 use crate::{Result, Runtime};
 
 /// What [`inspect`] found.
@@ -21,6 +23,8 @@ pub struct Inspection {
     pub skipped: Vec<Skipped>,
     /// All that leaves a client.
     pub shared: Vec<Shared>,
+    /// The same, step by step, with every field and tensor.
+    pub steps: Vec<DeclaredStep>,
     /// The algorithm's name.
     pub algorithm: String,
     /// The regularizer's name.
@@ -48,12 +52,12 @@ pub struct Inspection {
 /// Reads and checks all that [`train`](crate::train) would, and trains nothing.
 pub fn inspect(config: &Config, runtime: &Runtime) -> Result<Inspection> {
     let job = runtime.install(|| Job::read(Settings::load(config, runtime)?, runtime))?;
-    let shared = job.shared();
-    let Job { settings, division, simulator, exam, notes } = job;
+    let steps = job.program.declarations();
+    let Job { settings, division, program, test_sets, notes, .. } = job;
     runtime.tell(&notes);
-    let (blueprint, are_images) = (&simulator.blueprint, division.dataset.are_images);
-    let columns = |categorical: bool| match &blueprint.preprocessing {
-        Preprocessing::Columns(columns) if !are_images => {
+    let (plan, are_images) = (&program.plan, division.dataset.are_images);
+    let columns = |categorical: bool| match &plan.preprocessing {
+        Preprocessing::Columns(columns) => {
             let of_kind =
                 columns.iter().filter(|column| matches!(column.coding, Coding::Category { .. }) == categorical);
             of_kind.map(|column| column.name.clone()).collect()
@@ -61,14 +65,15 @@ pub fn inspect(config: &Config, runtime: &Runtime) -> Result<Inspection> {
         _ => Vec::new(),
     };
     Ok(Inspection {
-        classes: blueprint.classes.clone(),
+        classes: plan.classes.clone(),
         clients: division.clients.iter().map(ClientInfo::of).collect(),
-        skipped: exam.skipped,
-        shared,
+        skipped: test_sets.skipped,
+        shared: DeclaredStep::all_shared(&steps),
+        steps,
         algorithm: settings.algorithm.name,
         regularizer: settings.regularizer.name,
-        model: settings.model.name_for(&blueprint.preprocessing).to_owned(),
-        parameters: blueprint.initial.parameter_count(),
+        model: settings.model.name_for(&plan.preprocessing).to_owned(),
+        parameters: plan.initial.parameter_count(),
         image_size: are_images.then_some(settings.data.reading.framing.image_size),
         frozen_body: settings.model.frozen_body().is_some(),
         numeric_columns: columns(false),

@@ -1,15 +1,17 @@
 //! Settings and data, brought together and checked, before anything is trained or written.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::{Fingerprint, advice};
-use crate::config::Settings;
-use crate::data::{Dataset, Division, Part, Unlabelled};
-use crate::evaluation::{Cost, Exam, Fits, SiteModel, Summary};
-use crate::federation::{Shared, Simulator};
-use crate::support::parallel;
+use super::advice;
+use crate::data::{Dataset, Division, Part, PartitionSettings};
+use crate::evaluation::{Cost, Summary, Tabulation, TestSets};
+use crate::federation::{Gathered, Program};
+use crate::settings::Settings;
+use crate::simulation::{Settle, Simulator};
+use crate::store::Fingerprint;
+use crate::support::error::refuse;
 use crate::unknown::regularizer::Outliers;
-use crate::{Result, Runtime};
+use crate::{ClientSummary, Result, Runtime};
 
 /// Up to this many training samples, clients also train alone unless told not to.
 const SMALL_DATA: usize = 10_000;
@@ -17,63 +19,67 @@ const SMALL_DATA: usize = 10_000;
 pub struct Job {
     pub settings: Settings,
     pub division: Division,
-    /// Before the first round.
-    pub simulator: Simulator,
-    pub exam: Exam,
+    pub program: Program,
+    pub test_sets: TestSets,
     pub notes: Vec<String>,
+    pub(super) inputs: OnceLock<Fingerprint>,
 }
 
 impl Job {
     pub fn read(settings: Settings, runtime: &Runtime) -> Result<Self> {
-        let dataset = Dataset::read(&settings.data.path, &settings.data.reading, runtime)?;
+        let dataset = settings.reader().dataset(&settings.data.path, runtime)?;
         Self::new(settings, Arc::new(dataset), runtime)
     }
 
     pub fn new(settings: Settings, dataset: Arc<Dataset>, runtime: &Runtime) -> Result<Self> {
         let division = divide(&settings, dataset, runtime)?;
-        let simulator = Simulator::new(&settings, &division)?;
-        let exam = Exam::new(
-            &settings.detection,
-            &division,
-            &settings.data.reading.beside(&division.dataset.inputs),
-            &settings.random(),
+        let program = agree(&settings, &division, runtime)?;
+        let reader = settings.reader().beside(&division.dataset.inputs);
+        let test_sets = TestSets::new(&settings.detection, &division, &reader, &settings.random(), runtime)?;
+        let mut notes = [&settings.notes[..], &division.dataset.notes, &division.notes].concat();
+        notes.extend(test_sets.skipped.iter().map(ToString::to_string));
+        notes.extend(advice::before_training(&program.plan, &division, &test_sets));
+        Ok(Self { settings, division, program, test_sets, notes, inputs: OnceLock::new() })
+    }
+
+    pub fn inputs(&self) -> &Fingerprint {
+        self.inputs.get_or_init(|| Fingerprint::of(&self.settings, &self.division, &self.test_sets))
+    }
+
+    pub fn simulator<'a>(&'a self, runtime: &'a Runtime) -> Simulator<'a> {
+        Simulator::new(&self.settings, &self.division, runtime)
+    }
+
+    /// The last step for every client. `add` completes each one's results with what only the caller knows. It gives
+    /// the summary, and the clients' table if they are too many to list.
+    pub fn finish(
+        &self,
+        (simulator, settle): (&Simulator, &Settle),
+        gathered: &Gathered,
+        training: Summary,
+        add: impl Fn(usize, &mut ClientSummary) + Sync,
+        runtime: &Runtime,
+    ) -> Result<(Summary, Option<Vec<u8>>)> {
+        let clients = self.division.clients.len();
+        let mut all = if clients > self.settings.storage.listed_clients {
+            Tabulation::with_table()
+        } else {
+            Tabulation::default()
+        };
+        let collect = |index, mut client| {
+            add(index, &mut client);
+            all.add(client);
+        };
+        self.program.finish(
+            &mut simulator.settling(settle),
+            &gathered.shared,
+            (0..clients).collect(),
+            collect,
             runtime,
         )?;
-        let mut notes = [&settings.notes[..], &division.dataset.notes, &division.notes].concat();
-        notes.extend(exam.skipped.iter().map(ToString::to_string));
-        notes.extend(advice::before_training(&settings, &division, &simulator, &exam));
-        Ok(Self { settings, division, simulator, exam, notes })
-    }
-
-    pub fn inputs(&self) -> Fingerprint {
-        Fingerprint::of(&self.settings, &self.division, &self.exam)
-    }
-
-    /// All that leaves a client.
-    pub fn shared(&self) -> Vec<Shared> {
-        self.simulator.blueprint.shared(self.division.clients.iter().any(|data| self.settings.detection.borrows(data)))
-    }
-
-    pub fn fit(&self, model_at: impl Fn(usize) -> Result<SiteModel> + Sync, runtime: &Runtime) -> Result<Fits> {
-        self.settings.detection.fit(&self.division.clients, model_at, &self.settings.random(), runtime)
-    }
-
-    /// Scores finished models with the detectors that were fitted to them.
-    pub fn score(
-        &self,
-        training: Summary,
-        fits: &Fits,
-        model_at: impl Fn(usize) -> Result<SiteModel> + Sync,
-        runtime: &Runtime,
-    ) -> Result<Summary> {
-        runtime.stage("scoring", self.division.clients.len());
-        let clients = parallel::map(self.division.clients.iter().enumerate(), |(index, data)| {
-            runtime.advance()?;
-            self.exam.score(index, (&model_at(index)?, &fits.get(index)?.detectors), data, runtime)
-        })?;
-        let cost = Cost { detector_bytes_uploaded: fits.bytes_uploaded, ..training.cost };
-        let summary = Summary { cost, shared: self.shared(), skipped: self.exam.skipped.clone(), ..training };
-        Ok(summary.with_scores(clients, &self.settings.detection))
+        let cost = Cost { detector_bytes_uploaded: gathered.bytes, ..training.cost };
+        let training = Summary { cost, skipped: self.test_sets.skipped.clone(), ..training };
+        Ok(all.finish(training.with_steps(self.program.declarations()), &self.settings.detection))
     }
 
     pub fn trains_alone_too(&self) -> bool {
@@ -81,13 +87,30 @@ impl Job {
     }
 }
 
+pub fn agree(settings: &Settings, division: &Division, runtime: &Runtime) -> Result<Program> {
+    let program = Program::agree(&mut Simulator::new(settings, division, runtime).backend(), settings, &[], runtime)?;
+    if settings.evaluation.keep_best && division.clients.iter().all(|client| client.part(Part::Validation).is_empty()) {
+        refuse!("`evaluation.keep` is \"best-validation\", but no client has validation data; raise `data.validation`");
+    }
+    Ok(program)
+}
+
 pub fn divide(settings: &Settings, dataset: Arc<Dataset>, runtime: &Runtime) -> Result<Division> {
     let mut division = Division::new(dataset, &settings.data, &settings.partition, &settings.random())?;
     if let Outliers::File(path) = settings.regularizer.method.outliers() {
-        let reading = settings.data.reading.beside(&division.dataset.inputs);
-        division.outliers = Some(Arc::new(Unlabelled::read(&path, &reading, runtime)?.inputs));
+        let reader = settings.reader().beside(&division.dataset.inputs);
+        division.outliers = Some(Arc::new(reader.unlabelled(&path, runtime)?.inputs));
     }
     Ok(division)
+}
+
+/// Divides data that is all of one client, or that holds it among others.
+pub fn divide_site(settings: &Settings, name: &str, dataset: Dataset, runtime: &Runtime) -> Result<Division> {
+    let mut settings = settings.clone();
+    settings.partition = PartitionSettings::default();
+    // Only other clients may have some of the withheld classes.
+    settings.data.holdout_classes.retain(|class| dataset.find_class(class).is_some());
+    divide(&settings, Arc::new(dataset.into_site(name, settings.data.reading.memory)?), runtime)
 }
 
 pub fn trains_alone_too(settings: &Settings, division: &Division) -> bool {

@@ -4,18 +4,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::job::{divide, trains_alone_too};
-use super::trial::trial;
-use super::{Run, SharedState, advice};
-use crate::config::Settings;
-use crate::data::{Dataset, Division, Part, PartitionSettings};
-use crate::engine::{Matrix, archive};
-use crate::evaluation::{Exam, SiteModel, Summary, Tally};
-use crate::federation::message::{BROADCAST, Download};
-use crate::federation::{Blueprint, Client, OutlierSamples};
+use super::{Run, advice, alone_at_site, divide_site};
+use crate::client::{BROADCAST, Client, Download, Finishing, OutlierSamples, RunPlan, SharedState};
+use crate::config::Meaning::Joining;
+use crate::data::Division;
+use crate::engine::Matrix;
+use crate::evaluation::{ClientSummary, Summary, Tabulation, TestSets};
 use crate::model::Section;
+use crate::predictor::SiteModel;
+use crate::settings::Settings;
 use crate::support::error::refuse;
 use crate::support::text::listed;
+use crate::unknown::Pool;
 use crate::unknown::regularizer::Outliers;
 use crate::{Result, Runtime};
 
@@ -33,41 +33,14 @@ pub struct Joined {
     pub summary: Summary,
 }
 
-/// Divides data that is all of one client, or that holds it among others.
-pub fn divide_site(settings: &Settings, name: &str, dataset: Dataset, runtime: &Runtime) -> Result<Division> {
-    let mut settings = settings.clone();
-    settings.partition = PartitionSettings::default();
-    // Only other clients may have some of the withheld classes.
-    settings.data.holdout_classes.retain(|class| dataset.find_class(class).is_some());
-    divide(&settings, Arc::new(dataset.into_site(name, settings.data.reading.memory)?), runtime)
-}
-
-/// How the one client of `division` does when it trains alone for so many rounds, if that is wanted and means something.
-pub fn alone_at_site(
-    settings: &Settings,
-    division: &Division,
-    rounds: usize,
-    runtime: &Runtime,
-) -> Result<Option<Tally>> {
-    if !trains_alone_too(settings, division) || division.clients[0].own_classes().len() < 2 {
-        return Ok(None);
-    }
-    let mut alone = settings.alone(&runtime.registry)?;
-    alone.training.rounds = rounds.max(1);
-    alone.evaluation.keep_best &= !division.clients[0].part(Part::Validation).is_empty();
-    let tallies = trial(&alone, division, |progress| progress.run("training alone", runtime, |_| Ok(())), runtime)?;
-    Ok(tallies.into_values().next())
-}
-
 impl Run {
     /// Calibration scores for a small client to borrow, where the run pooled none but its models are at hand.
-    fn stored_scores(&self, runtime: &Runtime) -> Result<Vec<Vec<f64>>> {
-        let present =
-            (0..self.summary().clients.len().min(MOST_LENDERS)).filter(|&index| self.folder.model_path(index).exists());
-        let scores = |index| {
-            Ok(self.model_at(index, runtime)?.detector.calibration.scores().map(<[f64]>::to_vec).collect::<Vec<_>>())
-        };
-        Ok(present.map(scores).collect::<Result<Vec<_>>>()?.concat())
+    fn stored_scores(&self, runtime: &Runtime) -> Result<Pool> {
+        let (models, mut pool) = (self.models()?, Pool::default());
+        for index in (0..self.summary().client_count().min(MOST_LENDERS)).filter(|&index| models.path(index).exists()) {
+            pool.add(self.model_at(index, runtime)?.detector.calibration.scores().map(<[f64]>::to_vec).collect());
+        }
+        Ok(pool)
     }
 
     /// Trains a personal model and a threshold for one more client, on `data`, from the run's shared
@@ -84,11 +57,7 @@ impl Run {
         let mut config = self.folder.config()?;
         for assignment in assignments {
             let key = assignment.split('=').next().unwrap_or_default().trim();
-            if key == "data.image_size"
-                || !["data.", "evaluation.alone", "unknown.false_alarm_rate", "unknown.exposure.path"]
-                    .iter()
-                    .any(|start| key.starts_with(start))
-            {
+            if !Joining.of(key) {
                 refuse!(
                     "`{key}` is the run's; a new client can set the keys of `data`, `evaluation.alone`, `unknown.false_alarm_rate` and `unknown.exposure.path`"
                 );
@@ -104,10 +73,10 @@ impl Run {
         // They belong to the run's own clients.
         settings.detection.sets.clear();
         settings.detection.detectors.truncate(1);
-        let mut shared = SharedState::load(&self.folder.shared_path())?;
+        let mut shared = self.shared()?;
         runtime.install(|| {
-            let reading = settings.data.reading.for_preprocessing(&shared.agreement.preprocessing);
-            let mut dataset = Dataset::read_site(data, client, &reading, runtime)?;
+            let reader = settings.reader().for_model(&shared.agreement.preprocessing);
+            let mut dataset = reader.site(data, client, runtime)?;
             if let Some(site) = self
                 .summary()
                 .clients
@@ -123,9 +92,9 @@ impl Run {
             dataset.adopt_spellings(&shared.agreement.classes);
             let division = divide_site(&settings, client, dataset, runtime)?;
             let (own, random) = (&division.clients[0], settings.random());
-            let exam = Exam::new(&settings.detection, &division, &reading, &random, runtime)?;
-            let mut notes = [division.dataset.notes.clone(), advice::about_samples(&division, &exam)].concat();
-            notes.extend(exam.skipped.iter().map(ToString::to_string));
+            let test_sets = TestSets::new(&settings.detection, &division, &reader, &random, runtime)?;
+            let mut notes = [division.dataset.notes.clone(), advice::about_samples(&division, &test_sets)].concat();
+            notes.extend(test_sets.skipped.iter().map(ToString::to_string));
 
             let new: Vec<String> =
                 own.own_class_names().into_iter().filter(|class| !shared.agreement.classes.contains(class)).collect();
@@ -135,18 +104,23 @@ impl Run {
                     listed(&new)
                 ));
             }
-            if settings.detection.borrows(own) && shared.common.pool.is_empty() {
-                shared.common.pool = vec![self.stored_scores(runtime)?];
+            if settings.detection.borrows(own) && shared.pools.is_empty() {
+                shared.pools = vec![self.stored_scores(runtime)?];
             }
-            let (newcomer, result) = train_newcomer(&settings, &mut shared, &division, new, runtime)?;
-            let (model, mut summary) =
-                exam.complete(newcomer.finish(&result, runtime)?, own, &shared.common, &random, runtime)?;
-            summary.notes = notes.into_iter().chain(model.warning()).collect();
-            runtime.tell(&summary.notes);
-            if let Some(tally) = alone_at_site(&settings, &division, own_rounds(&settings, &shared.download), runtime)?
-            {
-                summary.add_alone(&[tally]);
-            }
+            let (plan, newcomer) = train_newcomer(&settings, &mut shared, &division, new, runtime)?;
+            let finishing = Finishing::new(&plan, own, &shared, runtime);
+            let model = finishing.model(|| Ok(Arc::new(newcomer)))?;
+            let fit = finishing.fit(&model, || finishing.profiles(&model).map(Arc::new))?;
+            let (model, detectors) = finishing.complete(model, fit);
+            notes.extend(model.warning());
+            runtime.tell(&notes);
+            let results = ClientSummary {
+                own_weight: finishing.own_weight()?,
+                alone_accuracy: alone_at_site(&settings, &division, own_rounds(&settings, &shared.download), runtime)?,
+                ..test_sets.score(0, (&model, &detectors), own, runtime)?
+            };
+            let training = Summary { notes, skipped: test_sets.skipped, ..Summary::of_model(&model) };
+            let (mut summary, _) = Tabulation::of([results]).finish(training, &settings.detection);
             summary.cost.wall_seconds = start.elapsed().as_secs_f64();
             Ok(Joined { model, summary })
         })
@@ -158,36 +132,41 @@ fn own_rounds(settings: &Settings, download: &Download) -> usize {
     ((settings.training.rounds as f32 * download.participation).round() as usize).max(1)
 }
 
-/// Gives the client after its rounds, and the message that its model is made from.
+/// Gives the client after its rounds, and makes `shared` fit its classes.
 fn train_newcomer(
     settings: &Settings,
     shared: &mut SharedState,
     division: &Division,
     new_classes: Vec<String>,
     runtime: &Runtime,
-) -> Result<(Client, Vec<u8>)> {
-    let added = new_classes.len();
+) -> Result<(Arc<RunPlan>, Client)> {
+    let (added, data) = (new_classes.len(), division.clients[0].clone());
     shared.agreement.classes.extend(new_classes);
-    let blueprint = Arc::new(Blueprint::new(settings, shared.agreement.clone())?);
-    let outliers = OutlierSamples::given(division.outliers.clone());
-    let mut client = Client::new(blueprint.clone(), division.clients[0].clone(), outliers)?;
+    shared.class_sums = shared.class_sums.take().map(|sums| sums.widened(shared.agreement.classes.len()));
+    shared.absent.push(data.name.clone());
+    let plan = Arc::new(RunPlan::new(settings, shared.agreement.clone())?);
+    let (mut client, result) =
+        (Client::new(plan.clone(), data, OutlierSamples::given(division.outliers.clone())), &mut shared.download);
+    if settings.training.rounds == 0 {
+        return Ok((plan, client));
+    }
     if added > 0 {
         // What a regularizer broadcast is tied to the old number of classes.
-        shared.tensors.retain(|name, _| !name.starts_with(BROADCAST));
-        for entry in blueprint.declaration.entries.iter().filter(|entry| entry.role.section == Section::Out) {
-            for (_, matrix) in shared.tensors.iter_mut().filter(|(name, _)| name.ends_with(&entry.name)) {
+        result.tensors.retain(|name, _| !name.starts_with(BROADCAST));
+        for entry in plan.routes.entries.iter().filter(|entry| entry.role.section == Section::Out) {
+            for (_, matrix) in result.tensors.iter_mut().filter(|(name, _)| name.ends_with(&entry.name)) {
                 *matrix = matrix.beside(&Matrix::filled(matrix.rows(), added, 0.0));
             }
         }
-        let result = archive::encode(&shared.download, &shared.tensors)?;
-        shared.tensors.extend(client.with_trained_out_layers(&result, NEW_CLASS_EPOCHS, runtime)?);
+        let trained = client.with_trained_out_layers(result, NEW_CLASS_EPOCHS, runtime)?;
+        result.tensors.extend(trained);
     }
     // Each round starts from the same shared weights, and only what is private moves on.
-    let rounds = if client.has_private_weights() { own_rounds(settings, &shared.download) } else { 0 };
-    runtime.stage("training", rounds);
+    let rounds = if client.has_private_weights() { own_rounds(settings, result) } else { 0 };
+    runtime.monitor.stage("training", rounds);
     for round in (0..rounds).map(|own| own * settings.training.rounds / rounds) {
-        client.train(&archive::encode(&Download { round, ..shared.download.clone() }, &shared.tensors)?, runtime)?;
-        runtime.advance()?;
+        client.train(&Download { round, ..result.clone() }, runtime)?;
+        runtime.monitor.advance()?;
     }
-    Ok((client, archive::encode(&shared.download, &shared.tensors)?))
+    Ok((plan, client))
 }

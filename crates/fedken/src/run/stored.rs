@@ -1,31 +1,46 @@
 //! A finished run.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use super::{Fingerprint, Folder, Job};
-use crate::config::{Config, Settings};
+use super::Job;
+use crate::client::{Download, RunPlan, SharedState};
+use crate::config::Config;
 use crate::data::Dataset;
-use crate::evaluation::{SiteModel, Summary};
-use crate::model::Pretrained;
-use crate::support::text::listed;
-use crate::unknown::NamedDetector;
+use crate::encoder::{Pretrained, Reader};
+use crate::engine::archive::OF_ANOTHER_RUN;
+use crate::evaluation::{History, Summary};
+use crate::federation::{Gathered, Program};
+use crate::predictor::{Fitted, SiteModel};
+use crate::settings::Settings;
+use crate::simulation::Simulator;
+use crate::store::{Folder, Manifest, ModelReader};
+use crate::support::files;
+use crate::support::text::{listed, spreadsheet_cell};
 use crate::{Error, Result, Runtime};
 
 /// A finished run in its folder.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Run {
     pub(crate) folder: Folder,
-    pub(super) inputs: Fingerprint,
+    pub(super) manifest: Manifest,
     summary: Summary,
     pretrained: OnceLock<Result<Option<Arc<Pretrained>>>>,
+    models: OnceLock<Result<Arc<ModelReader>>>,
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Run").field("path", &self.path()).field("summary", &self.summary).finish()
+    }
 }
 
 impl Run {
     /// Opens the folder that [`train`](crate::train) wrote.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let folder = Folder(path.as_ref().to_owned());
-        Ok(Self { inputs: folder.manifest()?.inputs, summary: folder.summary()?, folder, pretrained: OnceLock::new() })
+        let (folder, (pretrained, models)) = (Folder(path.as_ref().to_owned()), Default::default());
+        Ok(Self { manifest: folder.manifest()?, summary: folder.summary()?, folder, pretrained, models })
     }
 
     /// Its folder.
@@ -54,29 +69,52 @@ impl Run {
     ) -> Result<SiteModel> {
         let index = self.client_index(client)?;
         let mut model = self.model_at(index, runtime)?;
+        if model.client != client {
+            return Err(Error::in_file(
+                self.path(),
+                format!("its table of clients is damaged, and `{client}` cannot be found"),
+            ));
+        }
         if let Some(rate) = false_alarm_rate {
             model = model.with_false_alarm_rate(rate)?;
         }
         if let Some(name) = detector.filter(|name| !name.eq_ignore_ascii_case(model.detector())) {
             let mut settings = self.settings(runtime)?;
-            settings.detection.detectors = vec![NamedDetector::find(name, &settings.config, &runtime.registry)?];
+            settings.detection.detectors = vec![runtime.registry.detector(name, &settings.config)?];
             settings.detection.false_alarm_rate = model.false_alarm_rate;
             settings.detection.sets.clear();
             settings.detection.voter = None;
-            let fits =
-                runtime.install(|| self.job(settings, runtime)?.fit(|index| self.model_at(index, runtime), runtime))?;
-            model.detector = fits.get(index)?.detectors.swap_remove(0);
+            model.detector = runtime.install(|| self.refit(&self.job(settings, runtime)?, index, runtime))?;
         }
         Ok(model)
     }
 
+    /// The model for a site that took no part, if the algorithm has one. It has the run's detector if that needs no
+    /// site's data. It has no threshold until it is [recalibrated](SiteModel::recalibrated) at the new site.
+    pub fn global_model(&self, detector: Option<&str>, runtime: &Runtime) -> Result<SiteModel> {
+        let (settings, shared) = (self.settings(runtime)?, self.shared()?);
+        let names =
+            detector.map_or(vec![&settings.detection.detectors[0].name, "class-distance", "energy"], |name| vec![name]);
+        let detectors = names.into_iter().map(|name| runtime.registry.detector(name, &settings.config));
+        RunPlan::new(&settings, shared.agreement.clone())?
+            .global_model(&shared, &detectors.collect::<Result<Vec<_>>>()?)
+    }
+
+    pub(super) fn shared(&self) -> Result<SharedState> {
+        self.folder.shared(&self.manifest, &self.summary)
+    }
+
+    pub(super) fn models(&self) -> Result<Arc<ModelReader>> {
+        self.models.get_or_init(|| ModelReader::new(&self.folder, &self.manifest, &self.summary).map(Arc::new)).clone()
+    }
+
     pub(super) fn model_at(&self, index: usize, runtime: &Runtime) -> Result<SiteModel> {
         self.check_is_simulated()?;
-        let path = self.folder.model_path(index);
-        let model = SiteModel::read(&path, self.pretrained()?, &runtime.registry)?;
-        if self.summary.clients.get(index).is_none_or(|client| client.weights_sha256 != model.weights_sha256()) {
+        let models = self.models()?;
+        let model = models.get(index, self.pretrained()?, &runtime.registry)?;
+        if self.summary.clients.get(index).is_some_and(|client| client.weights_sha256 != model.weights_sha256()) {
             return Err(Error::in_file(
-                &path,
+                &models.path(index),
                 "does not hold the weights that the run stored; it is damaged or was replaced",
             ));
         }
@@ -94,37 +132,41 @@ impl Run {
 
     /// The run's own copy, so that it does not depend on a cache or a download.
     fn pretrained(&self) -> Result<Option<Arc<Pretrained>>> {
-        let load = |_| Pretrained::load(&self.folder.pretrained_path()).map(Arc::new);
-        self.pretrained.get_or_init(|| self.inputs.pretrained.as_ref().map(load).transpose()).clone()
+        let (path, noted) = (self.folder.pretrained_path(), &self.manifest.inputs.pretrained);
+        let load = |hash: &String| match Pretrained::load(&path)? {
+            pretrained if pretrained.hash == *hash => Ok(Arc::new(pretrained)),
+            _ => Err(Error::in_file(&path, OF_ANOTHER_RUN)),
+        };
+        self.pretrained.get_or_init(|| noted.as_ref().map(load).transpose()).clone()
     }
 
     /// Reads the run's data again, and divides it as it was.
     pub(super) fn job(&self, settings: Settings, runtime: &Runtime) -> Result<Job> {
-        let dataset = self.dataset(&settings, runtime)?;
+        let dataset = self.dataset(&settings, &settings.reader(), runtime)?;
         self.job_on(settings, Arc::new(dataset), runtime)
     }
 
-    pub(crate) fn dataset(&self, settings: &Settings, runtime: &Runtime) -> Result<Dataset> {
+    pub(crate) fn dataset(&self, settings: &Settings, reader: &Reader, runtime: &Runtime) -> Result<Dataset> {
         self.check_is_simulated()?;
         let place = format!(
             "the run's data (if it has moved, change its `path` in {})",
             self.path().join("config.toml").display()
         );
-        Dataset::read(&settings.data.path, &settings.data.reading, runtime).map_err(|error| error.within(place))
+        reader.dataset(&settings.data.path, runtime).map_err(|error| error.within(place))
     }
 
     pub(super) fn job_on(&self, settings: Settings, dataset: Arc<Dataset>, runtime: &Runtime) -> Result<Job> {
-        if dataset.fingerprint() != self.inputs.data {
+        if dataset.fingerprint() != self.manifest.inputs.data {
             return Err(Error::in_file(
                 &settings.data.path,
                 format!(
                     "has changed since the run was trained ({}), so the run's splits no longer fit it",
-                    self.inputs.data_difference(&dataset.census())
+                    self.manifest.inputs.data_difference(&dataset.census())
                 ),
             ));
         }
         let job = Job::new(settings, dataset, runtime)?;
-        if job.division.fingerprint() != self.inputs.split {
+        if job.division.fingerprint() != self.manifest.inputs.split {
             return Err(Error::in_file(
                 self.path(),
                 "its config.toml, or a file named there, no longer gives the split that it was trained on",
@@ -133,17 +175,55 @@ impl Run {
         Ok(job)
     }
 
+    /// Runs the steps after the rounds again on the stored models, with the job's detectors, up to the last, which is `finish`'s.
+    pub(super) fn replay<T>(
+        &self,
+        job: &Job,
+        finish: impl FnOnce(&Simulator, &Gathered) -> Result<T>,
+        runtime: &Runtime,
+    ) -> Result<T> {
+        let stored = |index| self.model_at(index, runtime);
+        let simulator = job.simulator(runtime).with_models(&stored);
+        // The stored models stand in for the server's weights.
+        let result = Download {
+            round: self.summary.kept_round,
+            participation: 1.0,
+            peers: Vec::new(),
+            tensors: Default::default(),
+        };
+        finish(&simulator, &job.program.gather(&mut simulator.backend(), result, &mut History::default(), runtime)?)
+    }
+
     /// Scores the stored models with the job's detectors, on the data that they were trained with.
     pub(crate) fn rescore(&self, job: &Job, runtime: &Runtime) -> Result<Summary> {
-        let training = Summary { notes: job.notes.clone(), ..self.summary.clone() };
-        let model_at = |index| self.model_at(index, runtime);
-        let mut summary = job.score(training, &job.fit(model_at, runtime)?, model_at, runtime)?;
+        let score = |index: usize, model: &SiteModel, detectors: &[Fitted]| {
+            job.test_sets.score(index, (model, detectors), &job.division.clients[index], runtime)
+        };
+        let finish = |simulator: &Simulator, gathered: &Gathered| {
+            let notes = [job.notes.clone(), Program::notes(&gathered.shared)].concat();
+            job.finish((simulator, &score), gathered, Summary { notes, ..self.summary.clone() }, |_, _| {}, runtime)
+        };
+        let (mut summary, _) = self.replay(job, finish, runtime)?;
         summary.keep_from(&self.summary);
         Ok(summary)
     }
 
+    /// The job's first detector, fitted and calibrated for one client.
+    fn refit(&self, job: &Job, index: usize, runtime: &Runtime) -> Result<Fitted> {
+        let found = OnceLock::new();
+        let keep = |index: usize, model: &SiteModel, detectors: &[Fitted]| {
+            found.get_or_init(|| model.detector.clone());
+            job.test_sets.score(index, (model, detectors), &job.division.clients[index], runtime)
+        };
+        let finish = |simulator: &Simulator, gathered: &Gathered| {
+            job.program.finish(&mut simulator.settling(&keep), &gathered.shared, vec![index], |_, _| {}, runtime)
+        };
+        self.replay(job, finish, runtime)?;
+        found.into_inner().ok_or_else(|| Error::system("the client made no model"))
+    }
+
     fn check_is_simulated(&self) -> Result<()> {
-        match self.inputs.is_of_deployment() {
+        match self.manifest.inputs.is_of_deployment() {
             true => {
                 Err(Error::in_file(self.path(), "is a coordinator's run, and the data and the models are at the sites"))
             }
@@ -152,9 +232,16 @@ impl Run {
     }
 
     fn client_index(&self, client: &str) -> Result<usize> {
-        let names = || self.summary.clients.iter().map(|client| client.info.name.as_str());
-        let missing =
-            || Error::in_file(self.path(), format!("has no client `{client}`; its clients are {}", listed(names())));
-        names().position(|name| name == client).ok_or_else(missing)
+        let Some(table) = &self.summary.client_table else {
+            let names = || self.summary.clients.iter().map(|client| client.info.name.as_str());
+            let missing = || {
+                Error::in_file(self.path(), format!("has no client `{client}`; its clients are {}", listed(names())))
+            };
+            return names().position(|name| name == client).ok_or_else(missing);
+        };
+        let (path, cell) = (self.path().join(&table.file), spreadsheet_cell(client.to_owned()));
+        let mut rows = csv::Reader::from_reader(files::open(&path)?).into_records();
+        let found = rows.position(|row| row.is_ok_and(|row| row.get(0) == Some(&cell)));
+        found.ok_or_else(|| Error::in_file(&path, format!("has no client `{client}`")))
     }
 }

@@ -59,6 +59,12 @@ pub fn cache_folder() -> PathBuf {
     chosen.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache").join("fedken"))
 }
 
+/// What `dataset:NAME` stands for: a folder in `$FEDKEN_DATA`, or in `~/.cache/fedken-data`.
+pub fn fetched_folder(name: &str) -> PathBuf {
+    let chosen = std::env::var_os("FEDKEN_DATA").filter(|root| !root.is_empty()).map(PathBuf::from);
+    chosen.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache").join("fedken-data")).join(name)
+}
+
 /// A file without a name, which is gone when the process ends, however that happens. It is in the cache,
 /// since the system's folder for temporary files is often in memory itself.
 pub fn scratch_file() -> std::io::Result<File> {

@@ -3,8 +3,9 @@
 pub mod download;
 pub mod error;
 pub mod files;
+pub mod memo;
+pub mod monitor;
 pub mod numbers;
 pub mod parallel;
 pub mod random;
-pub mod shelf;
 pub mod text;

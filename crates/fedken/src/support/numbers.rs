@@ -1,8 +1,32 @@
-//! Means, deviations and maxima.
+//! Means, deviations, maxima and even samples.
+
+/// A mean whose values come one by one.
+#[derive(Clone, Copy, Default)]
+pub struct Mean {
+    sum: f64,
+    count: u32,
+}
+
+impl Mean {
+    pub fn add(&mut self, values: impl IntoIterator<Item = f64>) {
+        values.into_iter().for_each(|value| *self = Self { sum: self.sum + value, count: self.count + 1 });
+    }
+
+    pub fn get(self) -> Option<f64> {
+        (self.count > 0).then(|| self.sum / f64::from(self.count))
+    }
+}
 
 pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let (sum, count) = values.into_iter().fold((0.0, 0), |(sum, count), value| (sum + value, count + 1));
-    (count > 0).then(|| sum / f64::from(count))
+    let mut mean = Mean::default();
+    mean.add(values);
+    mean.get()
+}
+
+/// At most `most` of the items, evenly spaced, with the first and the last.
+pub fn thinned<T: Clone>(items: &[T], most: usize) -> Vec<T> {
+    let count = items.len().min(most);
+    (0..count).map(|place| items[place * (items.len() - 1) / (count - 1).max(1)].clone()).collect()
 }
 
 /// The mean and the sample standard deviation, which needs two values.

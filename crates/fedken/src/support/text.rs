@@ -41,10 +41,11 @@ pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 /// `a, b, c`, cut short where the list is long.
 pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
     const SHOWN: usize = 20;
-    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
-    match items.len().saturating_sub(SHOWN) {
-        0 => items.join(", "),
-        more => format!("{} and {more} more", items[..SHOWN].join(", ")),
+    let mut items = items.into_iter().fuse();
+    let shown: Vec<String> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
     }
 }
 
@@ -68,18 +69,24 @@ pub fn digest(content: &[u8]) -> u64 {
 }
 
 pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    bytes
+        .iter()
+        .flat_map(|byte| [byte >> 4, byte & 15])
+        .filter_map(|digit| char::from_digit(digit.into(), 16))
+        .collect()
 }
 
-/// Rows as CSV. A cell that a spreadsheet would run as a formula gets an apostrophe before it.
+/// A cell that a spreadsheet would run as a formula gets an apostrophe before it.
+pub fn spreadsheet_cell(cell: String) -> String {
+    let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']) && cell.parse::<f64>().is_err();
+    if is_formula { format!("'{cell}") } else { cell }
+}
+
+/// Rows of [`spreadsheet_cell`]s as CSV.
 pub fn csv(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
     for row in rows {
-        let safe = row.into_iter().map(|cell| {
-            let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']) && cell.parse::<f64>().is_err();
-            if is_formula { format!("'{cell}") } else { cell }
-        });
-        writer.write_record(safe).expect("rows of one length are written to memory");
+        writer.write_record(row.into_iter().map(spreadsheet_cell)).expect("rows of one length are written to memory");
     }
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }

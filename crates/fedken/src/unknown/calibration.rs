@@ -54,16 +54,47 @@ fn sorted(mut scores: Vec<f64>) -> Vec<f64> {
     scores
 }
 
+/// Groups of clients' scores, for a client that has too few of its own.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<Vec<f64>>", into = "Vec<Vec<f64>>")]
+pub struct Pool {
+    /// Those that are large enough to lend.
+    groups: Vec<Vec<f64>>,
+    scores: usize,
+}
+
+impl Pool {
+    pub fn add(&mut self, groups: Vec<Vec<f64>>) {
+        for group in groups.into_iter().filter(|group| group.len() > FEWEST_TO_BORROW) {
+            self.scores += group.len();
+            self.groups.push(group);
+        }
+    }
+}
+
+impl From<Vec<Vec<f64>>> for Pool {
+    fn from(groups: Vec<Vec<f64>>) -> Self {
+        let mut pool = Self::default();
+        pool.add(groups);
+        pool
+    }
+}
+
+impl From<Pool> for Vec<Vec<f64>> {
+    fn from(pool: Pool) -> Self {
+        pool.groups
+    }
+}
+
 /// Scores that one more of a client's samples might get.
 ///
 /// Clients' scores differ in level and spread, so only their shape is borrowed: how many deviations
 /// one score lies from the mean of as many others as this client has. The fewer it has, the wider that is.
-fn borrow(own: &[f64], pool: &[Vec<f64>], fewest: usize, random: &mut Random) -> Option<(Vec<f64>, usize)> {
-    let lenders: Vec<&Vec<f64>> = pool.iter().filter(|scores| scores.len() > FEWEST_TO_BORROW).collect();
-    let basis = lenders.iter().map(|scores| scores.len()).sum();
+fn borrow(own: &[f64], pool: &Pool, fewest: usize, random: &mut Random) -> Option<(Vec<f64>, usize)> {
+    let (lenders, basis) = (&pool.groups, pool.scores);
     let (mean, deviation) = mean_and_deviation(own).filter(|_| basis >= fewest)?;
     let draw = |_| {
-        let lender = lenders[random.below(lenders.len())];
+        let lender = &lenders[random.below(lenders.len())];
         let mut drawn = random.subset(lender, own.len() + 1);
         random.shuffle(&mut drawn);
         let (their_mean, their_deviation) = mean_and_deviation(&drawn[1..])?;
@@ -79,8 +110,12 @@ impl Calibration {
         if by_class { groups } else { vec![groups.concat()] }
     }
 
-    /// `pool` holds all clients' groups, for a client with too few scores. It may be empty.
-    pub fn new(own: &[Vec<f64>], pool: &[Vec<f64>], rate: f64, mut random: Random) -> Self {
+    /// With nothing borrowed.
+    pub fn of_own(own: &[Vec<f64>]) -> Self {
+        Self::new(own, &Pool::default(), 0.5, Random::new(0))
+    }
+
+    pub fn new(own: &[Vec<f64>], pool: &Pool, rate: f64, mut random: Random) -> Self {
         let (fewest, all) = (Self::fewest_for(rate), own.concat());
         // A class with too few samples even to borrow goes by all of the client's.
         let mut borrow = |scores: &[f64]| {
@@ -170,13 +205,14 @@ mod tests {
     use super::*;
 
     fn exact(scores: Vec<f64>) -> Calibration {
-        Calibration::new(&[scores], &[], 0.05, Random::new(0))
+        Calibration::of_own(&[scores])
     }
 
     #[test]
     fn only_a_client_with_too_few_samples_borrows_and_is_marked() {
         let scores = |count: u32| (0..count).map(f64::from).collect::<Vec<_>>();
-        let with = |count| Calibration::new(&[scores(count)], &[scores(30), scores(9)], 0.05, Random::new(0));
+        let with =
+            |count| Calibration::new(&[scores(count)], &vec![scores(30), scores(9)].into(), 0.05, Random::new(0));
         let found = [0, 1, 5, 19].map(|count| with(count).threshold(0.05));
         assert_eq!(found, [Threshold::None, Threshold::None, Threshold::Approximate, Threshold::Exact]);
         assert_eq!((with(5).false_alarm_interval(0.05), exact(scores(5)).threshold(0.05)), (None, Threshold::None));
@@ -198,8 +234,10 @@ mod tests {
                 };
                 let (pool, own, fresh) =
                     ([skewed(40, 0.0, 1.0), skewed(40, 3.0, 0.1)], skewed(samples, 50.0, 7.0), skewed(100, 50.0, 7.0));
-                rate +=
-                    Calibration::new(&[own], &pool, 0.05, Random::new(trial)).flagged(&fresh, 0.05).unwrap() / 400.0;
+                rate += Calibration::new(&[own], &pool.to_vec().into(), 0.05, Random::new(trial))
+                    .flagged(&fresh, 0.05)
+                    .unwrap()
+                    / 400.0;
             }
             assert!((0.03..0.075).contains(&rate), "{samples}: {rate}");
         }
@@ -215,10 +253,9 @@ mod tests {
             let known = KnownScores::from([("common".to_owned(), draw(741, 0.0)), ("rare".to_owned(), draw(39, 2.0))]);
             let rare = draw(100, 2.0);
             for (rate, by_class) in rates.iter_mut().zip([false, true]) {
-                *rate += Calibration::new(&Calibration::groups(known.clone(), by_class), &[], 0.05, Random::new(0))
-                    .flagged(&rare, 0.05)
-                    .unwrap()
-                    / 300.0;
+                *rate +=
+                    Calibration::of_own(&Calibration::groups(known.clone(), by_class)).flagged(&rare, 0.05).unwrap()
+                        / 300.0;
             }
         }
         assert!(rates[0] > 0.4 && (rates[1] - 0.05).abs() < 0.007, "{rates:?}");

@@ -2,8 +2,8 @@
 
 use statrs::function::gamma::gamma_ur;
 
-use super::linear::{from_wide, lower_factors, to_wide};
 use crate::engine::Matrix;
+use crate::engine::algebra::{from_double, lower_factors, to_double};
 use crate::support::random::Random;
 
 /// Added to the covariance's diagonal, which keeps it positive definite.
@@ -29,9 +29,9 @@ impl ClassGaussians {
             means.extend(mean.to_vec());
             (count, width) = (count + rows, mean.columns());
         }
-        let mut covariance = to_wide(&scatter) / count as f64;
+        let mut covariance = to_double(&scatter) / count as f64;
         covariance.set_diagonal(&covariance.diagonal().add_scalar(RIDGE));
-        let factor = from_wide(&lower_factors(covariance)[0].transpose());
+        let factor = from_double(&lower_factors(covariance)[0].transpose());
         Self { means: Matrix::new(means.len() / width, width, means), factor }
     }
 

@@ -3,12 +3,12 @@
 mod calibration;
 pub mod detector;
 mod gaussian;
-pub mod linear;
 pub mod regularizer;
-mod standalone;
+pub mod statistics;
+mod vote;
 
-pub use calibration::{Calibration, FEWEST_TO_BORROW, KnownScores, Threshold};
+pub use calibration::{Calibration, FEWEST_TO_BORROW, KnownScores, Pool, Threshold};
 pub use detector::{Detector, NamedDetector};
 pub use gaussian::ClassGaussians;
 pub use regularizer::Regularizer;
-pub use standalone::{FeatureDetector, p_values};
+pub use vote::Voter;

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::collected::Label;
+use super::labels::Label;
 use super::{Collected, picture};
 use crate::data::Part;
 use crate::data::limits::FOLDER_DEPTH;
 use crate::data::settings::Grouping;
+use crate::support::monitor::Monitor;
 use crate::support::text::{counted, listed};
 use crate::support::{files, parallel};
-use crate::{Error, Result, Runtime};
+use crate::{Error, Result};
 
 #[derive(Default)]
 pub struct Found {
@@ -48,17 +49,17 @@ pub fn find_images(root: &Path) -> Result<Found> {
 pub fn decode_all<T: Send>(
     tagged: Vec<(PathBuf, Result<T, String>)>,
     collected: &mut Collected,
-    runtime: &Runtime,
+    monitor: &Monitor,
 ) -> Result<Vec<T>> {
     if tagged.len() > 1 {
-        runtime.stage("reading", tagged.len());
+        monitor.stage("reading", tagged.len());
     }
     collected.has_photos = true;
     let (settings, mut tags) = (collected.settings, Vec::new());
     parallel::in_order(
         tagged.into_iter(),
         |(file, tag)| {
-            runtime.advance()?;
+            monitor.advance()?;
             let framed = |(image, depth)| (settings.framing.apply(image), depth);
             Ok((tag.and_then(|tag| Ok((tag, picture::decode(&file, settings.bit_depth).map(framed)?))), file))
         },
@@ -74,11 +75,11 @@ pub fn decode_all<T: Send>(
 }
 
 /// [`decode_all`], with each file's path as its tag.
-pub fn decode_named(files: Vec<PathBuf>, collected: &mut Collected, runtime: &Runtime) -> Result<Vec<String>> {
+pub fn decode_named(files: Vec<PathBuf>, collected: &mut Collected, monitor: &Monitor) -> Result<Vec<String>> {
     decode_all(
         files.into_iter().map(|file| (file.clone(), Ok(file.display().to_string()))).collect(),
         collected,
-        runtime,
+        monitor,
     )
 }
 
@@ -126,7 +127,7 @@ fn places(root: &Path, images: Vec<PathBuf>) -> Result<Vec<Place>> {
     Ok(images.into_iter().map(place).collect())
 }
 
-pub fn read(root: &Path, found: Found, collected: &mut Collected, runtime: &Runtime) -> Result<()> {
+pub fn read(root: &Path, found: Found, collected: &mut Collected, monitor: &Monitor) -> Result<()> {
     let (Found { images, mut others }, settings) = (found, collected.settings);
     let (beside_folders, images): (Vec<_>, Vec<_>) = images.into_iter().partition(|file| file.parent() == Some(root));
     let mut places = places(root, images)?;
@@ -183,8 +184,8 @@ pub fn read(root: &Path, found: Found, collected: &mut Collected, runtime: &Runt
         };
         (file, label)
     });
-    let labels = decode_all(tagged.collect(), collected, runtime)?;
-    collected.labels.extend(labels);
+    let labels = decode_all(tagged.collect(), collected, monitor)?;
+    labels.into_iter().for_each(|label| collected.labels.push(label));
     Ok(())
 }
 

@@ -4,6 +4,7 @@ mod cifar;
 mod collected;
 mod folders;
 mod idx;
+mod labels;
 mod naming;
 mod npy;
 pub mod npz;
@@ -19,14 +20,15 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 pub use collected::Collected;
-use collected::Label;
+use labels::Label;
 use stack::Stack;
 pub use unlabelled::Unlabelled;
 
 use super::Part;
 use crate::support::error::refuse;
 use crate::support::files;
-use crate::{Error, Result, Runtime};
+use crate::support::monitor::Monitor;
+use crate::{Error, Result};
 
 /// Takes what the reader of a packed format finds.
 struct Sink<'a, 's> {
@@ -38,18 +40,21 @@ struct Sink<'a, 's> {
 
 impl Sink<'_, '_> {
     fn add(&mut self, file: &Path, part: Part, stack: &Stack, classes: Vec<String>) -> Result<()> {
-        let added = stack.append_to(self.collected).and_then(|()| self.label(part, classes));
+        let added = stack.append_to(self.collected).and_then(|()| self.label(part, classes, [None, None]));
         added.map_err(|error| error.within(file.display()))
     }
 
-    /// Labels the samples that were just added.
-    fn label(&mut self, part: Part, classes: Vec<String>) -> Result<()> {
+    /// Labels the samples that were just added. The file may give each its own site and its own group.
+    fn label(&mut self, part: Part, classes: Vec<String>, [sites, groups]: [Option<Vec<String>>; 2]) -> Result<()> {
         let samples = self.collected.len() - self.collected.labels.len();
         if samples != classes.len() {
             refuse!("it has {samples} samples for {} labels", classes.len());
         }
-        let label = |class| Label { site: self.site.clone(), part, class, group: None };
-        self.collected.labels.extend(classes.into_iter().map(label));
+        let [mut sites, mut groups] = [sites, groups].map(|names| names.into_iter().flatten());
+        for class in classes {
+            let site = sites.next().or_else(|| self.site.clone());
+            self.collected.labels.push(Label { site, part, class, group: groups.next() });
+        }
         Ok(())
     }
 }
@@ -75,14 +80,14 @@ fn packed_reader(path: &Path) -> Result<Option<Reader>> {
     Ok(readers.into_iter().find(|(is_member, _)| names.iter().any(|name| is_member(name))).map(|(_, reader)| reader))
 }
 
-pub fn read_labelled(path: &Path, collected: &mut Collected, runtime: &Runtime) -> Result<()> {
+pub fn read_labelled(path: &Path, collected: &mut Collected, monitor: &Monitor) -> Result<()> {
     check_exists(path)?;
-    runtime.stage("reading", 0);
+    monitor.stage("reading", 0);
     if let Some(read) = packed_reader(path)? {
         return read(path, &mut Sink { collected, site: None, part: None });
     }
     if table::is_table(path) {
-        return table::read(path, (None, Part::Train), collected, runtime);
+        return table::read(path, (None, Part::Train), collected, monitor);
     }
     if !path.is_dir() {
         return Err(Error::in_file(path, why_not_data(path)).without_labels());
@@ -95,7 +100,7 @@ pub fn read_labelled(path: &Path, collected: &mut Collected, runtime: &Runtime) 
             None => {}
         }
     }
-    let Some((first, _)) = packed.first() else { return read_loose_files(path, collected, runtime) };
+    let Some((first, _)) = packed.first() else { return read_loose_files(path, collected, monitor) };
     for folder in other_folders {
         if !folders::find_images(&folder)?.images.is_empty() {
             let problem = format!(
@@ -111,7 +116,7 @@ pub fn read_labelled(path: &Path, collected: &mut Collected, runtime: &Runtime) 
     let archives: Vec<&PathBuf> = packed.iter().map(|(entry, _)| entry).filter(|entry| !entry.is_dir()).collect();
     let mut places = naming::places(path, &archives)?.into_iter();
     for (entry, read) in &packed {
-        runtime.check_stop()?;
+        monitor.check_stop()?;
         let whole = if entry.is_dir() { entry.file_name() } else { entry.file_stem() };
         let whole = whole.filter(|_| !is_wrapper).map(|name| name.to_string_lossy().into_owned());
         let (site, part) = match (!entry.is_dir()).then(|| places.next()).flatten() {
@@ -124,7 +129,7 @@ pub fn read_labelled(path: &Path, collected: &mut Collected, runtime: &Runtime) 
 }
 
 /// Images in folders, or else tables that are named after clients and parts.
-fn read_loose_files(root: &Path, collected: &mut Collected, runtime: &Runtime) -> Result<()> {
+fn read_loose_files(root: &Path, collected: &mut Collected, monitor: &Monitor) -> Result<()> {
     let found = folders::find_images(root)?;
     let tables: Vec<&PathBuf> = found.others.iter().filter(|file| table::is_table(file)).collect();
     // Images in a single folder have no classes but those that a manifest gives them.
@@ -136,11 +141,11 @@ fn read_loose_files(root: &Path, collected: &mut Collected, runtime: &Runtime) -
                 "lists images with labels, and lies beside folders of images; give its own path, or move it out";
             return Err(Error::in_file(manifest, problem));
         }
-        return folders::read(root, found, collected, runtime);
+        return folders::read(root, found, collected, monitor);
     }
     for (file, (site, part)) in tables.iter().zip(naming::places(root, &tables)?) {
-        runtime.check_stop()?;
-        table::read(file, (site.as_deref(), part.unwrap_or(Part::Train)), collected, runtime).map_err(|error| {
+        monitor.check_stop()?;
+        table::read(file, (site.as_deref(), part.unwrap_or(Part::Train)), collected, monitor).map_err(|error| {
             match part {
                 Some(Part::Test) if error.lacks_labels() => {
                     error.followed_by("If it has no labels, move it out, and give it to `fedken predict` later")

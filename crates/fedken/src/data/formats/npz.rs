@@ -124,23 +124,18 @@ fn read_parts(path: &Path, whole_file: Option<Part>, sink: &mut Sink) -> Result<
             }
         }
         let (part, count) = (whole_file.filter(|_| name == "x").unwrap_or(part), labels.len());
-        arrays.with(name, |array| array.append_to(sink.collected).and_then(|()| sink.label(part, labels)))?;
-        let first = sink.collected.labels.len() - count;
-        for (column, is_site) in [(Some(&settings.table.client_column), true), (group_column, false)] {
-            let Some(array) = column.map(|column| name.replacen('x', column, 1)) else { continue };
-            if !is_site || arrays.files.contains_key(&array) {
-                let names = arrays.texts(&array)?;
-                if names.len() != count {
-                    return Err(Error::in_file(
-                        path,
-                        format!("`{array}` has {} values for {count} samples", names.len()),
-                    ));
-                }
-                for (label, name) in sink.collected.labels[first..].iter_mut().zip(names) {
-                    *(if is_site { &mut label.site } else { &mut label.group }) = Some(name);
-                }
+        let beside = |column: Option<&String>, is_needed: bool| {
+            let array = column.map(|column| name.replacen('x', column, 1));
+            let Some(array) = array.filter(|array| is_needed || arrays.files.contains_key(array)) else {
+                return Ok(None);
+            };
+            match arrays.texts(&array)? {
+                names if names.len() == count => Ok(Some(names)),
+                names => Err(Error::in_file(path, format!("`{array}` has {} values for {count} samples", names.len()))),
             }
-        }
+        };
+        let owners = [beside(Some(&settings.table.client_column), false)?, beside(group_column, true)?];
+        arrays.with(name, |array| array.append_to(sink.collected).and_then(|()| sink.label(part, labels, owners)))?;
     }
     Ok(())
 }

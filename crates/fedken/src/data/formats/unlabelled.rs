@@ -9,7 +9,8 @@ use super::{Collected, check_exists, folders, packed_reader, table};
 use crate::data::settings::Wanted;
 use crate::data::{Dataset, Inputs, Part, ReadSettings, Skipped};
 use crate::support::files;
-use crate::{Error, Result, Runtime};
+use crate::support::monitor::Monitor;
+use crate::{Error, Result};
 
 pub struct Unlabelled {
     pub inputs: Inputs,
@@ -20,19 +21,19 @@ pub struct Unlabelled {
 
 impl Unlabelled {
     /// Reads an image, an array, a table, a folder of images or tables, or the test part of a data set.
-    pub fn read(path: &Path, settings: &ReadSettings, runtime: &Runtime) -> Result<Self> {
+    pub fn read(path: &Path, settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
         check_exists(path)?;
         let mut collected = Collected::new(settings);
         let takes_rows = matches!(settings.wanted, Wanted::Columns(_));
         let images = if path.is_dir() && !takes_rows { folders::find_images(path)?.images } else { Vec::new() };
         let names = match path.is_dir() {
-            true if images.is_empty() && is_packed(path)? => return Self::test_part(path, settings, runtime),
+            true if images.is_empty() && is_packed(path)? => return Self::test_part(path, settings, monitor),
             true if images.is_empty() => {
                 let tables = files::entries(path)?.into_iter().filter(|file| table::is_table(file));
-                tables.map(|file| read_file(&file, &mut collected, runtime)).collect::<Result<Vec<_>>>()?.concat()
+                tables.map(|file| read_file(&file, &mut collected, monitor)).collect::<Result<Vec<_>>>()?.concat()
             }
-            true => folders::decode_named(images, &mut collected, runtime)?,
-            false => read_file(path, &mut collected, runtime)?,
+            true => folders::decode_named(images, &mut collected, monitor)?,
+            false => read_file(path, &mut collected, monitor)?,
         };
         if names.is_empty() && collected.skipped.is_empty() {
             return Err(Error::in_file(
@@ -40,20 +41,20 @@ impl Unlabelled {
                 format!("holds no {} that can be read", if takes_rows { "row" } else { "image" }),
             ));
         }
-        let inputs = collected.take_inputs(runtime).map_err(|error| error.within(path.display()))?;
+        let inputs = collected.take_inputs().map_err(|error| error.within(path.display()))?;
         Ok(Self { inputs, names, skipped: collected.skipped })
     }
 
     /// Reads the bytes of a `.npy` file.
-    pub fn of_array(bytes: impl Read, settings: &ReadSettings, runtime: &Runtime) -> Result<Self> {
+    pub fn of_array(bytes: impl Read, settings: &ReadSettings) -> Result<Self> {
         let mut collected = Collected::new(settings);
         Array::open(bytes)?.append_to(&mut collected)?;
         let names = indexed("", 0..collected.len());
-        Ok(Self { inputs: collected.take_inputs(runtime)?, names, skipped: Vec::new() })
+        Ok(Self { inputs: collected.take_inputs()?, names, skipped: Vec::new() })
     }
 
-    fn test_part(path: &Path, settings: &ReadSettings, runtime: &Runtime) -> Result<Self> {
-        let Dataset { inputs, records, skipped, .. } = Dataset::read(path, settings, runtime)?;
+    fn test_part(path: &Path, settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
+        let Dataset { inputs, records, skipped, .. } = Dataset::read(path, settings, monitor)?;
         let has_test = records.iter().any(|record| record.part == Part::Test);
         let samples: Vec<usize> =
             (0..records.len()).filter(|&sample| !has_test || records[sample].part == Part::Test).collect();
@@ -76,7 +77,7 @@ pub(super) fn indexed(name: impl std::fmt::Display, indices: impl Iterator<Item 
 }
 
 /// Gives the names of the samples that it read.
-fn read_file(path: &Path, collected: &mut Collected, runtime: &Runtime) -> Result<Vec<String>> {
+fn read_file(path: &Path, collected: &mut Collected, monitor: &Monitor) -> Result<Vec<String>> {
     let before = collected.len();
     match files::extension(path).as_str() {
         "npy" => {
@@ -90,9 +91,9 @@ fn read_file(path: &Path, collected: &mut Collected, runtime: &Runtime) -> Resul
             let name = if let [only] = names[..] { only } else { usual.unwrap_or("x") };
             arrays.with(name, |array| array.append_to(collected))?;
         }
-        _ if table::is_table(path) => return table::read_unlabelled(path, collected, runtime),
+        _ if table::is_table(path) => return table::read_unlabelled(path, collected, monitor),
         _ if let Some(problem) = table::why_not_read(path) => return Err(Error::in_file(path, problem)),
-        _ => return folders::decode_named(vec![path.to_owned()], collected, runtime),
+        _ => return folders::decode_named(vec![path.to_owned()], collected, monitor),
     }
     Ok(indexed(path.display(), 0..collected.len() - before))
 }

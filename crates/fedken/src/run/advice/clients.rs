@@ -1,29 +1,41 @@
 //! What a run says about clients that cannot do all that was asked.
 
-use std::sync::Arc;
-
-use crate::config::Settings;
+use crate::client::RunPlan;
 use crate::data::{ClientData, Part};
-use crate::federation::{Client, Simulator};
+use crate::federation::Progress;
+use crate::simulation::Simulator;
 use crate::support::text::listed;
 use crate::unknown::{Calibration, FEWEST_TO_BORROW};
 
 /// A larger share for calibration would cost too much training data.
 const LARGEST_SUGGESTED: f64 = 0.4;
 
-pub fn about_clients(settings: &Settings, simulator: &Simulator) -> Vec<String> {
-    let clients = &simulator.clients;
+/// What the notes need to know of a client.
+struct Client<'a> {
+    data: &'a ClientData,
+    classes: usize,
+    /// Its calibration samples behind its weakest threshold, and in all.
+    calibration: [usize; 2],
+}
+
+pub fn about_clients(plan: &RunPlan, all: &[ClientData]) -> Vec<String> {
+    let settings = &plan.settings;
+    let client = |data| {
+        let calibration = [settings.detection.smallest_group(data), ClientData::known(data, Part::Calibration).len()];
+        Client { data, classes: data.own_classes().len(), calibration }
+    };
+    let clients = &all.iter().map(client).collect::<Vec<_>>();
     let (rate, regularizer) = (settings.detection.false_alarm_rate, &settings.regularizer);
     let fewest = Calibration::fewest_for(rate);
-    let calibration = |client: &Client| settings.detection.smallest_group(&client.data);
-    let in_all = |client: &Client| client.data.known(Part::Calibration).len();
-    let pool: usize = clients.iter().map(|client| in_all(client)).filter(|&samples| samples > FEWEST_TO_BORROW).sum();
+    let calibration = |client: &Client| client.calibration[0];
+    let in_all = |client: &Client| client.calibration[1];
+    let pool: usize = clients.iter().map(in_all).filter(|&samples| samples > FEWEST_TO_BORROW).sum();
     let borrows =
         |client: &Client| settings.detection.pool_small_sites && pool >= fewest && in_all(client) >= FEWEST_TO_BORROW;
     let each = if settings.detection.calibrate_by_class { " of each class" } else { "" };
     let short = |borrowing: bool, outcome: &str| {
         let applies = |client: &Client| (1..fewest).contains(&calibration(client)) && borrows(client) == borrowing;
-        let sizes = clients.iter().filter(|client| applies(client)).map(|client| split_samples(&client.data));
+        let sizes = clients.iter().filter(|client| applies(client)).map(|client| split_samples(client.data));
         let enough = sizes.min().map(|samples| (100.0 * fewest as f64 / samples as f64).ceil() / 100.0);
         let enough = enough.filter(|&share| share <= LARGEST_SUGGESTED && !settings.detection.calibrate_by_class);
         let to = enough.filter(|&share| share > settings.data.calibration).map(|share| format!(" to about {share},"));
@@ -33,6 +45,7 @@ pub fn about_clients(settings: &Settings, simulator: &Simulator) -> Vec<String> 
         );
         about(clients, applies, &format!("too few calibration samples, {outcome}. {advice}"))
     };
+    let is_pooled = settings.algorithm.method.pools_data();
     let notes = [
         about(clients, |client| calibration(client) == 0, "no calibration data, so no threshold for unknown inputs"),
         short(
@@ -43,12 +56,12 @@ pub fn about_clients(settings: &Settings, simulator: &Simulator) -> Vec<String> 
         about(clients, |client| client.data.part(Part::Test).is_empty(), "no test data, so left out of the means"),
         about(
             clients,
-            |client| client.site.classes.own().len() == 1,
+            |client| client.classes == 1,
             "only one class, so there is nothing to tell apart, and only a detector on distances, such as `fused` or `knn`, can find unknown inputs",
         ),
         about(
-            simulator.trainers(),
-            |client| regularizer.method.needs_external_classes() && client.site.classes.external().is_empty(),
+            clients,
+            |client| regularizer.method.needs_external_classes() && (is_pooled || client.classes == plan.classes.len()),
             &format!("no class is lacking, so `{}` has nothing to work with and adds no term", regularizer.name),
         ),
     ];
@@ -60,19 +73,25 @@ fn split_samples(data: &ClientData) -> usize {
     data.parts.iter().flatten().filter(|&&sample| data.dataset.records[sample].part == Part::Train).count()
 }
 
-pub fn after_training(simulator: &Simulator) -> Option<String> {
+pub fn after_training(simulator: &Simulator, progress: &Progress) -> Option<String> {
     let problem = "never drawn for a round, so any private layers are untrained. Raise `training.rounds` or \
                    `training.clients_per_round`";
-    about(simulator.trainers(), |client| client.site.rounds_trained == 0, problem)
+    let (states, kept) = (simulator.states(), progress.kept());
+    let trained = states.best.as_ref().map_or(&states.latest, |(_, best)| best);
+    let idle = kept.members.iter().enumerate().filter(|(index, _)| kept.round > 0 && !trained.contains_key(index));
+    naming(idle.map(|(_, member)| member.name.as_str()).collect(), kept.members.len(), problem)
 }
 
-fn about(clients: &[Arc<Client>], applies: impl Fn(&Client) -> bool, problem: &str) -> Option<String> {
-    let names: Vec<&str> =
-        clients.iter().filter(|client| applies(client)).map(|client| client.data.name.as_str()).collect();
+fn about(clients: &[Client], applies: impl Fn(&Client) -> bool, problem: &str) -> Option<String> {
+    let names = clients.iter().filter(|client| applies(client)).map(|client| client.data.name.as_str());
+    naming(names.collect(), clients.len(), problem)
+}
+
+fn naming(names: Vec<&str>, clients: usize, problem: &str) -> Option<String> {
     match names.len() {
         0 => None,
-        1 if clients.len() > 1 => Some(format!("client {}: {problem}", names[0])),
-        all if all == clients.len() && (all > 5 || all == 1) => Some(format!("every client: {problem}")),
+        1 if clients > 1 => Some(format!("client {}: {problem}", names[0])),
+        all if all == clients && (all > 5 || all == 1) => Some(format!("every client: {problem}")),
         _ => Some(format!("clients {}: {problem}", listed(names))),
     }
 }

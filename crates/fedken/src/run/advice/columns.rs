@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::data::{Division, FEWEST_OF_CATEGORY, Part};
+use crate::data::{Division, Part};
+use crate::encoder::FEWEST_OF_CATEGORY;
 use crate::support::random::Random;
 
 /// Chance explains too much in fewer rows than this.

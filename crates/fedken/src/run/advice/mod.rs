@@ -8,17 +8,16 @@ pub use clients::after_training;
 pub use columns::about_columns;
 pub use samples::about_samples;
 
-use crate::config::Settings;
+use crate::client::RunPlan;
 use crate::data::{Division, Part};
-use crate::evaluation::Exam;
-use crate::federation::Simulator;
+use crate::evaluation::TestSets;
 
 /// With fewer training images than this, a pretrained body nearly always wins.
 const LITTLE_DATA: usize = 5000;
 
-pub fn before_training(settings: &Settings, division: &Division, simulator: &Simulator, exam: &Exam) -> Vec<String> {
-    let mut notes = clients::about_clients(settings, simulator);
-    notes.extend(about_samples(division, exam));
+pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets) -> Vec<String> {
+    let (settings, mut notes) = (&plan.settings, clients::about_clients(plan, &division.clients));
+    notes.extend(about_samples(division, test_sets));
     notes.extend(about_columns(division));
     let samples: usize = division.clients.iter().map(|client| client.part(Part::Train).len()).sum();
     if division.dataset.are_photos && settings.model.weights.is_none() && samples < LITTLE_DATA {
@@ -26,7 +25,17 @@ pub fn before_training(settings: &Settings, division: &Division, simulator: &Sim
             "{samples} images are few to train on from scratch; for photos, try --set model.weights=hf:timm/resnet18.a1_in1k"
         ));
     }
-    if let Some(first) = settings.evaluation.test_from_round.filter(|&first| first > settings.training.rounds) {
+    let (detection, input) = (&settings.detection, plan.initial.input());
+    let width = plan.initial.feature_width().max(if input.is_vector() { input.size() } else { 0 });
+    let reads_features = detection.voter.is_some() || detection.detectors.iter().any(|named| named.detector.learns());
+    if reads_features && width > detection.widest_features {
+        notes.push(format!(
+            "{width} features are over `unknown.widest_features`, so statistics and detectors get them folded to 512; raise it to keep them whole"
+        ));
+    }
+    if let Some(first) =
+        settings.evaluation.test_from_round.filter(|&first| (1..first).contains(&settings.training.rounds))
+    {
         notes.push(format!(
             "the run ends before `evaluation.test_from_round`, which is {first}, so there are no late accuracies"
         ));

@@ -1,46 +1,50 @@
 //! Classes and copies that will hurt the results.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use crate::data::{Division, Part};
-use crate::evaluation::Exam;
+use crate::evaluation::TestSets;
 use crate::support::text::{counted, folded, listed};
 
 /// A class with fewer training samples than this is tiny.
-const FEWEST_OF_CLASS: usize = 5;
+const FEWEST_OF_CLASS: u32 = 5;
 /// A table whose labels are measurements has a class for each row.
 const MOST_COMPARED: usize = 200;
 
-pub fn about_samples(division: &Division, exam: &Exam) -> Vec<String> {
-    [about_classes(division), about_copies(division, exam)].concat()
+pub fn about_samples(division: &Division, test_sets: &TestSets) -> Vec<String> {
+    [about_classes(division), about_copies(division, test_sets)].concat()
 }
 
 fn about_classes(division: &Division) -> Vec<String> {
     let dataset = &division.dataset;
-    let mut holders: Vec<BTreeMap<&str, usize>> = vec![BTreeMap::new(); dataset.classes.len()];
-    for client in &division.clients {
+    // By class, each client that trains on it, with its number of samples.
+    let mut holders: Vec<Vec<(u32, u32)>> = vec![Vec::new(); dataset.classes.len()];
+    for (client, index) in division.clients.iter().zip(0..) {
         for &sample in client.part(Part::Train) {
-            *holders[dataset.class_of(sample)].entry(&client.name).or_insert(0) += 1;
+            match holders[dataset.class_of(sample)].last_mut() {
+                Some((last, count)) if *last == index => *count += 1,
+                _ => holders[dataset.class_of(sample)].push((index, 1)),
+            }
         }
     }
     // A simulated partition makes tiny and lone classes on purpose.
-    let are_real = !division.is_dealt;
-    let (mut tiny, mut lone) = (Vec::new(), Vec::new());
-    for (class, holders) in dataset.classes.iter().zip(&holders) {
-        match holders.values().sum() {
-            total @ 1..FEWEST_OF_CLASS => tiny.push(format!("`{class}` ({total} in all)")),
-            _ => {
-                let few = holders.iter().filter(|(_, count)| are_real && **count < FEWEST_OF_CLASS);
-                tiny.extend(few.map(|(client, count)| format!("`{class}` at {client} ({count})")));
-            }
-        }
-        let alone = holders.keys().filter(|_| are_real && holders.len() == 1 && division.clients.len() > 1);
-        lone.extend(alone.map(|client| match lookalike(class, &dataset.classes) {
-            Some(other) => format!("`{class}` at {client} (is it `{other}`?)"),
-            None => format!("`{class}` at {client}"),
-        }));
-    }
-    let note = |found: Vec<String>, problem: &str| (!found.is_empty()).then(|| format!("{problem}: {}", listed(found)));
+    let (are_real, name) = (!division.is_dealt, |client: u32| &division.clients[client as usize].name);
+    let tiny = dataset.classes.iter().zip(&holders).flat_map(|(class, holders)| {
+        let total: u32 = holders.iter().map(|(_, count)| count).sum();
+        let overall = (1..FEWEST_OF_CLASS).contains(&total).then(|| format!("`{class}` ({total} in all)"));
+        let few =
+            holders.iter().filter(move |(_, count)| are_real && total >= FEWEST_OF_CLASS && *count < FEWEST_OF_CLASS);
+        overall.into_iter().chain(few.map(move |&(client, count)| format!("`{class}` at {} ({count})", name(client))))
+    });
+    let lone = dataset.classes.iter().zip(&holders).filter_map(|(class, holders)| match holders[..] {
+        [(client, _)] if are_real && division.clients.len() > 1 => Some(match lookalike(class, &dataset.classes) {
+            Some(other) => format!("`{class}` at {} (is it `{other}`?)", name(client)),
+            None => format!("`{class}` at {}", name(client)),
+        }),
+        _ => None,
+    });
+    let (tiny, lone) = (listed(tiny), listed(lone));
+    let note = |found: String, problem: &str| (!found.is_empty()).then(|| format!("{problem}: {found}"));
     let are_measurements = dataset.classes.len() > 20.max(dataset.records.len() / 5)
         && dataset.classes.iter().all(|class| class.replace(',', ".").parse::<f64>().is_ok());
     let notes = [
@@ -67,7 +71,7 @@ fn lookalike<'a>(class: &str, all: &'a [String]) -> Option<&'a String> {
 }
 
 /// Counts samples that are scored although they were trained on. Images match at the model's size.
-fn about_copies(division: &Division, exam: &Exam) -> Vec<String> {
+fn about_copies(division: &Division, test_sets: &TestSets) -> Vec<String> {
     let (dataset, digests) = (&division.dataset, division.dataset.inputs.digests());
     let of_part = |part| division.clients.iter().flat_map(move |client| client.part(part)).copied();
     let outliers = division.outliers.iter().flat_map(|inputs| inputs.digests()).copied();
@@ -80,7 +84,7 @@ fn about_copies(division: &Division, exam: &Exam) -> Vec<String> {
             of_part(part).filter(|&sample| trained.contains(&digests[sample])).count(),
         )
     });
-    let sets = exam.given().map(|(name, set)| {
+    let sets = test_sets.given().map(|(name, set)| {
         (format!("the unknown set `{name}`"), set.digests().iter().filter(|digest| trained.contains(digest)).count())
     });
     let found = parts.into_iter().chain(sets).filter(|(_, copies)| *copies > 0);

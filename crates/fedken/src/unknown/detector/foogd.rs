@@ -6,13 +6,13 @@
 
 use std::sync::Arc;
 
-use super::statistics::fewest_shared;
 use crate::Result;
+use crate::engine::algebra::{at_most, squared_distances};
 use crate::method::{
-    Architecture, Detector, Evidence, Exchange, Fitting, Layer, Learner, Matrix, Method, Network, Optimizer, Profile,
-    Random, Shape, Tensors,
+    Architecture, Detector, Evidence, Exchange, Fitting, Layer, Layout, Learner, Matrix, Method, Network, Optimizer,
+    Profile, Random, Shape, Shapes, Tensors,
 };
-use crate::unknown::linear::{narrowed, squared_distances};
+use crate::unknown::statistics::fewest_shared;
 
 const HIDDEN: usize = 128;
 const BATCH: usize = 32;
@@ -49,7 +49,6 @@ struct ScoreModel {
 /// Features with a mean square of 1. Unknown inputs tend to have short ones, which would otherwise lie
 /// in the midst of the density.
 fn on_sphere(features: &Matrix) -> Matrix {
-    let features = narrowed(features);
     features.unit_rows() * (features.columns() as f32).sqrt()
 }
 
@@ -96,6 +95,18 @@ impl Exchange for ScoreModel {
         self.rounds
     }
 
+    fn shapes(&self, layout: &Layout) -> Option<Shapes> {
+        let width = at_most(layout.widest, &Matrix::filled(1, layout.features, 0.0)).columns();
+        let tensors = network(width, &Tensors::new()).ok()?.to_tensors();
+        Some(
+            tensors
+                .into_iter()
+                .map(|(name, matrix)| (name, matrix.shape()))
+                .chain([(COUNT.to_owned(), [1, 1])])
+                .collect(),
+        )
+    }
+
     fn contribute(&self, profile: &Profile, last: &Tensors, privately: bool, mut random: Random) -> Result<Tensors> {
         let shareable =
             (0..profile.classes.len()).filter(|&class| privately || profile.counts[class] >= self.fewest_samples);
@@ -103,7 +114,7 @@ impl Exchange for ScoreModel {
         if rows.is_empty() {
             return Ok(Tensors::new());
         }
-        let features = on_sphere(&profile.features);
+        let features = on_sphere(&at_most(profile.widest, &profile.features));
         let mut learner = Learner::new(&network(features.columns(), last)?, Optimizer::adam(RATE, 0.0));
         for _ in 0..self.steps {
             let batch: Vec<usize> = (0..BATCH).map(|_| rows[random.below(rows.len())]).collect();
@@ -125,7 +136,7 @@ impl Exchange for ScoreModel {
 
 impl Detector for ScoreModel {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
-        let features = on_sphere(evidence.features);
+        let features = on_sphere(&evidence.classifier.within_limit(evidence.features));
         let length = |row: &[f32]| f64::from(row.iter().map(|value| value * value).sum::<f32>().sqrt() / self.sigma);
         network(features.columns(), evidence.state)
             .map(|network| network.forward(&features).logits.map_rows(length))

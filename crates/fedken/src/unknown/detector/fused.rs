@@ -10,10 +10,10 @@ use statrs::function::erf::erfc;
 use super::Formula;
 use super::knn::Knn;
 use super::posterior::odds_against_own;
-use super::statistics::{ClassStatistics, adds_a_class, distances, gaussians, nearest_own, own_statistics};
 use crate::Result;
 use crate::engine::archive::{nested, under};
 use crate::method::{Detector, Evidence, Exchange, Fitting, Matrix, Method, Tensors};
+use crate::unknown::statistics::{ClassStatistics, adds_a_class, distances, gaussians, nearest_own, own_statistics};
 
 /// Each part's mean and deviation on known data.
 const REFERENCE: &str = "reference";
@@ -82,7 +82,7 @@ impl Detector for Fused {
     }
 
     fn fit(&self, fitting: &Fitting) -> Result<Tensors> {
-        let own = gaussians(fitting.training, &own_statistics(fitting.training)?);
+        let own = gaussians(fitting.training, &own_statistics(fitting.training, false)?);
         let mut state = if adds_a_class(fitting) { gaussians(fitting.training, fitting.shared) } else { own.clone() };
         state.extend(nested(OWN, &own));
         state.extend(self.keeps_samples().then(|| Knn::bank(fitting.training)));

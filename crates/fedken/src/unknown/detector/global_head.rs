@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use super::Formula;
 use super::posterior::odds_against_own;
-use super::statistics::fewest_shared;
 use crate::Result;
-use crate::engine::archive::under;
-use crate::method::{Detector, Evidence, Exchange, Fitting, Matrix, Method, Profile, Random, Tensors};
+use crate::method::{Detector, Evidence, Exchange, Fitting, Layout, Matrix, Method, Profile, Random, Shapes, Tensors};
+use crate::unknown::statistics::{by_class, fewest_shared};
 
 const HEAD: &str = "head";
 
@@ -26,6 +25,11 @@ impl Exchange for GlobalHead {
         format!("its last layer (classes of {} or more)", self.fewest_samples)
     }
 
+    fn shapes(&self, layout: &Layout) -> Option<Shapes> {
+        let columns = layout.by_class("column", [layout.features + 1, 1]);
+        Some(layout.by_class("count", [1, 1]).into_iter().chain(columns).collect())
+    }
+
     fn contribute(&self, profile: &Profile, _: &Tensors, privately: bool, _: Random) -> Result<Tensors> {
         let mut share = Tensors::new();
         for (class, name) in profile.classes.iter().enumerate() {
@@ -39,10 +43,7 @@ impl Exchange for GlobalHead {
     }
 
     fn combine(&self, sums: Tensors) -> Result<Tensors> {
-        Ok(under("column", &sums)
-            .into_iter()
-            .map(|(name, sum)| (name.clone(), sum / &sums[&format!("count/{name}")]))
-            .collect())
+        Ok(by_class(&sums, "column").map(|(name, sum, count)| (name, sum / count)).collect())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::Result;
-use crate::engine::{Matrix, Tensors};
+use crate::engine::{Matrix, Shapes, Tensors};
 use crate::model::Classifier;
 use crate::support::random::Random;
 
@@ -32,6 +32,12 @@ pub trait Detector: Send + Sync {
         false
     }
 
+    /// What it keeps, if that follows from class statistics that have each of the model's own `classes`.
+    #[doc(hidden)]
+    fn fit_to_statistics(&self, _classes: &[String], _statistics: &Tensors) -> Option<Tensors> {
+        None
+    }
+
     /// Which of the built-in formulas its score is, for ONNX export.
     #[doc(hidden)]
     fn formula(&self) -> Option<Formula> {
@@ -49,6 +55,7 @@ pub enum Formula {
     Vim,
     Mahalanobis { relative: bool },
     Posterior,
+    ClassDistance { excess_weight: f64 },
     GlobalHead,
     Fused { weights: [f64; 3], rank: usize },
 }
@@ -66,12 +73,37 @@ pub trait Exchange: Send + Sync {
         1
     }
 
+    /// The name and the shape of all that a share may hold in any round. A client sends zeros for what its own
+    /// lacks, and the server learns only the totals. Without them, each client's share is collected as it is.
+    fn shapes(&self, _layout: &Layout) -> Option<Shapes> {
+        None
+    }
+
     /// A client's share. `last` is the previous round's result, and empty in the first. `privately`
     /// says that the share will not leave the client.
     fn contribute(&self, profile: &Profile, last: &Tensors, privately: bool, random: Random) -> Result<Tensors>;
 
     /// The round's result, from the sums of the shares by name, of which there is at least one.
     fn combine(&self, sums: Tensors) -> Result<Tensors>;
+}
+
+/// The sizes that all clients have in common.
+#[non_exhaustive]
+pub struct Layout<'a> {
+    /// The names of all of the federation's classes.
+    pub classes: &'a [String],
+    /// The columns of [`Profile::features`].
+    pub features: usize,
+    /// The columns of [`Profile::descriptors`].
+    pub descriptors: usize,
+    pub(crate) widest: usize,
+}
+
+impl Layout<'_> {
+    /// `PREFIX/CLASS` for every class, with this shape.
+    pub fn by_class(&self, prefix: &str, shape: [usize; 2]) -> Shapes {
+        self.classes.iter().map(|class| (format!("{prefix}/{class}"), shape)).collect()
+    }
 }
 
 /// What a client's model made of samples of its own classes.
@@ -92,6 +124,8 @@ pub struct Profile {
     pub logits: Matrix,
     /// The first network's `out` for the own classes, with the bias as its last row.
     pub head: Matrix,
+    /// Features that are wider than this are folded.
+    pub(crate) widest: usize,
 }
 
 impl Profile {

@@ -2,8 +2,8 @@
 
 use super::Formula;
 use crate::Result;
+use crate::engine::algebra::at_most;
 use crate::method::{Detector, Evidence, Fitting, Matrix, Method, Profile, Tensors};
-use crate::unknown::linear::narrowed;
 
 const BANK: &str = "neighbors";
 
@@ -20,11 +20,12 @@ pub struct Knn {
 
 impl Knn {
     pub fn bank(training: &Profile) -> (String, Matrix) {
-        (BANK.to_owned(), narrowed(&training.features).unit_rows())
+        (BANK.to_owned(), at_most(training.widest, &training.features).unit_rows())
     }
 
     pub fn distances(&self, state: &Tensors, features: &Matrix) -> Vec<f64> {
-        narrowed(features).unit_rows().matmul(&state[BANK].transpose()).map_rows(|cosines| {
+        let bank = &state[BANK];
+        at_most(bank.columns(), features).unit_rows().matmul(&bank.transpose()).map_rows(|cosines| {
             let (mut cosines, index) = (cosines.to_vec(), self.rank.min(cosines.len()) - 1);
             1.0 - f64::from(*cosines.select_nth_unstable_by(index, |a, b| b.total_cmp(a)).1)
         })

@@ -5,11 +5,11 @@
 use std::sync::Arc;
 
 use super::Formula;
-use super::statistics::{ClassStatistics, distances, gaussians, nearest_own, useful_statistics};
 use crate::Result;
 use crate::method::{Detector, Evidence, Exchange, Fitting, Method, Tensors};
-
-const BACKGROUND: &str = "whiten-all";
+use crate::unknown::statistics::{
+    BACKGROUND, ClassStatistics, distances, gaussians, nearest_own, useful_statistics, view,
+};
 
 pub fn plain() -> Method<dyn Detector> {
     Method::detector("mahalanobis", "a large Mahalanobis distance to the nearest own class", |options| {
@@ -28,6 +28,13 @@ struct Mahalanobis {
     relative: bool,
 }
 
+impl Mahalanobis {
+    fn with_background(&self, mut state: Tensors, statistics: &Tensors) -> Tensors {
+        state.extend(self.relative.then(|| (BACKGROUND.to_owned(), statistics[BACKGROUND].clone())));
+        state
+    }
+}
+
 impl Detector for Mahalanobis {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
         let Evidence { state, descriptors, logits, .. } = *evidence;
@@ -44,12 +51,12 @@ impl Detector for Mahalanobis {
     }
 
     fn fit(&self, fitting: &Fitting) -> Result<Tensors> {
-        let statistics = useful_statistics(fitting)?;
-        let mut state = gaussians(fitting.training, &statistics);
-        if self.relative {
-            state.insert(BACKGROUND.into(), statistics[BACKGROUND].clone());
-        }
-        Ok(state)
+        let statistics = useful_statistics(fitting, self.relative)?;
+        Ok(self.with_background(gaussians(fitting.training, &statistics), &statistics))
+    }
+
+    fn fit_to_statistics(&self, classes: &[String], statistics: &Tensors) -> Option<Tensors> {
+        Some(self.with_background(view(classes, statistics)?, statistics))
     }
 
     fn exchange(&self) -> Option<Arc<dyn Exchange>> {

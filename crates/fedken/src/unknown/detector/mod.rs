@@ -1,5 +1,6 @@
 //! Scores of how unknown an input is, one file per paper.
 
+mod class_distance;
 mod energy;
 mod foogd;
 mod fused;
@@ -11,22 +12,16 @@ mod max_logit;
 mod msp;
 mod odin;
 mod posterior;
-mod statistics;
 #[cfg(test)]
 mod tests;
 mod vim;
-mod vote;
 
 use std::sync::Arc;
 
 pub use interface::*;
-pub use vote::Voter;
 
 use crate::Result;
-use crate::config::{Config, Options, general_keys};
-use crate::registry::{Method, Registry};
-use crate::support::error::refuse;
-use crate::support::text::listed;
+use crate::config::{Config, Method};
 
 pub fn built_in() -> Vec<Method<dyn Detector>> {
     vec![
@@ -40,6 +35,7 @@ pub fn built_in() -> Vec<Method<dyn Detector>> {
         mahalanobis::plain(),
         mahalanobis::relative(),
         posterior::method(),
+        class_distance::method(),
         global_head::method(),
         foogd::method(),
     ]
@@ -57,19 +53,12 @@ impl NamedDetector {
     pub fn build(method: &Method<dyn Detector>, config: &Config) -> Result<Self> {
         let about = &method.about;
         let mut all = config.clone();
-        about.keys.iter().chain(&general_keys()).for_each(|key| all.set_default(&key.name, &key.default));
-        let detector = (method.build)(&Options::new(&all, &about.prefix))?;
-        let settings = all.section(&about.prefix);
-        Ok(Self { name: about.name.clone(), settings, detector })
-    }
-
-    pub fn find(name: &str, config: &Config, registry: &Registry) -> Result<Self> {
-        match registry.detectors.iter().find(|method| method.about.name.eq_ignore_ascii_case(name)) {
-            Some(method) => Self::build(method, config),
-            None => {
-                let names = listed(registry.detectors.iter().map(|method| &method.about.name));
-                refuse!("there is no detector `{name}`; choose from {names}")
-            }
-        }
+        about.keys.iter().for_each(|key| all.set_default(&key.name, &key.default));
+        all.set_general_defaults();
+        Ok(Self {
+            name: about.name.clone(),
+            settings: all.section(&about.prefix),
+            detector: method.build(&all)?.method,
+        })
     }
 }

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 
 use super::Formula;
-use super::statistics::{ClassStatistics, distances, gaussians, useful_statistics};
 use crate::Result;
 use crate::method::{Detector, Evidence, Exchange, Fitting, Matrix, Method, Tensors};
 use crate::support::numbers::place_of_largest;
+use crate::unknown::statistics::{ClassStatistics, distances, gaussians, useful_statistics, view};
 
 pub fn method() -> Method<dyn Detector> {
     Method::detector("posterior", "a low posterior of the best own class among all of the federation's", |options| {
@@ -38,7 +38,11 @@ impl Detector for Posterior {
     }
 
     fn fit(&self, fitting: &Fitting) -> Result<Tensors> {
-        Ok(gaussians(fitting.training, &useful_statistics(fitting)?))
+        Ok(gaussians(fitting.training, &useful_statistics(fitting, false)?))
+    }
+
+    fn fit_to_statistics(&self, classes: &[String], statistics: &Tensors) -> Option<Tensors> {
+        view(classes, statistics)
     }
 
     fn exchange(&self) -> Option<Arc<dyn Exchange>> {

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::*;
+use crate::Registry;
 use crate::method::{Architecture, Classifier, Matrix, Network, Random, Shape, Tensors};
+use crate::protocol::add_by_name;
 use crate::testing::{assert_close, settings};
 
 #[derive(Deserialize)]
@@ -37,6 +39,7 @@ fn reference() -> (Reference, Vec<Profile>) {
             logits: logits(&features, &head),
             features,
             head,
+            widest: 4,
         }
     };
     let profiles = reference.clients.iter().zip(&reference.heads).map(profile).collect();
@@ -44,11 +47,11 @@ fn reference() -> (Reference, Vec<Profile>) {
 }
 
 fn shared(exchange: &dyn Exchange, profiles: &[Profile]) -> Tensors {
-    let mut sums = crate::evaluation::Sums::default();
-    profiles
-        .iter()
-        .for_each(|profile| sums.add(exchange.contribute(profile, &Tensors::new(), false, Random::new(0)).unwrap()));
-    sums.combine(exchange).unwrap().unwrap()
+    let mut sums = Tensors::new();
+    for profile in profiles {
+        add_by_name(&mut sums, exchange.contribute(profile, &Tensors::new(), false, Random::new(0)).unwrap()).unwrap();
+    }
+    exchange.combine(sums).unwrap()
 }
 
 /// The first client's state.
@@ -68,10 +71,10 @@ fn detectors_on_features_give_scipys_scores() {
     .config;
     let probe = &rows(&reference.probe, 4);
     let network = Network::new(&Architecture::new([], []), Shape::vector(4), 3, &mut Random::new(0)).unwrap();
-    let classifier = &Classifier { members: vec![network], own: vec![0, 1, 2], vote: None };
+    let classifier = &Classifier::of(network, Default::default());
     for (name, expected) in reference.scores.iter().filter(|(name, _)| *name != "vote") {
         println!("{name}");
-        let detector = NamedDetector::find(name, &config, &Registry::default()).unwrap().detector;
+        let detector = Registry::default().detector(name, &config).unwrap().detector;
         let (state, logits) = (&fit(&*detector, &profiles), &logits(probe, &profiles[0].head));
         let scores = detector.score(&Evidence {
             classifier,
@@ -118,5 +121,5 @@ fn nothing_that_is_shared_depends_on_a_class_with_few_samples() {
         assert_eq!(share(&**exchange, &profile, false), share(&**exchange, &changed, false));
         assert_ne!(share(&**exchange, &profile, true), share(&**exchange, &changed, true));
     });
-    assert_eq!(checked.count(), 6);
+    assert_eq!(checked.count(), 7);
 }

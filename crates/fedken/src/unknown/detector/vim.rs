@@ -2,9 +2,9 @@
 
 use super::Formula;
 use crate::Result;
+use crate::engine::algebra::{at_most, from_double, to_double};
 use crate::method::{Detector, Evidence, Fitting, Matrix, Method, Tensors};
 use crate::support::numbers::largest;
-use crate::unknown::linear::{from_wide, narrowed, to_wide};
 
 const ORIGIN: &str = "origin";
 /// The directions outside the principal subspace, scaled so that a length in them is a logit.
@@ -27,7 +27,10 @@ fn lengths(matrix: &Matrix) -> Matrix {
 
 impl Detector for Vim {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
-        let outside = narrowed(&(evidence.features - &evidence.state[ORIGIN])).matmul(&evidence.state[RESIDUAL]);
+        let outside = evidence
+            .classifier
+            .within_limit(&(evidence.features - &evidence.state[ORIGIN]))
+            .matmul(&evidence.state[RESIDUAL]);
         (lengths(&outside) - evidence.logits.log_sum_exp()).map_rows(|score| score[0].into())
     }
 
@@ -36,17 +39,17 @@ impl Detector for Vim {
     }
 
     fn fit(&self, fitting: &Fitting) -> Result<Tensors> {
-        let (training, head) = (fitting.training, to_wide(&fitting.training.head));
+        let (training, head) = (fitting.training, to_double(&fitting.training.head));
         let (weight, bias) = (head.rows(0, head.nrows() - 1).into_owned(), head.rows(head.nrows() - 1, 1));
         // The point whose logits are all zero.
-        let origin = from_wide(&-(bias * weight.pseudo_inverse(1e-6).map_err(crate::Error::system)?));
-        let centered = narrowed(&(&training.features - &origin));
-        let eigen = to_wide(&centered.transpose().matmul(&centered)).symmetric_eigen();
+        let origin = from_double(&-(bias * weight.pseudo_inverse(1e-6).map_err(crate::Error::system)?));
+        let centered = at_most(training.widest, &(&training.features - &origin));
+        let eigen = to_double(&centered.transpose().matmul(&centered)).symmetric_eigen();
         let mut order: Vec<usize> = (0..centered.columns()).collect();
         order.sort_by(|&a, &b| eigen.eigenvalues[b].total_cmp(&eigen.eigenvalues[a]));
         // Few samples span few directions, and some must be left to measure the scale on.
         let principal = (self.principal_share * centered.columns().min(centered.rows()) as f64) as usize;
-        let residual = from_wide(&eigen.eigenvectors.select_columns(&order[principal..]));
+        let residual = from_double(&eigen.eigenvectors.select_columns(&order[principal..]));
 
         let best_logits: f32 = training.logits.map_rows(largest).iter().sum();
         let scale = best_logits.abs() / lengths(&centered.matmul(&residual)).sum().to_vec()[0].max(1e-6);

@@ -36,6 +36,10 @@ impl Exposure {
 }
 
 impl Regularizer for Exposure {
+    fn reads_clients(&self) -> bool {
+        false
+    }
+
     fn begin(&self, _: ClientRound) -> Result<Option<Box<dyn Term>>> {
         Ok(Some(Box::new(self.clone())))
     }

@@ -6,8 +6,8 @@
 
 use crate::Result;
 use crate::method::{
-    Architecture, ClassGaussians, ClientRound, Layer, Learner, Matrix, Method, Network, Observation, Optimizer, Random,
-    Regularizer, Role, Section, ServerRound, Shape, Step, Tensors, Term, uniformity_loss,
+    Architecture, ClassGaussians, ClientRound, Layer, Learner, Matrix, Method, Network, Optimizer, Random, Regularizer,
+    Section, ServerRound, Shape, Shapes, Site, Step, Tensors, Term, uniformity_loss,
 };
 
 const NOISE: usize = 64;
@@ -18,6 +18,8 @@ const GENERATOR_WEIGHT_DECAY: f32 = 1e-2;
 /// The filter keeps the least likely of this many draws.
 const DRAWS: usize = 10_000;
 const HEAD: [&str; 2] = ["head.weight", "head.bias"];
+/// For each class, the weight of the clients that hold it.
+const CLAIMS: &str = "head.claims";
 
 pub fn method() -> Method<dyn Regularizer> {
     Method::regularizer("foster", "doubt generated features of the classes that other clients have", |options| {
@@ -55,8 +57,23 @@ struct Foster {
 }
 
 impl Regularizer for Foster {
-    fn observes(&self, role: Role) -> bool {
-        role.section == Section::Out
+    fn summed(&self, network: &Network) -> Option<(String, Shapes)> {
+        let (weight, bias) = network.out_layer();
+        let shapes =
+            [(HEAD[0], weight), (HEAD[1], bias), (CLAIMS, bias)].map(|(name, like)| (name.to_owned(), like.shape()));
+        Some(("its last layer, for the classes that it has".to_owned(), shapes.into()))
+    }
+
+    fn summand(&self, site: &Site, network: &Network, weight: f32) -> Tensors {
+        let claim = |class| if site.classes.contains(class) { weight } else { 0.0 };
+        let (claims, (weight, bias)) = (Matrix::row((0..network.outputs()).map(claim).collect()), network.out_layer());
+        [(HEAD[0], weight * &claims), (HEAD[1], bias * &claims), (CLAIMS, claims)]
+            .map(|(name, sum)| (name.to_owned(), sum))
+            .into()
+    }
+
+    fn reads_clients(&self) -> bool {
+        false
     }
 
     fn needs_external_classes(&self) -> bool {
@@ -68,14 +85,13 @@ impl Regularizer for Foster {
             [Some(weight), Some(bias)] => round.initial.with_out_layer(weight, bias),
             _ => round.initial.clone(),
         };
-        let head = global_head(&head, round.clients);
+        let head = global_head(&head, round.sums);
 
         let rate = GENERATOR_RATE * GENERATOR_RATE_DECAY.powi(round.round as i32);
         let generator = generator(&head, round.broadcast, &mut round.random)?;
         let mut learner = Learner::new(&generator, Optimizer::adam(rate, GENERATOR_WEIGHT_DECAY));
         learner.restore_optimizer(round.memory);
-        let steps = round.clients.iter().map(|client| client.steps).sum::<usize>().div_ceil(round.clients.len());
-        for _ in 0..steps {
+        for _ in 0..round.steps {
             let labels: Vec<usize> = (0..self.generator_batch).map(|_| round.random.below(head.outputs())).collect();
             let input = conditions(&labels, head.outputs(), 0.0, &mut round.random);
             let features = learner.forward(&input, &mut round.random).logits;
@@ -109,20 +125,10 @@ impl Regularizer for Foster {
 }
 
 /// Each class's column is averaged over the clients that hold the class, or kept if none does.
-fn global_head(previous: &Network, clients: &[Observation]) -> Network {
-    let classes = previous.outputs();
-    let claim = |client: &Observation, class| if client.classes.contains(class) { client.weight } else { 0.0 };
-    let totals: Vec<f32> = (0..classes).map(|class| clients.iter().map(|client| claim(client, class)).sum()).collect();
-    let kept = Matrix::row(totals.iter().map(|&total| f32::from(total == 0.0)).collect());
-    let (mut weight, mut bias) = (previous.out_layer().0 * &kept, previous.out_layer().1 * &kept);
-    for client in clients {
-        let shares = Matrix::row(
-            (0..classes).map(|class| claim(client, class) / totals[class].max(f32::MIN_POSITIVE)).collect(),
-        );
-        weight = weight + client.network.out_layer().0 * &shares;
-        bias = bias + client.network.out_layer().1 * &shares;
-    }
-    previous.with_out_layer(weight, bias)
+fn global_head(previous: &Network, sums: &Tensors) -> Network {
+    let kept = Matrix::row(sums[CLAIMS].to_vec().into_iter().map(|claim| f32::from(claim == 0.0)).collect());
+    let mean = |name: &str, previous: &Matrix| (&sums[name] + previous * &kept) / (&sums[CLAIMS] + &kept);
+    previous.with_out_layer(mean(HEAD[0], previous.out_layer().0), mean(HEAD[1], previous.out_layer().1))
 }
 
 /// The generator of `network`'s features: the one in `tensors`, or a new one if they are empty.
@@ -189,14 +195,19 @@ mod tests {
         network.with_out_layer(Matrix::row(values.to_vec()), Matrix::row(values.to_vec()) * 10.0)
     }
 
-    fn client(own: &[usize], weight: f32, network: Network) -> Observation {
-        Observation { classes: Classes::new(own.to_vec(), 3, true), weight, steps: 60, network }
+    const FOSTER: Foster =
+        Foster { weight: 0.1, decay: 1.0, delta: 0.2, density_filter: true, generator_batch: 64, samples_per_class: 2 };
+
+    fn summand(own: &[usize], weight: f32, network: &Network) -> Tensors {
+        let site = Site { classes: Classes::new(own.to_vec(), 3, true), class_counts: Vec::new(), rounds_trained: 0 };
+        FOSTER.summand(&site, network, weight)
     }
 
     #[test]
     fn a_class_is_averaged_over_its_holders_or_kept() {
-        let clients = [client(&[0, 1], 1.0, head([1.0, 2.0, 99.0])), client(&[0], 3.0, head([5.0, 99.0, 99.0]))];
-        let global = global_head(&head([7.0; 3]), &clients);
+        let mut sums = summand(&[0, 1], 1.0, &head([1.0, 2.0, 99.0]));
+        crate::protocol::add_by_name(&mut sums, summand(&[0], 3.0, &head([5.0, 99.0, 99.0]))).unwrap();
+        let global = global_head(&head([7.0; 3]), &sums);
         assert_eq!(global.out_layer().0.to_vec(), [4.0, 2.0, 7.0]);
         assert_eq!(global.out_layer().1.to_vec(), [40.0, 20.0, 70.0]);
     }
@@ -216,19 +227,13 @@ mod tests {
         let random = &mut Random::new(2);
         let [initial, trained] =
             [(); 2].map(|()| Network::new(&Architecture::new([], []), Shape::vector(16), 3, random).unwrap());
-        let foster = Foster {
-            weight: 0.1,
-            decay: 1.0,
-            delta: 0.2,
-            density_filter: true,
-            generator_batch: 64,
-            samples_per_class: 2,
-        };
         let (mut memory, mut broadcast) = (Tensors::new(), Tensors::new());
         for round in 0..8 {
-            let clients = &[client(&[0, 1, 2], 1.0, trained.clone())];
+            let (clients, sums) = (&[], &summand(&[0, 1, 2], 1.0, &trained));
             let (memory, broadcast, random) = (&mut memory, &mut broadcast, random.stream(round));
-            foster.serve(ServerRound { round, initial: &initial, clients, memory, broadcast, random }).unwrap();
+            FOSTER
+                .serve(ServerRound { round, initial: &initial, clients, sums, steps: 60, memory, broadcast, random })
+                .unwrap();
         }
         assert_eq!(memory["optimizer.0.steps"].to_vec(), [480.0]);
         let labels: Vec<usize> = (0..300).map(|index| index % 3).collect();

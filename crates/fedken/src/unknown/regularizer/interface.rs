@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::Result;
 use crate::algorithm::{Classes, Site, Step};
-use crate::engine::{Matrix, Tensors};
+use crate::engine::{Matrix, Shapes, Tensors};
 use crate::model::{Network, Role};
 use crate::support::random::Random;
 
@@ -21,6 +21,21 @@ pub trait Regularizer: Send + Sync {
     /// Whether the server must see this tensor of the first model. It then leaves the client.
     fn observes(&self, _role: Role) -> bool {
         false
+    }
+
+    /// What [`Self::summand`] is, in words for `fedken inspect`, and its shapes.
+    fn summed(&self, _network: &Network) -> Option<(String, Shapes)> {
+        None
+    }
+
+    /// What a client adds to [`ServerRound::sums`], from its trained first model and its weight in an average.
+    fn summand(&self, _site: &Site, _network: &Network, _weight: f32) -> Tensors {
+        Tensors::new()
+    }
+
+    /// Whether [`Self::serve`] reads [`ServerRound::clients`]. If not, that is empty, and sums are all that it sees.
+    fn reads_clients(&self) -> bool {
+        true
     }
 
     /// The server's work after a round.
@@ -95,6 +110,10 @@ pub struct ServerRound<'a> {
     pub initial: &'a Network,
     /// The clients that trained in this round.
     pub clients: &'a [Observation],
+    /// The total of their [`Regularizer::summand`]s.
+    pub sums: &'a Tensors,
+    /// The mean number of steps that their first models took, rounded up.
+    pub steps: usize,
     /// What stays on the server from round to round.
     pub memory: &'a mut Tensors,
     /// What goes to the clients of the next round.

@@ -8,7 +8,7 @@ mod vos;
 pub use interface::*;
 
 use crate::Result;
-use crate::registry::Method;
+use crate::config::Method;
 
 pub fn built_in() -> Vec<Method<dyn Regularizer>> {
     let none = Method::regularizer("none", "no term", |_| Ok(Unregularized));
@@ -20,5 +20,9 @@ struct Unregularized;
 impl Regularizer for Unregularized {
     fn begin(&self, _: ClientRound) -> Result<Option<Box<dyn Term>>> {
         Ok(None)
+    }
+
+    fn reads_clients(&self) -> bool {
+        false
     }
 }

@@ -38,6 +38,10 @@ struct Vos {
 }
 
 impl Regularizer for Vos {
+    fn reads_clients(&self) -> bool {
+        false
+    }
+
     fn parameters(&self, network: &Network) -> Tensors {
         let entries = [(LOG_CLASS_WEIGHTS, network.outputs(), 0.0), (SLOPE, 1, 1.0), (OFFSET, 1, 0.0)];
         entries.into_iter().map(|(name, columns, value)| (name.to_owned(), Matrix::filled(1, columns, value))).collect()

@@ -55,13 +55,15 @@ pub fn read(text: &str, expected: &BTreeSet<&str>) -> Result<Sheet> {
         .take(TOP_ROWS)
         .map(|line| line.bytes().filter(|byte| SEPARATORS.contains(byte)).count());
     limits::check_table(1, widest.max().unwrap_or(0) / 2)?;
-    limits::check_samples(text.bytes().filter(|&byte| byte == b'\n').count().saturating_sub(1) as u64)?;
+    let line_ends = text.bytes().filter(|&byte| byte == b'\n').count();
+    limits::check_samples(line_ends.saturating_sub(1) as u64)?;
     let Some((separator, header)) = find_header(text, expected) else { refuse!("it is empty") };
     let mut records = records(text, separator).skip(header);
     let unreadable = |error: csv::Error| Error::input(format!("it cannot be read as a table ({error})"));
     let header = records.next().transpose().map_err(unreadable)?.unwrap_or_default();
     // A space before a quote hides the quote from the parser.
     let mut sheet = Sheet::new(header.iter().map(unquoted), "line")?;
+    sheet.reserve(line_ends + 1, text.len());
     sheet.has_semicolons = separator == b';';
     let named = sheet.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
     let mut lines = Lines { text: text.as_bytes(), reached: 0, line: 1 };

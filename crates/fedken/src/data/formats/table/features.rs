@@ -12,6 +12,8 @@ use crate::data::{Table, TableSettings, limits};
 use crate::support::error::refuse;
 use crate::support::text::{folded, natural_order};
 
+const CELLS_AT_ONCE: usize = 1 << 24;
+
 /// A column of the sheet, with whether it holds categories if that is known.
 pub type Choice = (usize, Option<bool>);
 
@@ -26,15 +28,22 @@ pub fn read(sheet: &Sheet, rows: &[usize], mut chosen: Vec<Choice>, settings: &T
     let reader = Reader { sheet, rows, settings };
     let surveys: Vec<(Marks, Option<usize>)> = chosen.par_iter().map(|&(column, _)| reader.survey(column)).collect();
     let everywhere = surveys.iter().fold(Marks::default(), |all, (marks, _)| all.join(*marks)).unanimous();
-    let columns: Vec<Result<(Heading, Vec<f32>)>> = (chosen.par_iter().zip(surveys))
-        .map(|(&(column, categorical), (marks, doubtful))| {
-            let decimal = sheet.decimal.or(marks.usual()).or(settings.decimal).or(everywhere);
-            reader.column(column, categorical, decimal, doubtful)
-        })
-        .collect();
-    let (headings, columns): (Vec<Heading>, Vec<Vec<f32>>) = columns.into_iter().collect::<Result<_>>()?;
-    let values = (0..rows.len()).flat_map(|row| columns.iter().map(move |column| column[row]));
-    Ok(Table::new(headings, values.collect()))
+    let read = |(&(column, categorical), &(marks, doubtful)): (&Choice, &(Marks, Option<usize>))| {
+        let decimal = sheet.decimal.or(marks.usual()).or(settings.decimal).or(everywhere);
+        reader.column(column, categorical, decimal, doubtful)
+    };
+    // A few columns at a time, so that a large table is not held twice.
+    let (width, at_once) = (chosen.len(), (CELLS_AT_ONCE / rows.len().max(1)).max(rayon::current_num_threads()));
+    let (mut headings, mut values) = (Vec::new(), vec![0.0; rows.len() * width]);
+    for (chosen, surveys) in chosen.chunks(at_once).zip(surveys.chunks(at_once)) {
+        let columns: Vec<Result<_>> = chosen.par_iter().zip(surveys).map(read).collect();
+        let (more, columns): (Vec<Heading>, Vec<Vec<f32>>) = columns.into_iter().collect::<Result<_>>()?;
+        for (row, cells) in values.chunks_exact_mut(width).enumerate() {
+            cells[headings.len()..].iter_mut().zip(&columns).for_each(|(cell, column)| *cell = column[row]);
+        }
+        headings.extend(more);
+    }
+    Ok(Table::new(headings, values))
 }
 
 impl Reader<'_> {

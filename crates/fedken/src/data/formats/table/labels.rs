@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::numbers::{self, without_zero_decimals};
 use super::sheet::{Sheet, shortened};
-use crate::data::formats::collected::Label;
+use crate::data::formats::labels::Label;
 use crate::data::settings::{Grouping, Wanted};
 use crate::data::{Part, ReadSettings, TableSettings};
 use crate::support::text::{counted, folded};

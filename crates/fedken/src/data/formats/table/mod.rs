@@ -13,15 +13,16 @@ use std::path::{Path, PathBuf};
 use labels::Roles;
 use sheet::Sheet;
 
-use super::collected::Label;
+use super::labels::Label;
 use super::unlabelled::indexed;
 use super::{Collected, folders, picture};
 use crate::data::settings::Wanted;
 use crate::data::{Part, ReadSettings, limits};
 use crate::support::error::refuse;
 use crate::support::files;
+use crate::support::monitor::Monitor;
 use crate::support::text::listed;
-use crate::{Error, Result, Runtime};
+use crate::{Error, Result};
 
 pub fn is_table(path: &Path) -> bool {
     ["csv", "tsv", "tab", "parquet", "pq"].contains(&files::extension(path).as_str()) && !path.is_dir()
@@ -40,24 +41,28 @@ pub fn read(
     path: &Path,
     (site, part): (Option<&str>, Part),
     collected: &mut Collected,
-    runtime: &Runtime,
+    monitor: &Monitor,
 ) -> Result<()> {
     let (settings, in_file) = (collected.settings, |error: Error| error.within(path.display()));
     let sheet = open(path, collected)?;
     let roles = Roles::find(&sheet, settings, &mut collected.notes).map_err(in_file)?;
-    let mut rows: Vec<(usize, Label)> = Vec::new();
-    for row in 0..sheet.rows() {
-        match roles.label(row, site, part) {
-            Ok(label) => rows.push((row, label)),
-            Err(reason) => collected.skip(path, reason)?,
-        }
-    }
     let is_feature =
         |&column: &usize| !roles.uses(column) && !settings.table.ignore_columns.contains(&sheet.names[column]);
     let others: Vec<usize> = (0..sheet.names.len()).filter(is_feature).collect();
-    let Some(images) = image_column(&sheet, &others, settings).map_err(in_file)? else {
-        let (rows, labels): (Vec<usize>, Vec<Label>) = rows.into_iter().unzip();
-        collected.labels.extend(labels);
+    let images = image_column(&sheet, &others, settings).map_err(in_file)?;
+    // The labels of a manifest wait until its images are read.
+    let (mut rows, mut waiting) = (Vec::new(), Vec::new());
+    for row in 0..sheet.rows() {
+        match roles.label(row, site, part) {
+            Ok(label) if images.is_some() => waiting.push((row, label)),
+            Ok(label) => {
+                rows.push(row);
+                collected.labels.push(label);
+            }
+            Err(reason) => collected.skip(path, reason)?,
+        }
+    }
+    let Some(images) = images else {
         return add_features(&sheet, &rows, &others, collected).map_err(in_file);
     };
     let unused: Vec<&String> =
@@ -66,15 +71,15 @@ pub fn read(
         let names = listed(unused.iter().filter(|name| !name.is_empty()).map(|name| format!("`{name}`")));
         collected.notes.push(format!("{} lists images, so its other columns are not used: {names}", files::name(path)));
     }
-    let tagged = rows.into_iter().map(|(row, label)| match listed_file(path, &sheet, row, images) {
+    let tagged = waiting.into_iter().map(|(row, label)| match listed_file(path, &sheet, row, images) {
         Ok(file) => {
             let label = collected.group_in_name(&file).map(|group| Label { group: group.or(label.group), ..label });
             (file, label)
         }
         Err(reason) => (path.to_owned(), Err(reason)),
     });
-    let labels = folders::decode_all(tagged.collect(), collected, runtime)?;
-    collected.labels.extend(labels);
+    let labels = folders::decode_all(tagged.collect(), collected, monitor)?;
+    labels.into_iter().for_each(|label| collected.labels.push(label));
     Ok(())
 }
 
@@ -87,7 +92,7 @@ pub fn is_manifest(path: &Path, settings: &ReadSettings) -> bool {
 }
 
 /// Gives the names of the samples that it read.
-pub fn read_unlabelled(path: &Path, collected: &mut Collected, runtime: &Runtime) -> Result<Vec<String>> {
+pub fn read_unlabelled(path: &Path, collected: &mut Collected, monitor: &Monitor) -> Result<Vec<String>> {
     let (sheet, in_file) = (open(path, collected)?, |error: Error| error.within(path.display()));
     let (rows, columns): (Vec<usize>, Vec<usize>) = ((0..sheet.rows()).collect(), (0..sheet.names.len()).collect());
     let Some(images) = image_column(&sheet, &columns, collected.settings).map_err(in_file)? else {
@@ -98,7 +103,7 @@ pub fn read_unlabelled(path: &Path, collected: &mut Collected, runtime: &Runtime
         Ok(file) => (file.clone(), Ok(file.display().to_string())),
         Err(reason) => (path.to_owned(), Err(reason)),
     });
-    folders::decode_all(tagged.collect(), collected, runtime)
+    folders::decode_all(tagged.collect(), collected, monitor)
 }
 
 fn open(path: &Path, collected: &mut Collected) -> Result<Sheet> {

@@ -54,6 +54,12 @@ impl Sheet {
         })
     }
 
+    /// Makes room at once, since growing would hold a large table twice.
+    pub fn reserve(&mut self, rows: usize, bytes: usize) {
+        self.text.reserve(bytes);
+        self.ends.reserve((rows * self.names.len()).min(bytes + 1));
+    }
+
     /// Cells past the last name are dropped, and missing ones are empty.
     pub fn push(&mut self, line: u64, mut cells: impl Iterator<Item = impl AsRef<str>>) -> Result<()> {
         limits::check_table(self.lines.len() as u64 + 1, self.names.len())?;

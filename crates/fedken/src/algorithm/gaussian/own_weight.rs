@@ -1,0 +1,101 @@
+//! How much more than the others' a site counts its own statistics. It needs no exchange and no validation data.
+
+use nalgebra::DMatrix;
+
+use super::fit::Gaussians;
+use super::{ClassSums, Gaussian};
+
+/// Leave-one-out on fewer samples than this is mostly noise, so a smaller site takes the totals as they are.
+pub const FEWEST_TO_WEIGH: usize = 20;
+/// A seeded choice of a larger site's samples is left out in turn.
+pub const MOST_LEFT_OUT: usize = 1000;
+/// The weights that are tried are powers of this. They give the site from 1/64 to 64 times the others' weight.
+const FACTOR: f64 = 4.0;
+const REACH: f64 = 64.0;
+
+/// The totals and a site's own sums.
+pub struct Mixture<'a> {
+    pub totals: &'a ClassSums,
+    /// Its sums that are in the totals.
+    pub shared: ClassSums,
+    /// Those that are not.
+    pub kept: ClassSums,
+}
+
+impl Mixture<'_> {
+    /// The site's samples and the others'.
+    fn sizes(&self) -> [f64; 2] {
+        let shared = self.shared.counts.sum();
+        [shared + self.kept.counts.sum(), (self.totals.counts.sum() - shared).max(0.0)]
+    }
+
+    pub fn fit(&self, gaussian: Gaussian, weight: f64) -> Gaussians {
+        let [own, others] = self.sizes();
+        // Kish's effective sample size.
+        let samples = (others + weight * own).powi(2) / (others + weight * weight * own);
+        gaussian.fit(&self.totals.plus(weight - 1.0, &self.shared).plus(weight, &self.kept), samples)
+    }
+
+    /// The weight with the lowest Brier score on samples that are each left out. That score is bounded, unlike the
+    /// log loss, and steadier than accuracy. `log_prior` has each class that the site can answer.
+    pub fn best_weight(
+        &self,
+        gaussian: Gaussian,
+        (samples, labels): (&DMatrix<f64>, &[usize]),
+        log_prior: &[(usize, f64)],
+    ) -> f64 {
+        let [own, others] = self.sizes();
+        let powers = std::iter::successors(Some(FACTOR), |weight| Some(weight * FACTOR));
+        let larger =
+            powers.take_while(|weight| weight * own <= REACH * others).filter(|weight| weight * own * REACH >= others);
+        let score =
+            |weight| (weight, brier_left_out(&self.fit(gaussian, weight), weight, (samples, labels), log_prior));
+        std::iter::once(1.0)
+            .chain(larger)
+            .map(score)
+            .min_by(|a, b| a.1.total_cmp(&b.1))
+            .map_or(1.0, |(weight, _)| weight)
+    }
+}
+
+/// Each sample's logits as if it had not been counted `weight` times, by Sherman and Morrison's formula. The ridge
+/// stays as it is. There are none for the only sample of a class.
+pub(super) fn logits_left_out(
+    fitted: &Gaussians,
+    weight: f64,
+    (samples, labels): (&DMatrix<f64>, &[usize]),
+    log_prior: &[(usize, f64)],
+) -> Vec<Option<Vec<f64>>> {
+    let (points, means) = (fitted.whitened(samples).transpose(), (&fitted.means * &fitted.whiten).transpose());
+    let total = fitted.counts.sum();
+    let of_sample = |(row, &label): (usize, &usize)| {
+        let count = fitted.counts[label];
+        let stretch = (count > weight + 0.5).then(|| count / (count - weight))?;
+        let own = points.column(row) - means.column(label);
+        let removed = weight * stretch / total;
+        let gain = removed / (1.0 - removed * own.norm_squared()).max(1e-9);
+        let logit = |&(class, log_prior): &(usize, f64)| {
+            let away = if class == label { &own * stretch } else { points.column(row) - means.column(class) };
+            log_prior - (away.norm_squared() + gain * away.dot(&own).powi(2)) * (total - weight) / total / 2.0
+        };
+        Some(log_prior.iter().map(logit).collect())
+    };
+    labels.iter().enumerate().map(of_sample).collect()
+}
+
+fn brier_left_out(
+    fitted: &Gaussians,
+    weight: f64,
+    samples: (&DMatrix<f64>, &[usize]),
+    log_prior: &[(usize, f64)],
+) -> f64 {
+    let brier = |(logits, &label): (Option<Vec<f64>>, &usize)| {
+        let logits = logits?;
+        let largest = logits.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        let total: f64 = logits.iter().map(|logit| (logit - largest).exp()).sum();
+        let error =
+            |(logit, &(class, _)): (&f64, &(usize, f64))| (logit - largest).exp() / total - f64::from(class == label);
+        Some(logits.iter().zip(log_prior).map(|pair| error(pair).powi(2)).sum::<f64>())
+    };
+    logits_left_out(fitted, weight, samples, log_prior).into_iter().zip(samples.1).filter_map(brier).sum()
+}

@@ -1,0 +1,58 @@
+//! The model for a site that took no part. It is made of what was shared, and of no site's own.
+
+use super::{RunPlan, SharedState};
+use crate::Result;
+use crate::algorithm::Classes;
+use crate::engine::Tensors;
+use crate::predictor::{Fitted, SiteModel};
+use crate::support::error::refuse;
+use crate::unknown::statistics::view;
+use crate::unknown::{NamedDetector, Voter};
+
+const NAME: &str = "global";
+
+impl RunPlan {
+    /// It has the first of `detectors` that needs no site's data, and no threshold.
+    pub fn global_model(&self, shared: &SharedState, detectors: &[NamedDetector]) -> Result<SiteModel> {
+        let (settings, nothing) = (&self.settings, Tensors::new());
+        let statistics = shared.results.get(&settings.detection.class_statistics).unwrap_or(&nothing);
+        let mut classes: Vec<usize> = (0..self.classes.len()).collect();
+        let network = match shared.class_sums.as_ref().filter(|totals| totals.counts.sum() > 0.0) {
+            Some(totals) => {
+                classes.retain(|&class| totals.counts[class] > 0.0);
+                Some(self.linear_network(statistics, &self.log_prior(&classes, |class| totals.counts[class]))?)
+            }
+            None => {
+                let mut models = self.first_models(None);
+                self.load(&mut models, &shared.download.tensors)?;
+                settings.algorithm.method.global_network(&models, &self.peers(&shared.download, &models, None)?)
+            }
+        };
+        let Some(network) = network else {
+            refuse!(
+                "under `{}` and these settings the sites share no whole model; `fedken join` trains one for a new site",
+                settings.algorithm.name
+            );
+        };
+        let classes = Classes::new(classes, self.classes.len(), true);
+        let mut model = self.site_model(NAME, &[network], &classes, shared.download.round)?;
+        let votes = view(&model.classes, statistics).filter(|_| settings.detection.voter.is_some());
+        model.classifier.vote = votes.map(|state| Voter::without_prior(&state, model.classes.len()));
+
+        let fitted = |named: &NamedDetector| {
+            let detector = &named.detector;
+            let state = if detector.learns() {
+                detector.fit_to_statistics(&model.classes, statistics)?
+            } else {
+                Tensors::new()
+            };
+            Some(Fitted { state, ..Fitted::blank(named.clone()) })
+        };
+        match detectors.iter().find_map(fitted) {
+            Some(detector) => Ok(SiteModel { detector, ..model }),
+            None => refuse!(
+                "that detector learns from a site's own data, which a global model has none of; leave --detector out"
+            ),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The model that a client makes of the server's result and its own state.
+
+use std::cell::OnceCell;
+
+use super::{Client, Download, Received, RunPlan, loss};
+use crate::algorithm::{Local, Outcome, Phase, Start};
+use crate::data::Part;
+use crate::engine::{Matrix, Optimizer, Tensors};
+use crate::model::{Network, Section};
+use crate::predictor::{SiteModel, Tally};
+use crate::support::error::refuse;
+use crate::{Result, Runtime};
+
+impl Client {
+    /// How well the model that it would have now does on its validation data, and on its test data if
+    /// `testing`. Fine-tuning is costly, so it is left out unless so.
+    pub fn accuracy(&self, result: &Download, testing: bool, runtime: &Runtime) -> Result<[Tally; 2]> {
+        let parts = [self.data.part(Part::Validation), if testing { self.data.part(Part::Test) } else { &[] }];
+        if parts.iter().all(|part| part.is_empty()) {
+            return Ok(Default::default());
+        }
+        let model = self.personal_model(result, testing, runtime)?;
+        let [validation, test] = parts.map(|part| model.accuracy(&self.data.dataset, part, runtime));
+        Ok([validation?, test?])
+    }
+
+    /// Up to about `count` of the features that its regularizer would make up now.
+    pub fn made_up_features(&self, result: &Download, count: usize, runtime: &Runtime) -> Result<Option<Matrix>> {
+        let received = self.receive(result)?;
+        let local = self.local_training(&received, self.plan.settings.training.optimizer, runtime);
+        let Some(mut term) = self.term(&received, &local, &received.models[0])? else { return Ok(None) };
+        let Some(mut features) = term.made_up_features() else { return Ok(None) };
+        while let Some(more) = term.made_up_features().filter(|more| features.rows() + more.rows() <= count) {
+            features = features.stack(&more);
+        }
+        Ok(Some(features))
+    }
+
+    /// The averaged tensors, with the last layer of each model trained on its data. That gives a class
+    /// that the federation never had a column that means something.
+    pub fn with_trained_out_layers(&self, result: &Download, epochs: usize, runtime: &Runtime) -> Result<Tensors> {
+        let (received, plan) = (self.receive(result)?, &self.plan);
+        let local = self.local_training(&received, plan.settings.training.optimizer, runtime);
+        let mut models = received.models.clone();
+        for (index, model) in
+            models.iter_mut().enumerate().filter(|(index, _)| plan.models[*index].start != Start::Zeros)
+        {
+            let (phase, mut trained) =
+                (Phase::new("joining", index).epochs(epochs).only(|role| role.section == Section::Out), model.clone());
+            local.run(&phase, &mut trained, &mut Tensors::new(), |step| step.cross_entropy())?;
+            *model = model.with_out_layer(trained.out_layer().0.clone(), trained.out_layer().1.clone());
+        }
+        Ok(plan.routes.averaged(&models))
+    }
+
+    /// Its final model, not yet calibrated.
+    pub fn finish(&self, result: &Download, runtime: &Runtime) -> Result<SiteModel> {
+        self.personal_model(result, true, runtime)
+    }
+
+    fn personal_model(&self, result: &Download, fine_tune: bool, runtime: &Runtime) -> Result<SiteModel> {
+        let RunPlan { settings, preprocessing, .. } = &*self.plan;
+        let mut received = self.receive(result)?;
+        self.refresh_statistics(&mut received, runtime)?;
+        let (dataset, validation) = (&self.data.dataset, self.data.known(Part::Validation));
+        let labels =
+            validation.iter().filter_map(|&sample| self.plan.class_index(&dataset.classes[dataset.class_of(sample)]));
+        // An algorithm's predictor cannot fail, so a fault in reading is held until it is done.
+        let fault = OnceCell::new();
+        let validation_logits = |network: &Network| {
+            let batches =
+                preprocessing.batches(&dataset.inputs, &validation).map(|batch| Ok(network.forward(&batch?).logits));
+            let logits = batches.collect::<Result<Vec<_>>>().map_err(|error| fault.set(error)).ok()?;
+            logits.into_iter().reduce(|above, below| above.stack(&below))
+        };
+        let outcome = Outcome {
+            site: &self.site,
+            models: &received.models,
+            parameters: &received.parameters,
+            peers: &received.peers,
+            validation_labels: &labels.collect::<Vec<_>>(),
+            validation_logits: &validation_logits,
+        };
+        let mut members = settings.algorithm.method.predictor(&outcome);
+        if members.is_empty() {
+            refuse!("algorithm `{}` predicts with no network", settings.algorithm.name);
+        }
+        let common_features = self.plan.is_common(&members[0], &received.models);
+        if fine_tune && settings.training.fine_tune_epochs > 0 {
+            let mut tuned = members.clone();
+            self.fine_tune(&mut tuned, &received, runtime)?;
+            members = match settings.training.fine_tune_blend {
+                true => members.iter().zip(&tuned).flat_map(|(before, after)| outcome.blend(before, after)).collect(),
+                false => tuned,
+            };
+        }
+
+        fault.into_inner().map_or(Ok(()), Err)?;
+
+        let model = self.plan.site_model(&self.data.name, &members, &self.site.classes, received.round)?;
+        Ok(SiteModel { common_features, ..model })
+    }
+
+    fn fine_tune(&self, members: &mut [Network], received: &Received, runtime: &Runtime) -> Result<()> {
+        let training = &self.plan.settings.training;
+        let local =
+            self.local_training(received, Optimizer { rate: training.fine_tune_rate, ..training.optimizer }, runtime);
+        let mut term = self.term(received, &local, &members[0])?;
+        for (index, member) in members.iter_mut().enumerate() {
+            let phase = Phase::new("fine-tuning", index).epochs(training.fine_tune_epochs);
+            local.run(&phase, member, &mut received.parameters.clone(), |step| loss(&Local, &mut term, step))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! The report of a comparison, and the way to write it or a run's again.
+
+use std::path::{Path, PathBuf};
+
+use maud::{Markup, html};
+
+use super::{COMPARISON, Comparison, ComparisonRow};
+use crate::report::page::{page, percent, table};
+use crate::report::plot::COLORS;
+use crate::report::{curves, write_run};
+use crate::run::{Run, pictures};
+use crate::store::{Folder, REPORT};
+use crate::support::error::refuse;
+use crate::support::files;
+use crate::support::text::counted;
+use crate::{Result, Runtime};
+
+/// Whether a report shows any of the data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Samples {
+    /// It does not, so that it can be passed around.
+    Hidden,
+    /// It shows a few images of each class, which are read from the run's data.
+    Shown,
+}
+
+/// Writes `report.html` in the folder of a run or a comparison, and gives its path.
+pub fn report(folder: impl AsRef<Path>, samples: Samples, runtime: &Runtime) -> Result<PathBuf> {
+    let folder = folder.as_ref();
+    if folder.join(COMPARISON).is_file() {
+        if samples == Samples::Shown {
+            refuse!(
+                "a comparison's report shows no images; give one of the folders in {}",
+                folder.join("runs").display()
+            );
+        }
+        write(folder, &files::read_json(&folder.join(COMPARISON))?)?;
+    } else {
+        let run = Run::open(folder)?;
+        let pictures =
+            if samples == Samples::Shown { runtime.install(|| pictures(&run, runtime))? } else { Vec::new() };
+        write_run(&run.folder, run.summary(), &run.folder.details()?, &pictures)?;
+    }
+    Ok(folder.join(REPORT))
+}
+
+pub fn write(out: &Path, comparison: &Comparison) -> Result<()> {
+    let trained: Vec<&ComparisonRow> = comparison.rows.iter().filter(|row| !row.runs.is_empty()).collect();
+    let mut firsts: Vec<&ComparisonRow> = Vec::new();
+    for &row in &trained {
+        if firsts.iter().all(|first| first.runs[0] != row.runs[0]) {
+            firsts.push(row);
+        }
+    }
+    let traces = firsts.iter().take(COLORS).map(|row| {
+        let folder = Folder(out.join(&row.runs[0]));
+        Ok((row.name.as_str(), folder.traces(folder.summary()?.rounds)?))
+    });
+    let traces = traces.collect::<Result<Vec<_>>>()?;
+    let content = html! {
+        div.grid {
+            (best(comparison, "Which row is the most accurate?", |column| column == "accuracy"))
+            (best(comparison, "Which finds unknown inputs best?", |column| column.starts_with("auroc")))
+        }
+        h2 { "Results" }
+        p.soft { (comparison.title()) "." }
+        (grid(&comparison.results()))
+        @if let (Some(baseline), Some(differences)) = (&comparison.baseline, comparison.differences()) {
+            h2 { "Differences from " (baseline) }
+            p.soft { "Paired by seed." }
+            (grid(&differences))
+        }
+        @if traces.iter().any(|(_, traces)| !traces.is_empty()) { (curves::section(&traces, &format!("The first seed of {} of the {} rows that train differently.", traces.len(), firsts.len()))) }
+        h2 { "Runs" }
+        p.soft { "Each run's own report has its sites, confusions, scores and settings. Rows that differ only in scoring share a run, which shows the detector of the first. The links work in this folder." }
+        ul { @for row in &trained { li {
+            (row.name) ":" @for (run, number) in row.runs.iter().zip(1..) { " " a href={ "./" (run) "/" (REPORT) } { "run " (number) } }
+        } } }
+    };
+    let subtitle =
+        format!("{}, with {} each", counted(comparison.rows.len(), "row"), counted(comparison.seeds, "seed"));
+    files::write(&out.join(REPORT), page("fedken comparison", &subtitle, content).as_bytes())
+}
+
+fn grid(cells: &[Vec<String>]) -> Markup {
+    table(
+        &cells[0],
+        cells[1..].iter().map(|row| html! { th title=(row[0]) { (row[0]) } @for cell in &row[1..] { td { (cell) } } }),
+    )
+}
+
+/// The winner of the first column that is `wanted`, and whether the seeds bear it out.
+fn best(comparison: &Comparison, question: &str, wanted: fn(&str) -> bool) -> Markup {
+    let column = comparison.columns.iter().find(|column| wanted(column));
+    let mut cells: Vec<_> =
+        comparison.rows.iter().filter_map(|row| Some((&row.name, &row.cells.get(column?)?.spread))).collect();
+    cells.sort_by(|a, b| b.1.mean.total_cmp(&a.1.mean));
+    html! { @if let (Some(column), Some((name, first))) = (column, cells.first()) { div.card {
+        h3 { (question) }
+        p.answer { (name) }
+        p { "Its " (column) " is " (percent(Some(first.mean))) "." @if let Some((second, spread)) = cells.get(1) { " Next is " (second) ", with " (percent(Some(spread.mean))) "." } }
+        @if let Some((_, second)) = cells.get(1) { p.soft {
+            @if comparison.seeds == 1 { "One seed cannot tell a real lead from chance." } @else {
+                "It leads in " (first.values.iter().zip(&second.values).filter(|(first, second)| first > second).count()) " of " (comparison.seeds) " seeds."
+            }
+        } }
+    } } }
+}

@@ -1,0 +1,128 @@
+//! The runs behind a comparison. Each is kept under a hash of what it was trained from, so none is trained twice.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::config::{Config, general_keys};
+use crate::data::Dataset;
+use crate::evaluation::Summary;
+use crate::run::{Job, Purpose, Run, divide};
+use crate::settings::Settings;
+use crate::store::Folder;
+use crate::support::files;
+use crate::support::text::short_hash;
+use crate::{Event, Result, Runtime};
+
+pub const RUNS: &str = "runs";
+
+pub struct RunCache<'a> {
+    out: PathBuf,
+    always_alone: bool,
+    /// By how they were read, each with its fingerprint.
+    datasets: BTreeMap<String, (Arc<Dataset>, String)>,
+    told: BTreeSet<String>,
+    runtime: &'a Runtime,
+}
+
+impl<'a> RunCache<'a> {
+    pub fn new(out: &Path, always_alone: bool, runtime: &'a Runtime) -> Self {
+        Self { out: out.to_owned(), always_alone, datasets: BTreeMap::new(), told: BTreeSet::new(), runtime }
+    }
+
+    pub fn job(&mut self, settings: &Settings) -> Result<Job> {
+        let job = Job::new(settings.clone(), self.dataset(settings)?.0, self.runtime)?;
+        for note in job.notes.iter().filter(|note| !settings.notes.contains(note)) {
+            if self.told.insert(note.clone()) {
+                self.runtime.monitor.emit(Event::Note(note.clone()));
+            }
+        }
+        Ok(job)
+    }
+
+    /// A hash of the data and the unknown sets that a configuration leads to, if it stands by itself.
+    pub fn inputs(&mut self, config: &Config) -> Option<String> {
+        let settings = Settings::load(config, self.runtime).ok()?;
+        let job = Job::new(settings.clone(), self.dataset(&settings).ok()?.0, self.runtime).ok()?;
+        Some(format!("{:?}", job.inputs()))
+    }
+
+    /// A key for one row's method is idle in the others, which is worth a word only if it is idle in all.
+    pub fn tell_unused<'s>(&self, all: impl Iterator<Item = &'s Settings>) {
+        let common = all.map(|settings| settings.notes.clone()).reduce(|mut common, notes| {
+            common.retain(|note| notes.contains(note));
+            common
+        });
+        self.runtime.tell(&common.unwrap_or_default());
+    }
+
+    /// The run that these settings train.
+    pub fn trained(&mut self, settings: &Settings, row: &str) -> Result<Run> {
+        let place = self.place(settings)?;
+        let folder = Folder(self.out.join(place));
+        // Another job may be training the same run; then it is finished by the time the lock is free.
+        let _lock = folder.lock(true)?;
+        if !folder.is_finished() {
+            let job = self.job(&self.as_begun(settings, &folder)?)?;
+            self.runtime.monitor.emit(Event::Trial(format!("{row}, seed {}", settings.seed)));
+            let scores = scores_path(&folder.0, &job);
+            files::write_json(&scores, &job.train(&folder, Purpose::Row, Instant::now(), self.runtime)?)?;
+        }
+        Run::open(&folder.0)
+    }
+
+    /// Where that run is, and its summary under these settings' detectors and unknown sets.
+    pub fn scored(&mut self, settings: &Settings, row: &str) -> Result<(String, Summary)> {
+        let run = self.trained(settings, row)?;
+        let job = self.job(&self.as_begun(settings, &run.folder)?)?;
+        let path = scores_path(run.path(), &job);
+        if !path.exists() {
+            self.runtime.monitor.emit(Event::Trial(format!("{row}, seed {}", settings.seed)));
+            files::write_json(&path, &run.rescore(&job, self.runtime)?)?;
+        }
+        let mut summary: Summary = files::read_json(&path)?;
+        if self.always_alone || job.trains_alone_too() {
+            let alone = self.trained(&settings.alone(&self.runtime.registry)?, "alone")?;
+            summary.add_alone(alone.summary());
+        }
+        Ok((self.place(settings)?, summary))
+    }
+
+    /// A run from an earlier release keeps what the keys that came later would have been.
+    fn as_begun(&self, settings: &Settings, folder: &Folder) -> Result<Settings> {
+        let mut config = settings.config.clone();
+        if folder.is_started() {
+            let is_later = |key: &str| general_keys().iter().any(|known| known.name == key && known.earlier.is_some());
+            config.entries.extend(folder.config()?.only(is_later).entries);
+        }
+        if config.texts() == settings.config.texts() {
+            Ok(settings.clone())
+        } else {
+            Settings::load(&config, self.runtime)
+        }
+    }
+
+    fn place(&mut self, settings: &Settings) -> Result<String> {
+        let (dataset, fingerprint) = self.dataset(settings)?;
+        let split = divide(settings, dataset, self.runtime)?.fingerprint();
+        let weights = settings.model.pretrained.as_ref().map_or("", |pretrained| &pretrained.hash);
+        let hash = short_hash(&format!("{}{fingerprint}{split}{weights}", settings.training_identity()));
+        Ok(format!("{RUNS}/{}-seed{}-{hash}", settings.algorithm.name.replace(['/', '\\'], "-"), settings.seed))
+    }
+
+    fn dataset(&mut self, settings: &Settings) -> Result<(Arc<Dataset>, String)> {
+        let (path, reader) = (&settings.data.path, settings.reader());
+        let key = format!("{path:?}{:?}{:?}", reader.frozen.as_ref().map(|frozen| &frozen.hash), reader.settings);
+        if !self.datasets.contains_key(&key) {
+            let dataset = reader.dataset(path, self.runtime)?;
+            let fingerprint = dataset.fingerprint();
+            self.datasets.insert(key.clone(), (Arc::new(dataset), fingerprint));
+        }
+        Ok(self.datasets[&key].clone())
+    }
+}
+
+fn scores_path(run: &Path, job: &Job) -> PathBuf {
+    run.join(format!("scores-{}.json", short_hash(&(job.settings.scoring_identity() + &job.test_sets.fingerprint()))))
+}

@@ -1,0 +1,158 @@
+//! Where each sample belongs. Classes and sites are matched by name, so none shifts where a site lacks one.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use unicode_normalization::UnicodeNormalization;
+
+use crate::Result;
+use crate::data::{Part, Record};
+use crate::support::error::refuse;
+use crate::support::text::{counted, folded, natural_order};
+
+/// Where a sample belongs, by name.
+#[derive(Clone, Debug)]
+pub struct Label {
+    pub site: Option<String>,
+    pub part: Part,
+    pub class: String,
+    pub group: Option<String>,
+}
+
+/// Each name is held once, since there may be millions of samples.
+#[derive(Default)]
+pub struct Labels {
+    samples: Vec<Numbered>,
+    sites: Names,
+    classes: Names,
+    groups: Names,
+}
+
+#[derive(Clone, Copy)]
+struct Numbered {
+    site: Option<u32>,
+    part: Part,
+    class: u32,
+    group: Option<u32>,
+}
+
+/// Names, numbered in the order that they were first met.
+#[derive(Default)]
+struct Names(HashMap<String, u32>);
+
+impl Names {
+    fn number(&mut self, name: String) -> u32 {
+        let next = self.0.len() as u32;
+        *self.0.entry(name).or_insert(next)
+    }
+
+    fn into_list(self) -> Vec<String> {
+        let mut list = vec![String::new(); self.0.len()];
+        self.0.into_iter().for_each(|(name, number)| list[number as usize] = name);
+        list
+    }
+}
+
+/// A name seeds its client's random streams, and macOS spells accents in another way than the rest.
+fn composed(name: String) -> String {
+    if name.is_ascii() { name } else { name.nfc().collect() }
+}
+
+impl Labels {
+    pub fn len(&self) -> usize {
+        self.samples.len()
+    }
+
+    pub fn has_groups(&self) -> bool {
+        !self.groups.0.is_empty()
+    }
+
+    pub fn push(&mut self, Label { site, part, class, group }: Label) {
+        self.samples.push(Numbered {
+            site: site.map(|site| self.sites.number(composed(site))),
+            part,
+            class: self.classes.number(composed(class)),
+            group: group.map(|group| self.groups.number(group)),
+        });
+    }
+
+    /// A record for each sample, with the sites and the classes that its numbers stand for.
+    pub fn into_records(self, notes: &mut Vec<String>) -> Result<(Vec<Record>, Vec<String>, Vec<String>)> {
+        let (mut sites, mut classes) = (self.sites.into_list(), self.classes.into_list());
+        unify_classes(&mut classes, &self.samples, notes);
+        if !sites.is_empty() && self.samples.iter().any(|sample| sample.site.is_none()) {
+            refuse!(
+                "only some of its files say which client their samples are of; give all the same columns or arrays"
+            );
+        }
+        unify_sites(&mut sites, notes);
+        let [(sites, site_index), (classes, class_index), (_, group_index)] =
+            [sites, classes, self.groups.into_list()].map(in_natural_order);
+        let records = self.samples.into_iter().map(|sample| Record {
+            site: sample.site.map_or(0, |site| site_index[site as usize]),
+            part: sample.part,
+            class: class_index[sample.class as usize],
+            group: sample.group.map(|group| group_index[group as usize]),
+        });
+        Ok((records.collect(), sites, classes))
+    }
+}
+
+/// Files may spell a client in different ways. It gets the first.
+fn unify_sites(sites: &mut [String], notes: &mut Vec<String>) {
+    let mut firsts = HashMap::new();
+    for number in 0..sites.len() {
+        let first = *firsts.entry(folded(&sites[number])).or_insert(number);
+        if first != number {
+            notes.push(format!("the client `{}` was read as `{}`", sites[number], sites[first]));
+            sites[number] = sites[first].clone();
+        }
+    }
+}
+
+/// Names that differ only in case and spaces are one class, unless they stand side by side
+/// somewhere, as `A` and `a` do among letters.
+fn unify_classes(classes: &mut [String], samples: &[Numbered], notes: &mut Vec<String>) {
+    let mut spellings: BTreeMap<String, BTreeMap<String, usize>> = BTreeMap::new();
+    for (number, name) in classes.iter().enumerate() {
+        spellings.entry(folded(name)).or_default().insert(name.clone(), number);
+    }
+    spellings.retain(|_, names| names.len() > 1);
+    // For each class in doubt, its number of samples and the places where they are.
+    let mut uses: HashMap<usize, (usize, BTreeSet<(Option<u32>, Part)>)> =
+        spellings.values().flat_map(BTreeMap::values).map(|&number| (number, Default::default())).collect();
+    for sample in samples {
+        if let Some((count, places)) = uses.get_mut(&(sample.class as usize)) {
+            *count += 1;
+            places.insert((sample.site, sample.part));
+        }
+    }
+    for names in spellings.values() {
+        let places = || names.values().flat_map(|number| &uses[number].1);
+        if places().collect::<BTreeSet<_>>().len() < places().count() {
+            let names = names.keys().cloned().collect::<Vec<_>>().join("` and `");
+            notes.push(format!("`{names}` are kept as different classes, since one client has both"));
+            continue;
+        }
+        let Some((usual, _)) = names.iter().max_by_key(|&(name, number)| (name.trim() == name, uses[number].0)) else {
+            continue;
+        };
+        for (name, number) in names.iter().filter(|(name, _)| *name != usual) {
+            notes.push(format!("the class `{name}` was read as `{usual}` ({})", counted(uses[number].0, "sample")));
+            classes[*number].clone_from(usual);
+        }
+    }
+}
+
+/// The distinct names in natural order, and where each of `names` is among them.
+fn in_natural_order(names: Vec<String>) -> (Vec<String>, Vec<usize>) {
+    let mut order: Vec<_> = names.iter().map(|name| natural_order(name)).zip(0..).collect();
+    order.sort_unstable();
+    let (mut distinct, mut places) = (Vec::new(), vec![0; names.len()]);
+    for ((_, name), number) in order {
+        if distinct.last() != Some(&name) {
+            distinct.push(name);
+        }
+        places[number] = distinct.len() - 1;
+    }
+    (distinct, places)
+}

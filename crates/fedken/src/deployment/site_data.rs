@@ -1,0 +1,117 @@
+//! A data set as it was read, in a folder, for a site whose every request starts a new process.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::data::{Dataset, Features, Images, Inputs, Record, Skipped, Table};
+use crate::engine::{Tensors, archive};
+use crate::support::files;
+use crate::support::text::digest;
+use crate::{Error, Result};
+
+const INDEX: &str = "index.safetensors";
+/// Pixels, or a table's values or features as little-endian floats.
+const CONTENT: &str = "content.bin";
+
+#[derive(Serialize, Deserialize)]
+struct Index {
+    form: Form,
+    are_images: bool,
+    records: Vec<Record>,
+    classes: Vec<String>,
+    skipped: Vec<Skipped>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Form {
+    Images {
+        side: usize,
+        digests: Vec<u64>,
+    },
+    /// In format version 1, features too.
+    Table {
+        table: Table,
+        digest: u64,
+    },
+    Features {
+        width: usize,
+        digests: Vec<u64>,
+        digest: u64,
+    },
+}
+
+fn write_values(path: &Path, values: &[f32]) -> Result<u64> {
+    let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+    files::write(path, &bytes).map(|()| digest(&bytes))
+}
+
+/// With whether they are the ones that were written.
+fn read_values(path: &Path, written: u64) -> Result<(Vec<f32>, bool)> {
+    let bytes = files::read(path)?;
+    Ok((bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(), digest(&bytes) == written))
+}
+
+impl Dataset {
+    pub fn store(&self, folder: &Path) -> Result<()> {
+        let path = folder.join(CONTENT);
+        let form = match &self.inputs {
+            Inputs::Images(images) => {
+                files::create_folder(folder)?;
+                let failed = |error| Error::io("write", &path, &error);
+                let mut file = BufWriter::new(File::create(&path).map_err(failed)?);
+                (0..images.len()).try_for_each(|sample| file.write_all(&images.get(sample)?).map_err(failed))?;
+                file.flush().and_then(|()| file.get_ref().sync_all()).map_err(failed)?;
+                Form::Images { side: images.side, digests: images.digests.clone() }
+            }
+            Inputs::Table(table) => Form::Table {
+                table: Table { columns: table.columns.clone(), values: Vec::new(), digests: table.digests.clone() },
+                digest: write_values(&path, &table.values)?,
+            },
+            Inputs::Features(Features { width, values, digests }) => {
+                Form::Features { width: *width, digests: digests.clone(), digest: write_values(&path, values)? }
+            }
+        };
+        let Self { are_images, records, classes, skipped, notes, .. } = self;
+        let index = Index {
+            form,
+            are_images: *are_images,
+            records: records.clone(),
+            classes: classes.clone(),
+            skipped: skipped.clone(),
+            notes: notes.clone(),
+        };
+        archive::save(&folder.join(INDEX), &index, &Tensors::new()).map(drop)
+    }
+
+    pub fn stored(folder: &Path) -> Result<Self> {
+        let (Index { form, are_images, records, classes, skipped, notes }, _) = archive::load(&folder.join(INDEX))?;
+        let path = folder.join(CONTENT);
+        let (inputs, is_whole) = match form {
+            Form::Images { side, digests } => {
+                let images = Images::in_file(side, digests, files::open(&path)?);
+                let is_whole = (0..images.len())
+                    .all(|sample| images.get(sample).is_ok_and(|image| digest(&image) == images.digests[sample]));
+                (Inputs::Images(images), is_whole)
+            }
+            Form::Table { table, digest } => match read_values(&path, digest)? {
+                (values, is_whole) if are_images => (
+                    Inputs::Features(Features { width: table.columns.len(), values, digests: table.digests }),
+                    is_whole,
+                ),
+                (values, is_whole) => (Inputs::Table(Table { values, ..table }), is_whole),
+            },
+            Form::Features { width, digests, digest } => {
+                let (values, is_whole) = read_values(&path, digest)?;
+                (Inputs::Features(Features { width, values, digests }), is_whole)
+            }
+        };
+        if !is_whole {
+            return Err(Error::in_file(&path, "is damaged; restore it, or start a new run"));
+        }
+        Ok(Self { are_images, records, classes, skipped, notes, ..Self::of(inputs) })
+    }
+}

@@ -1,0 +1,300 @@
+//! A coordinator and sites in one process, with a transport that can be made to fail.
+
+mod declared;
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use super::wire::{Reply, Request, Task, pack, unpack};
+use super::*;
+use crate::engine::{Matrix, Tensors, archive};
+use crate::testing::{table_config, table_folder};
+use crate::{Error, IfExists, SiteModel, Summary};
+
+const SITES: [&str; 3] = ["c", "a", "b"];
+
+/// Given the site, the task and its count so far at that site, it may change the reply or end the run.
+type Meddler<'a> = dyn FnMut((&str, &str, usize), Vec<u8>) -> Result<Delivery> + 'a;
+
+type Spoiler<'a> = dyn Fn(Vec<u8>) -> Delivery + 'a;
+
+struct Wire<'a> {
+    config: &'a Config,
+    folder: PathBuf,
+    asked: Vec<(String, &'static str)>,
+    meddle: &'a mut Meddler<'a>,
+    runtime: &'a Runtime,
+}
+
+impl Transport for Wire<'_> {
+    fn exchange(&mut self, requests: &[(&str, Vec<u8>)], _: Duration) -> Result<Vec<Delivery>> {
+        let runtime = self.runtime;
+        let deliver = |(name, request): &(&str, Vec<u8>)| {
+            // Made anew each time, as in a process of its own.
+            let reply = Site::new(self.config, name, self.folder.join(name), runtime)?.answer(request, runtime)?;
+            let call = (name.to_string(), unpack::<Request>(request)?.0.task.name());
+            self.asked.push(call.clone());
+            (self.meddle)((name, call.1, self.asked.iter().filter(|earlier| **earlier == call).count()), reply)
+        };
+        requests.iter().map(deliver).collect()
+    }
+}
+
+fn deploy<'a>(config: &'a Config, folder: &Path, meddle: &'a mut Meddler<'a>) -> Result<Summary> {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::default().with_threads(1));
+    deploy_with(&RUNTIME, config, folder, meddle)
+}
+
+fn deploy_with<'a>(
+    runtime: &'a Runtime,
+    config: &'a Config,
+    folder: &Path,
+    meddle: &'a mut Meddler<'a>,
+) -> Result<Summary> {
+    let mut wire = Wire { config, folder: folder.to_owned(), asked: Vec::new(), meddle, runtime };
+    coordinate(config, &SITES.map(String::from), folder.join("run"), &mut wire, runtime)
+}
+
+fn faithful(_: (&str, &str, usize), reply: Vec<u8>) -> Result<Delivery> {
+    Ok(Ok(reply))
+}
+
+fn simulate(config: &Config, out: &Path) -> Summary {
+    crate::train(config, out, IfExists::Refuse, &Runtime::default()).unwrap().summary().clone()
+}
+
+fn with_tensors(reply: &[u8], change: impl FnOnce(&mut serde_json::Value, &mut Tensors)) -> Vec<u8> {
+    let (mut header, mut tensors) = archive::decode(unpack::<Reply>(reply).unwrap().1.unwrap()).unwrap();
+    change(&mut header, &mut tensors);
+    pack(&Reply::Tensors, Some(&archive::encode(&header, &tensors).unwrap())).unwrap()
+}
+
+#[test]
+fn a_coordinator_that_stops_at_any_reply_resumes_to_the_same_weights() {
+    let folder = table_folder();
+    let config =
+        table_config(folder.path(), &["algorithm.name=fed-co2", "unknown.regularizer=foster", "training.rounds=2"]);
+    let expected = simulate(&config, &folder.path().join("simulated")).weights_sha256;
+    for replies in 0.. {
+        let (place, mut left) = (folder.path().join(replies.to_string()), 0..replies);
+        let mut crash = |_: (&str, &str, usize), reply| left.next().map(|_| Ok(reply)).ok_or(Error::system("crashed"));
+        if deploy(&config, &place, &mut crash).is_ok() {
+            return assert!(replies > 20);
+        }
+        assert_eq!(deploy(&config, &place, &mut faithful).unwrap().weights_sha256, expected, "after {replies} replies");
+    }
+}
+
+#[test]
+fn a_bad_update_is_logged_and_changes_no_more_than_a_missing_one() {
+    let folder = table_folder();
+    let config = table_config(folder.path(), &["algorithm.name=fedper"]);
+    let run = |name: &str, spoil: &Spoiler, task: &str| {
+        let mut meddle =
+            |call: (&str, &str, usize), reply| Ok(if call == ("b", task, 1) { spoil(reply) } else { Ok(reply) });
+        let place = folder.path().join(task).join(name);
+        let summary = deploy(&config, &place, &mut meddle).unwrap();
+        let log = std::fs::read_to_string(place.join("run/faults.jsonl")).unwrap();
+        assert!(log.lines().count() == 1 && log.contains(name) && log.contains(r#""site":"b""#), "{log}");
+        (summary.weights_sha256, summary.false_alarm_rate)
+    };
+    let first = |value: f32, rows: usize| {
+        move |reply: Vec<u8>| {
+            Ok(with_tensors(&reply, |_, tensors| {
+                let matrix = tensors.values_mut().next().unwrap();
+                *matrix = Matrix::filled(matrix.rows() + rows, matrix.columns(), value);
+            }))
+        }
+    };
+    let missing = run("timed out", &|_| Err("timed out".into()), "train");
+    assert_ne!(missing.0, simulate(&config, &folder.path().join("simulated")).weights_sha256);
+    let faults: [(&str, &Spoiler); 9] = [
+        ("of shape", &first(0.0, 1)),
+        ("not finite", &first(f32::NAN, 0)),
+        ("values beyond", &first(1e30, 0)),
+        ("variance` holds values beyond", &|reply| {
+            Ok(with_tensors(&reply, |_, tensors| {
+                let (_, variance) = tensors.iter_mut().find(|(name, _)| name.ends_with(".variance")).unwrap();
+                *variance = Matrix::filled(1, variance.columns(), 1e30);
+            }))
+        }),
+        ("for round 8", &|reply| Ok(with_tensors(&reply, |header, _| header["round"] = 7.into()))),
+        ("more than it has", &|reply| Ok(with_tensors(&reply, |header, _| header["steps"] = u64::MAX.into()))),
+        ("negative variance", &|reply| {
+            Ok(with_tensors(&reply, |_, tensors| tensors.values_mut().for_each(|matrix| *matrix = -matrix.exp())))
+        }),
+        ("the limit is", &|reply| Ok([reply, vec![0; 1 << 24]].concat())),
+        ("damaged", &|reply| Ok(reply[..reply.len() - 1].to_vec())),
+    ];
+    for (name, spoil) in faults {
+        assert_eq!(run(name, spoil, "train"), missing, "{name}");
+    }
+    let without_sums =
+        |reply: Vec<u8>| Ok(with_tensors(&reply, |_, tensors| tensors.retain(|name, _| name != "scatter")));
+    let missing = run("not connected", &|_| Err("not connected".into()), "share");
+    assert_eq!(
+        [run("of shape", &first(1.0, 1), "share"), run("lacks the tensor `scatter`", &without_sums, "share")],
+        [missing.clone(), missing]
+    );
+}
+
+#[test]
+fn rounds_wait_for_the_quorum_and_a_site_that_missed_the_end_gets_its_model_later() {
+    let folder = table_folder();
+    let mut config = table_config(folder.path(), &["algorithm.name=fed-co2", "deployment.quorum=1"]);
+    let expected = simulate(&config, &folder.path().join("simulated")).weights_sha256;
+    let mut flaky = |(site, task, count): (&str, &str, usize), reply| {
+        Ok(if (site, task) == ("a", "train") && count % 3 > 0 { Err("away".into()) } else { Ok(reply) })
+    };
+    assert_eq!(deploy(&config, &folder.path().join("flaky"), &mut flaky).unwrap().weights_sha256, expected);
+    let mut broken = |(site, ..): (&str, &str, usize), reply| Ok(Ok(if site == "a" { Vec::new() } else { reply }));
+    assert!(
+        deploy(&config, &folder.path().join("broken"), &mut broken)
+            .unwrap_err()
+            .to_string()
+            .contains("keep failing: `a`")
+    );
+
+    config.set("deployment.quorum", "0.5");
+    let mut late = |(site, task, _): (&str, &str, usize), reply| {
+        Ok(if (site, task) == ("a", "finish") { Err("away".into()) } else { Ok(reply) })
+    };
+    let partial = deploy(&config, &folder.path().join("late"), &mut late).unwrap();
+    assert!(partial.clients.len() == 2 && partial.notes[0].contains("no model yet at a"));
+    assert_eq!(deploy(&config, &folder.path().join("late"), &mut faithful).unwrap().weights_sha256, expected);
+}
+
+#[test]
+fn a_slow_site_that_is_needed_gets_more_time_and_one_that_never_trained_is_told() {
+    struct Slow<'a>(Wire<'a>);
+    impl Transport for Slow<'_> {
+        fn exchange(&mut self, requests: &[(&str, Vec<u8>)], timeout: Duration) -> Result<Vec<Delivery>> {
+            match timeout.as_secs() {
+                ..5 => Ok(requests.iter().map(|_| Err("too late".into())).collect()),
+                _ => self.0.exchange(requests, timeout),
+            }
+        }
+    }
+    let folder = table_folder();
+    let config =
+        table_config(folder.path(), &["deployment.timeout=1", "training.rounds=1", "training.clients_per_round=2"]);
+    let out = folder.path().join("slow");
+    let runtime = &Runtime::default();
+    let mut wire =
+        Slow(Wire { config: &config, folder: out.clone(), asked: Vec::new(), meddle: &mut faithful, runtime });
+    let summary = coordinate(&config, &SITES.map(String::from), out.join("run"), &mut wire, &Runtime::default());
+    assert_eq!(summary.unwrap().clients.len(), 3);
+    let is_told =
+        |site: &&&str| std::fs::read_to_string(out.join(site).join("summary.json")).unwrap().contains("no round");
+    assert_eq!(SITES.iter().filter(is_told).count(), 1);
+}
+
+#[test]
+fn a_median_or_clipping_withstands_a_site_that_sends_noise() {
+    let folder = table_folder();
+    let accuracy = |defense: &str| {
+        let config = table_config(
+            folder.path(),
+            &["algorithm.name=fedavg", "unknown.detector=msp", "training.rounds=12", defense],
+        );
+        let random = &mut crate::method::Random::new(0);
+        let mut noisy = |(site, task, _): (&str, &str, usize), reply: Vec<u8>| {
+            let noise = |_: &mut _, tensors: &mut Tensors| {
+                let weights = tensors.iter_mut().filter(|(name, _)| name.ends_with("weight"));
+                weights.for_each(|(_, matrix)| {
+                    *matrix = crate::testing::noise(random, matrix.rows(), matrix.columns()) * 30.0
+                });
+            };
+            Ok(Ok(if (site, task) == ("a", "train") { with_tensors(&reply, noise) } else { reply }))
+        };
+        deploy(&config, &folder.path().join(defense), &mut noisy).unwrap().test.pooled_accuracy.unwrap()
+    };
+    let found =
+        ["server.aggregator=mean", "server.aggregator=median", "server.aggregator=trimmed-mean", "server.clip=1"]
+            .map(accuracy);
+    assert!(found[1..].iter().all(|&defended| defended > 0.8 && defended > found[0] + 0.1), "{found:?}");
+}
+
+#[test]
+fn a_site_keeps_its_faults_and_its_private_model_to_itself_and_records_what_it_sends() {
+    let folder = table_folder();
+    let (config, place) = (table_config(folder.path(), &["algorithm.name=fed-co2"]), folder.path().join("sound"));
+    let mut sent = Vec::new();
+    let mut listen = |(site, ..): (&str, &str, usize), reply: Vec<u8>| {
+        sent.extend((site == "a").then(|| reply.clone()));
+        Ok(Ok(reply))
+    };
+    deploy(&config, &place, &mut listen).unwrap();
+    let log = std::fs::read_to_string(place.join("a/sent/log.jsonl")).unwrap();
+    let sizes: Vec<u64> = log
+        .lines()
+        .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()["bytes"].as_u64().unwrap())
+        .collect();
+    assert_eq!(sizes, sent.iter().map(|reply| reply.len() as u64).collect::<Vec<_>>());
+    assert!(log.contains("online/neck.0.weight") && !String::from_utf8_lossy(&sent.concat()).contains("offline/"));
+    assert!(
+        crate::Run::open(place.join("run"))
+            .unwrap()
+            .join("b", folder.path().join("sites.csv"), &[], &Runtime::default())
+            .is_ok()
+    );
+
+    let table = folder.path().join("sites.csv");
+    std::fs::write(&table, std::fs::read_to_string(&table).unwrap() + "a,class 1,Ann Smith,0,u\n").unwrap();
+    let error = deploy(&config, &folder.path().join("faulty"), &mut faithful).unwrap_err().to_string();
+    assert!(error.contains("its own log") && !error.contains("Smith"), "{error}");
+}
+
+#[test]
+fn a_site_answers_no_step_that_its_own_settings_lack() {
+    let folder = table_folder();
+    let config = table_config(folder.path(), &["algorithm.name=local", "model.hidden=[]", "unknown.small_sites=exact"]);
+    struct Prying<'a>(Wire<'a>, usize);
+    impl Transport for Prying<'_> {
+        fn exchange(&mut self, requests: &[(&str, Vec<u8>)], timeout: Duration) -> Result<Vec<Delivery>> {
+            let (request, frame) = unpack::<Request>(&requests[0].1)?;
+            let exchange = "feature counts, sums and scatter (classes of 10 or more)".to_owned();
+            for task in [Task::Share { exchange, round: 0 }, Task::Calibrate, Task::Statistics] {
+                if let Task::Finish = request.task {
+                    let request = pack(&Request { task, ..unpack(&requests[0].1)?.0 }, frame)?;
+                    let reply = self.0.exchange(&[("a", request)], timeout)?.remove(0).unwrap();
+                    assert!(matches!(unpack(&reply)?, (Reply::Failed(_), None)));
+                    self.1 += 1;
+                }
+            }
+            self.0.exchange(requests, timeout)
+        }
+    }
+    let (out, runtime) = (folder.path().to_owned(), &Runtime::default());
+    let mut wire =
+        Prying(Wire { config: &config, folder: out.clone(), asked: Vec::new(), meddle: &mut faithful, runtime }, 0);
+    coordinate(&config, &SITES.map(String::from), out.join("run"), &mut wire, runtime).unwrap();
+    assert_eq!(wire.1, 3);
+}
+
+#[test]
+fn gaussian_goes_on_without_a_site_whose_sums_are_impossible_and_that_site_adds_its_own() {
+    let folder = table_folder();
+    let config = table_config(folder.path(), &["algorithm.name=gaussian", "algorithm.own_weight=1"]);
+    let mut inflating = |call: (&str, &str, usize), reply: Vec<u8>| {
+        let (header, tensors, mut doubles): (serde_json::Value, _, _) =
+            archive::decode_with_doubles(unpack::<Reply>(&reply)?.1.unwrap())?;
+        doubles
+            .get_mut("counts")
+            .filter(|_| call == ("b", "statistics", 1))
+            .into_iter()
+            .for_each(|counts| *counts *= 1000.0);
+        Ok(Ok(pack(&Reply::Tensors, Some(&archive::encode_with_doubles(&header, &tensors, &doubles)?))?))
+    };
+    let summary = deploy(&config, &folder.path().join("inflated"), &mut inflating).unwrap();
+    assert!(summary.notes[0].contains("lack those of b"), "{:?}", summary.notes);
+    let simulated = simulate(&config, &folder.path().join("simulated"));
+    let confidence =
+        |model: SiteModel| model.predict(&[folder.path().join("sites.csv")], &Runtime::default()).unwrap().predictions;
+    let own =
+        confidence(SiteModel::load(folder.path().join("inflated/b/model.safetensors"), &Default::default()).unwrap());
+    let whole =
+        confidence(crate::Run::open(folder.path().join("simulated")).unwrap().model("b", &Runtime::default()).unwrap());
+    assert!(own.iter().zip(whole).all(|(own, whole)| (own.confidence - whole.confidence).abs() < 1e-4));
+    assert_ne!(summary.clients[0].weights_sha256, simulated.clients[0].weights_sha256);
+}

@@ -1,0 +1,144 @@
+//! A question and its answer as bytes.
+//!
+//! A message is a list of frames, each after its length as 8 little-endian bytes. The first is JSON, and any second
+//! is safetensors: the coordinator's weights and results, or the site's sealed answer.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::client::{Agreement, Download, SharedState};
+use crate::federation::Question;
+use crate::support::error::refuse;
+use crate::{Error, Result};
+
+/// Both ends must have the same. The second part counts the changes to what they send.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 2");
+
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    pub version: String,
+    /// A random name, under which sites keep their state.
+    pub run: String,
+    /// None until the sites have agreed.
+    pub agreement: Option<Agreement>,
+    /// The round that was best so far, whose private state a site must keep.
+    pub best_round: Option<usize>,
+    pub task: Task,
+    /// In the first request, the settings that all must have alike.
+    #[serde(default)]
+    pub settings: BTreeMap<String, String>,
+}
+
+/// A [`Question`] without its tensors.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Task {
+    Hello,
+    Columns { center: Vec<f32> },
+    Train,
+    Validate,
+    Statistics,
+    Share { exchange: String, round: usize },
+    Calibrate,
+    Finish,
+}
+
+/// Those tensors, as a site has read them.
+pub enum Payload {
+    None,
+    Download(Download),
+    Shared(Box<SharedState>),
+}
+
+impl Task {
+    /// With the frame that follows it.
+    pub fn of(question: &Question) -> Result<(Self, Option<Vec<u8>>)> {
+        Ok(match *question {
+            Question::Hello => (Self::Hello, None),
+            Question::Columns { center } => (Self::Columns { center: center.to_vec() }, None),
+            Question::Train(ref download) => (Self::Train, Some(download.encode()?)),
+            Question::Validate(result) => (Self::Validate, Some(result.encode()?)),
+            Question::Statistics => (Self::Statistics, None),
+            Question::Share { shared, exchange, round } => {
+                (Self::Share { exchange: exchange.to_owned(), round }, Some(shared.encode()?))
+            }
+            Question::Calibrate(shared) => (Self::Calibrate, Some(shared.encode()?)),
+            Question::Finish(shared) => (Self::Finish, Some(shared.encode()?)),
+        })
+    }
+
+    pub fn read(&self, frame: Option<&[u8]>) -> Result<Payload> {
+        match (self, frame) {
+            (_, None) => Ok(Payload::None),
+            (Self::Train | Self::Validate, Some(frame)) => Download::decode(frame).map(Payload::Download),
+            (_, Some(frame)) => Ok(Payload::Shared(Box::new(SharedState::decode(frame)?))),
+        }
+    }
+
+    pub fn question<'a>(&'a self, payload: &'a Payload) -> Result<Question<'a>> {
+        Ok(match (self, payload) {
+            (Self::Hello, _) => Question::Hello,
+            (Self::Columns { center }, _) => Question::Columns { center },
+            (Self::Train, Payload::Download(download)) => Question::Train(download.clone()),
+            (Self::Validate, Payload::Download(result)) => Question::Validate(result),
+            (Self::Statistics, _) => Question::Statistics,
+            (Self::Share { exchange, round }, Payload::Shared(shared)) => {
+                Question::Share { shared, exchange, round: *round }
+            }
+            (Self::Calibrate, Payload::Shared(shared)) => Question::Calibrate(shared),
+            (Self::Finish, Payload::Shared(shared)) => Question::Finish(shared),
+            _ => refuse!("the request lacks its weights"),
+        })
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Hello => "hello",
+            Self::Columns { .. } => "columns",
+            Self::Train => "train",
+            Self::Validate => "validate",
+            Self::Statistics => "statistics",
+            Self::Share { .. } => "share",
+            Self::Calibrate => "calibrate",
+            Self::Finish => "finish",
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    /// The answer is the next frame.
+    Tensors,
+    /// In general words, since an error's own may quote the site's data.
+    Failed(String),
+}
+
+pub fn pack(header: &impl Serialize, payload: Option<&[u8]>) -> Result<Vec<u8>> {
+    let header = serde_json::to_vec(header).map_err(|error| Error::system(error.to_string()))?;
+    let mut message = Vec::new();
+    for frame in std::iter::once(&header[..]).chain(payload) {
+        message.extend((frame.len() as u64).to_le_bytes());
+        message.extend_from_slice(frame);
+    }
+    Ok(message)
+}
+
+pub fn unpack<H: DeserializeOwned>(mut message: &[u8]) -> Result<(H, Option<&[u8]>)> {
+    const MOST_FRAMES: usize = 3;
+    let mut frames = Vec::new();
+    while !message.is_empty() || frames.is_empty() {
+        let split = message
+            .split_first_chunk()
+            .and_then(|(length, rest)| rest.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?));
+        let Some((frame, rest)) = split.filter(|_| frames.len() < MOST_FRAMES) else {
+            refuse!("the message is damaged")
+        };
+        frames.push(frame);
+        message = rest;
+    }
+    let header = serde_json::from_slice(frames[0]);
+    Ok((header.map_err(|error| Error::input(format!("the message is damaged ({error})")))?, frames.get(1).copied()))
+}

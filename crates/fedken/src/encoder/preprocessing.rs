@@ -1,0 +1,191 @@
+//! From stored samples to a batch of a network's inputs.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Augment, Coding, Column, FURTHEST};
+use crate::Result;
+use crate::data::{Features, Framing, Images, Inputs, Table};
+use crate::engine::Matrix;
+use crate::model::Shape;
+use crate::support::error::refuse;
+use crate::support::random::Random;
+
+const ROWS_PER_BATCH: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Preprocessing {
+    Images(Pixels),
+    Columns(Vec<Column>),
+    Features(Scaling),
+}
+
+/// What is done to a frozen network's features.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scaling {
+    /// Each feature's mean and deviation.
+    Standard(Vec<[f32; 2]>),
+    /// Each row, of this width, gets the length one. That needs nothing from the sites.
+    UnitLength(usize),
+}
+
+impl Scaling {
+    fn width(&self) -> usize {
+        match self {
+            Self::Standard(scales) => scales.len(),
+            Self::UnitLength(width) => *width,
+        }
+    }
+
+    fn batch(&self, features: &Features, chosen: &[usize]) -> Matrix {
+        let mut values = Vec::with_capacity(chosen.len() * features.width);
+        for row in chosen.iter().map(|&sample| features.row(sample)) {
+            match self {
+                Self::Standard(scales) => values.extend(
+                    row.iter()
+                        .zip(scales)
+                        .map(|(value, [mean, deviation])| ((value - mean) / deviation).clamp(-FURTHEST, FURTHEST)),
+                ),
+                Self::UnitLength(_) => {
+                    let length = (row.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>() + 1e-12).sqrt();
+                    values.extend(row.iter().map(|&value| (f64::from(value) / length) as f32));
+                }
+            }
+        }
+        Matrix::new(chosen.len(), features.width, values)
+    }
+}
+
+/// An image is framed, and then becomes `(byte / 255 - mean) / deviation`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pixels {
+    #[serde(flatten)]
+    pub framing: Framing,
+    pub mean: [f32; 3],
+    pub deviation: [f32; 3],
+}
+
+impl Pixels {
+    /// Fixed constants need no statistics from the sites, and the first batch norm undoes any choice.
+    pub fn plain(image_size: usize) -> Self {
+        Self { framing: Framing::stretched(image_size), mean: [0.5; 3], deviation: [0.25; 3] }
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.framing.is_sound() && self.deviation.iter().all(|&deviation| deviation > 0.0)
+    }
+
+    pub fn shape(&self) -> Shape {
+        Shape::image(self.framing.image_size)
+    }
+
+    /// So many images' activations stay near the processor's caches.
+    pub fn batch_size(&self) -> usize {
+        (65_536 / self.framing.image_size.pow(2)).clamp(8, 128)
+    }
+
+    pub fn batch(
+        &self,
+        images: &Images,
+        chosen: &[usize],
+        mut change: Option<(Augment, &mut Random)>,
+    ) -> Result<Matrix> {
+        // Sixteen pixels at a time, so that the loop vectorizes in spite of the three channels.
+        let scale: [f32; 48] = std::array::from_fn(|index| (255.0 * self.deviation[index % 3]).recip());
+        let shift: [f32; 48] = std::array::from_fn(|index| self.mean[index % 3] / self.deviation[index % 3]);
+        let mut values = Vec::with_capacity(chosen.len() * images.image_len());
+        for &index in chosen {
+            let image = images.get(index)?;
+            let changed = change.as_mut().map(|(augment, random)| augment.apply(&image, images.side, random));
+            for bytes in changed.as_ref().unwrap_or(&image).chunks(48) {
+                let factors = scale.iter().zip(&shift);
+                values.extend(bytes.iter().zip(factors).map(|(&byte, (scale, shift))| f32::from(byte) * scale - shift));
+            }
+        }
+        Ok(Matrix::new(chosen.len(), images.image_len(), values))
+    }
+}
+
+impl Preprocessing {
+    /// Format version 1 held a frozen network's features as columns.
+    pub fn upgraded(self, is_frozen: bool) -> Self {
+        let scale = |column: &Column| match column.coding {
+            Coding::Number { mean, deviation } => [mean, deviation],
+            Coding::Category { .. } => [0.0, 1.0],
+        };
+        match &self {
+            Self::Columns(columns) if is_frozen => {
+                Self::Features(Scaling::Standard(columns.iter().map(scale).collect()))
+            }
+            _ => self,
+        }
+    }
+
+    pub fn is_sound(&self) -> bool {
+        match self {
+            Self::Images(pixels) => pixels.is_sound(),
+            Self::Columns(columns) => columns.iter().all(Column::is_sound),
+            Self::Features(Scaling::Standard(scales)) => {
+                scales.iter().all(|&[mean, deviation]| mean.is_finite() && deviation.is_finite() && deviation > 0.0)
+            }
+            Self::Features(Scaling::UnitLength(_)) => true,
+        }
+    }
+
+    pub fn shape(&self) -> Shape {
+        match self {
+            Self::Images(pixels) => pixels.shape(),
+            Self::Columns(columns) => Shape::vector(columns.iter().map(Column::width).sum()),
+            Self::Features(scaling) => Shape::vector(scaling.width()),
+        }
+    }
+
+    /// How far each input moves when its pixel goes from black to white, or its column by one deviation.
+    pub fn input_range(&self) -> Matrix {
+        match self {
+            Self::Images(pixels) => Matrix::row(pixels.deviation.map(f32::recip).repeat(self.shape().size() / 3)),
+            _ => Matrix::filled(1, self.shape().size(), 1.0),
+        }
+    }
+
+    /// `change` is applied to images only.
+    pub fn batch(&self, inputs: &Inputs, chosen: &[usize], change: Option<(Augment, &mut Random)>) -> Result<Matrix> {
+        match (self, inputs) {
+            (Self::Images(pixels), Inputs::Images(images)) => pixels.batch(images, chosen, change),
+            (Self::Columns(columns), Inputs::Table(table)) => encode(columns, table, chosen),
+            (Self::Features(scaling), Inputs::Features(features)) if scaling.width() == features.width => {
+                Ok(scaling.batch(features, chosen))
+            }
+            (Self::Features(_), _) => refuse!("the model takes the features of another encoder"),
+            (Self::Images(_), _) => refuse!("the model takes images, and was given rows of a table or vectors"),
+            (Self::Columns(_), _) => refuse!("the model takes rows of a table or vectors, and was given images"),
+        }
+    }
+
+    /// The chosen samples in order, unchanged.
+    pub fn batches<'a>(&'a self, inputs: &'a Inputs, chosen: &'a [usize]) -> impl Iterator<Item = Result<Matrix>> + 'a {
+        chosen.chunks(self.batch_size()).map(|chunk| self.batch(inputs, chunk, None))
+    }
+
+    pub fn batch_size(&self) -> usize {
+        if let Self::Images(pixels) = self { pixels.batch_size() } else { ROWS_PER_BATCH }
+    }
+}
+
+fn encode(columns: &[Column], table: &Table, rows: &[usize]) -> Result<Matrix> {
+    let width = columns.iter().map(Column::width).sum();
+    let (mut values, mut start) = (vec![0.0; rows.len() * width], 0);
+    // Both lists are in the same order, so the search for a name goes on from the last one.
+    let mut headings = table.columns.iter().enumerate();
+    for column in columns {
+        let Some((source, _)) = headings.find(|(_, heading)| heading.name == column.name) else {
+            refuse!("the model needs the column `{}`, and the data has none of that name", column.name);
+        };
+        for (inputs, &row) in values.chunks_exact_mut(width).zip(rows) {
+            column.encode(table.cell(row, source), &mut inputs[start..][..column.width()])?;
+        }
+        start += column.width();
+    }
+    Ok(Matrix::new(rows.len(), width, values))
+}

@@ -1,0 +1,88 @@
+//! Linear algebra in `f64`, for the small matrices that are fitted once.
+
+use std::collections::BTreeMap;
+
+use nalgebra::{Cholesky, DMatrix};
+
+use crate::engine::Matrix;
+
+/// What a vector that is too wide for a covariance is folded to.
+pub const FOLDED_WIDTH: usize = 512;
+
+/// Matrices in `f64` by name, for sums that `f32` would round.
+pub type Doubles = BTreeMap<String, DMatrix<f64>>;
+
+pub fn to_double(matrix: &Matrix) -> DMatrix<f64> {
+    DMatrix::from_row_iterator(matrix.rows(), matrix.columns(), matrix.to_vec().into_iter().map(f64::from))
+}
+
+pub fn from_double(matrix: &DMatrix<f64>) -> Matrix {
+    Matrix::new(matrix.nrows(), matrix.ncols(), matrix.transpose().iter().map(|&value| value as f32).collect())
+}
+
+/// The lower Cholesky factor of a covariance whose diagonal is positive, and the factor's inverse. Where
+/// rounding has left the matrix indefinite, correlations are weakened until it is not.
+pub fn lower_factors(mut covariance: DMatrix<f64>) -> [DMatrix<f64>; 2] {
+    let variances = covariance.diagonal();
+    for exponent in -4..2 {
+        if let Some(factors) = by_halves(covariance.clone()) {
+            return factors;
+        }
+        covariance.set_diagonal(&(&variances * (1.0 + 10_f64.powi(exponent))));
+    }
+    [0.5, -0.5].map(|power| DMatrix::from_diagonal(&variances.map(|variance| variance.powf(power))))
+}
+
+/// Halving turns most of the work into matrix products, which are many times faster than column steps.
+fn by_halves(matrix: DMatrix<f64>) -> Option<[DMatrix<f64>; 2]> {
+    let (size, half) = (matrix.nrows(), matrix.nrows() / 2);
+    if size <= 16 {
+        let factor = Cholesky::new(matrix)?.unpack();
+        return factor.solve_lower_triangular(&DMatrix::identity(size, size)).map(|inverse| [factor, inverse]);
+    }
+    let [first, first_inverse] = by_halves(matrix.view_range(..half, ..half).into_owned())?;
+    let below = matrix.view_range(half.., ..half) * first_inverse.transpose();
+    let [last, last_inverse] = by_halves(matrix.view_range(half.., half..) - &below * below.transpose())?;
+    let below_inverse = -(&last_inverse * &below * &first_inverse);
+    Some([[first, below, last], [first_inverse, below_inverse, last_inverse]].map(|[first, below, last]| {
+        let mut whole = DMatrix::zeros(size, size);
+        whole.view_range_mut(..half, ..half).copy_from(&first);
+        whole.view_range_mut(half.., ..half).copy_from(&below);
+        whole.view_range_mut(half.., half..).copy_from(&last);
+        whole
+    }))
+}
+
+/// The features as they are, or if there are more than `widest`, with every 512th summed, which roughly keeps distances.
+pub fn at_most(widest: usize, features: &Matrix) -> Matrix {
+    if features.columns() <= widest.max(FOLDED_WIDTH) {
+        return features.clone();
+    }
+    let fold = |row: &[f32]| {
+        (0..FOLDED_WIDTH).map(|start| row[start..].iter().step_by(FOLDED_WIDTH).sum()).collect::<Vec<f32>>()
+    };
+    Matrix::new(features.rows(), FOLDED_WIDTH, features.map_rows(fold).concat())
+}
+
+/// The squared distance from each row of `points` to each row of `centers`.
+pub fn squared_distances(points: &Matrix, centers: &Matrix) -> Matrix {
+    let squares = |matrix: &Matrix| (matrix * matrix).row_sums();
+    (squares(points) + squares(centers).transpose() - points.matmul(&centers.transpose()) * 2.0).relu()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn factors_by_halves_are_the_librarys() {
+        for size in [1, 17, 70] {
+            let rows =
+                DMatrix::from_fn(size, size, |row, column| ((row * row + 3 * column * row + column) as f64).sin());
+            let covariance = &rows * rows.transpose() + DMatrix::identity(size, size);
+            let [factor, inverse] = lower_factors(covariance.clone());
+            assert!((&factor - Cholesky::new(covariance).unwrap().unpack()).amax() < 1e-10);
+            assert!((factor * inverse - DMatrix::identity(size, size)).amax() < 1e-10);
+        }
+    }
+}

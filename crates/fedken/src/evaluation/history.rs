@@ -1,0 +1,60 @@
+//! What the rounds so far have measured.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Accuracies, Cost};
+use crate::protocol::Totals;
+
+/// One line of `rounds.jsonl`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Trace {
+    /// From 1.
+    pub round: usize,
+    pub clients: usize,
+    pub learning_rate: f32,
+    /// Of the first model, as a mean over the round's clients.
+    pub loss: f64,
+    pub images: u64,
+    pub bytes_uploaded: u64,
+    pub seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub validation_accuracy: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub test: Option<Accuracies>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct History {
+    pub traces: Vec<Trace>,
+    pub cpu_seconds: f64,
+    /// By client that trains.
+    pub bytes_uploaded: Vec<u64>,
+    /// The one exchange of an algorithm without rounds.
+    #[serde(default)]
+    pub exchange: Option<Trace>,
+}
+
+impl History {
+    pub fn count_uploads(&mut self, totals: &Totals) {
+        for (&client, bytes) in totals.sites.iter().zip(&totals.bytes) {
+            if self.bytes_uploaded.len() <= client {
+                self.bytes_uploaded.resize(client + 1, 0);
+            }
+            self.bytes_uploaded[client] += bytes;
+        }
+    }
+
+    pub fn bytes_of(&self, client: usize) -> u64 {
+        self.bytes_uploaded.get(client).copied().unwrap_or(0)
+    }
+
+    pub fn cost(&self) -> Cost {
+        Cost {
+            train_cpu_seconds: self.cpu_seconds,
+            train_wall_seconds: self.traces.iter().chain(&self.exchange).map(|trace| trace.seconds).sum(),
+            train_images: self.traces.iter().chain(&self.exchange).map(|trace| trace.images).sum(),
+            bytes_uploaded: self.bytes_uploaded.iter().sum(),
+            ..Cost::default()
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! From the clients' results, one by one, to those of the run.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::by_class::{self, ByClass};
+use super::{Accuracies, Alone, ClientSummary, ClientTable, DetectionMeasures, Summary};
+use crate::predictor::Tally;
+use crate::settings::DetectionSettings;
+use crate::support::numbers::Mean;
+use crate::support::text::{hex, spreadsheet_cell};
+use crate::unknown::Threshold;
+
+pub const CLIENT_TABLE: &str = "clients.csv";
+
+#[derive(Default)]
+pub struct Tabulation {
+    clients: Vec<ClientSummary>,
+    /// If present, it takes the place of `clients`.
+    table: Option<(csv::Writer<Vec<u8>>, ClientTable)>,
+    /// Federated and alone.
+    tallies: Vec<[Tally; 2]>,
+    has_alone: bool,
+    validation_accuracy: Mean,
+    balanced_accuracy: Mean,
+    false_alarm_rate: Mean,
+    by_class: ByClass,
+    /// By detector and set.
+    unknown: BTreeMap<String, BTreeMap<String, Vec<DetectionMeasures>>>,
+    detection_clients: usize,
+    hash: Sha256,
+}
+
+/// One line of the table.
+#[derive(Serialize)]
+struct Row {
+    name: String,
+    classes: usize,
+    train: usize,
+    validation: usize,
+    calibration: usize,
+    test: usize,
+    correct: usize,
+    accuracy: Option<f32>,
+    balanced_accuracy: Option<f32>,
+    alone_accuracy: Option<f32>,
+    folds_accuracy: Option<f32>,
+    own_weight: Option<f64>,
+    threshold: Threshold,
+    false_alarm_rate: Option<f32>,
+    bytes_uploaded: u64,
+    weights_sha256: String,
+}
+
+impl Row {
+    fn of(client: ClientSummary) -> Self {
+        let (info, short) = (client.info, |share: Option<f64>| share.map(|share| share as f32));
+        Self {
+            name: spreadsheet_cell(info.name),
+            classes: info.classes.len(),
+            train: info.train,
+            validation: info.validation,
+            calibration: info.calibration,
+            test: info.test,
+            correct: client.correct,
+            accuracy: short(client.accuracy),
+            balanced_accuracy: short(client.balanced_accuracy),
+            alone_accuracy: short(client.alone_accuracy),
+            folds_accuracy: short(client.folds.and_then(|folds| folds.accuracy)),
+            own_weight: client.own_weight,
+            threshold: client.threshold,
+            false_alarm_rate: short(client.false_alarm_rate),
+            bytes_uploaded: client.bytes_uploaded,
+            weights_sha256: client.weights_sha256,
+        }
+    }
+}
+
+impl Tabulation {
+    /// One that keeps a row of a table for each client, and no more.
+    pub fn with_table() -> Self {
+        let about = ClientTable { file: CLIENT_TABLE.to_owned(), ..ClientTable::default() };
+        Self { table: Some((csv::Writer::from_writer(Vec::new()), about)), ..Self::default() }
+    }
+
+    pub fn of(clients: impl IntoIterator<Item = ClientSummary>) -> Self {
+        let mut tabulation = Self::default();
+        clients.into_iter().for_each(|client| tabulation.add(client));
+        tabulation
+    }
+
+    pub fn add(&mut self, client: ClientSummary) {
+        self.tallies.push([client.tally(), client.alone_tally().unwrap_or_default()]);
+        self.has_alone |= client.alone_accuracy.is_some();
+        self.validation_accuracy.add(client.validation_accuracy);
+        self.balanced_accuracy.add(client.balanced_accuracy);
+        self.false_alarm_rate.add(client.false_alarm_rate);
+        by_class::add(&mut self.by_class, client.by_class.iter().map(|(name, class)| (name, class.clone())));
+        for (detector, sets) in &client.unknown {
+            let all = self.unknown.entry(detector.clone()).or_default();
+            sets.iter().for_each(|(set, measures)| all.entry(set.clone()).or_default().push(*measures));
+        }
+        self.detection_clients += usize::from(!client.unknown.is_empty());
+        self.hash.update(&client.weights_sha256);
+        let Some((writer, about)) = &mut self.table else { return self.clients.push(client) };
+        about.clients += 1;
+        about.approximate_thresholds += usize::from(client.threshold == Threshold::Approximate);
+        about.without_threshold += usize::from(client.threshold == Threshold::None);
+        writer.serialize(Row::of(client)).expect("rows of one kind are written to memory");
+    }
+
+    /// `training` with these scores, and the table's bytes if there is one.
+    pub fn finish(mut self, training: Summary, detection: &DetectionSettings) -> (Summary, Option<Vec<u8>>) {
+        let unknown = detection.detectors.iter().map(|detector| {
+            let sets = self.unknown.remove(&detector.name).unwrap_or_default().into_iter();
+            (detector.name.clone(), sets.map(|(set, all)| (set, DetectionMeasures::mean(&all))).collect())
+        });
+        let unknown = unknown.collect();
+        let (writer, client_table) = self.table.unzip();
+        let summary = Summary {
+            test: Accuracies::over(self.tallies.iter().map(|&[tally, _]| tally)),
+            validation_accuracy: self.validation_accuracy.get(),
+            balanced_accuracy: self.balanced_accuracy.get(),
+            by_class: self.by_class,
+            alone: self.has_alone.then(|| Alone::over(&self.tallies)),
+            folds: None,
+            detector: detection.detectors[0].name.clone(),
+            false_alarm_target: detection.false_alarm_rate,
+            false_alarm_rate: self.false_alarm_rate.get(),
+            unknown,
+            detection_clients: self.detection_clients,
+            weights_sha256: hex(&self.hash.finalize()),
+            clients: self.clients,
+            client_table,
+            ..training
+        };
+        (summary, writer.and_then(|writer| writer.into_inner().ok()))
+    }
+}

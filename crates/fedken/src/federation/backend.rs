@@ -1,0 +1,87 @@
+//! A step as the coordinator gives it to a backend.
+
+use std::sync::Arc;
+
+use super::{Progress, Question};
+use crate::Result;
+use crate::client::RunPlan;
+use crate::protocol::{DeclaredStep, Message, Totals};
+
+/// Takes each site that answered, with its message and that one's size in bytes.
+pub type Receiver<'a> = dyn FnMut(usize, Message, u64) -> Result<()> + Send + 'a;
+
+/// Carries steps to sites, which are known by their numbers.
+pub trait Backend {
+    fn sites(&self) -> usize;
+
+    /// Whether the sites read their files apart, and so may spell one class in different ways.
+    fn read_apart(&self) -> bool;
+
+    /// Hands over the answers in the order of the step's sites, each opened by its declaration.
+    fn ask(&mut self, step: &Step, receive: &mut Receiver) -> Result<()>;
+
+    /// A round is over, and is now the last of `progress`.
+    fn end_round(&mut self, progress: &Progress) -> Result<()>;
+}
+
+/// Whom a step waits for, where sites can be missing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Attendance {
+    Everyone,
+    Quorum,
+}
+
+pub struct Step<'a> {
+    pub declared: &'a DeclaredStep,
+    /// For messages.
+    pub label: String,
+    /// None until the sites have agreed.
+    pub plan: Option<&'a Arc<RunPlan>>,
+    pub sites: Vec<usize>,
+    pub attendance: Attendance,
+    pub question: Box<dyn Fn(usize) -> Result<Question<'a>> + Sync + 'a>,
+    /// A site's weight in an average.
+    pub weight: Box<dyn Fn(usize) -> f64 + Sync + 'a>,
+    /// Refuses an answer that is as declared, and that no sound site would give. Only real sites need it.
+    pub screen: Box<dyn Fn(usize, &Message) -> Result<()> + Sync + 'a>,
+}
+
+impl<'a> Step<'a> {
+    /// The same question for each of `sites`, who count alike.
+    pub fn new(declared: &'a DeclaredStep, label: &str, sites: Vec<usize>, question: Question<'a>) -> Self {
+        Self {
+            declared,
+            label: label.to_owned(),
+            plan: None,
+            sites,
+            attendance: Attendance::Quorum,
+            question: Box::new(move |_| Ok(question.clone())),
+            weight: Box::new(|_| 1.0),
+            screen: Box::new(|_, _| Ok(())),
+        }
+    }
+
+    pub fn under(self, plan: &'a Arc<RunPlan>) -> Self {
+        Self { plan: Some(plan), ..self }
+    }
+
+    pub fn screened(self, screen: impl Fn(usize, &Message) -> Result<()> + Sync + 'a) -> Self {
+        Self { screen: Box::new(screen), ..self }
+    }
+
+    /// Gives the totals of the summed parts. `collect` sees each site's message without those.
+    pub fn run(
+        self,
+        backend: &mut dyn Backend,
+        mut collect: impl FnMut(usize, Message) -> Result<()> + Send,
+    ) -> Result<Totals> {
+        let mut totals = Totals::default();
+        backend.ask(&self, &mut |site, mut message, bytes| {
+            totals.absorb(self.declared, &mut message, (self.weight)(site));
+            totals.sites.push(site);
+            totals.bytes.push(bytes);
+            collect(site, message)
+        })?;
+        Ok(totals)
+    }
+}

@@ -1,0 +1,234 @@
+//! The order of the steps, which is the same for every backend.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use cpu_time::ProcessTime;
+
+use super::steps::hello::Introductions;
+use super::steps::{calibrate, columns, finish, hello, share, statistics, train, validate};
+use super::{Backend, Roster, Server};
+use crate::algorithm::gaussian::ClassSums;
+use crate::client::{Agreement, Download, RunPlan, SharedState};
+use crate::encoder::{Coding, Pixels, Preprocessing, Scaling};
+use crate::evaluation::{ClientSummary, History, Trace};
+use crate::protocol::{Declared, DeclaredStep, Gathering};
+use crate::settings::Settings;
+use crate::support::error::refuse;
+use crate::support::text::{counted, listed};
+use crate::unknown::regularizer::Outliers;
+use crate::{Error, Event, Result, Runtime};
+
+/// A shared mean of fewer samples than this all but shows them.
+const FEWEST_BEHIND_A_MEAN: f64 = 3.0;
+
+/// A federation whose sites have agreed.
+#[derive(Clone)]
+pub struct Program {
+    pub plan: Arc<RunPlan>,
+    pub roster: Roster,
+}
+
+/// The coordinator between two rounds.
+pub struct Progress {
+    pub latest: Server,
+    /// The state with the best validation accuracy, if that is the one to keep.
+    pub best: Option<(f64, Server)>,
+    pub history: History,
+}
+
+impl Progress {
+    pub fn kept(&self) -> &Server {
+        self.best.as_ref().map_or(&self.latest, |(_, best)| best)
+    }
+}
+
+/// What the steps between the rounds and the last one gave.
+pub struct Gathered {
+    pub shared: SharedState,
+    /// That sites sent for detectors and thresholds.
+    pub bytes: u64,
+}
+
+impl Program {
+    /// `names` are those that real sites must give.
+    pub fn agree(backend: &mut dyn Backend, settings: &Settings, names: &[String], runtime: &Runtime) -> Result<Self> {
+        if let Some(wanted) = settings.training.clients_per_round.filter(|&wanted| wanted > backend.sites()) {
+            let sites = counted(backend.sites(), "client");
+            refuse!("`training.clients_per_round` is {wanted}, but there is data for only {sites}");
+        }
+        let Introductions { arrivals, columns, mut lenders, someone_borrows } = hello::run(backend, names)?;
+        let (members, classes) = arrivals.close(backend.read_apart(), runtime);
+        if let [only] = classes.as_slice() {
+            refuse!(
+                "all training data is of the one class `{only}`, so there is nothing to tell apart; check `data.layout`"
+            );
+        }
+        let features = settings.model.frozen_body().map(|body| body.network.feature_width());
+        let width = columns.as_ref().map(|columns| columns.names.len()).or(features);
+        let sums = width
+            .and_then(|width| Some(columns::run(backend, &columns::declare(settings, width)?, width)))
+            .transpose()?;
+        let preprocessing = match (columns, sums, features, &settings.model.pretrained) {
+            (Some(columns), Some(sums), ..) => Preprocessing::Columns(columns.into_columns(&sums)?),
+            (_, Some(sums), ..) => Preprocessing::Features(sums.into_scaling()),
+            (_, _, Some(width), _) => Preprocessing::Features(Scaling::UnitLength(width)),
+            (.., Some(pretrained)) => Preprocessing::Images(pretrained.pixels),
+            _ => Preprocessing::Images(Pixels::plain(settings.data.reading.framing.image_size)),
+        };
+        if !preprocessing.is_sound() {
+            refuse!("the numbers of some column are too large to scale");
+        }
+        lenders.retain(|_| someone_borrows);
+        let agreement = Agreement { classes, preprocessing };
+        Self::new(settings, Roster { members: members.into(), agreement, lenders, columns: width })
+    }
+
+    pub fn new(settings: &Settings, roster: Roster) -> Result<Self> {
+        Ok(Self { plan: Arc::new(RunPlan::new(settings, roster.agreement.clone())?), roster })
+    }
+
+    /// Every step that it asks, in order, with all that leaves a site.
+    pub fn declarations(&self) -> Vec<DeclaredStep> {
+        let (plan, settings) = (&*self.plan, &self.plan.settings);
+        let table = if let Preprocessing::Columns(columns) = &plan.preprocessing { Some(columns) } else { None };
+        let has_categories =
+            table.iter().copied().flatten().any(|column| matches!(column.coding, Coding::Category { .. }));
+        let mut hello = hello::declare(table.is_some(), has_categories);
+        if plan.routes.publishes() {
+            // What a site publishes goes to its peers under its name and with its classes.
+            hello.sends[0].shared.how = "published".into();
+        }
+        let pools_data = settings.algorithm.method.pools_data();
+        let raw =
+            DeclaredStep::new("pool", [Declared::new(Gathering::Collect, "its training samples and labels", "raw")]);
+        let steps = [
+            Some(hello),
+            self.roster.columns.and_then(|width| columns::declare(settings, width)),
+            (pools_data || settings.regularizer.method.outliers() == Outliers::ExternalClasses).then_some(raw),
+            train::declare(plan).filter(|_| !pools_data),
+            validate::declare(settings, settings.evaluation.tests_after(settings.training.rounds)),
+            statistics::declare(plan),
+        ];
+        let last = [self.calibration(), Some(finish::declare())];
+        steps
+            .into_iter()
+            .flatten()
+            .chain(share::declare(plan).into_values())
+            .chain(last.into_iter().flatten())
+            .collect()
+    }
+
+    fn calibration(&self) -> Option<DeclaredStep> {
+        calibrate::declare(&self.plan.settings).filter(|_| !self.roster.lenders.is_empty())
+    }
+
+    /// Before the first round.
+    pub fn start(&self) -> Progress {
+        let pools_data = self.plan.settings.algorithm.method.pools_data();
+        let members = if pools_data { self.roster.pooled() } else { self.roster.members.clone() };
+        Progress { latest: Server::new(self.plan.clone(), members), best: None, history: History::default() }
+    }
+
+    /// Runs the rounds that are left. If one fails, `progress` is as it was before that round.
+    pub fn run_rounds(
+        &self,
+        backend: &mut dyn Backend,
+        progress: &mut Progress,
+        stage: &str,
+        runtime: &Runtime,
+        mut after_round: impl FnMut(&Progress) -> Result<()>,
+    ) -> Result<()> {
+        let (rounds, evaluation) = (self.plan.settings.training.rounds, &self.plan.settings.evaluation);
+        let Some(declared) = train::declare(&self.plan) else { return Ok(()) };
+        runtime.monitor.stage(stage, rounds);
+        runtime.monitor.emit(Event::Advanced(progress.latest.round as u64));
+        for round in progress.latest.round + 1..=rounds {
+            let (start, processor, mut next) = (Instant::now(), ProcessTime::now(), progress.latest.clone());
+            let in_round = |error: Error| error.within(format!("round {round}"));
+            let (totals, inbox) = train::run(backend, &declared, &next).map_err(in_round)?;
+            let mut trace = next.end_round(&declared, &totals, inbox).map_err(in_round)?;
+            let cpu_seconds = processor.elapsed().as_secs_f64();
+            trace.seconds = start.elapsed().as_secs_f64();
+            if evaluation.validates_after(round, rounds) {
+                validate::run(backend, &next, &mut trace).map_err(in_round)?;
+            }
+            if let Some(accuracy) = trace.validation_accuracy {
+                runtime.monitor.emit(Event::Validated(accuracy));
+                if evaluation.keep_best && progress.best.as_ref().is_none_or(|(record, _)| accuracy > *record) {
+                    progress.best = Some((accuracy, next.clone()));
+                }
+            }
+            progress.history.count_uploads(&totals);
+            progress.history.cpu_seconds += cpu_seconds;
+            progress.history.traces.push(trace);
+            progress.latest = next;
+            backend.end_round(progress)?;
+            after_round(progress)?;
+            runtime.monitor.advance()?;
+        }
+        Ok(())
+    }
+
+    /// All that sites work out together after the rounds that gave `result`.
+    pub fn gather(
+        &self,
+        backend: &mut dyn Backend,
+        result: Download,
+        history: &mut History,
+        runtime: &Runtime,
+    ) -> Result<Gathered> {
+        let (plan, members) = (&self.plan, &self.roster.members);
+        let mut shared = SharedState::new(plan.agreement(), result);
+        if let Some((declared, gaussian)) = statistics::declare(plan).zip(plan.gaussian()) {
+            let (start, processor) = (Instant::now(), ProcessTime::now());
+            let totals = statistics::run(backend, &declared, plan, members, runtime)?;
+            let absent = (0..members.len()).filter(|site| totals.sites.binary_search(site).is_err());
+            shared.absent = absent.map(|site| members[site].name.clone()).collect();
+            shared.class_sums = ClassSums::from_doubles(&totals.doubles);
+            let pooled = shared.class_sums.iter().map(|sums| plan.pooled_statistics(gaussian, sums));
+            shared.results.extend(pooled.map(|pooled| (plan.settings.detection.class_statistics.clone(), pooled)));
+            history.count_uploads(&totals);
+            history.cpu_seconds += processor.elapsed().as_secs_f64();
+            let images = totals.sites.iter().map(|&site| members[site].samples as u64).sum();
+            history.exchange = Some(Trace { images, seconds: start.elapsed().as_secs_f64(), ..Trace::default() });
+        }
+        let mut bytes = share::run(backend, plan, &mut shared, runtime)?;
+        if let Some(declared) = self.calibration() {
+            bytes += calibrate::run(backend, &declared, (plan, &self.roster.lenders), &mut shared, runtime)?;
+        }
+        Ok(Gathered { shared, bytes })
+    }
+
+    /// Has each of `sites` make its model, and hands over its results.
+    pub fn finish(
+        &self,
+        backend: &mut dyn Backend,
+        shared: &SharedState,
+        sites: Vec<usize>,
+        collect: impl FnMut(usize, ClientSummary) + Send,
+        runtime: &Runtime,
+    ) -> Result<()> {
+        finish::run(backend, (&self.plan, &self.roster.members), shared, sites, collect, runtime)
+    }
+
+    /// What the user should know of the totals of `gaussian`.
+    pub fn notes(shared: &SharedState) -> Vec<String> {
+        let counts = shared.class_sums.iter().flat_map(|sums| sums.counts.iter().zip(&shared.agreement.classes));
+        let thin: BTreeSet<String> = counts
+            .filter(|(count, _)| (1.0..FEWEST_BEHIND_A_MEAN).contains(*count))
+            .map(|(count, class)| format!("`{class}` ({count})"))
+            .collect();
+        let about_thin = format!(
+            "the shared means of these classes rest on under three samples, and so all but show them: {}. \
+             `unknown.min_shared_samples` keeps such classes at home",
+            thin.iter().cloned().collect::<Vec<_>>().join(", ")
+        );
+        let about_absent = format!("the class statistics lack those of {}; see faults.jsonl", listed(&shared.absent));
+        [(!thin.is_empty()).then_some(about_thin), (!shared.absent.is_empty()).then_some(about_absent)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+}

@@ -1,0 +1,87 @@
+//! What the coordinator knows of the sites from their introductions.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::Runtime;
+use crate::client::Agreement;
+use crate::support::text::{folded, natural_order};
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub name: String,
+    /// Those in its training data, as indices of the agreed ones.
+    pub classes: Vec<usize>,
+    pub samples: usize,
+}
+
+#[derive(Clone)]
+pub struct Roster {
+    pub members: Arc<[Member]>,
+    pub agreement: Agreement,
+    /// The sites that lend their calibration scores; none unless some site must borrow.
+    pub lenders: Vec<usize>,
+    /// The number of a table's columns, used or not, or of a frozen network's features.
+    pub columns: Option<usize>,
+}
+
+impl Roster {
+    /// One member in the place of all. It has the first one's name, so that pooling one client changes nothing.
+    pub fn pooled(&self) -> Arc<[Member]> {
+        let (classes, samples) = (0..self.agreement.classes.len(), self.members.iter().map(|member| member.samples));
+        [Member { name: self.members[0].name.clone(), classes: classes.collect(), samples: samples.sum() }].into()
+    }
+}
+
+/// Members as they come in. Their classes are numbered by spelling until all are there.
+#[derive(Default)]
+pub struct Arrivals {
+    pub members: Vec<Member>,
+    spellings: BTreeMap<String, usize>,
+}
+
+impl Arrivals {
+    pub fn add(&mut self, name: String, classes: Vec<String>, samples: usize) {
+        let number = |class| {
+            let next = self.spellings.len();
+            *self.spellings.entry(class).or_insert(next)
+        };
+        let classes = classes.into_iter().map(number).collect();
+        self.members.push(Member { name, classes, samples });
+    }
+
+    /// The members, and the classes in natural order. With `unify`, classes that differ only in case and spaces get
+    /// the spelling of most sites, unless one site has both.
+    pub fn close(mut self, unify: bool, runtime: &Runtime) -> (Vec<Member>, Vec<String>) {
+        let mut spelled = vec![String::new(); self.spellings.len()];
+        self.spellings.into_iter().for_each(|(class, number)| spelled[number] = class);
+        let usual = if unify { usual_spellings(&spelled, &self.members, runtime) } else { spelled };
+        let ordered: BTreeMap<_, _> = usual.iter().map(|class| (natural_order(class), class)).collect();
+        let places: BTreeMap<&String, usize> = ordered.values().copied().zip(0..).collect();
+        let places: Vec<usize> = usual.iter().map(|class| places[class]).collect();
+        self.members.iter_mut().flat_map(|member| &mut member.classes).for_each(|class| *class = places[*class]);
+        (self.members, ordered.into_values().cloned().collect())
+    }
+}
+
+fn usual_spellings(spelled: &[String], members: &[Member], runtime: &Runtime) -> Vec<String> {
+    let (mut sites, mut distinct) = (BTreeMap::<String, BTreeMap<&String, usize>>::new(), BTreeSet::new());
+    for member in members {
+        let mut own = BTreeSet::new();
+        for class in member.classes.iter().map(|&class| &spelled[class]) {
+            *sites.entry(folded(class)).or_default().entry(class).or_insert(0) += 1;
+            distinct.extend(own.replace(folded(class)));
+        }
+    }
+    let usual = |class: &String| {
+        let best = sites[&folded(class)].iter().max_by_key(|&(spelling, sites)| (spelling.trim() == *spelling, *sites));
+        best.filter(|_| !distinct.contains(&folded(class))).map_or(class, |(usual, _)| usual).clone()
+    };
+    let usual: Vec<String> = spelled.iter().map(usual).collect();
+    for Member { name, classes, .. } in members {
+        for &class in classes.iter().filter(|&&class| usual[class] != spelled[class]) {
+            runtime.tell(&[format!("the class `{}` of `{name}` was read as `{}`", spelled[class], usual[class])]);
+        }
+    }
+    usual
+}

@@ -1,0 +1,44 @@
+//! The sums from which a table's numbers, or a frozen network's features, are scaled.
+
+use crate::Result;
+use crate::data::Part;
+use crate::encoder::ColumnSums;
+use crate::federation::{Attendance, Backend, Participant, Question, Step};
+use crate::protocol::Gathering::Sum;
+use crate::protocol::{Declared, DeclaredStep, Message};
+use crate::settings::Settings;
+use crate::support::error::refuse;
+
+/// `gaussian` gives features the length one instead.
+pub fn declare(settings: &Settings, width: usize) -> Option<DeclaredStep> {
+    let what = match settings.model.frozen_body() {
+        Some(_) if settings.gaussian().is_some() => return None,
+        Some(_) => "the mean and deviation of each pretrained feature",
+        None => "each column's mean, deviation and missing count",
+    };
+    Some(DeclaredStep::new("columns", [Declared::new(Sum, what, "averaged").with_doubles(ColumnSums::shapes(width))]))
+}
+
+pub fn answer(site: &Participant, center: &[f32]) -> Result<Message> {
+    let data = site.premises.data();
+    if data.dataset.inputs.rows().is_none_or(|(width, _)| width != center.len()) {
+        refuse!("the request is for {} columns, and this site has another number", center.len());
+    }
+    Ok(Message { doubles: ColumnSums::of(&data.dataset.inputs, data.part(Part::Train), center), ..Message::default() })
+}
+
+/// It asks a second time if some column has a large offset.
+pub fn run(backend: &mut dyn Backend, declared: &DeclaredStep, width: usize) -> Result<ColumnSums> {
+    let mut ask = |center: Vec<f32>| {
+        let step = Step::new(
+            declared,
+            "the columns' sums",
+            (0..backend.sites()).collect(),
+            Question::Columns { center: &center },
+        );
+        let totals = Step { attendance: Attendance::Everyone, ..step }.run(backend, |_, _| Ok(()))?;
+        Ok(ColumnSums::from_totals(&totals.doubles, center.clone()))
+    };
+    let sums: Result<ColumnSums> = ask(vec![0.0; width]);
+    sums.and_then(|sums| sums.better_center().map_or(Ok(sums), ask))
+}

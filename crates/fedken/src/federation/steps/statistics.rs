@@ -1,0 +1,59 @@
+//! The one exchange of `gaussian`.
+
+use std::sync::Arc;
+
+use crate::algorithm::gaussian::ClassSums;
+use crate::client::RunPlan;
+use crate::encoder::FURTHEST;
+use crate::federation::{Backend, Member, Participant, Question, Step};
+use crate::protocol::Gathering::Sum;
+use crate::protocol::{Declared, DeclaredStep, Message, Totals};
+use crate::support::error::refuse;
+use crate::{Result, Runtime};
+
+pub fn declare(plan: &RunPlan) -> Option<DeclaredStep> {
+    let detection = &plan.settings.detection;
+    plan.settings.gaussian().filter(|_| detection.share_statistics)?;
+    let shapes = ClassSums::shapes(plan.classes.len(), plan.preprocessing.shape().size());
+    Some(DeclaredStep::new(
+        "statistics",
+        [Declared::new(Sum, &detection.class_statistics, "averaged").with_doubles(shapes)],
+    ))
+}
+
+pub fn answer(site: &Participant) -> Result<Message> {
+    Ok(Message {
+        doubles: site.plan()?.shared_sums(site.premises.data(), site.runtime)?.to_doubles(),
+        ..Message::default()
+    })
+}
+
+fn screen(member: &Member, message: &Message) -> Result<()> {
+    let largest = member.samples as f64 * f64::from(FURTHEST).powi(2);
+    let is_sound = |sums: ClassSums| {
+        sums.counts.iter().all(|&count| count >= 0.0 && count.fract() == 0.0)
+            && sums.counts.sum() <= member.samples as f64
+            && sums.products.diagonal().min() >= 0.0
+            && sums.products.amax().max(sums.sums.amax()) <= largest
+    };
+    if !ClassSums::from_doubles(&message.doubles).is_some_and(is_sound) {
+        refuse!("its sums cannot be those of its {} samples", member.samples);
+    }
+    Ok(())
+}
+
+pub fn run(
+    backend: &mut dyn Backend,
+    declared: &DeclaredStep,
+    plan: &Arc<RunPlan>,
+    members: &[Member],
+    runtime: &Runtime,
+) -> Result<Totals> {
+    runtime.monitor.stage("summing class statistics", members.len());
+    let step = Step {
+        plan: Some(plan),
+        screen: Box::new(|site, message| screen(&members[site], message)),
+        ..Step::new(declared, "the class statistics", (0..members.len()).collect(), Question::Statistics)
+    };
+    step.run(backend, |_, _| runtime.monitor.advance())
+}

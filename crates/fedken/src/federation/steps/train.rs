@@ -1,0 +1,113 @@
+//! A round: the drawn sites train, and send what their algorithm and their regularizer let out.
+
+use std::collections::BTreeMap;
+
+use crate::Result;
+use crate::algorithm::Sharing;
+use crate::client::{Download, Route, RunPlan};
+use crate::engine::{Shapes, archive};
+use crate::federation::server::Inbox;
+use crate::federation::{Backend, Participant, Question, Server, Step};
+use crate::model::Kind;
+use crate::protocol::Gathering::{Collect, Sum};
+use crate::protocol::{Declared, DeclaredStep, Message, Totals};
+use crate::support::error::refuse;
+
+/// The prefix of a regularizer's summand.
+pub const SUMMAND: &str = "regularizer";
+/// No algorithm's own phases make more passes than this.
+const MOST_EXTRA_EPOCHS: usize = 1000;
+/// No weight or mean that training gives comes near this, and no variance near its square.
+const LARGEST_WEIGHT: f32 = 1e6;
+
+pub fn declare(plan: &RunPlan) -> Option<DeclaredStep> {
+    let (settings, mut groups) = (&plan.settings, BTreeMap::<_, Shapes>::new());
+    for route in plan.routes.entries.iter().filter(|route| route.sharing != Sharing::Private) {
+        let group = (route.model, route.role, route.sharing, route.observed);
+        groups.entry(group).or_default().insert(route.name.clone(), route.shape);
+    }
+    let mut parts = Vec::new();
+    for ((model, role, sharing, observed), shapes) in groups {
+        let kind = match role.kind {
+            Kind::Linear => "weights",
+            Kind::NormAffine => "batch-norm scales and shifts",
+            Kind::NormStatistic => "batch-norm statistics",
+        };
+        let what = format!("{} {}: {kind}", plan.models[model].name, role.section.name());
+        // A median, a trimmed mean and the server's clipping need each site's own.
+        let is_summed = sharing == Sharing::Averaged && settings.aggregator.is_plain() && !observed;
+        let part = Declared::new(if is_summed { Sum } else { Collect }, &what, &format!("{sharing:?}").to_lowercase());
+        parts.push(Declared { is_weighted: true, ..part.with_tensors(Some(shapes)) });
+    }
+    let regularizer = &settings.regularizer.method;
+    if let Some((what, shapes)) = regularizer.summed(&plan.initial) {
+        let shapes = shapes.into_iter().map(|(name, shape)| (format!("{SUMMAND}/{name}"), shape));
+        parts.push(Declared::new(Sum, &what, "averaged").with_tensors(Some(shapes.collect())));
+    }
+    let effort = Declared::new(Sum, "its steps, its samples and its loss", "observed");
+    parts.push(effort.with_fields(&["steps", "images", "loss"]));
+    if regularizer.reads_clients() {
+        parts
+            .push(Declared::new(Collect, "its own steps, for the regularizer", "observed").with_fields(&["own_steps"]));
+    }
+    (settings.training.rounds > 0).then(|| DeclaredStep::new("train", parts))
+}
+
+pub fn answer(site: &Participant, download: &Download) -> Result<Message> {
+    let mut message = Message::default();
+    site.premises.train(site.plan()?, download.round, &mut |client| {
+        let update = client.train(download, site.runtime)?;
+        let (effort, mut tensors) = (update.effort, update.weights);
+        tensors.extend(archive::nested(SUMMAND, &update.summand));
+        message = Message { tensors, ..Message::default() }
+            .with("steps", effort.steps)
+            .with("images", effort.images)
+            .with("loss", effort.loss / effort.steps.max(1) as f64);
+        if site.settings.regularizer.method.reads_clients() {
+            message.fields.insert("own_steps".into(), effort.steps.into());
+        }
+        Ok(())
+    })?;
+    Ok(message)
+}
+
+fn screen(server: &Server, site: usize, message: &Message) -> Result<()> {
+    let (plan, samples) = (&server.plan, server.members[site].samples);
+    // The server's own work follows these counts.
+    let most = samples.saturating_mul(plan.settings.training.local_epochs + MOST_EXTRA_EPOCHS);
+    let (steps, images): (usize, usize) = (message.field("steps")?, message.field("images")?);
+    if steps.max(images).max(message.field::<Option<usize>>("own_steps")?.unwrap_or(0)) > most {
+        refuse!("its upload claims {steps} steps on {images} samples, which is more than it has");
+    }
+    if message.field::<f64>("loss")?.abs() > 1e9 {
+        refuse!("its loss is beyond 1e9");
+    }
+    for (name, matrix) in &message.tensors {
+        let is_variance = Route::is_variance(name);
+        let limit = LARGEST_WEIGHT
+            * if is_variance { LARGEST_WEIGHT } else { 1.0 }
+            * if name.starts_with(SUMMAND) { samples as f32 } else { 1.0 };
+        if is_variance && matrix.read(|values| values.iter().any(|&value| value < 0.0)) {
+            refuse!("its upload has a negative variance in `{name}`");
+        }
+        if matrix.read(|values| values.iter().any(|value| value.abs() > limit)) {
+            refuse!("its tensor `{name}` holds values beyond {limit}");
+        }
+    }
+    Ok(())
+}
+
+/// Gives what was summed, and what was collected.
+pub fn run(backend: &mut dyn Backend, declared: &DeclaredStep, server: &Server) -> Result<(Totals, Inbox)> {
+    let step = Step {
+        plan: Some(&server.plan),
+        question: Box::new(|site| server.download(site).map(Question::Train)),
+        weight: Box::new(|site| server.weight(site)),
+        screen: Box::new(|site, message| screen(server, site, message)),
+        ..Step::new(declared, &format!("round {}", server.round + 1), server.draw_clients(), Question::Hello)
+    };
+    let mut inbox = Inbox::default();
+    let totals = step
+        .run(backend, |site, message| server.receive(&mut inbox, site, message.field("own_steps")?, message.tensors))?;
+    Ok((totals, inbox))
+}

@@ -1,0 +1,31 @@
+//! How a finished model reads new files.
+
+use super::SiteModel;
+use crate::Result;
+use crate::config::Meaning::Predicting;
+use crate::config::Options;
+use crate::data::ReadSettings;
+use crate::encoder::Reader;
+use crate::support::error::refuse;
+use crate::support::text::listed;
+
+impl SiteModel {
+    /// Changes how it reads files, from `KEY=VALUE`: `data.on_bad_file`, `data.decimal`, `data.encoding` and the like.
+    pub fn assign(&mut self, assignment: &str) -> Result<&mut Self> {
+        let mut changed = self.clone();
+        changed.data_settings.assign(assignment)?;
+        if let Some(key) = changed.data_settings.entries.keys().find(|key| !Predicting.of(key)) {
+            refuse!("`{key}` cannot be set for a finished model; these can: {}", listed(Predicting.keys()));
+        }
+        changed.reader()?;
+        *self = changed;
+        Ok(self)
+    }
+
+    pub(crate) fn reader(&self) -> Result<Reader> {
+        let mut config = self.data_settings.clone();
+        config.set_general_defaults();
+        let settings = ReadSettings::read(&Options::new(&config, ""))?;
+        Ok(Reader { settings, frozen: self.body.clone() }.for_model(&self.preprocessing))
+    }
+}

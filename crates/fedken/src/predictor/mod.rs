@@ -1,0 +1,19 @@
+//! A site's finished model at work: its answers, its detector, its threshold and its file.
+
+mod intake;
+mod model_file;
+mod prediction;
+mod profiles;
+mod recalibration;
+mod shared_features;
+mod site_model;
+mod standalone;
+mod tally;
+
+pub use model_file::ModelHeader;
+pub use prediction::{Prediction, Predictions};
+pub use profiles::Profiles;
+pub use shared_features::SharedFeatures;
+pub use site_model::{Fitted, Outputs, SiteModel};
+pub use standalone::{FeatureDetector, p_values};
+pub use tally::Tally;

@@ -1,0 +1,171 @@
+//! A site's model as one safetensors file.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fitted, SiteModel};
+use crate::config::Config;
+use crate::encoder::{BodyHeader, Preprocessing, Pretrained};
+use crate::engine::{Tensors, archive};
+use crate::model::{Architecture, Classifier, Describing, Network, Vote};
+use crate::support::error::refuse;
+use crate::support::files;
+use crate::unknown::Calibration;
+use crate::{Error, Registry, Result};
+
+const VOTE: &str = "vote";
+const DETECTOR: &str = "detector";
+const BODY: &str = "body";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ModelHeader {
+    client: String,
+    rounds: usize,
+    classes: Vec<String>,
+    /// The indices in `classes` of those that it was trained on.
+    own_classes: Vec<usize>,
+    /// TOML.
+    data_settings: String,
+    body: Body,
+    preprocessing: Preprocessing,
+    architecture: Architecture,
+    /// Of each network in the sum of logits.
+    shares: Vec<f32>,
+    #[serde(default)]
+    describing: Describing,
+    detector: String,
+    /// TOML.
+    detector_settings: String,
+    false_alarm_rate: f64,
+    calibration: Calibration,
+    common_features: bool,
+}
+
+/// Where a frozen body is. A run keeps it once, and not in each client's file.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Body {
+    None,
+    InRun,
+    Here(BodyHeader),
+}
+
+impl SiteModel {
+    /// Without its frozen body, [`Self::read`] must be given that again.
+    pub(crate) fn write(&self, path: &Path, with_body: bool) -> Result<()> {
+        let (header, tensors) = self.to_parts(with_body);
+        archive::save(path, &header, &tensors).map(drop)
+    }
+
+    pub(crate) fn to_parts(&self, with_body: bool) -> (ModelHeader, Tensors) {
+        let members = &self.classifier.members;
+        let mut tensors: Tensors = archive::nested(DETECTOR, &self.detector.state).collect();
+        let vote = self.classifier.vote.as_ref().map(Vote::to_tensors).unwrap_or_default();
+        tensors.extend(archive::nested(VOTE, &vote));
+        for (index, member) in members.iter().enumerate() {
+            tensors.extend(archive::nested(&index.to_string(), &member.to_tensors()));
+        }
+        let body = match &self.body {
+            Some(body) if with_body => {
+                let (header, of_body) = body.to_parts();
+                tensors.extend(archive::nested(BODY, &of_body));
+                Body::Here(header)
+            }
+            Some(_) => Body::InRun,
+            None => Body::None,
+        };
+        let header = ModelHeader {
+            client: self.client.clone(),
+            rounds: self.rounds,
+            classes: self.classes.clone(),
+            own_classes: self.classifier.own.clone(),
+            data_settings: self.data_settings.to_toml(),
+            body,
+            preprocessing: self.preprocessing.clone(),
+            architecture: members[0].architecture().clone(),
+            shares: members.iter().map(|member| member.share).collect(),
+            describing: self.classifier.describing,
+            detector: self.detector.named.name.clone(),
+            detector_settings: self.detector.named.settings.to_toml(),
+            false_alarm_rate: self.false_alarm_rate,
+            calibration: self.detector.calibration.clone(),
+            common_features: self.common_features,
+        };
+        (header, tensors)
+    }
+
+    /// Reads a `.safetensors` file that [`Self::save`] wrote. Of the registry it needs only the model's detector.
+    pub fn load(path: impl AsRef<Path>, registry: &Registry) -> Result<Self> {
+        let path = path.as_ref();
+        if path.is_dir() {
+            return Err(Error::in_file(
+                path,
+                "is a folder, not a model; `fedken export` writes a run's model to a file",
+            ));
+        }
+        if files::extension(path) == "onnx" {
+            return Err(Error::in_file(path, "is for an ONNX runtime; fedken reads a model exported as .safetensors"));
+        }
+        Self::read(path, None, registry)
+    }
+
+    pub(crate) fn read(path: &Path, body: Option<Arc<Pretrained>>, registry: &Registry) -> Result<Self> {
+        let (header, tensors) = archive::load(path)?;
+        Self::from_parts(header, &tensors, body, registry).map_err(|error| error.within(path.display()))
+    }
+
+    pub(crate) fn from_parts(
+        header: ModelHeader,
+        tensors: &Tensors,
+        body: Option<Arc<Pretrained>>,
+        registry: &Registry,
+    ) -> Result<Self> {
+        let ModelHeader { classes, own_classes: own, preprocessing, false_alarm_rate, .. } = header;
+        let sound = !header.shares.is_empty()
+            && !own.is_empty()
+            && own.iter().all(|&output| output < classes.len())
+            && preprocessing.is_sound()
+            && false_alarm_rate > 0.0
+            && false_alarm_rate < 1.0;
+        if !sound {
+            refuse!("its header is damaged; export the model again");
+        }
+        let body = match (header.body, body) {
+            (Body::None, _) => None,
+            (Body::InRun, None) => refuse!("it lacks its frozen body; `fedken export` writes a whole model"),
+            (Body::InRun, body) => body,
+            (Body::Here(header), _) => Some(Arc::new(Pretrained::from_parts(&header, &archive::under(BODY, tensors))?)),
+        };
+        let preprocessing = preprocessing.upgraded(body.is_some());
+        let member = |(index, &share): (usize, &f32)| {
+            let tensors = archive::under(&index.to_string(), tensors);
+            Ok(Network::from_tensors(&header.architecture, preprocessing.shape(), classes.len(), &tensors)?
+                .with_share(share))
+        };
+        let classifier = Classifier {
+            members: header.shares.iter().enumerate().map(member).collect::<Result<_>>()?,
+            own,
+            vote: Vote::from_tensors(&archive::under(VOTE, tensors)),
+            describing: header.describing,
+        };
+        let settings = Config::parse(&header.detector_settings, "its detector's settings", Path::new(""))?;
+        Ok(Self {
+            client: header.client,
+            classes,
+            classifier,
+            data_settings: Config::parse(&header.data_settings, "its data settings", Path::new(""))?,
+            body,
+            preprocessing,
+            common_features: header.common_features,
+            detector: Fitted {
+                named: registry.detector(&header.detector, &settings)?,
+                state: archive::under(DETECTOR, tensors),
+                calibration: header.calibration,
+            },
+            false_alarm_rate,
+            rounds: header.rounds,
+        })
+    }
+}

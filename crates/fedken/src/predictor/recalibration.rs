@@ -1,0 +1,97 @@
+//! A new threshold for a finished model, from fresh data of its site.
+
+use std::path::Path;
+
+use super::SiteModel;
+use crate::data::Unlabelled;
+use crate::support::error::refuse;
+use crate::support::text::{counted, folded, listed};
+use crate::unknown::{Calibration, KnownScores, Threshold};
+use crate::{Error, Result, Runtime};
+
+impl SiteModel {
+    /// This model with another false-alarm rate.
+    pub fn with_false_alarm_rate(mut self, rate: f64) -> Result<Self> {
+        if !(rate > 0.0 && rate < 1.0) {
+            refuse!("the false-alarm rate is {rate}, but must be above 0 and under 1, as in 0.05");
+        }
+        self.false_alarm_rate = rate;
+        self.detector.calibration.adapt_to(rate);
+        Ok(self)
+    }
+
+    /// This model with its threshold set on `data`, which it must not have been trained on. Of labelled
+    /// data, the samples of its own classes are used; data without labels must hold nothing unknown.
+    pub fn recalibrated(mut self, data: impl AsRef<Path>, runtime: &Runtime) -> Result<Self> {
+        let (data, mut notes) = (data.as_ref(), Vec::new());
+        let groups = runtime.install(|| self.fresh_scores(data, &mut notes, runtime))?;
+        let rate = self.false_alarm_rate;
+        let calibration = Calibration::of_own(&groups);
+        if calibration.threshold(rate) != Threshold::Exact {
+            let problem = format!(
+                "has {}, and a false-alarm rate of {rate} needs {}; give more, or a higher --false-alarm-rate",
+                counted(calibration.samples().unwrap_or(0), "known sample"),
+                Calibration::fewest_for(rate)
+            );
+            return Err(Error::in_file(data, problem));
+        }
+        let scores = groups.concat();
+        notes.extend(self.detector.calibration.flagged(&scores, rate).map(|share| {
+            format!("the old threshold called {:.1}% of these {} samples unknown", 100.0 * share, scores.len())
+        }));
+        runtime.tell(&notes);
+        self.detector.calibration = calibration;
+        Ok(self)
+    }
+
+    fn fresh_scores(&self, data: &Path, notes: &mut Vec<String>, runtime: &Runtime) -> Result<Vec<Vec<f64>>> {
+        let (reader, by_class) = (self.reader()?, self.detector.calibration.is_by_class());
+        let score = |inputs, samples: &[usize]| {
+            Ok::<_, Error>(self.run(inputs, samples, std::slice::from_ref(&self.detector), runtime)?.scores.concat())
+        };
+        let dataset = match reader.dataset(data, runtime) {
+            Ok(dataset) => dataset,
+            Err(error) if error.lacks_labels() && !by_class => {
+                let Unlabelled { inputs, skipped, .. } = reader.unlabelled(data, runtime)?;
+                notes.push("the data has no labels, so all of it is taken to be of the model's classes".into());
+                notes.extend(skipped.iter().map(ToString::to_string));
+                return Ok(vec![score(&inputs, &(0..inputs.len()).collect::<Vec<_>>())?]);
+            }
+            Err(error) => return Err(error),
+        };
+        notes.extend(dataset.notes.iter().cloned().chain(dataset.skipped.iter().map(ToString::to_string)));
+        if dataset.sites.len() > 1 && dataset.sites.iter().all(|site| folded(site) != folded(&self.client)) {
+            return Err(Error::in_file(
+                data,
+                format!(
+                    "has the clients {}, and the model is of `{}`; give just its data",
+                    listed(&dataset.sites),
+                    self.client
+                ),
+            ));
+        }
+        let samples = self.own_samples(&dataset, 0..dataset.records.len());
+        if samples.is_empty() {
+            let problem = format!("has no sample of the model's classes, which are {}", listed(self.own_classes()));
+            return Err(Error::in_file(data, problem));
+        }
+        if samples.len() < dataset.records.len() {
+            let others = counted(dataset.records.len() - samples.len(), "sample");
+            notes.push(format!("left out {others} of other classes or other clients"));
+        }
+        let name_of = |own: &String| dataset.find_class(own).map_or(own, |class| &dataset.classes[class]).clone();
+        let mut known: KnownScores = self.own_classes().map(|own| (name_of(own), Vec::new())).collect();
+        for (score, &sample) in score(&dataset.inputs, &samples)?.into_iter().zip(&samples) {
+            known.entry(dataset.classes[dataset.class_of(sample)].clone()).or_default().push(score);
+        }
+        let fewest = Calibration::fewest_for(self.false_alarm_rate);
+        if let Some((class, scores)) = known.iter().find(|(_, scores)| by_class && scores.len() < fewest) {
+            let problem = format!(
+                "has {} of `{class}`, and a model that is calibrated per class needs {fewest} of each",
+                counted(scores.len(), "sample")
+            );
+            return Err(Error::in_file(data, problem));
+        }
+        Ok(Calibration::groups(known, by_class))
+    }
+}

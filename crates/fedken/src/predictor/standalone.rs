@@ -1,0 +1,144 @@
+//! Detectors and calibration by themselves, on the features or scores of any other model.
+
+use super::Profiles;
+use crate::config::Config;
+use crate::engine::{Matrix, Tensors};
+use crate::model::{Architecture, Classifier, Describing, Network, Shape};
+use crate::support::error::refuse;
+use crate::support::random::Random;
+use crate::unknown::detector::{Evidence, Formula, Profile};
+use crate::unknown::{Calibration, NamedDetector};
+use crate::{Result, Runtime};
+
+/// Every so many samples of a class set the scale of a detector's parts, and the rest train it.
+const HELD_OUT: usize = 8;
+/// Wider features are folded.
+const WIDEST: usize = 4096;
+const ROWS_PER_BATCH: usize = 256;
+
+/// A detector that was fitted to features from elsewhere.
+pub struct FeatureDetector {
+    named: NamedDetector,
+    /// The other model's last layer, or zeros.
+    head: Classifier,
+    state: Tensors,
+}
+
+impl FeatureDetector {
+    /// Fits the detector `name`, with any keys of its own in `config`, to a row of features per sample.
+    /// Labels count from 0, with none left out. Detectors that read logits need `head`: the last
+    /// layer's weight (features × classes) with its bias as one more row.
+    pub fn fit(
+        name: &str,
+        config: &Config,
+        features: &Matrix,
+        labels: &[usize],
+        head: Option<&Matrix>,
+        runtime: &Runtime,
+    ) -> Result<Self> {
+        let named = runtime.registry.detector(name, config)?;
+        if let Some(key) = config.entries.keys().find(|key| {
+            !runtime
+                .registry
+                .all()
+                .any(|about| about.name == named.name && about.keys.iter().any(|known| known.name == **key))
+        }) {
+            refuse!("the detector `{name}` has no key `{key}`");
+        }
+        let ([rows, width], classes) = (features.shape(), labels.iter().max().map_or(0, |last| last.saturating_add(1)));
+        if labels.len() != rows || classes > rows || !(0..classes).all(|class| labels.contains(&class)) {
+            refuse!("there are {rows} rows of features, which need as many labels, from 0 with none left out");
+        }
+        let reads_logits = name.eq_ignore_ascii_case("odin")
+            || matches!(
+                named.detector.formula(),
+                Some(Formula::Msp | Formula::MaxLogit | Formula::Energy { .. } | Formula::Vim | Formula::GlobalHead)
+            );
+        let head = match head {
+            None if reads_logits => refuse!(
+                "the detector `{name}` reads logits; give it the last layer, or choose fused, knn or mahalanobis"
+            ),
+            None => Matrix::filled(width + 1, classes, 0.0),
+            Some(head) if head.shape() == [width + 1, classes] && head.is_finite() => head.clone(),
+            Some(_) => refuse!("the last layer must be finite, and for {width} features and {classes} classes"),
+        };
+        let network = Network::new(&Architecture::new([], []), Shape::vector(width), classes, &mut Random::new(0))?;
+        let network =
+            network.with_out_layer(head.select_rows(&(0..width).collect::<Vec<_>>()), head.select_rows(&[width]));
+        let detector = Self {
+            named,
+            head: Classifier::of(network, Describing { widest: WIDEST, adds_input: false }),
+            state: Tensors::new(),
+        };
+        detector.check(features)?;
+
+        let mut seen = vec![0; classes];
+        let (held_out, kept): (Vec<usize>, Vec<usize>) = (0..rows).partition(|&row| {
+            seen[labels[row]] += 1;
+            seen[labels[row]] % HELD_OUT == 0
+        });
+        let profile = |rows: &[usize]| {
+            let (features, labels) =
+                (features.select_rows(rows), rows.iter().map(|&row| labels[row]).collect::<Vec<_>>());
+            Profile {
+                classes: (0..classes).map(|class| class.to_string()).collect(),
+                counts: (0..classes).map(|class| labels.iter().filter(|&&label| label == class).count()).collect(),
+                descriptors: detector.head.within_limit(&features),
+                widest: WIDEST,
+                logits: detector.head.own_logits(&features),
+                head: head.clone(),
+                labels,
+                features,
+            }
+        };
+        let profiles = Profiles {
+            training: profile(&kept),
+            validation: (!held_out.is_empty()).then(|| profile(&held_out)),
+            random: Random::new(0),
+        };
+        Ok(Self { state: profiles.fit_alone(&detector.named)?, ..detector })
+    }
+
+    /// A score for each row. Higher is more unknown.
+    pub fn scores(&self, features: &Matrix) -> Result<Vec<f64>> {
+        self.check(features)?;
+        let (rows, input_range) =
+            ((0..features.rows()).collect::<Vec<_>>(), &Matrix::filled(1, features.columns(), 1.0));
+        let score = |rows: &[usize]| {
+            let (features, state) = (&features.select_rows(rows), &self.state);
+            let (descriptors, logits) = (&self.head.within_limit(features), &self.head.own_logits(features));
+            self.named.detector.score(&Evidence {
+                classifier: &self.head,
+                input: features,
+                input_range,
+                features,
+                descriptors,
+                logits,
+                state,
+            })
+        };
+        let scores: Vec<f64> = rows.chunks(ROWS_PER_BATCH).flat_map(score).collect();
+        if !scores.iter().all(|score| score.is_finite()) {
+            refuse!("the features are too large to give finite scores; scale them");
+        }
+        Ok(scores)
+    }
+
+    fn check(&self, features: &Matrix) -> Result<()> {
+        let width = self.head.members[0].feature_width();
+        if features.columns() != width || !features.is_finite() {
+            refuse!("the features must be finite, and have {width} columns");
+        }
+        Ok(())
+    }
+}
+
+/// The conformal p-value of each of `scores`, given those of known samples that were used for nothing else.
+/// Calling an input unknown where it is at most α gives false alarms at a rate of at most α, on average.
+pub fn p_values(known: &[f64], scores: &[f64]) -> Result<Vec<f64>> {
+    if known.is_empty() || known.iter().chain(scores).any(|score| score.is_nan()) {
+        refuse!("calibration needs at least one known score, and no score may be NaN");
+    }
+    let calibration = Calibration::of_own(&[known.to_vec()]);
+    Ok(scores.iter().filter_map(|&score| calibration.p_value(score)).collect())
+}

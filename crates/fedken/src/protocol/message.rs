@@ -1,0 +1,125 @@
+//! A site's answer, and its only way into bytes and out of them.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::{Declared, DeclaredStep, Gathering};
+use crate::engine::algebra::Doubles;
+use crate::engine::{Tensors, archive};
+use crate::support::error::refuse;
+use crate::{Error, Result};
+
+/// It says which request a message answers, and nothing about the site.
+const ROUND: &str = "round";
+
+#[derive(Clone, Debug, Default)]
+pub struct Message {
+    pub fields: Map<String, Value>,
+    pub tensors: Tensors,
+    pub doubles: Doubles,
+}
+
+impl Message {
+    pub fn with(mut self, field: &str, value: impl Serialize) -> Self {
+        self.fields.insert(field.to_owned(), serde_json::to_value(value).unwrap_or_default());
+        self
+    }
+
+    /// A field that is absent reads as null.
+    pub fn field<T: DeserializeOwned>(&self, field: &str) -> Result<T> {
+        T::deserialize(self.fields.get(field).unwrap_or(&Value::Null))
+            .map_err(|error| Error::input(format!("its `{field}` makes no sense ({error})")))
+    }
+
+    /// Whether it has anything of a declared part.
+    pub fn holds(&self, part: &Declared) -> bool {
+        part.fields.iter().any(|field| self.fields.contains_key(field))
+            || part.shapes().next().is_some()
+            || part.tensors.is_none()
+    }
+}
+
+impl DeclaredStep {
+    /// The bytes that leave a site.
+    pub(crate) fn seal(&self, mut message: Message, round: Option<usize>) -> Result<Vec<u8>> {
+        self.check(&message).map_err(|error| error.within(format!("the step `{}`", self.name)))?;
+        message.fields.extend(round.map(|round| (ROUND.to_owned(), round.into())));
+        archive::encode_with_doubles(&message.fields, &message.tensors, &message.doubles)
+    }
+
+    pub(crate) fn open(&self, bytes: &[u8], round: Option<usize>) -> Result<Message> {
+        let (fields, tensors, doubles) = archive::decode_with_doubles(bytes)?;
+        let mut message = Message { fields, tensors, doubles };
+        match message.field::<Option<usize>>(ROUND)? {
+            found if found == round => drop(message.fields.remove(ROUND)),
+            Some(found) => refuse!("its upload is for round {}", found.saturating_add(1)),
+            None => refuse!("its upload answers another request"),
+        }
+        self.check(&message).map(|()| message)
+    }
+
+    fn check(&self, message: &Message) -> Result<()> {
+        let is_declared = |field: &&String| self.sends.iter().any(|part| part.fields.contains(field));
+        if let Some(field) = message.fields.keys().find(|field| !is_declared(field)) {
+            refuse!("its upload has the field `{field}`, which is not declared");
+        }
+        let mut declared = 0;
+        for part in &self.sends {
+            for field in part.fields.iter().filter(|_| part.kind == Gathering::Sum) {
+                message.field::<f64>(field)?;
+            }
+            for (name, shape) in part.shapes() {
+                let found = match part.bits {
+                    32 => message.tensors.get(name).map(|matrix| matrix.shape()),
+                    _ => message.doubles.get(name).map(|matrix| matrix.shape().into()),
+                };
+                if found != Some(*shape) {
+                    refuse!("its upload lacks the tensor `{name}` of shape {shape:?}");
+                }
+                declared += 1;
+            }
+        }
+        let sent = message.tensors.len() + message.doubles.len();
+        if sent != declared && self.sends.iter().all(|part| part.tensors.is_some()) {
+            refuse!("its upload has {sent} tensors, and {declared} are declared");
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::Matrix;
+
+    #[test]
+    fn nothing_but_what_is_declared_leaves_or_arrives() {
+        let part = Declared::new(Gathering::Sum, "", "")
+            .with_fields(&["loss"])
+            .with_tensors(Some([("w".into(), [1, 2])].into()));
+        let (step, tensors) =
+            (DeclaredStep::new("train", [part]), Tensors::from([("w".into(), Matrix::filled(1, 2, 1.0))]));
+        let sound = Message { tensors, ..Message::default() }.with("loss", 0.5);
+        let bytes = step.seal(sound.clone(), Some(7)).unwrap();
+        assert_eq!(step.open(&bytes, Some(7)).unwrap().tensors["w"].to_vec(), [1.0, 1.0]);
+        assert!(step.open(&bytes, Some(0)).unwrap_err().to_string().contains("for round 8"));
+
+        let with_tensor = |name: &str, columns| {
+            let mut message = sound.clone();
+            message.tensors.insert(name.to_owned(), Matrix::filled(1, columns, 1.0));
+            message
+        };
+        for (spoiled, expected) in [
+            (with_tensor("w", 3), "lacks the tensor"),
+            (with_tensor("private", 1), "1 are declared"),
+            (sound.clone().with("name", "Ann"), "not declared"),
+            (sound.clone().with("loss", "Ann"), "makes no sense"),
+        ] {
+            let bytes = archive::encode(&spoiled.fields, &spoiled.tensors).unwrap();
+            for error in [step.seal(spoiled, None).unwrap_err(), step.open(&bytes, None).unwrap_err()] {
+                assert!(error.to_string().contains(expected), "{error}");
+            }
+        }
+    }
+}

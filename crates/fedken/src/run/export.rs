@@ -1,0 +1,34 @@
+//! A model's way out of a run, into a file of its own.
+
+use std::path::Path;
+
+use crate::predictor::SiteModel;
+use crate::store::Folder;
+use crate::support::files;
+use crate::{Error, Result};
+
+impl SiteModel {
+    /// Writes it as a `.safetensors` or an `.onnx` file, which is replaced whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        Self::check_name(path)?;
+        if files::extension(path) == "onnx" {
+            files::write(path, &crate::onnx::encode(self)?)
+        } else {
+            self.write(path, true)
+        }
+    }
+
+    /// Refuses a path that [`Self::save`] would, before any work is spent on a model for it.
+    #[doc(hidden)]
+    pub fn check_name(path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        if Folder::owns_weights(path) {
+            return Err(Error::in_file(path, "is among a run's own files; write it somewhere else"));
+        }
+        match files::extension(path).as_str() {
+            "safetensors" | "onnx" => Ok(()),
+            _ => Err(Error::in_file(path, "is no name for a model; give one that ends in .safetensors or .onnx")),
+        }
+    }
+}

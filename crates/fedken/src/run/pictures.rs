@@ -1,0 +1,30 @@
+//! A few of a run's images, for its report.
+
+use std::collections::BTreeMap;
+
+use super::Run;
+use crate::data::Framing;
+use crate::encoder::Reader;
+use crate::report::Pictures;
+use crate::support::error::refuse;
+use crate::support::numbers::thinned;
+use crate::{Result, Runtime};
+
+const IMAGES_PER_CLASS: usize = 6;
+const MOST_PICTURED_CLASSES: usize = 100;
+
+pub fn pictures(run: &Run, runtime: &Runtime) -> Result<Vec<Pictures>> {
+    let mut settings = run.settings(runtime)?;
+    settings.data.reading.framing = Framing { image_size: 96, crop: Some(1.0), bicubic: false };
+    let dataset = run.dataset(&settings, &Reader { frozen: None, ..settings.reader() }, runtime)?;
+    let Some(images) = dataset.inputs.images() else {
+        refuse!("the run's data is a table, so there are no images to show")
+    };
+    let mut by_class: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+    (0..images.len()).for_each(|sample| by_class.entry(dataset.class_of(sample)).or_default().push(sample));
+    let pictures = |(class, samples): (usize, Vec<usize>)| {
+        let pngs = thinned(&samples, IMAGES_PER_CLASS).into_iter().map(|sample| images.png(sample));
+        Ok((dataset.classes[class].clone(), pngs.collect::<Result<_>>()?))
+    };
+    by_class.into_iter().take(MOST_PICTURED_CLASSES).map(pictures).collect()
+}

@@ -1,0 +1,88 @@
+//! The compact form holds the same models in less room.
+
+use super::*;
+use crate::support::files;
+
+fn bytes(path: &Path) -> u64 {
+    if path.is_dir() {
+        files::entries(path).unwrap().iter().map(|entry| bytes(entry)).sum()
+    } else {
+        files::size(path).unwrap()
+    }
+}
+
+fn exported(run: &Run, client: &str) -> Vec<u8> {
+    let path = run.path().with_extension("safetensors");
+    run.model(client, &Runtime::default()).unwrap().save(&path).unwrap();
+    files::read(&path).unwrap()
+}
+
+#[test]
+fn every_method_exports_the_same_bytes_and_needs_no_checkpoint_for_that() {
+    let folder = table_folder();
+    for (index, case) in method_cases().into_iter().chain([vec!["algorithm.name=gaussian".into()]]).enumerate() {
+        let mut config = table_config(folder.path(), &case.iter().map(String::as_str).collect::<Vec<_>>());
+        config.set("training.clients_per_round", "2").set("evaluation.keep", ["last", "best-validation"][index % 2]);
+        let [whole, compact] = ["false", "true"].map(|form| {
+            resume(config.set("storage.compact", form), &folder.path().join(format!("{form}{index}"))).unwrap()
+        });
+        std::fs::remove_dir_all(compact.path().join("state")).unwrap();
+        assert!(
+            ["a", "b", "c"].iter().all(|client| exported(&whole, client) == exported(&compact, client)),
+            "{case:?}"
+        );
+    }
+}
+
+#[test]
+fn weights_are_stored_once_and_an_extended_run_stays_whole_meanwhile() {
+    let folder = table_folder();
+    let many = [
+        "algorithm.name=fed-co2",
+        "model.hidden=64,64",
+        "partition.kind=iid",
+        "partition.clients=30",
+        "unknown.detector=msp",
+    ];
+    let mut config = table_config(folder.path(), &many);
+    config
+        .set("training.clients_per_round", "10")
+        .set("training.schedule", "constant")
+        .set("unknown.small_sites", "exact");
+    let [whole, compact] =
+        ["false", "true"].map(|form| resume(config.set("storage.compact", form), &folder.path().join(form)).unwrap());
+    let room = |run: &Run| bytes(&run.path().join("models")) + bytes(&run.path().join("state"));
+    assert!(2 * room(&compact) < room(&whole), "{} of {}", room(&compact), room(&whole));
+
+    interrupt(config.set("training.rounds", "700"), compact.path(), 6);
+    assert_eq!(exported(&Run::open(compact.path()).unwrap(), "7"), exported(&whole, "7"));
+    let [extended, longer] = [compact.path(), &folder.path().join("longer")]
+        .map(|out| resume(config.set("training.rounds", "7"), out).unwrap());
+    assert!((0..30).all(|client| exported(&extended, &client.to_string()) == exported(&longer, &client.to_string())));
+    assert_eq!(bytes(&extended.path().join("models")), bytes(&longer.path().join("models")));
+}
+
+#[test]
+fn very_many_clients_are_in_a_table_and_the_means_are_the_same() {
+    let (folder, runtime) = (table_folder(), &Runtime::default());
+    let sites = folder.path().join("sites.csv");
+    std::fs::write(&sites, files::read_text(&sites).unwrap().replace("\nb,", "\n=b,")).unwrap();
+    let mut config =
+        table_config(folder.path(), &["algorithm.name=gaussian", "evaluation.alone=true", "evaluation.folds=2"]);
+    let [listed, tabled] =
+        ["3", "2"].map(|most| resume(config.set("storage.listed_clients", most), &folder.path().join(most)).unwrap());
+    let [mut all, mut means] = [&listed, &tabled].map(|run| results(run.summary()));
+    assert_eq!((all["clients"].take().as_array().unwrap().len(), means["clients"].take()), (3, serde_json::json!([])));
+    assert_eq!(means.as_object_mut().unwrap().remove("client_table").unwrap()["clients"], 3);
+    assert_eq!(all, means);
+    let table = files::read_text(&tabled.path().join("clients.csv")).unwrap();
+    assert!(
+        table.lines().nth(1).unwrap().starts_with("'=b,3,")
+            && table.contains(&listed.summary().clients[2].weights_sha256)
+    );
+    assert_eq!(exported(&listed, "=b"), exported(&tabled, "=b"));
+    assert_eq!(
+        results(&crate::evaluate(tabled.path(), &Default::default(), runtime).unwrap()),
+        results(tabled.summary())
+    );
+}

@@ -1,0 +1,100 @@
+//! Algorithms, regularizers, detectors and models by name. Built-in ones enter as a user's do.
+
+use std::sync::Arc;
+
+use crate::algorithm::Algorithm;
+use crate::config::{About, Config, Listing, Method, Options};
+use crate::model::Model;
+use crate::support::error::refuse;
+use crate::support::text::listed;
+use crate::unknown::{Detector, NamedDetector, Regularizer};
+use crate::{Result, algorithm, config, model, unknown};
+
+macro_rules! kinds {
+    ($($(#[$doc:meta])* $kind:ident $constructor:ident $register:ident $list:ident $prefix:expr;)*) => {$(
+        impl Method<dyn $kind> {
+            $(#[$doc])*
+            pub fn $constructor<M: $kind + 'static>(
+                name: &str,
+                description: &str,
+                build: impl Fn(&Options) -> Result<M> + Send + Sync + 'static,
+            ) -> Self {
+                Self::new(name, description, $prefix, Box::new(move |options| Ok(Arc::new(build(options)?))))
+            }
+        }
+
+        impl Registry {
+            #[doc = concat!("Adds a ", stringify!($constructor), ", or replaces the one of that name.")]
+            #[must_use]
+            pub fn $register(mut self, method: Method<dyn $kind>) -> Self {
+                self.$list.retain(|known| known.about.name != method.about.name);
+                self.$list.push(method);
+                self
+            }
+
+            #[doc = concat!("Every ", stringify!($constructor), ".")]
+            pub fn $list(&self) -> Vec<Listing> {
+                self.$list.iter().map(|method| Listing::new(&method.about.name, &method.about.description)).collect()
+            }
+        }
+    )*};
+}
+
+kinds! {
+    /// An algorithm for `algorithm.name`. Its keys are `algorithm.KEY`.
+    Algorithm algorithm with_algorithm algorithms |_| "algorithm.".to_owned();
+    /// A regularizer for `unknown.regularizer`. Its keys are `unknown.NAME.KEY`.
+    Regularizer regularizer with_regularizer regularizers |name| format!("unknown.{name}.");
+    /// A detector for `unknown.detector`. Its keys are `unknown.NAME.KEY`.
+    Detector detector with_detector detectors |name| format!("unknown.{name}.");
+    /// A model for `model.name`. Its keys are `model.KEY`.
+    Model model with_model models |_| "model.".to_owned();
+}
+
+/// The methods that settings can name. The default holds the built-in ones.
+pub struct Registry {
+    pub(crate) algorithms: Vec<Method<dyn Algorithm>>,
+    pub(crate) regularizers: Vec<Method<dyn Regularizer>>,
+    pub(crate) detectors: Vec<Method<dyn Detector>>,
+    pub(crate) models: Vec<Method<dyn Model>>,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self {
+            algorithms: algorithm::built_in(),
+            regularizers: unknown::regularizer::built_in(),
+            detectors: unknown::detector::built_in(),
+            models: model::built_in(),
+        }
+    }
+}
+
+impl Registry {
+    /// Every configuration key, with its meaning and its default.
+    pub fn keys(&self) -> Vec<Listing> {
+        let general = config::general_keys().iter().map(|key| key.listing(""));
+        let own = self.all().flat_map(|about| about.keys.iter().map(|key| key.listing(&format!("{}: ", about.name))));
+        general.chain(own).collect()
+    }
+
+    pub(crate) fn detector(&self, name: &str, config: &Config) -> Result<NamedDetector> {
+        match self.detectors.iter().find(|method| method.about.name.eq_ignore_ascii_case(name)) {
+            Some(method) => NamedDetector::build(method, config),
+            None => {
+                let names = listed(self.detectors.iter().map(|method| &method.about.name));
+                refuse!("there is no detector `{name}`; choose from {names}")
+            }
+        }
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &About> {
+        fn abouts<T: ?Sized>(methods: &[Method<T>]) -> impl Iterator<Item = &About> {
+            methods.iter().map(|method| &method.about)
+        }
+        abouts(&self.models)
+            .chain(abouts(&self.algorithms))
+            .chain(abouts(&self.regularizers))
+            .chain(abouts(&self.detectors))
+    }
+}

@@ -1,0 +1,231 @@
+//! The checked, typed form of a configuration, with its methods built.
+
+mod model;
+mod sections;
+#[cfg(test)]
+mod tests;
+mod training;
+mod variants;
+
+use std::sync::Arc;
+
+pub use model::ModelSettings;
+pub use sections::*;
+pub use training::Training;
+
+use crate::algorithm::gaussian::Gaussian;
+use crate::algorithm::{Aggregator, Algorithm, ServerOptimizer};
+use crate::config::{Config, Meaning, Method, Named, Options, general_keys};
+use crate::data::{DataSettings, PartitionSettings};
+use crate::encoder::{Pretrained, Reader, WeightSource};
+use crate::support::error::refuse;
+use crate::support::random::Random;
+use crate::support::text::nearest;
+use crate::unknown::regularizer::Outliers;
+use crate::unknown::{NamedDetector, Regularizer, Voter};
+use crate::{Error, Registry, Result, Runtime};
+
+#[derive(Clone)]
+pub struct Settings {
+    /// Every key with its value, defaults included and paths absolute.
+    pub config: Config,
+    pub seed: u64,
+    pub data: DataSettings,
+    pub partition: PartitionSettings,
+    pub model: ModelSettings,
+    pub algorithm: Named<dyn Algorithm>,
+    pub regularizer: Named<dyn Regularizer>,
+    pub weigh_by_size: bool,
+    pub peers: usize,
+    pub aggregator: Aggregator,
+    pub server_optimizer: ServerOptimizer,
+    pub training: Training,
+    pub detection: DetectionSettings,
+    pub evaluation: EvaluationSettings,
+    pub storage: StorageSettings,
+    pub deployment: DeploymentSettings,
+    /// The keys that the chosen model, algorithm and regularizer read.
+    method_keys: Vec<String>,
+    /// The keys whose defaults the algorithm and the regularizer change.
+    implied_keys: Vec<String>,
+    /// Keys that were set and do nothing.
+    pub notes: Vec<String>,
+}
+
+impl Settings {
+    /// [`Self::new`], with any pretrained weights loaded.
+    pub fn load(given: &Config, runtime: &Runtime) -> Result<Self> {
+        let settings = Self::new(given, &runtime.registry)?;
+        let Some(source) = &settings.model.weights else { return Ok(settings) };
+        let pretrained = source.load(settings.data.reading.framing.image_size, runtime)?;
+        Ok(settings.with_pretrained(pretrained))
+    }
+
+    pub fn with_pretrained(mut self, pretrained: Arc<Pretrained>) -> Self {
+        self.data.reading.framing = pretrained.pixels.framing;
+        self.model.pretrained = Some(pretrained);
+        self
+    }
+
+    pub fn reader(&self) -> Reader {
+        Reader { settings: self.data.reading.clone(), frozen: self.model.frozen_body() }
+    }
+
+    pub fn gaussian(&self) -> Option<Gaussian> {
+        self.algorithm.method.as_gaussian()
+    }
+
+    pub fn new(given: &Config, registry: &Registry) -> Result<Self> {
+        check_keys(given, registry)?;
+        let mut config = given.clone();
+        ModelSettings::imply(&mut config);
+        let model = select(&mut config, "model.name", &registry.models)?;
+        let algorithm = select(&mut config, "algorithm.name", &registry.algorithms)?;
+        let regularizer = select(&mut config, "unknown.regularizer", &registry.regularizers)?;
+        let detector = select(&mut config, "unknown.detector", &registry.detectors)?;
+        config.set_general_defaults();
+
+        let mut methods = vec![detector];
+        let options = Options::new(&config, "");
+        for name in options.list("evaluation.detectors")? {
+            let method = options.pick("evaluation.detectors", &name, &by_name(&registry.detectors))?;
+            if methods.iter().all(|known| known.about.name != method.about.name) {
+                methods.push(method);
+            }
+        }
+        let detectors = methods.iter().map(|method| NamedDetector::build(method, &config)).collect::<Result<_>>()?;
+        let selected = [&model.about, &algorithm.about, &regularizer.about].into_iter();
+        let method_keys = selected.clone().flat_map(|about| &about.keys).map(|key| key.name.to_string()).collect();
+        let selected = selected.chain(methods.iter().map(|method| &method.about));
+        let used: Vec<_> = selected.flat_map(|about| &about.keys).chain(general_keys()).collect();
+        let implied = algorithm.about.implied.iter().chain(&regularizer.about.implied);
+        let built = algorithm.build(&config)?;
+        let is_gaussian = built.method.as_gaussian().is_some();
+        // A preset carries keys for its baselines too.
+        let partition = PartitionSettings::read(&config)?;
+        let is_used = |key: &str| match key.starts_with("partition.") {
+            true => partition.reads(key),
+            false if is_gaussian && Meaning::Rounds.of(key) => false,
+            false if key == "algorithm.statistics_vote" => {
+                options.flag("training.mask_external_classes").unwrap_or(true)
+            }
+            false => used.iter().any(|known| known.matches(key)),
+        };
+        let unused = given
+            .entries
+            .iter()
+            .filter(|(key, entry)| entry.origin.is_some() && !entry.is_preset() && !is_used(key))
+            .map(|(key, _)| key);
+        let notes = unused.map(|key| format!("`{key}` has no effect: none of the chosen methods reads it")).collect();
+        if algorithm.about.keys.iter().all(|key| key.name != "algorithm.prediction") {
+            options.choice("algorithm.prediction", &[("paper", ())])?;
+        }
+
+        if is_gaussian && regularizer.about.name != "none" {
+            return Err(
+                options.invalid("unknown.regularizer", "`gaussian` has no training for it to act on; choose none")
+            );
+        }
+
+        let mut training = Training::read(&Options::new(&config, "training."))?;
+        if is_gaussian {
+            (training.rounds, training.clients_per_round, training.fine_tune_epochs) = (0, None, 0);
+        }
+        let votes = options.flag("algorithm.statistics_vote")? && training.masked && !is_gaussian;
+        let detection =
+            DetectionSettings::read(&options, detectors, votes.then(|| Voter::read(&options)).transpose()?)?;
+        let mut settings = Self {
+            seed: options.count("seed", 0..)? as u64,
+            data: DataSettings::read(&options)?,
+            partition,
+            model: ModelSettings::read(model.build(&config)?, &options, is_gaussian)?,
+            algorithm: built,
+            regularizer: regularizer.build(&config)?,
+            weigh_by_size: options.choice("algorithm.weighting", &[("size", true), ("equal", false)])?,
+            peers: options.count("algorithm.peers", 1..)?,
+            aggregator: Aggregator::read(&Options::new(&config, "server."))?,
+            server_optimizer: ServerOptimizer::read(&Options::new(&config, "server."))?,
+            detection,
+            evaluation: EvaluationSettings::read(&Options::new(&config, "evaluation."), training.rounds)?,
+            storage: StorageSettings::read(&Options::new(&config, "storage."))?,
+            deployment: DeploymentSettings::read(&Options::new(&config, "deployment."))?,
+            training,
+            method_keys,
+            implied_keys: implied.map(|(key, _)| key.clone()).collect(),
+            notes,
+            config: config.clone(),
+        };
+        settings.pin_values()?;
+        Ok(settings)
+    }
+
+    pub fn random(&self) -> Random {
+        Random::new(self.seed)
+    }
+
+    /// Makes the stored configuration mean the same when it is read back from anywhere.
+    fn pin_values(&mut self) -> Result<()> {
+        let sets = self.detection.sets.iter().map(|(name, path)| (format!("unknown.sets.{name}"), path));
+        let file = self.partition.file().map(|path| ("partition.file".to_owned(), path));
+        let outliers = self.regularizer.method.outliers();
+        let outliers = if let Outliers::File(path) = &outliers {
+            Some((format!("unknown.{}.path", self.regularizer.name), path))
+        } else {
+            None
+        };
+        let weights = match &self.model.weights {
+            Some(WeightSource::File(path)) => Some(("model.weights".to_owned(), path)),
+            _ => None,
+        };
+        for (key, path) in
+            sets.chain(file).chain(outliers).chain(weights).chain([("data.path".to_owned(), &self.data.path)])
+        {
+            let text = path.to_str().ok_or_else(|| Error::in_file(path, "the path is not valid Unicode; rename it"))?;
+            self.config.entries.entry(key).and_modify(|entry| (entry.value, entry.typed) = (text.into(), None));
+        }
+        // These defaults would look like choices, and the kind of partition follows from choices.
+        let inert = |key: &str| key.starts_with("partition.") && !self.partition.reads(key);
+        self.config.entries.retain(|key, entry| entry.origin.is_some() || !inert(key));
+        Ok(())
+    }
+}
+
+fn check_keys(config: &Config, registry: &Registry) -> Result<()> {
+    let known: Vec<_> = general_keys().iter().chain(registry.all().flat_map(|about| &about.keys)).collect();
+    for (key, entry) in &config.entries {
+        let place = entry.origin.as_deref().unwrap_or("the settings");
+        if key.starts_with("rows.") {
+            refuse!("{place}: `[rows]` are the rows of a comparison; give this file to `fedken compare`");
+        }
+        if !known.iter().any(|known| known.matches(key)) {
+            let names = || known.iter().map(|key| &*key.name);
+            let spelled_out = format!("training.{}", if key.ends_with("lr") { "learning_rate" } else { key });
+            let meant = names().find(|name| *name == spelled_out || *name == format!("{key}.*"));
+            let close = meant.or_else(|| nearest(key, names())).unwrap_or_default();
+            let close = close.replace('*', "NAME");
+            refuse!("{place}: there is no key `{key}`; the nearest is `{close}` (`fedken list keys` shows all)");
+        }
+    }
+    Ok(())
+}
+
+fn by_name<T: ?Sized>(methods: &[Method<T>]) -> Vec<(&str, &Method<T>)> {
+    methods.iter().map(|method| (method.about.name.as_str(), method)).collect()
+}
+
+/// Finds the method that `key` names, and adds its defaults to the configuration.
+fn select<'a, T: ?Sized>(config: &mut Config, key: &str, methods: &'a [Method<T>]) -> Result<&'a Method<T>> {
+    general_keys()
+        .iter()
+        .filter(|general| general.name == key)
+        .for_each(|general| config.set_default(key, &general.default));
+    let method = Options::new(config, "").choice(key, &by_name(methods))?;
+    // A preset's values suit its own methods, so they give way to those of one that the user put in.
+    let replaces_preset = config.entries.get(key).is_some_and(|entry| entry.origin.is_some() && !entry.is_preset());
+    for (key, default) in &method.about.implied {
+        config.entries.retain(|known, entry| !(replaces_preset && known == key && entry.is_preset()));
+        config.set_default(key, default);
+    }
+    method.about.keys.iter().for_each(|key| config.set_default(&key.name, &key.default));
+    Ok(method)
+}

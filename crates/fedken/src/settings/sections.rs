@@ -1,0 +1,153 @@
+//! The keys of `[unknown]`, `[evaluation]`, `[storage]` and `[deployment]`.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::Excluded;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Result;
+use crate::config::Options;
+use crate::data::{ClientData, Part};
+use crate::engine::algebra::FOLDED_WIDTH;
+use crate::unknown::detector::Exchange;
+use crate::unknown::statistics::{ClassStatistics, fewest_shared};
+use crate::unknown::{Calibration, FEWEST_TO_BORROW, NamedDetector, Voter};
+
+/// Sets that the evaluation makes by itself.
+pub const EXTERNAL_SET: &str = "external";
+pub const HOLDOUT_SET: &str = "holdout";
+pub const LONGEST_WAIT: Duration = Duration::from_secs(1_000_000);
+
+#[derive(Clone)]
+pub struct DetectionSettings {
+    /// The first is the one that `predict` uses.
+    pub detectors: Vec<NamedDetector>,
+    /// It learns from the same exchange as the detectors.
+    pub voter: Option<Voter>,
+    pub false_alarm_rate: f64,
+    pub calibrate_by_class: bool,
+    pub pool_small_sites: bool,
+    pub share_statistics: bool,
+    /// The description of the exchange of class statistics.
+    pub class_statistics: String,
+    pub fewest_shared: usize,
+    pub widest_features: usize,
+    pub sets: Vec<(String, PathBuf)>,
+}
+
+impl DetectionSettings {
+    pub fn read(options: &Options, detectors: Vec<NamedDetector>, voter: Option<Voter>) -> Result<Self> {
+        let sets = options.table("unknown.sets", |key| options.path(key))?;
+        if let Some((name, _)) = sets.iter().find(|(name, _)| [EXTERNAL_SET, HOLDOUT_SET, ""].contains(&name.as_str()))
+        {
+            return Err(options.invalid(&format!("unknown.sets.{name}"), "that name is taken; give the set another"));
+        }
+        let share_statistics = options.flag("unknown.share_statistics")?;
+        Ok(Self {
+            detectors,
+            voter,
+            false_alarm_rate: options.number("unknown.false_alarm_rate", (Excluded(0.0), Excluded(1.0)))?,
+            calibrate_by_class: options.choice("unknown.calibration", &[("overall", false), ("per-class", true)])?,
+            pool_small_sites: options.choice("unknown.small_sites", &[("pool", true), ("exact", false)])?
+                && share_statistics,
+            share_statistics,
+            class_statistics: ClassStatistics::read(options)?.description(),
+            fewest_shared: fewest_shared(options)?,
+            widest_features: options.count("unknown.widest_features", FOLDED_WIDTH..=32_768)?,
+            sets,
+        })
+    }
+
+    /// By description, so that one that several need is run once.
+    pub fn exchanges(&self) -> BTreeMap<String, Arc<dyn Exchange>> {
+        let exchanges = self.detectors.iter().filter_map(|named| named.detector.exchange());
+        let exchanges = exchanges.chain(self.voter.iter().map(|voter| voter.statistics.clone()));
+        exchanges.map(|exchange| (exchange.description(), exchange)).collect()
+    }
+
+    /// Whether a client is short of calibration samples, and may borrow others' scores.
+    pub fn borrows(&self, data: &ClientData) -> bool {
+        self.pool_small_sites
+            && (1..Calibration::fewest_for(self.false_alarm_rate)).contains(&self.smallest_group(data))
+    }
+
+    /// Whether a client has enough scores for another to borrow.
+    pub fn lends(&self, data: &ClientData) -> bool {
+        self.pool_small_sites && data.known(Part::Calibration).len() > FEWEST_TO_BORROW
+    }
+
+    /// The calibration samples behind a client's weakest threshold; at least 1 if it has any.
+    pub fn smallest_group(&self, data: &ClientData) -> usize {
+        let known = data.known(Part::Calibration);
+        let of_class = |class| known.iter().filter(|&&sample| data.dataset.class_of(sample) == class).count().max(1);
+        match self.calibrate_by_class {
+            true => data.own_classes().into_iter().map(of_class).min().unwrap_or(0).min(known.len()),
+            false => known.len(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct EvaluationSettings {
+    pub alone: Option<bool>,
+    pub folds: Option<usize>,
+    pub every: usize,
+    pub keep_best: bool,
+    pub test_from_round: Option<usize>,
+}
+
+impl EvaluationSettings {
+    pub fn read(options: &Options, rounds: usize) -> Result<Self> {
+        Ok(Self {
+            alone: options.optional("alone", |key| options.flag(key))?,
+            folds: options.optional("folds", |key| options.count(key, 2..=100))?,
+            every: options.optional("every", |key| options.count(key, 1..))?.unwrap_or(rounds.div_ceil(10)),
+            keep_best: options.choice("keep", &[("last", false), ("best-validation", true)])? && rounds > 0,
+            test_from_round: options.optional("test_from_round", |key| options.count(key, 1..))?,
+        })
+    }
+
+    /// Whether clients validate after this round, counted from 1.
+    pub fn validates_after(&self, round: usize, rounds: usize) -> bool {
+        round.is_multiple_of(self.every) || round == rounds
+    }
+
+    /// Whether they then test too.
+    pub fn tests_after(&self, round: usize) -> bool {
+        self.test_from_round.is_some_and(|first| round >= first)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct StorageSettings {
+    pub is_compact: bool,
+    /// The most clients whose results the summary holds.
+    pub listed_clients: usize,
+}
+
+impl StorageSettings {
+    pub fn read(options: &Options) -> Result<Self> {
+        let (is_compact, listed) = (options.flag("compact")?, options.count("listed_clients", ..)?);
+        Ok(Self { is_compact, listed_clients: if is_compact { listed } else { usize::MAX } })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct DeploymentSettings {
+    pub timeout: Duration,
+    quorum: f64,
+}
+
+impl DeploymentSettings {
+    pub fn read(options: &Options) -> Result<Self> {
+        Ok(Self {
+            timeout: Duration::from_secs_f64(options.number("timeout", 1.0..=LONGEST_WAIT.as_secs_f64())?),
+            quorum: options.number("quorum", 0.0..=1.0)?,
+        })
+    }
+
+    pub fn quorum_of(self, asked: usize) -> usize {
+        ((self.quorum * asked as f64 - 1e-9).ceil() as usize).max(1)
+    }
+}

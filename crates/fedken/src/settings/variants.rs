@@ -1,0 +1,63 @@
+//! Parts of the settings, and settings that follow from others. Each goes by what the keys' declarations say.
+
+use std::collections::BTreeMap;
+
+use super::Settings;
+use crate::config::Meaning::{self, Federated, Length, PerSite, Resource, Scoring, Statistics};
+use crate::config::{Config, general_keys};
+use crate::{Registry, Result};
+
+impl Settings {
+    /// The same settings for clients that train alone: nothing is shared and nothing regularized.
+    pub fn alone(&self, registry: &Registry) -> Result<Self> {
+        let mut config = self.config.only(|key| !Federated.of(key));
+        if self.gaussian().is_some() {
+            config.set("unknown.share_statistics", "false");
+        } else {
+            config.entries.retain(|key, entry| entry.origin.is_some() || !self.implied_keys.contains(key));
+            config.set("algorithm.name", "local").set("algorithm.prediction", "paper");
+            config.set("unknown.regularizer", "none").set("algorithm.statistics_vote", "false");
+        }
+        let alone = Self::new(config.set("unknown.detector", "msp").set("evaluation.detectors", "[]"), registry)?;
+        Ok(self.model.pretrained.iter().cloned().fold(alone, Self::with_pretrained))
+    }
+
+    /// The settings that the trained weights depend on. The data itself is not among them.
+    fn for_training(&self) -> Config {
+        let statistics_classify = self.detection.voter.is_some() || self.gaussian().is_some();
+        let is_idle = |key: &str| Resource.of(key) || Scoring.of(key) || (Statistics.of(key) && !statistics_classify);
+        let is_general = |key: &str| general_keys().iter().any(|known| known.matches(key));
+        self.config.only(|key| self.method_keys.iter().any(|own| own == key) || (is_general(key) && !is_idle(key)))
+    }
+
+    /// Those as text, by which a comparison knows its runs.
+    pub fn training_identity(&self) -> String {
+        identity(self.for_training())
+    }
+
+    /// Those that no checkpoint of this run can differ in.
+    pub fn fixed_for_training(&self) -> BTreeMap<String, String> {
+        self.for_training().only(|key| !Length.of(key) && !Meaning::Path.of(key)).texts()
+    }
+
+    /// The settings that the scores of a trained run depend on, as text.
+    pub fn scoring_identity(&self) -> String {
+        let detectors = self.detection.detectors.iter().map(|named| named.name.clone() + &named.settings.to_toml());
+        detectors.chain([identity(self.config.section("unknown."))]).collect()
+    }
+
+    /// The settings that all sites of a deployment must have alike.
+    pub fn common_to_sites(&self) -> BTreeMap<String, String> {
+        let mut common = self.config.only(|key| !PerSite.of(key)).texts();
+        common.extend(self.model.pretrained.as_ref().map(|weights| ("model.weights".to_owned(), weights.hash.clone())));
+        common
+    }
+}
+
+/// A key that a release added counts only away from its default, so that earlier comparisons still find their runs.
+fn identity(mut config: Config) -> String {
+    for key in general_keys().iter().filter(|key| key.earlier.is_some()) {
+        config.entries.retain(|name, entry| *name != key.name || entry.value.to_string() != key.default);
+    }
+    config.to_toml()
+}

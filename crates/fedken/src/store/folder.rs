@@ -1,0 +1,268 @@
+//! The files of a run. The manifest is written last, so a folder without one is unfinished.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Fingerprint;
+use super::compact::CompactIndex;
+use super::settings_file::{self, StoredSettings};
+use crate::client::SharedState;
+use crate::config::Config;
+use crate::engine::archive::{Checksum, FORMAT_VERSION, OF_ANOTHER_RUN, Versioned};
+use crate::evaluation::{Details, Summary, Trace};
+use crate::settings::Settings;
+use crate::support::files;
+use crate::support::text::short_hash;
+use crate::{Error, Result, Runtime};
+
+const MANIFEST: &str = "run.json";
+const CONFIG: &str = "config.toml";
+const SUMMARY: &str = "summary.json";
+const DETAILS: &str = "details.json";
+const ROUNDS: &str = "rounds.jsonl";
+const MODELS: &str = "models";
+const STATE: &str = "state";
+const SHARED: &str = "shared.safetensors";
+const PRETRAINED: &str = "pretrained.safetensors";
+pub const REPORT: &str = "report.html";
+const ALL: [&str; 10] = [MANIFEST, SUMMARY, DETAILS, ROUNDS, MODELS, STATE, SHARED, PRETRAINED, REPORT, CONFIG];
+
+/// What to do where the output folder already holds results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum IfExists {
+    /// Stop with an error.
+    Refuse,
+    /// Keep what is finished, and do the rest.
+    Resume,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    format_version: u32,
+    pub inputs: Fingerprint,
+    /// Of the text files, which have no checksum of their own.
+    hashes: BTreeMap<String, String>,
+    /// Of `shared.safetensors`. Format version 1 lacks it.
+    #[serde(default)]
+    shared: Option<Checksum>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) compact: Option<CompactIndex>,
+}
+
+impl Manifest {
+    pub fn new(inputs: Fingerprint, shared: Checksum, compact: Option<CompactIndex>) -> Self {
+        Self { format_version: FORMAT_VERSION, inputs, hashes: BTreeMap::new(), shared: Some(shared), compact }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Folder(pub PathBuf);
+
+impl Folder {
+    pub fn is_finished(&self) -> bool {
+        self.0.join(MANIFEST).exists()
+    }
+
+    /// Whether a path is, or would be, one of the files of weights that a finished run keeps.
+    pub fn owns_weights(path: &Path) -> bool {
+        let is_run = |folder: Option<&Path>| folder.is_some_and(|folder| Self(folder.to_owned()).is_finished());
+        let in_models = path.parent().filter(|parent| parent.ends_with(MODELS));
+        ([SHARED, PRETRAINED].contains(&files::name(path).as_str()) && is_run(path.parent()))
+            || is_run(in_models.and_then(Path::parent))
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.is_finished() || settings_file::is_one(&self.0.join(CONFIG))
+    }
+
+    /// Refuses a folder in which a new run would replace anything.
+    pub fn check_free(&self) -> Result<()> {
+        if self.is_started() {
+            return Err(Error::in_file(&self.0, "already holds a run; give another --out, or add --resume"));
+        }
+        match ALL.into_iter().find(|name| self.0.join(name).exists()) {
+            Some(name) => {
+                Err(Error::in_file(&self.0, format!("holds a `{name}` that a run would replace; give another --out")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Makes the folder, and keeps other processes out of it while the result lives.
+    pub fn lock(&self, wait: bool) -> Result<File> {
+        let lock = files::lock(&self.0, wait)?;
+        [&self.0, &self.new_models_path()].into_iter().for_each(|folder| files::remove_partial(folder));
+        Ok(lock)
+    }
+
+    pub fn write_config(&self, config: &Config) -> Result<()> {
+        settings_file::write(&self.0.join(CONFIG), config)
+    }
+
+    /// Starts the rounds' log again with these lines, and gives the writer of more.
+    pub fn log(&self, traces: &[Trace]) -> Result<impl FnMut(&Trace) -> Result<()> + use<>> {
+        let line = |trace: &Trace| serde_json::to_string(trace).unwrap_or_default() + "\n";
+        let path = self.0.join(ROUNDS);
+        files::write(&path, traces.iter().map(line).collect::<String>().as_bytes())?;
+        let mut log = File::options().append(true).open(&path).map_err(|error| Error::io("write", &path, &error))?;
+        Ok(move |trace: &Trace| {
+            files::put(&mut log, &path, line(trace).as_bytes()).map_err(|error| Error::io("write", &path, &error))
+        })
+    }
+
+    /// The first `rounds` lines of the log, which has more while the run is being extended.
+    pub fn traces(&self, rounds: usize) -> Result<Vec<Trace>> {
+        let path = self.0.join(ROUNDS);
+        let damaged = |line| Error::in_file(&path, format!("is damaged at line {line}"));
+        let bytes = files::read(&path)?;
+        let mut lines = bytes.split(|&byte| byte == b'\n');
+        (1..=rounds)
+            .map(|line| lines.next().and_then(|text| serde_json::from_slice(text).ok()).ok_or_else(|| damaged(line)))
+            .collect()
+    }
+
+    /// Makes a finished run unfinished, before its models are replaced.
+    pub fn reopen(&self, config: &Config) -> Result<()> {
+        self.write_config(config)?;
+        let path = self.0.join(MANIFEST);
+        if self.is_finished() {
+            fs::remove_file(&path).map_err(|error| Error::io("remove", &path, &error))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Puts the files in [`Self::new_models_path`] in the place of any old models. `states` are the files of the
+    /// checkpoint that are part of the models too, and so move there and stay.
+    pub fn take_new_models(&self, states: &BTreeSet<String>) -> Result<()> {
+        let (models, new) = (self.models_path(), self.new_models_path());
+        files::create_folder(&models)?;
+        for old in files::entries(&models)?.into_iter().filter(|old| !states.contains(&files::name(old))) {
+            fs::remove_file(&old).map_err(|error| Error::io("remove", &old, &error))?;
+        }
+        let states = states.iter().map(|name| self.state_path().join(name)).filter(|path| path.exists());
+        for path in files::entries(&new)?.into_iter().chain(states) {
+            let place = models.join(files::name(&path));
+            fs::rename(&path, &place).map_err(|error| Error::io("write", &place, &error))?;
+        }
+        let _ = fs::remove_dir(new);
+        Ok(())
+    }
+
+    pub fn finish(&self, summary: &Summary, details: &Details, manifest: Manifest) -> Result<()> {
+        files::write_json(&self.0.join(SUMMARY), summary)?;
+        files::write(&self.0.join(DETAILS), &serde_json::to_vec(details).unwrap_or_default())?;
+        let hash = |name: &str| Ok((name.to_owned(), short_hash(&files::read(&self.0.join(name))?)));
+        let settings = Ok((CONFIG.to_owned(), self.settings()?.hash));
+        let hashes = [SUMMARY, DETAILS].into_iter().map(hash).chain([settings]).collect::<Result<_>>()?;
+        files::write_json(&self.0.join(MANIFEST), &Manifest { hashes, ..manifest })
+    }
+
+    /// Removes what a run wrote that can never finish, so that the mended command can use the same folder.
+    pub fn discard(&self) {
+        for path in ALL.map(|name| self.0.join(name)) {
+            let _ = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+        }
+    }
+
+    pub fn manifest(&self) -> Result<Manifest> {
+        if !self.is_finished() {
+            let problem = match self.is_started() {
+                true => "holds a run that has not finished; give its `fedken train` command again, with --resume",
+                false => "is not a run; give the folder that `fedken train --out` wrote",
+            };
+            return Err(Error::in_file(&self.0, problem));
+        }
+        let path = self.0.join(MANIFEST);
+        files::read_json::<Versioned>(&path)?.check().map_err(|error| error.within(path.display()))?;
+        files::read_json(&path)
+    }
+
+    pub fn summary(&self) -> Result<Summary> {
+        self.checked(SUMMARY)
+    }
+
+    pub fn details(&self) -> Result<Details> {
+        self.checked(DETAILS)
+    }
+
+    fn checked<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        let path = self.0.join(name);
+        if self.manifest()?.hashes.get(name) != Some(&short_hash(&files::read(&path)?)) {
+            return Err(Error::in_file(
+                &path,
+                format!(
+                    "is damaged, or was changed: it does not match its hash. Without {MANIFEST}, --resume writes it again"
+                ),
+            ));
+        }
+        files::read_json(&path)
+    }
+
+    pub fn settings(&self) -> Result<StoredSettings> {
+        let path = self.0.join(CONFIG);
+        let settings = StoredSettings::read(&path)?;
+        if self.is_finished() && self.manifest()?.hashes.get(CONFIG) != Some(&settings.hash) {
+            return Err(Error::in_file(&path, "was changed or is damaged; only its paths may be edited"));
+        }
+        Ok(settings)
+    }
+
+    pub fn config(&self) -> Result<Config> {
+        self.settings().map(|settings| settings.config)
+    }
+
+    /// What to train with here: `given` for a new run, and for one that has begun, its own settings if `given` agrees.
+    pub fn config_for(&self, given: &Config, may_resume: bool, runtime: &Runtime) -> Result<(Config, Option<String>)> {
+        let afresh = Settings::new(given, &runtime.registry)?;
+        if !(may_resume && self.is_started()) {
+            return self.check_free().map(|()| (given.clone(), None));
+        }
+        let (stored, finished) = (self.settings()?, self.is_finished().then(|| self.summary()).transpose()?);
+        let config = stored.continued(given, &runtime.registry);
+        let settings = Settings::new(&config, &runtime.registry)?;
+        let same = stored.check_same(&settings, finished.map(|summary| summary.rounds));
+        same.map_err(|error| error.within(self.0.display()))
+            .map(|()| (config, StoredSettings::note(&settings, &afresh)))
+    }
+
+    /// What the sites of a finished run worked out together.
+    pub fn shared(&self, manifest: &Manifest, summary: &Summary) -> Result<SharedState> {
+        let path = self.shared_path();
+        let loaded = SharedState::load(&path, manifest.shared.as_ref())?;
+        // A run of format version 1 noted no checksum, so its file is known by what the summary says.
+        let (shared, mut classes) = (loaded.header, summary.clients.iter().flat_map(|client| &client.info.classes));
+        let fits = loaded.format_version == manifest.format_version
+            && shared.download.round == summary.kept_round
+            && classes.all(|class| shared.agreement.classes.contains(class));
+        if manifest.shared.is_none() && !fits {
+            return Err(Error::in_file(&path, OF_ANOTHER_RUN));
+        }
+        Ok(shared)
+    }
+
+    pub fn models_path(&self) -> PathBuf {
+        self.0.join(MODELS)
+    }
+
+    pub fn new_models_path(&self) -> PathBuf {
+        self.state_path().join(MODELS)
+    }
+
+    pub fn state_path(&self) -> PathBuf {
+        self.0.join(STATE)
+    }
+
+    pub fn shared_path(&self) -> PathBuf {
+        self.0.join(SHARED)
+    }
+
+    pub fn pretrained_path(&self) -> PathBuf {
+        self.0.join(PRETRAINED)
+    }
+}

@@ -1,0 +1,12 @@
+//! The files of a run, and what binds them to it.
+
+mod compact;
+mod difference;
+mod fingerprint;
+mod folder;
+mod models;
+pub mod settings_file;
+
+pub use fingerprint::Fingerprint;
+pub use folder::{Folder, IfExists, Manifest, REPORT};
+pub use models::{ModelReader, ModelWriter, StateFile};
