@@ -136,7 +136,9 @@ def sites(program: str, _: int) -> None:
     for count in [100_000, 1_000_000]:
         with tempfile.TemporaryDirectory() as folder:
             write_sites(Path(folder, "sites.csv"), count)
-            rows.append([f"{count:,}", *sizes(train(program, 2, {"algorithm.name": "gaussian"}, f"{folder}/sites.csv"))])
+            rows.append(
+                [f"{count:,}", *sizes(train(program, 2, {"algorithm.name": "gaussian"}, f"{folder}/sites.csv"))]
+            )
     table(["`gaussian` sites", "the whole run", "peak memory", "disk"], *rows)
 
 

@@ -27,11 +27,14 @@ pub fn inspection(found: &Inspection) -> String {
             &values(part.shared.values),
         ]));
     }
+    let layers = match found.rounds {
+        0 => "",
+        _ => "The body is the convolutions, the neck the hidden dense layers, and out the last layer.\n",
+    };
     let Inspection { algorithm, regularizer, model, parameters, .. } = found;
     format!(
         "{}: {}\n\n{}\n{}\nIt would train {algorithm} (regularizer: {regularizer}) {}, on {model} with {parameters} parameters,\n\
-         {}.\n\n{}\
-         The body is the convolutions, the neck the hidden dense layers, and out the last layer.\n\
+         {}.\n\n{}{layers}\
          The server needs only the total of a sum, but it can read all of this, and peers read what is\n\
          published. Weights and statistics can reveal things about the data that they came from.\n",
         count(found.classes.len(), "class", "classes"),

@@ -77,8 +77,12 @@ pub fn comparison(comparison: &Comparison, out: &Path) -> String {
 pub fn export(model: &SiteModel, out: &Path) -> String {
     let is_onnx = out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
     format!(
-        "Wrote the model of client {} to {}: {}, detector {}, {}.\n{}{}\n",
-        model.client(),
+        "Wrote the {} to {}: {}, detector {}, {}.\n{}{}\n",
+        if model.client() == "global" {
+            "global model".to_owned()
+        } else {
+            format!("model of client {}", model.client())
+        },
         out.display(),
         count(model.classes().len(), "class", "classes"),
         model.detector(),
@@ -92,6 +96,14 @@ pub fn export(model: &SiteModel, out: &Path) -> String {
             ""
         },
         match is_onnx {
+            true if model.threshold() == Threshold::None => "Its output p_value flags nothing.".to_owned(),
+            false if model.threshold() == Threshold::None => {
+                format!(
+                    "Next, set a threshold on data of the site, or predict without one:\n  {0} recalibrate {1} DATA --out FILE\n  {0} predict {1} INPUT",
+                    program(),
+                    path(out)
+                )
+            }
             true => format!("An input is unknown where the output p_value is at most {}.", model.false_alarm_rate()),
             false => format!("Next:\n  {} predict {} INPUT", program(), path(out)),
         },

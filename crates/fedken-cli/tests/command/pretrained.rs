@@ -136,7 +136,10 @@ fn a_frozen_body_is_computed_once_never_sent_and_exported_with_the_model() {
     desk.write("changed.safetensors", changed);
     desk.text(&format!("{command} --set model.weights=changed.safetensors --out changed"));
     std::fs::copy(desk.path("changed/pretrained.safetensors"), desk.path("other/pretrained.safetensors")).unwrap();
-    desk.refuses("join other sites/east --client new --out new.safetensors", &["pretrained.safetensors", "another run"]);
+    desk.refuses(
+        "join other sites/east --client new --out new.safetensors",
+        &["pretrained.safetensors", "another run"],
+    );
 
     std::fs::remove_file(desk.path("w.safetensors")).unwrap();
     desk.text("export run --client east --detector knn --out east.safetensors");

@@ -59,6 +59,29 @@ fn stored_runs_can_be_exported_scored_joined_reported_and_extended() {
 }
 
 #[test]
+fn stored_compact_runs_give_their_stored_answers_and_take_a_new_site() {
+    let desks: Vec<Desk> = desks().into_iter().filter(|desk| desk.path("compact").exists()).collect();
+    assert!(!desks.is_empty());
+    for desk in desks {
+        for run in ["compact", "gaussian"] {
+            desk.text(&format!("export {run} --client east --out east.safetensors"));
+            assert_predicts(&desk, "east.safetensors", "plant.csv", &format!("{run}.json"));
+            let stored: Value = serde_json::from_str(&desk.read(&format!("{run}/summary.json"))).unwrap();
+            let scored = desk.json(&format!("evaluate {run}"));
+            for field in ["accuracy", "false_alarm_rate", "weights_sha256"] {
+                assert_eq!(scored[field], stored[field], "{run} {field}");
+            }
+            assert!(
+                desk.json(&format!("join {run} plant.csv --client west --out w.safetensors"))["accuracy"].is_number()
+            );
+        }
+        desk.text("export gaussian --global --out global.safetensors");
+        let more = "--set storage.compact=true --set training.rounds=4";
+        assert!(desk.exits(0, &format!("train run.toml {more} --out compact --resume")).1.contains("after round 3"));
+    }
+}
+
+#[test]
 fn a_newer_run_is_refused() {
     let desk = desks().remove(0);
     desk.write("run/run.json", r#"{"format_version": 999, "inputs": "something new"}"#);

@@ -131,7 +131,7 @@ fn deserialize(bytes: &[u8], check: fn(&str) -> Result<()>) -> Result<(String, T
             _ => refuse!("its tensor `{name}` is not a matrix of floats"),
         };
         if !is_finite {
-            refuse!("its tensor `{name}` holds values that are not finite");
+            refuse!("its tensor `{name}` is damaged: it holds values that are not finite");
         }
     }
     Ok((header.clone(), tensors, doubles))
