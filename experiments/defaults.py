@@ -1,4 +1,4 @@
-"""fedken's own measurements: its defaults, the rivals that they were chosen among, and pretrained weights."""
+"""fedken's own measurements: its defaults, and the rivals that they were chosen among."""
 
 from plan import (
     ACCURACY,
@@ -54,8 +54,6 @@ MANY_SITES = Case(
 )
 CIFAR10 = MANY_SITES.plus(f"{unknown_sets(*SETS)} evaluation.detectors={','.join(DETECTORS)}")
 DIGITS = Case(defaults=Command("dataset:digits", "training.rounds=15 evaluation.alone=false"))
-
-PHOTOS = Case(defaults=Command("dataset:office-caltech10", "model.weights=hf:timm/resnet18.a1_in1k"))
 
 RIVALS = ["msp", "knn", "mahalanobis", "posterior"]
 HELD_OUT = DIGITS.plus("unknown.holdout_classes=9")
@@ -128,14 +126,5 @@ TABLES = [
         ],
         seeds=3,
         shows_settings=True,
-    ),
-    Table(
-        "pretrained",
-        [DEFAULTS],
-        [
-            Column("accuracy", PHOTOS, ACCURACY),
-            Column("over all samples", PHOTOS, summary_field("pooled_accuracy")),
-            Column("accuracy alone", PHOTOS, summary_field("alone_accuracy")),
-        ],
     ),
 ]

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import defaults
+import encoders
 import fed_co2
 import foster
 import page
@@ -19,7 +20,7 @@ import records
 from plan import Command
 
 ROOT = Path(__file__).resolve().parent.parent
-TABLES = [*defaults.TABLES, *fed_co2.TABLES, *foster.TABLES]
+TABLES = [*encoders.TABLES, *defaults.TABLES, *fed_co2.TABLES, *foster.TABLES]
 
 
 def parse() -> argparse.Namespace:

@@ -5,14 +5,17 @@ scripts/benchmark.py steps    against PyTorch, and each kernel against the proce
 scripts/benchmark.py runs     threads and FOSTER; needs `fedken fetch cifar10`
 scripts/benchmark.py clients  10,000 clients with a network each, in both forms; needs that too, and 17 GB of disk
 scripts/benchmark.py sites    a million sites of ten rows, with gaussian; needs NumPy
+scripts/benchmark.py encoders DINOv2-small against PyTorch and onnxruntime; needs those, transformers and onnx
 """
 
 import argparse
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +63,10 @@ def steps(program: str, repeats: int) -> None:
     table(["model", "layer", "count", "forward", "input gradient", "weight gradient"], *kernels)
 
 
+def mebibytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))
+
+
 def train(program: str, threads: int, settings: Results, source: str = "dataset:cifar10") -> Results:
     """The run's cost, with its peak memory and its files in MiB."""
     changes = [f"--set={key}={value}" for key, value in ({"evaluation.alone": "false"} | settings).items()]
@@ -71,7 +78,7 @@ def train(program: str, threads: int, settings: Results, source: str = "dataset:
             sys.exit(f"this failed: {' '.join(words)}")
         cost = json.loads(Path(out, "run/summary.json").read_text())["cost"]
         disk = sum(path.stat().st_blocks for path in Path(out).rglob("*")) * 512 / (1 << 20)
-    return cost | {"memory": usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10)), "disk": disk}
+    return cost | {"memory": mebibytes(usage), "disk": disk}
 
 
 def sizes(cost: Results) -> list[str]:
@@ -142,9 +149,55 @@ def sites(program: str, _: int) -> None:
     table(["`gaussian` sites", "the whole run", "peak memory", "disk"], *rows)
 
 
+def encoders(program: str, repeats: int) -> None:
+    import numpy as np
+
+    weights = "hf:facebook/dinov2-small"
+
+    def own(precision: str) -> float:
+        words = [program, "bench", weights, f"--set=model.precision={precision}", "--json"]
+        return float(json.loads(subprocess.check_output(words))["images_per_second"])
+
+    baseline = [sys.executable, str(Path(__file__).with_name("encoder_baseline.py")), weights.removeprefix("hf:")]
+    turns = [
+        json.loads(subprocess.check_output(baseline)) | {name: own(name) for name in ("f32", "fast")}
+        for _ in range(repeats)
+    ]
+    best = [max(turn[name] for turn in turns) for name in ("pytorch", "onnxruntime", "f32", "fast")]
+    table(
+        ["images a second", "PyTorch", "onnxruntime", "fedken", "fedken, `fast`"],
+        ["one thread", *(f"{rate:.1f}" for rate in best)],
+    )
+
+    def embed(folder: str, jobs: int, threads: int, count: int) -> list[str]:
+        """Each job gets a share of the images, and an empty cache."""
+        start, started = time.perf_counter(), []
+        for job in range(jobs):
+            np.save(
+                f"{folder}/{job}.npy",
+                np.random.default_rng().integers(256, size=(count // jobs, 32, 32, 3), dtype="u1"),
+            )
+            words = [program, "embed", f"{folder}/{job}.npy", f"--weights={weights}", f"--out={folder}/out{job}.npy"]
+            caches = {"FEDKEN_CACHE": folder, "HF_HOME": os.environ.get("HF_HOME", "~/.cache/huggingface")}
+            started.append(
+                subprocess.Popen([*words, f"--threads={threads}"], stdout=subprocess.DEVNULL, env=os.environ | caches)
+            )
+        ended = [os.wait4(process.pid, 0) for process in started]
+        if any(status != 0 for _, status, _ in ended):
+            sys.exit("fedken embed failed")
+        return [
+            f"{count / (time.perf_counter() - start):.1f}",
+            f"{max(mebibytes(usage) for *_, usage in ended):.0f} MiB",
+        ]
+
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [["two processes", *embed(folder, 2, 1, 400)], ["two threads", *embed(folder, 1, 2, 400)]]
+    table(["`embed`, from start to end", "images a second", "peak memory"], *rows)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    benchmarks = {"steps": steps, "runs": runs, "clients": clients, "sites": sites}
+    benchmarks = {"steps": steps, "runs": runs, "clients": clients, "sites": sites, "encoders": encoders}
     parser.add_argument("what", choices=benchmarks)
     parser.add_argument("--program", default=str(Path(__file__).parents[1] / "target/release/fedken"))
     parser.add_argument("--repeats", type=int, default=3)

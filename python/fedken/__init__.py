@@ -7,6 +7,7 @@
 
 from fedken._native import __version__
 from fedken.detection import Calibration, Detector
+from fedken.embedding import embed
 from fedken.errors import FedkenError, InputError, MachineError
 from fedken.model import Model, Prediction, Predictions, load
 from fedken.runs import Run, compare, demo, evaluate, inspect, train
@@ -24,6 +25,7 @@ __all__ = [
     "__version__",
     "compare",
     "demo",
+    "embed",
     "evaluate",
     "inspect",
     "load",

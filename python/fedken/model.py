@@ -90,6 +90,8 @@ class Model:
         """`exact`, `approximate` or `none`."""
         self.holds_samples: bool = facts["holds_samples"]
         """Whether it holds features of training samples, and so should be guarded as the data is."""
+        self.thin_classes: list[str] = facts["thin_classes"]
+        """The classes whose mean in it may rest on under three samples, and so all but show them."""
 
     def __repr__(self) -> str:
         return f"<Model of {self.client}: {len(self.classes)} classes, detector {self.detector}>"

@@ -26,6 +26,10 @@ def _names(given: Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
+def _words(settings: Settings | None, pretrained: bool) -> list[str]:
+    return assignments(settings) + (["--pretrained"] if pretrained else [])
+
+
 class Run:
     """A finished run in its folder."""
 
@@ -75,6 +79,7 @@ def train(
     out: FilePath,
     *,
     set: Settings | None = None,
+    pretrained: bool = False,
     resume: bool = False,
     threads: int | None = None,
     progress: bool | None = None,
@@ -83,10 +88,10 @@ def train(
 
     `source` is a data path, a `.toml` file, `preset:NAME`, or NumPy arrays: `{"east": (x, y), ...}` by site, or one
     `(x, y)` to be partitioned. `x` holds images (NHWC, uint8) or feature vectors, or is a pandas DataFrame. The data
-    is copied to `out/arrays`. `set` changes any key, as in `{"training.rounds": 50}`. With `resume`, a stopped
-    run goes on.
+    is copied to `out/arrays`. `set` changes any key, as in `{"training.rounds": 50}`. With `pretrained`, it learns
+    from the features of the recommended encoder for images or text. With `resume`, a stopped run goes on.
     """
-    changes, job = assignments(set), session(threads, progress)
+    changes, job = _words(set, pretrained), session(threads, progress)
     with _arguments.kept_in(Path(out), source) as path:
         _native.train(job, (path, changes), out, resume)
     return Run(out)
@@ -99,6 +104,7 @@ def compare(
     vary: Mapping[str, Sequence[Any]] | None = None,
     seeds: int = 1,
     set: Settings | None = None,
+    pretrained: bool = False,
     columns: Sequence[str] = (),
     baseline: str | None = None,
     only: Sequence[str] = (),
@@ -126,15 +132,15 @@ def compare(
         baseline,
         _names(only),
     )
-    changes, job = assignments(set), session(threads, progress)
+    changes, job = _words(set, pretrained), session(threads, progress)
     with _arguments.kept_in(Path(out), source) as path:
         return json.loads(_native.compare(job, (path, changes), rows, out, resume))
 
 
-def inspect(source: Source, *, set: Settings | None = None) -> dict[str, Any]:
+def inspect(source: Source, *, set: Settings | None = None, pretrained: bool = False) -> dict[str, Any]:
     """What `train` would read, train and share. It trains nothing."""
     with _arguments.as_path(source) as path:
-        return json.loads(_native.inspect(session(), (path, assignments(set))))
+        return json.loads(_native.inspect(session(), (path, _words(set, pretrained))))
 
 
 def evaluate(

@@ -1,6 +1,7 @@
 """Exported graphs in onnxruntime, against `predict`."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -120,3 +121,15 @@ def test_a_table_with_gaps_and_categories(tmp_path):
         return np.column_stack([cells(column) for column in json.loads(metadata["columns"])]).astype("f4")
 
     check(run.model("east"), tmp_path / "model.onnx", frame, coded)
+
+
+@pytest.mark.parametrize("encoder", ["dinov2", "timm-vit", "resnet"])
+def test_a_built_in_encoder_is_in_the_graph(tmp_path, draw, encoder):
+    # At the encoder's size and with no crop, so that the graph and `predict` get the same pixels.
+    weights = shutil.copytree(FIXTURES / "encoders" / encoder, tmp_path / encoder)
+    config = json.loads((weights / "config.json").read_text())
+    (weights / "config.json").write_text(json.dumps(config | {"pretrained_cfg": None}))
+    (weights / "preprocessor_config.json").write_text(json.dumps({"size": 18}))
+    data, inputs = faint(draw, 18)
+    run = fedken.train(data, tmp_path / "run", set={"model.weights": weights})
+    check(run.model("east"), tmp_path / "east.onnx", inputs)

@@ -119,9 +119,24 @@ pub enum Command {
     Predict {
         #[command(flatten)]
         model: Model,
-        /// Image files, folders of them, .npy arrays or tables
+        /// Image files, folders of them, .npy arrays, tables or .txt files
         #[arg(required = true, value_name = "INPUT")]
         inputs: Vec<PathBuf>,
+    },
+    /// Write an encoder's features, a row for each input
+    Embed {
+        /// Image files, folders of them or .npy arrays; or for text, tables and .txt files
+        #[arg(required = true, value_name = "INPUT")]
+        inputs: Vec<PathBuf>,
+        /// hf:OWNER/NAME, a folder, or a .safetensors or .onnx file
+        #[arg(long, value_name = "WEIGHTS")]
+        weights: String,
+        /// A .npy file
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// Change one setting, as in model.precision=fast
+        #[arg(long = "set", value_name = "KEY=VALUE")]
+        assignments: Vec<String>,
     },
     /// Train a model for a new client from a finished run's shared weights
     Join {
@@ -184,10 +199,13 @@ pub enum Command {
         #[arg(long, value_name = "URL")]
         mirror: Option<String>,
     },
-    /// Measure the images a second of one training step, on one thread
+    /// Measure the images a second of one training step, or of an encoder, on one thread
     Bench {
-        /// One of `fedken list models`
+        /// One of `fedken list models`, or an encoder's weights
         model: String,
+        /// Change one setting of an encoder, as in model.precision=fast
+        #[arg(long = "set", value_name = "KEY=VALUE")]
+        assignments: Vec<String>,
     },
 }
 
@@ -198,6 +216,9 @@ pub struct Source {
     /// Change one setting; `fedken list keys` shows all
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub assignments: Vec<String>,
+    /// Learn from the features of the recommended encoder for images or text, which is downloaded once
+    #[arg(long)]
+    pub pretrained: bool,
 }
 
 #[derive(Args)]

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use fedken::{Config, Error, Evaluation, Grid, IfExists, Result, Run, Runtime, Samples, SiteModel};
+use fedken::{Config, Embeddings, Error, Evaluation, Grid, IfExists, Result, Run, Runtime, Samples, SiteModel};
 use serde::Serialize;
 use serde_json::json;
 
@@ -82,8 +82,31 @@ pub fn execute(arguments: &Arguments, runtime: &Runtime) -> Result<String> {
             let folder = fedken::fetch(dataset, mirror.as_deref(), runtime)?;
             output.of(&json!({ "path": folder.to_string_lossy() }), |_| format!("{}\n", folder.display()))
         }
-        Command::Bench { model } => output.of(&fedken::bench(model, runtime)?, print::speed),
+        Command::Embed { inputs, weights, out, assignments } => {
+            Embeddings::check_name(out)?;
+            let found = fedken::embed(&with_weights(weights, assignments)?, inputs, runtime)?;
+            found.save(out)?;
+            output.of(&found, |found| print::embeddings(found, out))
+        }
+        Command::Bench { model, assignments } => {
+            let is_named = runtime.registry().models().iter().any(|known| known.name.eq_ignore_ascii_case(model));
+            if !is_named && (model.starts_with("hf:") || Path::new(model).exists()) {
+                return output
+                    .of(&fedken::bench_encoder(&with_weights(model, assignments)?, runtime)?, print::encoder_speed);
+            }
+            if is_named && !assignments.is_empty() {
+                return Err(Error::input("--set is for an encoder; a model is timed with the settings of its paper"));
+            }
+            output.of(&fedken::bench(model, runtime)?, print::speed)
+        }
     }
+}
+
+fn with_weights(weights: &str, assignments: &[String]) -> Result<Config> {
+    let mut config = Config::default();
+    config.set("model.weights", &json!(weights).to_string());
+    assignments.iter().try_for_each(|assignment| config.assign(assignment).map(drop))?;
+    Ok(config)
 }
 
 struct Output {
@@ -114,6 +137,9 @@ impl Source {
         let mut config = Config::open(&self.source)?;
         for assignment in &self.assignments {
             config.assign(assignment)?;
+        }
+        if self.pretrained {
+            config.use_pretrained()?;
         }
         Ok(config)
     }

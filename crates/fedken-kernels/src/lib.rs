@@ -1,5 +1,5 @@
 //! Fused SIMD kernels on `f32` slices: convolution, dense layers, normalization with ReLU and
-//! pooling, and optimizer updates.
+//! pooling, optimizer updates, and the layers of a frozen transformer.
 //!
 //! Images are NHWC. Each kernel runs on the calling thread and sums in a fixed order, so its
 //! result depends on the [`InstructionSet`] alone. Slices whose lengths contradict the given
@@ -10,6 +10,7 @@
 mod conv;
 mod dense;
 mod dropout;
+pub mod inference;
 mod lanes;
 mod multiply;
 mod norm;

@@ -19,10 +19,12 @@ impl Planes {
     }
 
     /// Everything from the beginning of one plane on.
+    #[inline(always)]
     pub fn at(&self, plane: usize) -> &[f32] {
         &self.buffer[self.start + plane * self.spacing..]
     }
 
+    #[inline(always)]
     pub fn at_mut(&mut self, plane: usize) -> &mut [f32] {
         &mut self.buffer[self.start + plane * self.spacing..]
     }

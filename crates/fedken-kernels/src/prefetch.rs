@@ -76,7 +76,7 @@ impl<const MATRICES: usize> Prefetch for Upcoming<MATRICES> {
 
 /// Stable Rust has this hint only for x86.
 #[inline(always)]
-fn request(_address: *const f32) {
+pub fn request(_address: *const f32) {
     #[cfg(target_arch = "x86_64")]
     #[allow(unsafe_code)]
     // SAFETY: every x86-64 processor has SSE, and a prefetch is harmless at any address.

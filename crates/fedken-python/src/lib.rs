@@ -14,12 +14,18 @@ use pyo3::prelude::*;
 use model::Model;
 use session::{Session, raised, to_json};
 
-/// A source, and `KEY=VALUE` assignments.
+/// A source, and `KEY=VALUE` assignments, after which `--pretrained` may stand.
 type Source = (PathBuf, Vec<String>);
 
 fn config((source, assignments): &Source) -> fedken::Result<Config> {
     let mut config = Config::open(source)?;
-    assignments.iter().try_for_each(|assignment| config.assign(assignment).map(drop))?;
+    for word in assignments {
+        if word == "--pretrained" {
+            config.use_pretrained()?
+        } else {
+            config.assign(word)?
+        };
+    }
     Ok(config)
 }
 
@@ -76,6 +82,15 @@ fn evaluate(
     session.run(py, |runtime| to_json(&fedken::evaluate(source, &request, runtime)?))
 }
 
+/// Gives the width, and the features as little-endian floats.
+#[pyfunction]
+fn embed(py: Python, session: &Session, inputs: Vec<PathBuf>, assignments: Vec<String>) -> PyResult<(usize, Vec<u8>)> {
+    session.run(py, |runtime| {
+        let found = fedken::embed(&config(&("inputs".into(), assignments))?, &inputs, runtime)?;
+        Ok((found.width, found.values.iter().flat_map(|value| value.to_le_bytes()).collect()))
+    })
+}
+
 #[pyfunction]
 fn summary(run: PathBuf) -> PyResult<String> {
     fedken::Run::open(run).and_then(|run| to_json(run.summary())).map_err(raised)
@@ -104,6 +119,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
         wrap_pyfunction!(inspect, module),
         wrap_pyfunction!(compare, module),
         wrap_pyfunction!(evaluate, module),
+        wrap_pyfunction!(embed, module),
         wrap_pyfunction!(summary, module),
         wrap_pyfunction!(dump, module),
         wrap_pyfunction!(report, module),

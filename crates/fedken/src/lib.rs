@@ -52,13 +52,13 @@ pub use config::{Config, Listing, preset, presets};
 pub use data::{Skipped, datasets};
 pub use evaluation::{
     Accuracies, Alone, ClassSummary, ClientFolds, ClientInfo, ClientSummary, ClientTable, Cost, DetectionMeasures,
-    Folds, Summary,
+    Folds, HoldoutSite, Summary,
 };
 pub use predictor::{FeatureDetector, Prediction, Predictions, SiteModel, p_values};
 pub use protocol::{Declared, DeclaredStep, Gathering, Shared};
 #[doc(hidden)]
-pub use run::{Demo, KernelSpeed, Speed, bench, demo};
-pub use run::{Evaluation, Inspection, Joined, Run, evaluate, inspect, train};
+pub use run::{Demo, EncoderSpeed, KernelSpeed, Speed, bench, bench_encoder, demo};
+pub use run::{Embeddings, Evaluation, Inspection, Joined, Run, embed, evaluate, inspect, train};
 pub use runtime::{Registry, Runtime, fetch};
 pub use store::IfExists;
 pub use support::error::{Error, ErrorKind, Result};

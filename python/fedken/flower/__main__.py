@@ -21,6 +21,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     deploy.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change one setting")
     deploy.add_argument(
+        "--pretrained",
+        action="store_true",
+        help="use the recommended encoder: for text if data.text_column is set, and otherwise for images",
+    )
+    deploy.add_argument(
         "--site",
         action="append",
         required=True,
@@ -42,7 +47,8 @@ def _parser() -> argparse.ArgumentParser:
 def _deploy(arguments: argparse.Namespace) -> None:
     from fedken.flower.writer import write_deployment
 
-    sites = write_deployment(arguments.out, (arguments.source, arguments.set), arguments.site, arguments.address)
+    words = arguments.set + (["--pretrained"] if arguments.pretrained else [])
+    sites = write_deployment(arguments.out, (arguments.source, words), arguments.site, arguments.address)
     coordinator = arguments.out / "coordinator"
     if arguments.json:
         print(json.dumps({"coordinator": str(coordinator), "sites": {name: str(path) for name, path in sites.items()}}))

@@ -51,12 +51,15 @@ pub fn inspection(found: &Inspection) -> String {
     )
 }
 
-fn names(names: &[String]) -> String {
+pub fn names(names: &[String]) -> String {
     let shown = names[..names.len().min(MOST_NAMES)].join(", ").replace(char::is_control, "?");
     if names.len() > MOST_NAMES { format!("{shown} and {} more", names.len() - MOST_NAMES) } else { shown }
 }
 
 fn inputs(found: &Inspection) -> String {
+    if let Some(column) = &found.text_column {
+        return format!("above its frozen body, from the text in {}", names(std::slice::from_ref(column)));
+    }
     let Some(side) = found.image_size else {
         let kinds = [("numbers", &found.numeric_columns), ("categories", &found.categorical_columns)];
         let listed = kinds.iter().filter(|(_, columns)| !columns.is_empty());

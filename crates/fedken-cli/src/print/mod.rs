@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 use fedken::{Comparison, Demo, Listing, Run, SiteModel, Speed, Threshold};
 
 pub use inspection::inspection;
+use inspection::names;
 use layout::{count, percent, row, table};
 pub use summary::summary;
 
@@ -90,10 +91,14 @@ pub fn export(model: &SiteModel, out: &Path) -> String {
             Threshold::None => "no threshold".to_owned(),
             _ => format!("{} false alarms allowed", percent(Some(model.false_alarm_rate()))),
         },
-        if model.holds_samples() {
-            "It holds features of training samples, so guard it as you guard the data.\n"
-        } else {
-            ""
+        match model.thin_classes() {
+            _ if model.holds_samples() =>
+                "It holds features of training samples, so guard it as you guard the data.\n".to_owned(),
+            [] => String::new(),
+            thin => format!(
+                "Its means of these classes may rest on under three samples, and so all but show them: {}.\n",
+                names(thin)
+            ),
         },
         match is_onnx {
             true if model.threshold() == Threshold::None => "Its output p_value flags nothing.".to_owned(),
@@ -119,4 +124,15 @@ pub fn speed(speed: &Speed) -> String {
     let Speed { images_per_second, model, batch_size, image_size, instruction_set, device, .. } = speed;
     let place = if device == "cpu" { format!("one thread, {instruction_set}") } else { device.clone() };
     format!("{model}: {images_per_second:.1} images a second (batch {batch_size}, {image_size} px, {place})\n")
+}
+
+pub fn encoder_speed(speed: &fedken::EncoderSpeed) -> String {
+    let fedken::EncoderSpeed { model, precision, instruction_set, .. } = speed;
+    let rate = speed.images_per_second.or(speed.texts_per_second).unwrap_or_default();
+    let what = speed.image_size.map_or("short texts".to_owned(), |side| format!("images of {side} px"));
+    format!("{model}: {rate:.1} {what} a second ({precision}, one thread, {instruction_set})\n")
+}
+
+pub fn embeddings(found: &fedken::Embeddings, out: &Path) -> String {
+    format!("Wrote {} of {} features to {}.\n", count(found.inputs.len(), "row", "rows"), found.width, out.display())
 }

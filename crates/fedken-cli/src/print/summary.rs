@@ -1,6 +1,6 @@
 //! The results of a run.
 
-use fedken::{ClassSummary, ClientSummary, Summary, Threshold};
+use fedken::{ClassSummary, ClientSummary, HoldoutSite, Summary, Threshold};
 
 use super::layout::{MOST_CLIENTS, classes, count, decimal, gain, percent, row, shortened, table};
 
@@ -81,6 +81,19 @@ fn folds(summary: &Summary) -> String {
             .to_vec(),
     );
     format!("\nCross-validated over {} folds, each with models of its own:\n{}", folds.count, table(&rows, 1))
+}
+
+fn held_out(summary: &Summary) -> String {
+    let line =
+        |site: &HoldoutSite| row([&site.name, &site.test, &percent(site.accuracy), &percent(site.balanced_accuracy)]);
+    let rows = [
+        vec![row([&"site", &"tested", &"accuracy", &"balanced"])],
+        shortened(summary.holdout_sites.iter().map(line).collect()),
+    ];
+    match summary.holdout_sites.len() {
+        0 => String::new(),
+        _ => format!("\nThe global model, at the sites that took no part:\n{}", table(&rows.concat(), 1)),
+    }
 }
 
 fn detection(summary: &Summary) -> String {
@@ -190,5 +203,5 @@ pub fn summary(summary: &Summary) -> String {
         text += &format!("Skipped {}.\n", count(summary.skipped.len(), "bad file or row", "bad files or rows"));
     }
     let verdict = summary.verdict().map(|verdict| verdict + "\n").unwrap_or_default();
-    text + &folds(summary) + &verdict + "\n" + &detection(summary)
+    text + &folds(summary) + &verdict + &held_out(summary) + "\n" + &detection(summary)
 }

@@ -2,10 +2,12 @@
 
 mod compare;
 mod devices;
+mod encoders;
 mod faults;
 mod formats;
 mod gaussian;
 mod groups;
+mod hub;
 mod later;
 mod limits;
 mod manual;
@@ -95,10 +97,11 @@ impl Desk {
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(&self.program);
         command.args(line.split_whitespace()).current_dir(self.folder.path()).env("FEDKEN_DATA", self.path("fetched"));
-        command
-            .env("FEDKEN_CACHE", self.path("cache"))
-            .env("HF_ENDPOINT", self.hub.as_deref().unwrap_or("no-hub"))
-            .env_remove("HF_HUB_OFFLINE");
+        command.env("FEDKEN_CACHE", self.path("cache")).env("HF_ENDPOINT", self.hub.as_deref().unwrap_or("no-hub"));
+        for name in ["HF_HUB_OFFLINE", "HF_HOME", "HF_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH"] {
+            command.env_remove(name);
+        }
+        command.env("XDG_CACHE_HOME", self.path("caches"));
         command
     }
 

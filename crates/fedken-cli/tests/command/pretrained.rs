@@ -2,9 +2,9 @@
 //!
 //! The weights follow the formula of `scripts/make_resnet_reference.py`, which holds PyTorch's features for them.
 
-use std::io::{BufRead, BufReader, Write};
 use std::sync::LazyLock;
 
+use super::hub::{Hub, files_of};
 use super::*;
 
 const RECIPE: &str = r#"{"pretrained_cfg": {"mean": [0.4, 0.5, 0.6], "std": [0.2, 0.3, 0.25], "crop_pct": 1.0}}"#;
@@ -43,28 +43,14 @@ fn weights(prefix: &str, keep: fn(&str) -> bool) -> Vec<u8> {
 }
 
 impl Desk {
-    /// Serves the weights as `timm/resnet18.a1_in1k`, on loopback.
+    /// Serves the weights as `timm/resnet18.a1_in1k`, and a tiny encoder as the recommended one, on loopback.
     pub fn with_hub(self) -> Self {
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let hub = Some(format!("http://{}", listener.local_addr().unwrap()));
-        std::thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let request: Vec<String> =
-                    BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-                let (status, body) = match request[0]
-                    .split(' ')
-                    .nth(1)
-                    .and_then(|path| path.strip_prefix("/timm/resnet18.a1_in1k/resolve/main/"))
-                {
-                    Some("config.json") => ("200 OK", RECIPE.as_bytes()),
-                    Some("model.safetensors") => ("200 OK", &WEIGHTS[..]),
-                    _ => ("404 Not Found", &[][..]),
-                };
-                let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
-                let _ = stream.write_all(&[head.as_bytes(), body].concat());
-            }
-        });
-        Self { hub, ..self }
+        let resnet = [("config.json".into(), RECIPE.into()), ("model.safetensors".into(), WEIGHTS.clone())];
+        let mut hub = Hub::default();
+        hub.files =
+            [("timm/resnet18.a1_in1k".into(), resnet.into()), ("facebook/dinov2-small".into(), files_of("dinov2"))]
+                .into();
+        hub.serve(self).0
     }
 }
 
@@ -103,7 +89,7 @@ fn features_are_pytorchs_from_the_hub_and_from_a_wrapped_file() {
     desk.write("cut.safetensors", weights("", |name| !name.starts_with("layer4")));
     desk.refuses("inspect arrays --set model.weights=cut.safetensors", &["cut.safetensors", "layer4.0.conv1.weight"]);
     desk.refuses("inspect arrays --set model.weights=arrays/x.npy", &["not a safetensors file", "save_file"]);
-    desk.refuses("inspect arrays --set model.weights=cut.safetensors --set model.name=cnn", &["only `resnet18`"]);
+    desk.refuses("inspect arrays --set model.weights=cut.safetensors --set model.name=cnn", &["its own architecture"]);
     desk.refuses("inspect arrays --set model.freeze_body=true", &["needs `model.weights`"]);
 }
 
@@ -120,8 +106,9 @@ fn a_frozen_body_is_computed_once_never_sent_and_exported_with_the_model() {
             && items(&summary["shared"]).iter().all(|item| !item["what"].as_str().unwrap().contains("body"))
     );
     let cached = || {
-        std::fs::read_dir(desk.path("cache/features"))
-            .unwrap()
+        let folders = std::fs::read_dir(desk.path("cache/features")).unwrap();
+        folders
+            .flat_map(|folder| std::fs::read_dir(folder.unwrap().path()).unwrap())
             .map(|file| file.unwrap().metadata().unwrap().modified().unwrap())
             .collect::<Vec<_>>()
     };
@@ -129,7 +116,7 @@ fn a_frozen_body_is_computed_once_never_sent_and_exported_with_the_model() {
     desk.text(&format!(
         "{command} --set algorithm.name=fed-co2 --set unknown.regularizer=foster --set training.rounds=2 --out other"
     ));
-    assert!(before.len() == 2 && cached() == before);
+    assert!(!before.is_empty() && cached() == before);
 
     let mut changed = WEIGHTS.clone();
     changed[WEIGHTS.len() / 2 / 4 * 4] ^= 1;

@@ -14,6 +14,7 @@ use crate::statistics::channel_sums;
 use crate::{InstructionSet, Sgd};
 use forward::Forward;
 use input_gradient::InputGradient;
+pub(crate) use panels::transpose;
 use weight_gradient::{Destination, WeightGradient};
 
 /// A fully connected layer. Weights are row-major `[inputs, outputs]`.

@@ -11,6 +11,7 @@ use crate::engine::{Tensors, bytes_of};
 use crate::model::Vote;
 use crate::predictor::{Fitted, Profiles, SiteModel};
 use crate::unknown::detector::Exchange;
+use crate::unknown::statistics::thin_classes;
 use crate::unknown::{Calibration, KnownScores, NamedDetector, Pool};
 use crate::{Result, Runtime};
 
@@ -24,6 +25,8 @@ pub struct Fit {
     detectors: Vec<Fitted>,
     vote: Option<Vote>,
     pub scores: ScoreGroups,
+    /// The classes whose mean in the model may rest on very few samples.
+    thin_classes: Vec<String>,
 }
 
 impl Fit {
@@ -101,31 +104,59 @@ impl<'a> Finishing<'a> {
         // A stored model keeps the vote that it has.
         let voter = detection.voter.as_ref().filter(|_| model.classifier.vote.is_none());
         let vote = voter.map(|voter| voter.fit(&profiles()?.fitting(&result_of(&*voter.statistics)?)));
-        Ok(Fit { vote: vote.transpose()?, scores: self.known_scores(model, &detectors)?, detectors })
+        let thin_classes = self.thin_classes()?;
+        Ok(Fit { vote: vote.transpose()?, scores: self.known_scores(model, &detectors)?, thin_classes, detectors })
+    }
+
+    /// Without `gaussian`, a client knows only its own counts.
+    fn thin_classes(&self) -> Result<Vec<String>> {
+        let (plan, detection) = (self.plan, &self.plan.settings.detection);
+        if let Some(gaussians) = self.gaussians()? {
+            return Ok(thin_classes(&plan.classes, gaussians.counts()));
+        }
+        if detection.voter.is_none() && !detection.detectors[0].detector.learns() {
+            return Ok(Vec::new());
+        }
+        Ok(thin_classes(
+            &plan.classes,
+            plan.site(&plan.labelled(self.data)).class_counts.into_iter().map(|count| count as f64),
+        ))
     }
 
     fn known_scores(&self, model: &SiteModel, detectors: &[Fitted]) -> Result<ScoreGroups> {
         let (samples, dataset) = (self.data.known(Part::Calibration), &self.data.dataset);
-        let groups = |scores: Vec<f64>| {
+        let (detection, own) = (&self.plan.settings.detection, model.own_classes().cloned().collect::<Vec<_>>());
+        let leaves_out = |fitted: &Fitted| detection.leaves_out_for(&fitted.named, self.data);
+        let gaussians = self.gaussians()?.filter(|_| detectors.iter().any(leaves_out));
+        let left_out =
+            gaussians.map(|gaussians| gaussians.distances_left_out(self.plan, self.data, &own)).transpose()?.flatten();
+        let groups = |(scores, fitted): (Vec<f64>, &Fitted)| {
             let mut known: KnownScores =
                 self.data.own_class_names().into_iter().map(|name| (name, Vec::new())).collect();
-            for (score, &sample) in scores.into_iter().zip(&samples) {
+            let more = left_out.iter().zip(fitted.named.detector.of_distances().filter(|_| leaves_out(fitted)));
+            let more =
+                more.flat_map(|((samples, distances), score)| score(distances, own.len()).into_iter().zip(samples));
+            for (score, &sample) in scores.into_iter().zip(&samples).chain(more) {
                 known.entry(dataset.classes[dataset.class_of(sample)].clone()).or_default().push(score);
             }
-            Calibration::groups(known, self.plan.settings.detection.calibrate_by_class)
+            Calibration::groups(known, detection.calibrate_by_class)
         };
-        Ok(model.run(&dataset.inputs, &samples, detectors, self.runtime)?.scores.into_iter().map(groups).collect())
+        let scores = model.run(&dataset.inputs, &samples, detectors, self.runtime)?.scores;
+        Ok(scores.into_iter().zip(detectors).map(groups).collect())
     }
 
     /// The whole model, and all detectors with their thresholds. The first is the model's own.
     pub fn complete(&self, mut model: SiteModel, fit: Fit) -> (SiteModel, Vec<Fitted>) {
-        let (Fit { mut detectors, vote, scores }, settings, empty) = (fit, &self.plan.settings, Pool::default());
+        let (Fit { mut detectors, vote, scores, thin_classes }, settings, empty) =
+            (fit, &self.plan.settings, Pool::default());
         for (index, (detector, own)) in detectors.iter_mut().zip(&scores).enumerate() {
             let (pool, random) = (self.shared.pools.get(index).unwrap_or(&empty), settings.random().stream("pool"));
-            detector.calibration =
-                Calibration::new(own, pool, settings.detection.false_alarm_rate, random.stream(&self.data.name));
+            let rate = settings.detection.false_alarm_rate;
+            let calibration = Calibration::new(own, pool, rate, random.stream(&self.data.name));
+            let leaves_out = settings.detection.leaves_out_for(&detector.named, self.data);
+            detector.calibration = if leaves_out { calibration.with_left_out(rate) } else { calibration };
         }
         model.classifier.vote = model.classifier.vote.or(vote);
-        (SiteModel { detector: detectors[0].clone(), ..model }, detectors)
+        (SiteModel { detector: detectors[0].clone(), thin_classes, ..model }, detectors)
     }
 }

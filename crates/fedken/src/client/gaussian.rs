@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::{RunPlan, SharedState};
 use crate::algorithm::Classes;
-use crate::algorithm::gaussian::{BIAS, ClassSums, FEWEST_TO_WEIGH, Gaussian, MOST_LEFT_OUT, Mixture, WEIGHT};
+use crate::algorithm::gaussian::{BIAS, ClassSums, FEWEST_TO_WEIGH, Gaussian, LeftOut, MOST_LEFT_OUT, Mixture, WEIGHT};
 use crate::data::ClientData;
 use crate::encoder::Preprocessing;
 use crate::engine::algebra::to_double;
@@ -12,7 +12,7 @@ use crate::engine::{Matrix, Tensors};
 use crate::model::Network;
 use crate::predictor::SiteModel;
 use crate::support::error::refuse;
-use crate::unknown::statistics::with_whitened_means;
+use crate::unknown::statistics::{view, with_whitened_means};
 use crate::{Result, Runtime};
 
 /// The Gaussians as one client sees them.
@@ -21,6 +21,8 @@ pub struct OwnGaussians<'a> {
     pub own_weight: f64,
     classes: Classes,
     log_prior: Vec<(usize, f64)>,
+    /// The samples behind each class's mean: of all sites, and its own among them.
+    counts: Vec<[f64; 2]>,
 }
 
 impl RunPlan {
@@ -46,6 +48,11 @@ impl RunPlan {
             sums.add(&self.rows(data, batch)?, batch.iter().map(|&(_, class)| class));
         }
         Ok(sums)
+    }
+
+    /// The training samples that a client leaves out in turn.
+    fn left_out(&self, data: &ClientData) -> Vec<(usize, usize)> {
+        self.settings.random().stream("left out").stream(&data.name).subset(&self.labelled(data), MOST_LEFT_OUT)
     }
 
     fn rows(&self, data: &ClientData, labelled: &[(usize, usize)]) -> Result<nalgebra::DMatrix<f64>> {
@@ -94,10 +101,11 @@ impl<'a> OwnGaussians<'a> {
         }
         let took_part = shared.class_sums.is_some() && !shared.absent.contains(&data.name);
         let is_shared = |class: usize| took_part && site.class_counts[class] >= detection.fewest_shared;
-        let count = |class: usize| match site.class_counts[class] as f64 {
-            own if plan.settings.training.masked => own,
-            own => totals.counts[class] + if is_shared(class) { 0.0 } else { own },
+        let counted = |(class, &own): (usize, &usize)| {
+            [totals.counts[class] + if is_shared(class) { 0.0 } else { own as f64 }, own as f64]
         };
+        let counts: Vec<[f64; 2]> = site.class_counts.iter().enumerate().map(counted).collect();
+        let count = |class: usize| counts[class][usize::from(plan.settings.training.masked)];
         let log_prior = plan.log_prior(site.classes.visible(), count);
 
         let fixed = gaussian.own_weight.or((labelled.len() < FEWEST_TO_WEIGH).then_some(1.0));
@@ -108,6 +116,7 @@ impl<'a> OwnGaussians<'a> {
             own_weight,
             classes: site.classes.clone(),
             log_prior,
+            counts: counts.clone(),
         };
         if let Some(pooled) = pooled.filter(|_| fixed == Some(1.0)) {
             return Ok(of(Cow::Borrowed(pooled), 1.0, log_prior));
@@ -117,14 +126,47 @@ impl<'a> OwnGaussians<'a> {
         let weight = match fixed {
             Some(weight) => weight,
             None => {
-                let left_out =
-                    plan.settings.random().stream("left out").stream(&data.name).subset(&labelled, MOST_LEFT_OUT);
+                let left_out = plan.left_out(data);
                 let labels: Vec<usize> = left_out.iter().map(|&(_, class)| class).collect();
                 mixture.best_weight(gaussian, (&plan.rows(data, &left_out)?, &labels), &log_prior)
             }
         };
         let own = || Cow::Owned(with_whitened_means(mixture.fit(gaussian, weight).to_tensors(&plan.classes)));
         Ok(of(pooled.filter(|_| weight == 1.0).map_or_else(own, Cow::Borrowed), weight, log_prior))
+    }
+
+    /// The samples behind the mean of each class.
+    pub fn counts(&self) -> impl Iterator<Item = f64> {
+        self.counts.iter().map(|&[all, _]| all)
+    }
+
+    /// Some training samples, with a row of squared distances for each as if it had been left out. The columns are
+    /// those of a detector's state, in which `own` come first.
+    pub fn distances_left_out(
+        &self,
+        plan: &RunPlan,
+        data: &ClientData,
+        own: &[String],
+    ) -> Result<Option<(Vec<usize>, Matrix)>> {
+        let (Some(state), labelled) = (view(own, &self.statistics), plan.left_out(data)) else { return Ok(None) };
+        let samples: Vec<usize> = labelled.iter().map(|&(sample, _)| sample).collect();
+        let points = (plan.preprocessing.batch(&data.dataset.inputs, &samples, None)? - &state["center"])
+            .matmul(&state["whiten"]);
+        let weighted = |&[all, own]: &[f64; 2]| all + (self.own_weight - 1.0) * own;
+        let (classes, total) = (state["means"].rows(), self.counts.iter().map(weighted).sum());
+        let [points, means] = [&points, &state["means"]].map(|rows| to_double(rows).transpose());
+        let (left_out, mut kept, mut distances) =
+            (LeftOut { points, means, total, weight: self.own_weight }, Vec::new(), Vec::new());
+        for (row, &(sample, class)) in labelled.iter().enumerate() {
+            let label = own.iter().position(|name| *name == plan.classes[class]);
+            if let Some(found) =
+                label.and_then(|label| left_out.distances(row, (label, weighted(&self.counts[class])), 0..classes))
+            {
+                kept.push(sample);
+                distances.extend(found.into_iter().map(|distance| distance.min(1e30) as f32));
+            }
+        }
+        Ok((!kept.is_empty()).then(|| Matrix::new(kept.len(), classes, distances)).map(|distances| (kept, distances)))
     }
 
     pub fn model(&self, plan: &RunPlan, client: &str) -> Result<SiteModel> {

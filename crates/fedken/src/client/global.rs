@@ -6,12 +6,19 @@ use crate::algorithm::Classes;
 use crate::engine::Tensors;
 use crate::predictor::{Fitted, SiteModel};
 use crate::support::error::refuse;
-use crate::unknown::statistics::view;
+use crate::unknown::statistics::{thin_classes, view};
 use crate::unknown::{NamedDetector, Voter};
 
 const NAME: &str = "global";
 
 impl RunPlan {
+    pub fn has_global_model(&self) -> bool {
+        match self.settings.gaussian() {
+            Some(_) => self.settings.detection.share_statistics,
+            None => self.settings.algorithm.method.global_network(&self.first_models(None), &[]).is_some(),
+        }
+    }
+
     /// It has the first of `detectors` that needs no site's data, and no threshold.
     pub fn global_model(&self, shared: &SharedState, detectors: &[NamedDetector]) -> Result<SiteModel> {
         let (settings, nothing) = (&self.settings, Tensors::new());
@@ -36,6 +43,11 @@ impl RunPlan {
         };
         let classes = Classes::new(classes, self.classes.len(), true);
         let mut model = self.site_model(NAME, &[network], &classes, shared.download.round)?;
+        model.thin_classes = shared
+            .class_sums
+            .iter()
+            .flat_map(|totals| thin_classes(&self.classes, totals.counts.iter().copied()))
+            .collect();
         let votes = view(&model.classes, statistics).filter(|_| settings.detection.voter.is_some());
         model.classifier.vote = votes.map(|state| Voter::without_prior(&state, model.classes.len()));
 

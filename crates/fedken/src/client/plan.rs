@@ -183,6 +183,7 @@ impl RunPlan {
             classes: visible.iter().map(|&class| self.classes[class].clone()).collect(),
             classifier,
             common_features: true,
+            thin_classes: Vec::new(),
             data_settings: self.data_settings.clone(),
             body: self.settings.model.frozen_body(),
             preprocessing: self.preprocessing.clone(),

@@ -54,7 +54,7 @@ impl SharedState {
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {
-        archive::encode_with_doubles(&self.header(), &self.tensors(), &self.doubles())
+        archive::encode_all(&self.header(), archive::Contents::of(&self.tensors()).with_doubles(&self.doubles()))
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
@@ -62,12 +62,12 @@ impl SharedState {
     }
 
     pub fn save(&self, path: &Path) -> Result<Checksum> {
-        archive::save_with_doubles(path, &self.header(), &self.tensors(), &self.doubles())
+        archive::save_all(path, &self.header(), archive::Contents::of(&self.tensors()).with_doubles(&self.doubles()))
     }
 
     pub fn load(path: &Path, noted: Option<&Checksum>) -> Result<Loaded<Self>> {
-        let Loaded { header, tensors, doubles, checksum, format_version } = archive::load_bound(path, noted)?;
-        Ok(Loaded { header: Self::of(header, &tensors, &doubles), tensors, doubles, checksum, format_version })
+        let Loaded { header, tensors, doubles, files, checksum, format_version } = archive::load_bound(path, noted)?;
+        Ok(Loaded { header: Self::of(header, &tensors, &doubles), tensors, doubles, files, checksum, format_version })
     }
 
     fn header(&self) -> Header {

@@ -13,7 +13,7 @@ use crate::support::text::listed;
 
 type Read = fn(&Summary) -> Option<f64>;
 
-const PLAIN: [(&str, Read); 12] = [
+const PLAIN: [(&str, Read); 13] = [
     ("balanced_accuracy", |summary| summary.balanced_accuracy),
     ("accuracy", |summary| summary.test.accuracy),
     ("pooled_accuracy", |summary| summary.test.pooled_accuracy),
@@ -21,6 +21,7 @@ const PLAIN: [(&str, Read); 12] = [
     ("validation_accuracy", |summary| summary.validation_accuracy),
     ("late_accuracy", |summary| summary.late_accuracy),
     ("late_pooled_accuracy", |summary| summary.late_pooled_accuracy),
+    ("holdout_accuracy", |summary| mean(summary.holdout_sites.iter().filter_map(|site| site.accuracy))),
     ("alone_accuracy", |summary| summary.alone.as_ref()?.test.accuracy),
     ("beat_alone", |summary| summary.alone.as_ref()?.beaten),
     ("false_alarm_rate", |summary| summary.false_alarm_rate),
@@ -73,7 +74,8 @@ impl Column {
     pub fn usual(summaries: &[&Summary]) -> Vec<Self> {
         let sets: BTreeSet<&String> =
             summaries.iter().flat_map(|summary| summary.unknown.values()).flat_map(|sets| sets.keys()).collect();
-        let first = ["accuracy", "late_pooled_accuracy", "worst_decile_accuracy", "beat_alone"].map(String::from);
+        let first = ["accuracy", "late_pooled_accuracy", "worst_decile_accuracy", "holdout_accuracy", "beat_alone"]
+            .map(String::from);
         let names = first
             .into_iter()
             .chain(sets.into_iter().map(|set| format!("auroc:{set}")))

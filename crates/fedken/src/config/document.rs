@@ -48,9 +48,8 @@ impl Config {
     /// begin with `preset = "NAME"`, and then changes that preset.
     pub fn open(source: impl AsRef<Path>) -> Result<Self> {
         let source = source.as_ref();
-        let Some(text) = source.to_str() else {
-            return Err(Error::in_file(source, "the path is not valid Unicode; rename it"));
-        };
+        let text = source.to_string_lossy();
+        let text = text.as_ref();
         if let Some(name) = text.strip_prefix("preset:") {
             return Self::parse(preset(name)?, text, Path::new(""));
         }
@@ -61,6 +60,13 @@ impl Config {
         if !source.exists() && preset(text).is_ok() {
             refuse!("there is no file {text}; for the preset, write preset:{text}");
         }
+        Self::of_data(source)
+    }
+
+    pub(crate) fn of_data(path: &Path) -> Result<Self> {
+        let Some(text) = path.to_str() else {
+            return Err(Error::in_file(path, "the path is not valid Unicode; rename it"));
+        };
         let mut config = Self::default();
         config.insert("data.path", Value::from(text), None, &|_| (Some("the source".to_owned()), 0), Path::new(""));
         Ok(config)

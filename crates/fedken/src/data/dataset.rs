@@ -90,8 +90,8 @@ pub struct Dataset {
 
 impl Dataset {
     pub fn read(path: &Path, settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
-        let mut collected = Collected::new(settings);
-        formats::read_labelled(path, &mut collected, monitor)?;
+        let mut collected = Collected::new(settings, monitor);
+        formats::read_labelled(path, &mut collected)?;
         if collected.labels.len() == 0 {
             return Err(Error::in_file(path, "holds no sample that can be read"));
         }

@@ -8,7 +8,7 @@ use super::split::{Splitter, folds};
 use super::{DataSettings, Dataset, Inputs, Part, PartitionSettings, npz};
 use crate::support::error::refuse;
 use crate::support::random::Random;
-use crate::support::text::{counted, listed, short_hash};
+use crate::support::text::{counted, folded, listed, short_hash};
 use crate::{Error, Result};
 
 /// All that one client holds.
@@ -51,11 +51,13 @@ impl ClientData {
 pub struct Division {
     pub dataset: Arc<Dataset>,
     pub clients: Vec<ClientData>,
+    /// The sites that take no part, each with all of its samples for testing.
+    pub held_out: Vec<ClientData>,
     /// The classes withheld from every client.
     pub withheld: BTreeSet<usize>,
     /// Samples that the user gave every client to doubt.
     pub outliers: Option<Arc<Inputs>>,
-    /// Whether a partition chose what each client holds.
+    /// Whether a partition or `data.shots` chose what each client holds.
     pub is_dealt: bool,
     pub notes: Vec<String>,
 }
@@ -85,6 +87,9 @@ impl Division {
 
         let mut notes = Vec::new();
         let mut clients = match partition.file() {
+            Some(_) if data.shots.is_some() => {
+                refuse!("a saved partition has its own parts, so leave `data.shots` out")
+            }
             Some(file) => read_saved(file, &dataset, &withheld)?,
             None => {
                 let mut splitter = Splitter::new(&dataset, data);
@@ -98,6 +103,10 @@ impl Division {
                 hands.into_iter().map(|hand| splitter.split(hand, random)).collect()
             }
         };
+        let mut held_out = hold_out(&mut clients, &data.holdout_sites)?;
+        for site in &mut held_out {
+            site.parts[Part::Test as usize].retain(|&sample| !withheld.contains(&dataset.class_of(sample)));
+        }
         let empty: Vec<ClientData> = clients.extract_if(.., |client| client.part(Part::Train).is_empty()).collect();
         if clients.is_empty() {
             refuse!("the partition leaves no client anything to train on");
@@ -108,8 +117,8 @@ impl Division {
                 listed(empty.iter().map(|client| &client.name))
             ));
         }
-        let is_dealt = partition.kind.is_some() || clients.len() > dataset.sites.len();
-        Ok(Self { dataset, clients, withheld, outliers: None, is_dealt, notes })
+        let is_dealt = partition.kind.is_some() || clients.len() > dataset.sites.len() || data.shots.is_some();
+        Ok(Self { dataset, clients, held_out, withheld, outliers: None, is_dealt, notes })
     }
 
     /// The divisions of a cross-validation.
@@ -169,6 +178,39 @@ impl Division {
         writer.texts("parts", &Part::ALL.map(|part| part.name().to_owned()));
         writer.save(file)
     }
+}
+
+/// Takes out the clients of these names, or those that hold the data's own sites of these names.
+fn hold_out(clients: &mut Vec<ClientData>, names: &[String]) -> Result<Vec<ClientData>> {
+    let (Some(dataset), mut held_out) =
+        (clients.first().map(|client| client.dataset.clone()), Vec::<ClientData>::new())
+    else {
+        return Ok(Vec::new());
+    };
+    let (records, known) = (&dataset.records, listed(clients.iter().take(1000).map(|client| &client.name)));
+    for name in names.iter().map(|name| folded(name)).collect::<BTreeSet<_>>() {
+        let site = dataset.sites.iter().position(|site| folded(site) == name);
+        let is_named = |client: &mut ClientData| match site {
+            Some(site) => client.parts.iter().flatten().any(|&sample| records[sample].site == site),
+            None => folded(&client.name) == name,
+        };
+        let taken: Vec<ClientData> = clients.extract_if(.., is_named).collect();
+        let Some(first) = taken.first() else {
+            refuse!("`evaluation.holdout_sites` lists `{name}`, but the clients are {known}");
+        };
+        let (name, test) = match site {
+            Some(site) => (
+                dataset.sites[site].clone(),
+                (0..records.len()).filter(|&sample| records[sample].site == site).collect(),
+            ),
+            None => (first.name.clone(), first.parts.concat()),
+        };
+        held_out.push(ClientData { name, dataset: dataset.clone(), parts: [Vec::new(), Vec::new(), Vec::new(), test] });
+    }
+    if clients.is_empty() {
+        refuse!("`evaluation.holdout_sites` lists every client; leave some to train");
+    }
+    Ok(held_out)
 }
 
 fn read_saved(file: &Path, dataset: &Arc<Dataset>, withheld: &BTreeSet<usize>) -> Result<Vec<ClientData>> {

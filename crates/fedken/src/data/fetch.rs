@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use flate2::read::GzDecoder;
 use md5::{Digest, Md5};
 
-use crate::support::download::download;
+use crate::support::download::{Downloader, PATIENCE};
 use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::monitor::Monitor;
@@ -117,7 +117,7 @@ impl Source<'_> {
         for &(name, md5) in self.files {
             let (file, address) = (staging.join(name), format!("{}/{name}", self.home));
             if checksum(&file).is_none_or(|found| found != md5) {
-                if !download(&address, &file, monitor)? {
+                if !Downloader::new(None, PATIENCE, monitor).get(&address, &file)? {
                     return Err(Error::system(format!(
                         "cannot download {address}, which is not there; give a --mirror"
                     )));

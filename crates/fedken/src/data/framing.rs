@@ -4,6 +4,8 @@ use image::RgbImage;
 use image::imageops::{self, FilterType};
 use serde::{Deserialize, Serialize};
 
+use super::resampling::scaled_square;
+
 pub const LARGEST_SIDE: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,11 +14,22 @@ pub struct Framing {
     /// The share of the shorter side that a central square covers. Without it the whole picture is stretched.
     pub crop: Option<f64>,
     pub bicubic: bool,
+    /// The library whose pixels it gives exactly, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub like: Option<Resizing>,
+}
+
+/// Both scale as Pillow does, and round the corner of a crop differently.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Resizing {
+    Torchvision,
+    Transformers,
 }
 
 impl Framing {
     pub fn stretched(image_size: usize) -> Self {
-        Self { image_size, crop: None, bicubic: false }
+        Self { image_size, crop: None, bicubic: false, like: None }
     }
 
     pub fn is_sound(self) -> bool {
@@ -24,6 +37,9 @@ impl Framing {
     }
 
     pub fn apply(self, image: RgbImage) -> Vec<u8> {
+        if let Some(library) = self.like {
+            return self.exactly(&image, library);
+        }
         let side = self.image_size as u32;
         let Some(crop) = self.crop else { return self.resize(image, side, side).into_raw() };
         // As in timm and torchvision: scale the shorter side, and then cut out the middle.
@@ -33,6 +49,18 @@ impl Framing {
             [image.width(), image.height()].map(|own| (u64::from(short) * u64::from(own) / shortest) as u32);
         let [left, top] = [width, height].map(|all| (f64::from(all - side) / 2.0).round_ties_even() as u32);
         imageops::crop_imm(&self.resize(image, width, height), left, top, side, side).to_image().into_raw()
+    }
+
+    fn exactly(self, image: &RgbImage, library: Resizing) -> Vec<u8> {
+        let (side, own) = (self.image_size, [image.width(), image.height()].map(|extent| extent as usize));
+        let size = self.crop.map_or([side; 2], |crop| {
+            own.map(|extent| (side as f64 / crop + 1e-9) as usize * extent / own[0].min(own[1]))
+        });
+        let corner = size.map(|all| match library {
+            Resizing::Torchvision => ((all - side) as f64 / 2.0).round_ties_even() as usize,
+            Resizing::Transformers => (all - side) / 2,
+        });
+        scaled_square(image, size, corner, side, self.bicubic)
     }
 
     fn resize(self, mut image: RgbImage, width: u32, height: u32) -> RgbImage {
@@ -68,11 +96,13 @@ mod tests {
 
     #[test]
     fn a_crop_keeps_the_middle_of_any_shape() {
-        let framing = Framing { image_size: 4, crop: Some(0.5), bicubic: true };
+        let framing = Framing { image_size: 4, crop: Some(0.5), bicubic: true, like: None };
+        let exact = Framing { like: Some(Resizing::Torchvision), ..framing };
         let numbered = RgbImage::from_fn(12, 8, |x, y| image::Rgb([x as u8, y as u8, 0]));
-        let pixels = framing.apply(numbered);
+        let pixels = framing.apply(numbered.clone());
+        assert_eq!(exact.apply(numbered), pixels);
         assert_eq!((&pixels[..3], &pixels[45..]), (&[4, 2, 0][..], &[7, 5, 0][..]));
         let strip = RgbImage::from_fn(1, 60_000, |_, y| image::Rgb([u8::from(y.abs_diff(30_000) < 9) * 200; 3]));
-        assert_eq!(framing.apply(strip), [200; 48]);
+        assert_eq!([framing.apply(strip.clone()), exact.apply(strip)], [[200; 48]; 2]);
     }
 }

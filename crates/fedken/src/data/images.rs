@@ -50,7 +50,7 @@ impl Images {
         3 * self.side * self.side
     }
 
-    pub fn push(&mut self, image: &[u8]) -> Result<()> {
+    pub fn push(&mut self, image: &[u8], digest: u64) -> Result<()> {
         if let Store::Memory { pixels, limit } = &self.store
             && pixels.len() + image.len() > *limit
         {
@@ -65,7 +65,7 @@ impl Images {
                 file.seek(SeekFrom::End(0)).and_then(|_| file.write_all(image)).map_err(cache_failed)?;
             }
         }
-        self.digests.push(digest(image));
+        self.digests.push(digest);
         Ok(())
     }
 

@@ -20,6 +20,17 @@ pub struct Features {
     pub digests: Vec<u64>,
 }
 
+/// What turns samples into features as they are read, so that they need not be kept. A sample is a framed image, or UTF-8.
+pub trait Encode: std::fmt::Debug + Send + Sync {
+    fn width(&self) -> usize;
+
+    /// How many samples it takes best at a time.
+    fn batch_size(&self) -> usize;
+
+    /// A row for each sample, which does not depend on the others.
+    fn features(&self, samples: &[&[u8]], digests: &[u64]) -> Result<Vec<f32>>;
+}
+
 impl Features {
     pub fn row(&self, sample: usize) -> &[f32] {
         &self.values[sample * self.width..][..self.width]
@@ -77,7 +88,7 @@ impl Inputs {
         Ok(match self {
             Self::Images(images) => {
                 let mut chosen = Images::new(images.side, memory);
-                samples.iter().try_for_each(|&sample| chosen.push(&images.get(sample)?))?;
+                samples.iter().try_for_each(|&sample| chosen.push(&images.get(sample)?, images.digests[sample]))?;
                 Self::Images(chosen)
             }
             Self::Table(table) => Self::Table(table.select(samples)),

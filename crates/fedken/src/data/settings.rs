@@ -1,11 +1,12 @@
 //! The `[data]` keys.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use regex_lite::Regex;
 
-use super::Framing;
 use super::framing::LARGEST_SIDE;
+use super::{Encode, Framing};
 use crate::Result;
 use crate::config::Options;
 use crate::support::error::refuse;
@@ -21,7 +22,9 @@ pub struct DataSettings {
     pub calibration: f64,
     pub test: f64,
     pub max_train: Option<usize>,
+    pub shots: Option<usize>,
     pub holdout_classes: Vec<String>,
+    pub holdout_sites: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +40,7 @@ pub struct ReadSettings {
     pub grouping: Grouping,
     pub table: TableSettings,
     pub wanted: Wanted,
+    pub encoder: Option<Arc<dyn Encode>>,
 }
 
 /// What makes samples one group.
@@ -58,6 +62,8 @@ pub struct TableSettings {
     pub client_column: String,
     pub part_column: String,
     pub image_column: Option<String>,
+    /// If present, the samples are texts.
+    pub text_column: Option<String>,
     pub ignore_columns: Vec<String>,
     pub categorical_columns: Vec<String>,
     pub missing_values: Vec<String>,
@@ -71,6 +77,7 @@ pub enum Wanted {
     #[default]
     Anything,
     Images,
+    Text,
     /// Each with whether it holds categories.
     Columns(Vec<(String, bool)>),
 }
@@ -82,6 +89,7 @@ impl Default for TableSettings {
             client_column: "site".into(),
             part_column: "split".into(),
             image_column: None,
+            text_column: None,
             ignore_columns: Vec::new(),
             categorical_columns: Vec::new(),
             missing_values: Vec::new(),
@@ -102,6 +110,7 @@ impl ReadSettings {
             grouping: Grouping::None,
             table: TableSettings::default(),
             wanted: Wanted::Anything,
+            encoder: None,
         }
     }
 
@@ -151,6 +160,7 @@ impl TableSettings {
             client_column: name("data.client_column")?,
             part_column: name("data.part_column")?,
             image_column: options.optional("data.image_column", name)?,
+            text_column: options.optional("data.text_column", name)?,
             ignore_columns: names("data.ignore_columns")?,
             categorical_columns: names("data.categorical_columns")?,
             missing_values: names("data.missing_values")?,
@@ -178,7 +188,9 @@ impl DataSettings {
             calibration,
             test,
             max_train: options.optional("data.max_train", |key| options.count(key, 1..))?,
+            shots: options.optional("data.shots", |key| options.count(key, 1..))?,
             holdout_classes: options.list("unknown.holdout_classes")?,
+            holdout_sites: options.optional("evaluation.holdout_sites", |key| options.list(key))?.unwrap_or_default(),
         })
     }
 }

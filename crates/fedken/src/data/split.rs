@@ -56,8 +56,12 @@ impl<'a> Splitter<'a> {
         let (kept, mut spare): (Vec<_>, Vec<_>) = pool.into_iter().partition(&mut brings_a_class);
         random.shuffle(&mut spare);
         let site = hand.samples.first().map_or(0, |&sample| records[sample].site);
-        let DataSettings { test, calibration, validation, max_train, .. } = *self.settings;
-        for (part, share) in [(Part::Test, test), (Part::Calibration, calibration), (Part::Validation, validation)] {
+        let DataSettings { test, calibration, validation, max_train, shots, .. } = *self.settings;
+        for (part, share) in [
+            (Part::Test, test),
+            (Part::Calibration, calibration),
+            (Part::Validation, if shots.is_some() { 0.0 } else { validation }),
+        ] {
             let wanted = if self.given.contains(&(site, part)) { 0 } else { (share * total).round() as usize };
             let taken = &mut parts[part as usize];
             let brings_nearer =
@@ -70,12 +74,35 @@ impl<'a> Splitter<'a> {
         for (part, samples) in Part::ALL.into_iter().zip(&parts) {
             self.placed.extend(samples.iter().filter_map(|&sample| Some((records[sample].group?, part))));
         }
+        if let Some(shots) = shots {
+            [parts[Part::Train as usize], parts[Part::Validation as usize]] =
+                self.few_shots(&parts[Part::Train as usize], shots);
+        }
         parts[Part::Train as usize].truncate(max_train.unwrap_or(usize::MAX));
         for part in &mut parts {
             part.sort_unstable();
             part.shrink_to_fit();
         }
         ClientData { name: hand.name, dataset: self.dataset.clone(), parts }
+    }
+
+    /// The first `shots` of each class, for training and for validation. So a site has no other labels to choose by.
+    fn few_shots(&self, samples: &[usize], shots: usize) -> [Vec<usize>; 2] {
+        let (records, mut seen) = (&self.dataset.records, BTreeMap::new());
+        let for_training = (shots - (self.settings.validation * shots as f64).round() as usize).max(1);
+        let (mut parts, mut trained_groups) = ([Vec::new(), Vec::new()], BTreeSet::new());
+        for &sample in samples {
+            let (place, group) = (seen.entry(records[sample].class).or_insert(0), records[sample].group);
+            if *place < for_training {
+                parts[0].push(sample);
+                trained_groups.extend(group);
+            } else if *place < shots {
+                parts[1].push(sample);
+            }
+            *place += 1;
+        }
+        parts[1].retain(|&sample| records[sample].group.is_none_or(|group| !trained_groups.contains(&group)));
+        parts
     }
 }
 

@@ -6,6 +6,9 @@ use crate::Result;
 use crate::support::error::refuse;
 use crate::support::text::{digest, listed};
 
+/// Fewer values than this may well be categories, however long they are.
+const FEWEST_TEXTS: usize = 20;
+
 /// Columns are in the natural order of their names, so that their order in a file changes nothing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Table {
@@ -59,6 +62,18 @@ impl Table {
 
     pub fn has_names(&self) -> bool {
         self.columns.iter().enumerate().any(|(index, column)| column.name.parse() != Ok(index))
+    }
+
+    /// The first column's name, if all hold free text, which as categories would teach nothing.
+    pub fn only_free_text(&self) -> Option<&str> {
+        let is_text = |(index, column): (usize, &Heading)| {
+            let cells = (0..self.digests.len()).map(|row| self.cell(row, index));
+            column.categories.as_ref().is_some_and(|all| all.len() >= FEWEST_TEXTS)
+                && is_free_text(
+                    cells.filter_map(|cell| if let Cell::Category(text) = cell { Some(text) } else { None }),
+                )
+        };
+        self.columns.first().filter(|_| self.columns.iter().enumerate().all(is_text)).map(|column| column.name.as_str())
     }
 
     pub fn cell(&self, row: usize, column: usize) -> Cell<'_> {
@@ -129,6 +144,16 @@ impl Table {
             differences.collect::<Vec<_>>().join(", and ")
         )
     }
+}
+
+/// Whether most of the first cells differ and have several words, or many letters of a script without spaces.
+pub fn is_free_text<'a>(cells: impl Iterator<Item = &'a str>) -> bool {
+    let cells: Vec<&str> = cells.take(1000).collect();
+    let is_wordy = |cell: &&&str| {
+        cell.split_whitespace().filter(|word| word.contains(char::is_alphabetic)).count() >= 3
+            || cell.chars().filter(|letter| letter.is_alphabetic() && letter.len_utf8() > 2).count() >= 6
+    };
+    2 * cells.iter().filter(is_wordy).collect::<std::collections::BTreeSet<_>>().len() > cells.len()
 }
 
 /// Indices are held as `f32`, which counts exactly only so far.

@@ -61,6 +61,11 @@ fn check(settings: &Settings) -> Result<()> {
             settings.regularizer.name
         );
     }
+    if !settings.data.holdout_sites.is_empty() {
+        refuse!(
+            "`evaluation.holdout_sites` is for a simulation; leave it out, and give that site the model of `export --global`"
+        );
+    }
     if settings.evaluation.folds.is_some() {
         refuse!("`evaluation.folds` is for a simulation; leave it out");
     }

@@ -1,6 +1,6 @@
 //! From what was read to what a model takes: pixels, a table's coding, or a frozen network's features.
 //!
-//! A frozen network runs once, right after reading, with a cache behind it. The other two are cheap, and run for each batch.
+//! A frozen network runs once, as the samples are read, with a cache behind it. The other two are cheap, and run for each batch.
 
 mod augment;
 mod column_agreement;
@@ -13,5 +13,5 @@ pub use augment::Augment;
 pub use column_agreement::{ColumnNames, ColumnSums, FEWEST_OF_CATEGORY};
 pub use columns::{Coding, Column, FURTHEST};
 pub use preprocessing::{Pixels, Preprocessing, Scaling};
-pub use pretrained::{BodyHeader, Pretrained, WeightSource};
+pub use pretrained::{Adjustments, BodyHeader, Precision, Pretrained, WeightSource};
 pub use reader::Reader;

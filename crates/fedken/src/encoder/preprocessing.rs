@@ -76,6 +76,24 @@ impl Pixels {
         self.framing.is_sound() && self.deviation.iter().all(|&deviation| deviation > 0.0)
     }
 
+    pub fn checked(self) -> Result<Self> {
+        if !self.is_sound() {
+            refuse!("its preprocessing makes no sense: {self:?}");
+        }
+        Ok(self)
+    }
+
+    /// Adds one image to `values`.
+    pub fn normalize(&self, image: &[u8], values: &mut Vec<f32>) {
+        // Sixteen pixels at a time, so that the loop vectorizes in spite of the three channels.
+        let scale = [self.deviation.map(|deviation| (255.0 * deviation).recip()); 16];
+        let shift = [[0, 1, 2].map(|channel| self.mean[channel] / self.deviation[channel]); 16];
+        for bytes in image.chunks(48) {
+            let factors = scale.as_flattened().iter().zip(shift.as_flattened());
+            values.extend(bytes.iter().zip(factors).map(|(&byte, (scale, shift))| f32::from(byte) * scale - shift));
+        }
+    }
+
     pub fn shape(&self) -> Shape {
         Shape::image(self.framing.image_size)
     }
@@ -91,17 +109,11 @@ impl Pixels {
         chosen: &[usize],
         mut change: Option<(Augment, &mut Random)>,
     ) -> Result<Matrix> {
-        // Sixteen pixels at a time, so that the loop vectorizes in spite of the three channels.
-        let scale: [f32; 48] = std::array::from_fn(|index| (255.0 * self.deviation[index % 3]).recip());
-        let shift: [f32; 48] = std::array::from_fn(|index| self.mean[index % 3] / self.deviation[index % 3]);
         let mut values = Vec::with_capacity(chosen.len() * images.image_len());
         for &index in chosen {
             let image = images.get(index)?;
             let changed = change.as_mut().map(|(augment, random)| augment.apply(&image, images.side, random));
-            for bytes in changed.as_ref().unwrap_or(&image).chunks(48) {
-                let factors = scale.iter().zip(&shift);
-                values.extend(bytes.iter().zip(factors).map(|(&byte, (scale, shift))| f32::from(byte) * scale - shift));
-            }
+            self.normalize(changed.as_ref().unwrap_or(&image), &mut values);
         }
         Ok(Matrix::new(chosen.len(), images.image_len(), values))
     }

@@ -1,48 +1,67 @@
-//! Reading, and then encoding what was read.
+//! Reading, with a frozen network's features in the samples' place.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use super::{Coding, Preprocessing, Pretrained};
-use crate::data::{Dataset, Grouping, Inputs, ReadSettings, Unlabelled, Wanted};
-use crate::support::error::refuse;
+use crate::data::{Dataset, Encode, Grouping, Inputs, ReadSettings, Unlabelled, Wanted};
+use crate::support::parallel;
 use crate::{Result, Runtime};
+
+const MOST_STAGES: usize = 8;
 
 #[derive(Clone)]
 pub struct Reader {
     pub settings: ReadSettings,
-    /// If present, its features take the images' place.
     pub frozen: Option<Arc<Pretrained>>,
 }
 
 impl Reader {
     pub fn dataset(&self, path: &Path, runtime: &Runtime) -> Result<Dataset> {
-        self.encode_dataset(Dataset::read(path, &self.settings, &runtime.monitor)?, path, runtime)
+        self.pass(runtime, |settings| Dataset::read(path, settings, &runtime.monitor)).map(with_note)
     }
 
     /// The data of one named client.
     pub fn site(&self, path: &Path, name: &str, runtime: &Runtime) -> Result<Dataset> {
-        self.encode_dataset(Dataset::read_site(path, name, &self.settings, &runtime.monitor)?, path, runtime)
+        self.pass(runtime, |settings| Dataset::read_site(path, name, settings, &runtime.monitor)).map(with_note)
     }
 
     pub fn unlabelled(&self, path: &Path, runtime: &Runtime) -> Result<Unlabelled> {
-        let read = Unlabelled::read(path, &self.settings, &runtime.monitor)?;
-        Ok(Unlabelled {
-            inputs: self.encode(read.inputs, runtime).map_err(|error| error.within(path.display()))?,
-            ..read
-        })
+        let (read, note) = self.pass(runtime, |settings| Unlabelled::read(path, settings, &runtime.monitor))?;
+        runtime.tell(note.as_slice());
+        Ok(read)
     }
 
     /// The bytes of a `.npy` file.
     pub fn array(&self, bytes: &[u8], runtime: &Runtime) -> Result<Unlabelled> {
-        let read = Unlabelled::of_array(bytes, &self.settings)?;
-        Ok(Unlabelled { inputs: self.encode(read.inputs, runtime)?, ..read })
+        Ok(self.pass(runtime, |settings| Unlabelled::of_array(bytes, settings, &runtime.monitor))?.0)
+    }
+
+    /// Reads `inputs` on all threads, and gives what `work` makes of each, in order.
+    pub fn each<T: Send>(
+        &self,
+        inputs: &[impl AsRef<Path> + Sync],
+        runtime: &Runtime,
+        work: impl Fn(Unlabelled) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let (results, note) = self.pass(runtime, |settings| {
+            // Many inputs are most often single images, and then make one stage together.
+            let together = (inputs.len() > MOST_STAGES).then(|| runtime.monitor.quiet());
+            together.iter().for_each(|_| runtime.monitor.stage("reading", inputs.len()));
+            parallel::map(inputs.iter().map(AsRef::as_ref), |path| {
+                let read = Unlabelled::read(path, settings, together.as_ref().unwrap_or(&runtime.monitor))?;
+                together.iter().try_for_each(|_| runtime.monitor.advance())?;
+                work(read).map_err(|error| error.within(path.display()))
+            })
+        })?;
+        runtime.tell(note.as_slice());
+        Ok(results)
     }
 
     /// For other inputs to a model that trains on these.
     pub fn beside(mut self, inputs: &Inputs) -> Self {
         self.settings.grouping = Grouping::None;
-        self.settings.wanted = inputs.table().map_or(Wanted::Images, |table| {
+        self.settings.wanted = inputs.table().map_or(self.samples(), |table| {
             Wanted::Columns(
                 table.columns.iter().map(|column| (column.name.clone(), column.categories.is_some())).collect(),
             )
@@ -52,31 +71,49 @@ impl Reader {
 
     /// For inputs to a model that takes these.
     pub fn for_model(mut self, preprocessing: &Preprocessing) -> Self {
-        self.settings.wanted = Wanted::Images;
-        match (&self.frozen, preprocessing) {
-            (Some(frozen), _) => self.settings.framing = frozen.pixels.framing,
-            (None, Preprocessing::Images(pixels)) => self.settings.framing = pixels.framing,
-            (None, Preprocessing::Columns(columns)) => {
+        self = self.for_encoder();
+        match preprocessing {
+            Preprocessing::Images(pixels) => self.settings.framing = pixels.framing,
+            Preprocessing::Columns(columns) if self.frozen.is_none() => {
                 let kinds = columns
                     .iter()
                     .map(|column| (column.name.clone(), matches!(column.coding, Coding::Category { .. })));
                 self.settings.wanted = Wanted::Columns(kinds.collect());
             }
-            (None, Preprocessing::Features(_)) => {}
+            _ => {}
         }
         self
     }
 
-    fn encode_dataset(&self, dataset: Dataset, path: &Path, runtime: &Runtime) -> Result<Dataset> {
-        let inputs = self.encode(dataset.inputs, runtime).map_err(|error| error.within(path.display()))?;
-        Ok(Dataset { inputs, ..dataset })
+    /// For inputs to its frozen network.
+    pub fn for_encoder(mut self) -> Self {
+        self.settings.wanted = self.samples();
+        self.settings.framing = self
+            .frozen
+            .as_ref()
+            .and_then(|frozen| frozen.pixels())
+            .map_or(self.settings.framing, |pixels| pixels.framing);
+        self
     }
 
-    fn encode(&self, inputs: Inputs, runtime: &Runtime) -> Result<Inputs> {
-        match (&self.frozen, inputs) {
-            (None, inputs) => Ok(inputs),
-            (Some(frozen), Inputs::Images(images)) => frozen.features(&images, runtime).map(Inputs::Features),
-            _ => refuse!("it holds rows of a table or vectors, and the model takes images"),
-        }
+    fn samples(&self) -> Wanted {
+        if self.frozen.as_ref().is_some_and(|frozen| frozen.pixels().is_none()) { Wanted::Text } else { Wanted::Images }
     }
+
+    /// With a note on what the encoder did.
+    fn pass<T>(&self, runtime: &Runtime, read: impl FnOnce(&ReadSettings) -> Result<T>) -> Result<(T, Option<String>)> {
+        let running = self.frozen.as_ref().map(|frozen| frozen.running(runtime)).transpose()?;
+        let mut settings = ReadSettings {
+            encoder: running.clone().map(|running| running as Arc<dyn Encode>),
+            ..self.settings.clone()
+        };
+        settings.table.text_column.take_if(|_| !matches!(self.samples(), Wanted::Text));
+        let (read, note) = (read(&settings), running.and_then(|running| running.end_pass()));
+        Ok((read?, note))
+    }
+}
+
+fn with_note((mut dataset, note): (Dataset, Option<String>)) -> Dataset {
+    dataset.notes.extend(note);
+    dataset
 }

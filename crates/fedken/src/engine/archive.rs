@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
+use std::io::{BufReader, Read};
 use std::path::Path;
 
+use fedken_encoders::Files;
 use nalgebra::DMatrix;
 use safetensors::{Dtype, SafeTensors, View};
 use serde::de::DeserializeOwned;
@@ -59,13 +61,18 @@ impl Versioned {
 enum Values<'a> {
     Single(&'a Matrix),
     Double(&'a DMatrix<f64>),
+    Bytes(&'a [u8]),
 }
 
 struct Entry<'a>(Values<'a>, [usize; 2]);
 
 impl View for Entry<'_> {
     fn dtype(&self) -> Dtype {
-        if let Values::Single(_) = self.0 { Dtype::F32 } else { Dtype::F64 }
+        match self.0 {
+            Values::Single(_) => Dtype::F32,
+            Values::Double(_) => Dtype::F64,
+            Values::Bytes(_) => Dtype::U8,
+        }
     }
 
     fn shape(&self) -> &[usize] {
@@ -74,6 +81,7 @@ impl View for Entry<'_> {
 
     fn data(&self) -> Cow<'_, [u8]> {
         Cow::Owned(match self.0 {
+            Values::Bytes(bytes) => return Cow::Borrowed(bytes),
             Values::Single(matrix) => matrix
                 .read(|values| values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>())
                 .into_flattened(),
@@ -88,19 +96,44 @@ impl View for Entry<'_> {
     }
 }
 
+/// All that is stored beside a header.
+#[derive(Clone, Copy)]
+pub struct Contents<'a> {
+    tensors: &'a Tensors,
+    doubles: Option<&'a Doubles>,
+    files: Option<&'a Files>,
+}
+
+impl<'a> Contents<'a> {
+    pub fn of(tensors: &'a Tensors) -> Self {
+        Self { tensors, doubles: None, files: None }
+    }
+
+    pub fn with_doubles(self, doubles: &'a Doubles) -> Self {
+        Self { doubles: Some(doubles), ..self }
+    }
+
+    pub fn with_files(self, files: &'a Files) -> Self {
+        Self { files: Some(files), ..self }
+    }
+}
+
 pub fn encode(header: &impl Serialize, tensors: &Tensors) -> Result<Vec<u8>> {
-    encode_with_doubles(header, tensors, &Doubles::new())
+    encode_all(header, Contents::of(tensors))
 }
 
-pub fn encode_with_doubles(header: &impl Serialize, tensors: &Tensors, doubles: &Doubles) -> Result<Vec<u8>> {
-    let header = serde_json::to_string(header).map_err(|error| Error::system(error.to_string()))?;
-    serialize(header, tensors, doubles)
+pub fn encode_all(header: &impl Serialize, contents: Contents) -> Result<Vec<u8>> {
+    serialize(serde_json::to_string(header).map_err(|error| Error::system(error.to_string()))?, contents)
 }
 
-fn serialize(header: String, tensors: &Tensors, doubles: &Doubles) -> Result<Vec<u8>> {
+fn serialize(header: String, Contents { tensors, doubles, files }: Contents) -> Result<Vec<u8>> {
     let singles = tensors.iter().map(|(name, matrix)| (name, Entry(Values::Single(matrix), matrix.shape())));
-    let doubles = doubles.iter().map(|(name, matrix)| (name, Entry(Values::Double(matrix), matrix.shape().into())));
-    safetensors::serialize(singles.chain(doubles), Some(HashMap::from([(HEADER_KEY.to_owned(), header)])))
+    let doubles = doubles
+        .into_iter()
+        .flatten()
+        .map(|(name, matrix)| (name, Entry(Values::Double(matrix), matrix.shape().into())));
+    let files = files.into_iter().flatten().map(|(name, bytes)| (name, Entry(Values::Bytes(bytes), [1, bytes.len()])));
+    safetensors::serialize(singles.chain(doubles).chain(files), Some(HashMap::from([(HEADER_KEY.to_owned(), header)])))
         .map_err(|error| Error::system(error.to_string()))
 }
 
@@ -108,8 +141,12 @@ fn parse_header<H: DeserializeOwned>(text: &str) -> Result<H> {
     serde_json::from_str(text).map_err(|error| Error::input(format!("its header is damaged ({error})")))
 }
 
-/// The header as text, and the matrices, every one of them finite.
-fn deserialize(bytes: &[u8], check: fn(&str) -> Result<()>) -> Result<(String, Tensors, Doubles)> {
+/// The header as text, and the matrices, every one of them finite. Bytes are taken only if there are `files` for them.
+fn deserialize(
+    bytes: &[u8],
+    check: fn(&str) -> Result<()>,
+    mut files: Option<&mut Files>,
+) -> Result<(String, Tensors, Doubles)> {
     let (length, metadata) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
     let Some(header) = metadata.metadata().as_ref().and_then(|entries| entries.get(HEADER_KEY)) else {
         refuse!("it is a safetensors file, but not one that fedken wrote");
@@ -128,6 +165,7 @@ fn deserialize(bytes: &[u8], check: fn(&str) -> Result<()>) -> Result<(String, T
                 let matrix = doubles.entry(name.clone()).or_insert(DMatrix::from_row_iterator(rows, columns, values));
                 matrix.iter().all(|value| value.is_finite())
             }
+            (Dtype::U8, _) if let Some(files) = &mut files => files.insert(name.clone(), data.to_vec()).is_none(),
             _ => refuse!("its tensor `{name}` is not a matrix of floats"),
         };
         if !is_finite {
@@ -142,23 +180,18 @@ pub fn decode<H: DeserializeOwned>(bytes: &[u8]) -> Result<(H, Tensors)> {
 }
 
 pub fn decode_with_doubles<H: DeserializeOwned>(bytes: &[u8]) -> Result<(H, Tensors, Doubles)> {
-    let (header, tensors, doubles) = deserialize(bytes, |_| Ok(()))?;
+    let (header, tensors, doubles) = deserialize(bytes, |_| Ok(()), None)?;
     Ok((parse_header(&header)?, tensors, doubles))
 }
 
 /// Writes a file in which [`load`] will notice any damage, and gives its checksum.
 pub fn save(path: &Path, header: &impl Serialize, tensors: &Tensors) -> Result<Checksum> {
-    save_with_doubles(path, header, tensors, &Doubles::new())
+    save_all(path, header, Contents::of(tensors))
 }
 
-pub fn save_with_doubles(
-    path: &Path,
-    header: &impl Serialize,
-    tensors: &Tensors,
-    doubles: &Doubles,
-) -> Result<Checksum> {
+pub fn save_all(path: &Path, header: &impl Serialize, contents: Contents) -> Result<Checksum> {
     let sealed = Sealed { checksum: "0".repeat(CHECKSUM_DIGITS), format_version: FORMAT_VERSION, header };
-    let mut bytes = encode_with_doubles(&sealed, tensors, doubles)?;
+    let mut bytes = encode_all(&sealed, contents)?;
     let (place, checksum) = checksum(&bytes).ok_or_else(|| Error::system("a file has no place for its checksum"))?;
     bytes[place].copy_from_slice(checksum.as_bytes());
     files::write(path, &bytes).map(|()| checksum)
@@ -169,6 +202,7 @@ pub struct Loaded<H> {
     pub header: H,
     pub tensors: Tensors,
     pub doubles: Doubles,
+    pub files: Files,
     pub checksum: Checksum,
     pub format_version: u32,
 }
@@ -181,7 +215,8 @@ pub fn load<H: DeserializeOwned>(path: &Path) -> Result<(H, Tensors)> {
 pub fn load_bound<H: DeserializeOwned>(path: &Path, noted: Option<&Checksum>) -> Result<Loaded<H>> {
     let bytes = files::read(path)?;
     let open = || {
-        let content = deserialize(&bytes, |header| parse_header::<Versioned>(header)?.check());
+        let mut files = Files::new();
+        let content = deserialize(&bytes, |header| parse_header::<Versioned>(header)?.check(), Some(&mut files));
         let checksum = checksum(&bytes).filter(|(place, checksum)| bytes[place.clone()] == *checksum.as_bytes());
         let (header, tensors, doubles) = content?;
         let Some((_, checksum)) = checksum else {
@@ -191,9 +226,18 @@ pub fn load_bound<H: DeserializeOwned>(path: &Path, noted: Option<&Checksum>) ->
             refuse!("{OF_ANOTHER_RUN}");
         }
         let Sealed { header, format_version, .. } = parse_header(&header)?;
-        Ok(Loaded { header, tensors, doubles, checksum, format_version })
+        Ok(Loaded { header, tensors, doubles, files, checksum, format_version })
     };
     open().map_err(|error| error.within(path.display()))
+}
+
+/// A file's header alone, unchecked.
+pub fn peek<H: DeserializeOwned>(path: &Path) -> Option<H> {
+    let (mut file, mut length) = (files::open(path).ok()?, [0; 8]);
+    file.read_exact(&mut length).ok()?;
+    let index: serde_json::Value =
+        serde_json::from_reader(BufReader::new(file.take(u64::from_le_bytes(length)))).ok()?;
+    parse_header(index["__metadata__"][HEADER_KEY].as_str()?).ok()
 }
 
 /// Where a file's checksum stands, and what it should be.

@@ -14,6 +14,6 @@ pub use details::{ClientDetails, CloudKind, Details, Portraits};
 pub use history::{History, Trace};
 pub use measures::{Accuracies, DetectionMeasures};
 pub use standing::{Standing, Verdict};
-pub use summary::{Alone, ClientFolds, ClientInfo, ClientSummary, ClientTable, Cost, Folds, Summary};
+pub use summary::{Alone, ClientFolds, ClientInfo, ClientSummary, ClientTable, Cost, Folds, HoldoutSite, Summary};
 pub use tabulation::{CLIENT_TABLE, Tabulation};
 pub use test_sets::{TestSets, UnknownSet};

@@ -44,6 +44,9 @@ pub struct Summary {
     pub alone: Option<Alone>,
     /// The results of cross-validation.
     pub folds: Option<Folds>,
+    /// How the global model does at each site that took no part.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holdout_sites: Vec<HoldoutSite>,
     /// The detector that `predict` uses.
     pub detector: String,
     /// The false-alarm rate that was asked for.
@@ -86,6 +89,22 @@ pub struct ClientTable {
     pub approximate_thresholds: usize,
     /// Those that have none.
     pub without_threshold: usize,
+}
+
+/// A site that took no part, all of whose samples test the global model.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HoldoutSite {
+    /// Its name.
+    pub name: String,
+    /// Its samples. Those of a class that no client had count as mistakes.
+    pub test: usize,
+    /// The share that was labelled correctly.
+    pub accuracy: Option<f64>,
+    /// Its 95% interval, as if the samples were independent.
+    pub accuracy_interval: Option<[f64; 2]>,
+    /// The mean recall over classes.
+    pub balanced_accuracy: Option<f64>,
 }
 
 /// The same clients, each trained alone for the rounds that it was drawn for.
@@ -275,7 +294,7 @@ impl Summary {
         Self {
             algorithm: Some(settings.algorithm.name.clone()),
             regularizer: Some(settings.regularizer.name.clone()),
-            model: Some(settings.model.name_for(&plan.preprocessing).to_owned()),
+            model: Some(settings.model.name_for(&plan.preprocessing)),
             rounds: settings.training.rounds,
             kept_round,
             late_accuracy: mean(late().filter_map(|test| test.accuracy)),

@@ -10,6 +10,8 @@ use crate::protocol::{DeclaredStep, Message, Totals};
 /// Takes each site that answered, with its message and that one's size in bytes.
 pub type Receiver<'a> = dyn FnMut(usize, Message, u64) -> Result<()> + Send + 'a;
 
+type Screen<'a> = dyn Fn(usize, &Message) -> Result<()> + Sync + 'a;
+
 /// Carries steps to sites, which are known by their numbers.
 pub trait Backend {
     fn sites(&self) -> usize;
@@ -43,7 +45,7 @@ pub struct Step<'a> {
     /// A site's weight in an average.
     pub weight: Box<dyn Fn(usize) -> f64 + Sync + 'a>,
     /// Refuses an answer that is as declared, and that no sound site would give. Only real sites need it.
-    pub screen: Box<dyn Fn(usize, &Message) -> Result<()> + Sync + 'a>,
+    pub screen: Box<Screen<'a>>,
 }
 
 impl<'a> Step<'a> {

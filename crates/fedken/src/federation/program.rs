@@ -18,10 +18,11 @@ use crate::settings::Settings;
 use crate::support::error::refuse;
 use crate::support::text::{counted, listed};
 use crate::unknown::regularizer::Outliers;
+use crate::unknown::statistics::FEWEST_BEHIND_A_MEAN;
 use crate::{Error, Event, Result, Runtime};
 
-/// A shared mean of fewer samples than this all but shows them.
-const FEWEST_BEHIND_A_MEAN: f64 = 3.0;
+/// Where every small site can lend, a seeded choice of so many does.
+const MOST_LENDERS: usize = 200;
 
 /// A federation whose sites have agreed.
 #[derive(Clone)]
@@ -65,22 +66,27 @@ impl Program {
                 "all training data is of the one class `{only}`, so there is nothing to tell apart; check `data.layout`"
             );
         }
-        let features = settings.model.frozen_body().map(|body| body.network.feature_width());
+        let features = settings.model.frozen_body().map(|body| body.width());
         let width = columns.as_ref().map(|columns| columns.names.len()).or(features);
         let sums = width
             .and_then(|width| Some(columns::run(backend, &columns::declare(settings, width)?, width)))
             .transpose()?;
-        let preprocessing = match (columns, sums, features, &settings.model.pretrained) {
-            (Some(columns), Some(sums), ..) => Preprocessing::Columns(columns.into_columns(&sums)?),
-            (_, Some(sums), ..) => Preprocessing::Features(sums.into_scaling()),
-            (_, _, Some(width), _) => Preprocessing::Features(Scaling::UnitLength(width)),
-            (.., Some(pretrained)) => Preprocessing::Images(pretrained.pixels),
-            _ => Preprocessing::Images(Pixels::plain(settings.data.reading.framing.image_size)),
-        };
+        let preprocessing =
+            match (columns, sums, features, settings.model.pretrained.as_ref().and_then(|body| body.pixels())) {
+                (Some(columns), Some(sums), ..) => Preprocessing::Columns(columns.into_columns(&sums)?),
+                (_, Some(sums), ..) => Preprocessing::Features(sums.into_scaling()),
+                (_, _, Some(width), _) => Preprocessing::Features(Scaling::UnitLength(width)),
+                (.., Some(pixels)) => Preprocessing::Images(pixels),
+                _ => Preprocessing::Images(Pixels::plain(settings.data.reading.framing.image_size)),
+            };
         if !preprocessing.is_sound() {
             refuse!("the numbers of some column are too large to scale");
         }
         lenders.retain(|_| someone_borrows);
+        if settings.detection.leaves_out {
+            lenders = settings.random().stream("lenders").subset(&lenders, MOST_LENDERS);
+            lenders.sort_unstable();
+        }
         let agreement = Agreement { classes, preprocessing };
         Self::new(settings, Roster { members: members.into(), agreement, lenders, columns: width })
     }

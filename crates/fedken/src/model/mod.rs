@@ -14,7 +14,6 @@ mod plan;
 pub mod resnet;
 #[cfg(test)]
 mod tests;
-pub mod torch;
 mod wide_resnet;
 
 pub use architecture::{Architecture, Layer, Model, Shape};

@@ -1,5 +1,6 @@
-//! ResNet-18: He et al., "Deep Residual Learning for Image Recognition", 2016.
+//! ResNet: He et al., "Deep Residual Learning for Image Recognition", 2016.
 
+use super::architecture::Spec;
 use crate::method::{Architecture, Layer, Method, Model};
 
 pub const NAME: &str = "resnet18";
@@ -10,35 +11,38 @@ pub fn method() -> Method<dyn Model> {
         .implies("data.image_size", "224")
 }
 
-/// Each block's stage and place in it, its channels, and whether it halves the image.
-fn blocks() -> impl Iterator<Item = ([usize; 2], usize, bool)> {
-    (0..2 * STAGES.len()).map(|index| ([index / 2 + 1, index % 2], STAGES[index / 2], index > 0 && index % 2 == 0))
+pub fn architecture() -> Architecture {
+    let block = |index: usize| {
+        let (conv, halves) = (
+            |size, stride| Layer::conv_without_bias(STAGES[index / 2], size, stride, size / 2),
+            index > 0 && index.is_multiple_of(2),
+        );
+        (vec![conv(3, 1 + usize::from(halves)), conv(3, 1)], halves.then(|| conv(1, 2)))
+    };
+    stem_and_blocks(Layer::conv_without_bias(STAGES[0], 7, 2, 3), (0..2 * STAGES.len()).map(block))
 }
 
-pub fn architecture() -> Architecture {
-    let mut body = Layer::conv_without_bias(STAGES[0], 7, 2, 3).with_norm_and_relu().to_vec();
+/// From the first convolution, and those of each block's branch and shortcut.
+pub fn stem_and_blocks(stem: Layer, blocks: impl Iterator<Item = (Vec<Layer>, Option<Layer>)>) -> Architecture {
+    let mut body = stem.with_norm_and_relu().to_vec();
     body.push(Layer::max_pool(3, 2, 1));
-    for (_, channels, halves) in blocks() {
-        let first = Layer::conv_without_bias(channels, 3, 1 + usize::from(halves), 1).with_norm_and_relu();
-        let branch = first.into_iter().chain([Layer::conv_without_bias(channels, 3, 1, 1), Layer::norm()]);
-        let shortcut = halves.then(|| [Layer::conv_without_bias(channels, 1, 2, 0), Layer::norm()]);
-        body.extend([Layer::residual(branch, shortcut.into_iter().flatten()), Layer::relu()]);
+    for (branch, shortcut) in blocks {
+        let mut branch: Vec<Layer> = branch.into_iter().flat_map(Layer::with_norm_and_relu).collect();
+        branch.pop();
+        body.extend([
+            Layer::residual(branch, shortcut.into_iter().flat_map(|conv| [conv, Layer::norm()])),
+            Layer::relu(),
+        ]);
     }
     body.push(Layer::average_pool(1));
     Architecture::new(body, [])
 }
 
-/// What timm and torchvision call the body's tensors, in the network's own order.
-pub fn torch_names() -> Vec<String> {
-    let mut pairs = vec![["conv1", "bn1"].map(String::from)];
-    for ([stage, block], _, halves) in blocks() {
-        let layers = [["conv1", "bn1"], ["conv2", "bn2"], ["downsample.0", "downsample.1"]];
-        let present = layers.into_iter().take(2 + usize::from(halves));
-        pairs.extend(present.map(|pair| pair.map(|layer| format!("layer{stage}.{block}.{layer}"))));
-    }
-    let tensors = |[conv, norm]: [String; 2]| {
-        let of_norm = ["weight", "bias", "running_mean", "running_var"].map(|tensor| format!("{norm}.{tensor}"));
-        std::iter::once(format!("{conv}.weight")).chain(of_norm)
+/// By its depth, which counts the first convolution and the last layer too.
+pub fn name(architecture: &Architecture) -> String {
+    let convs = |layer: &Layer| match &layer.0 {
+        Spec::Residual { branch, .. } => branch.iter().filter(|layer| matches!(layer.0, Spec::Conv { .. })).count(),
+        _ => 0,
     };
-    pairs.into_iter().flat_map(tensors).collect()
+    format!("resnet{}", 2 + architecture.body.iter().map(convs).sum::<usize>())
 }

@@ -119,7 +119,7 @@ impl<'g> Value<'g> {
         self.op("Cast", &[], vec![Attribute::int("to", FLOAT.into())])
     }
 
-    pub fn transposed(self, order: [usize; 4]) -> Self {
+    pub fn transposed<const AXES: usize>(self, order: [usize; AXES]) -> Self {
         self.op("Transpose", &[], vec![Attribute::ints("perm", &order)])
     }
 

@@ -4,7 +4,9 @@ mod graph;
 mod network;
 mod proto;
 mod score;
+mod transformer;
 
+use fedken_encoders::Design;
 use prost::Message;
 use serde_json::json;
 
@@ -87,7 +89,17 @@ fn preprocess<'g>(graph: &'g Graph, model: &SiteModel) -> Result<Flow<'g>> {
         (Preprocessing::Images(pixels), _) => normalized(graph, pixels),
         (Preprocessing::Columns(columns), _) => encoded(graph.input("input", proto::FLOAT, &[columns.len()]), columns),
         (Preprocessing::Features(scaling), Some(body)) => {
-            scaled(Pass::new(&body.network).section(Section::Body, normalized(graph, &body.pixels)).as_row(), scaling)
+            let features = match (&body.network, body.design(), body.pixels().map(|pixels| normalized(graph, &pixels)))
+            {
+                (Some(network), _, Some(images)) => Pass::new(network).section(Section::Body, images).as_row(),
+                (_, Some(Design::Vision(design)), Some(images)) => {
+                    transformer::class_token(images.value, *design, &body.tensors)?
+                }
+                _ => refuse!(
+                    "only the built-in image encoders can be written as ONNX; export this model as .safetensors"
+                ),
+            };
+            scaled(features, scaling)
         }
         (Preprocessing::Features(_), None) => refuse!("the model lacks its frozen body"),
     })
@@ -145,7 +157,7 @@ fn encoded<'g>(cells: Value<'g>, columns: &[Column]) -> Flow<'g> {
 /// Each value is JSON, apart from the names.
 fn metadata(model: &SiteModel) -> Vec<proto::Property> {
     let input = match (&model.body, &model.preprocessing) {
-        (Some(body), _) => ("framing", json!(body.pixels.framing)),
+        (Some(body), _) => ("framing", json!(body.pixels().map(|pixels| pixels.framing))),
         (None, Preprocessing::Images(pixels)) => ("framing", json!(pixels.framing)),
         (None, Preprocessing::Columns(columns)) => {
             let about = |column: &Column| match &column.coding {

@@ -66,6 +66,8 @@ pub struct Node {
 pub struct Attribute {
     #[prost(string, tag = "1")]
     name: String,
+    #[prost(float, optional, tag = "2")]
+    number: Option<f32>,
     #[prost(int64, optional, tag = "3")]
     value: Option<i64>,
     #[prost(int64, repeated, packed = "false", tag = "8")]
@@ -76,11 +78,15 @@ pub struct Attribute {
 
 impl Attribute {
     pub fn int(name: &str, value: i64) -> Self {
-        Self { name: name.into(), value: Some(value), ints: Vec::new(), kind: 2 }
+        Self { name: name.into(), value: Some(value), kind: 2, ..Self::default() }
+    }
+
+    pub fn float(name: &str, value: f32) -> Self {
+        Self { name: name.into(), number: Some(value), kind: 1, ..Self::default() }
     }
 
     pub fn ints(name: &str, values: &[usize]) -> Self {
-        Self { name: name.into(), value: None, ints: values.iter().map(|&value| value as i64).collect(), kind: 7 }
+        Self { name: name.into(), ints: values.iter().map(|&value| value as i64).collect(), kind: 7, ..Self::default() }
     }
 }
 

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{Fitted, SiteModel};
 use crate::config::Config;
 use crate::encoder::{BodyHeader, Preprocessing, Pretrained};
-use crate::engine::{Tensors, archive};
+use crate::engine::Tensors;
+use crate::engine::archive::{self, Contents, Loaded};
 use crate::model::{Architecture, Classifier, Describing, Network, Vote};
 use crate::support::error::refuse;
 use crate::support::files;
@@ -41,6 +42,8 @@ pub struct ModelHeader {
     false_alarm_rate: f64,
     calibration: Calibration,
     common_features: bool,
+    #[serde(default)]
+    thin_classes: Vec<String>,
 }
 
 /// Where a frozen body is. A run keeps it once, and not in each client's file.
@@ -49,14 +52,19 @@ pub struct ModelHeader {
 enum Body {
     None,
     InRun,
-    Here(BodyHeader),
+    Here(Box<BodyHeader>),
 }
 
 impl SiteModel {
     /// Without its frozen body, [`Self::read`] must be given that again.
     pub(crate) fn write(&self, path: &Path, with_body: bool) -> Result<()> {
         let (header, tensors) = self.to_parts(with_body);
-        archive::save(path, &header, &tensors).map(drop)
+        let contents = self
+            .body
+            .iter()
+            .filter(|_| with_body)
+            .fold(Contents::of(&tensors), |all, body| all.with_files(&body.files));
+        archive::save_all(path, &header, contents).map(drop)
     }
 
     pub(crate) fn to_parts(&self, with_body: bool) -> (ModelHeader, Tensors) {
@@ -69,9 +77,8 @@ impl SiteModel {
         }
         let body = match &self.body {
             Some(body) if with_body => {
-                let (header, of_body) = body.to_parts();
-                tensors.extend(archive::nested(BODY, &of_body));
-                Body::Here(header)
+                tensors.extend(archive::nested(BODY, &body.tensors));
+                Body::Here(Box::new(body.header.clone()))
             }
             Some(_) => Body::InRun,
             None => Body::None,
@@ -92,6 +99,7 @@ impl SiteModel {
             false_alarm_rate: self.false_alarm_rate,
             calibration: self.detector.calibration.clone(),
             common_features: self.common_features,
+            thin_classes: self.thin_classes.clone(),
         };
         (header, tensors)
     }
@@ -112,8 +120,15 @@ impl SiteModel {
     }
 
     pub(crate) fn read(path: &Path, body: Option<Arc<Pretrained>>, registry: &Registry) -> Result<Self> {
-        let (header, tensors) = archive::load(path)?;
-        Self::from_parts(header, &tensors, body, registry).map_err(|error| error.within(path.display()))
+        let Loaded { header, tensors, files, .. } = archive::load_bound::<ModelHeader>(path, None)?;
+        let own = match &header.body {
+            Body::Here(body) => {
+                Pretrained::from_parts(*body.clone(), archive::under(BODY, &tensors), files).map(Arc::new).map(Some)
+            }
+            _ => Ok(body),
+        };
+        own.and_then(|body| Self::from_parts(header, &tensors, body, registry))
+            .map_err(|error| error.within(path.display()))
     }
 
     pub(crate) fn from_parts(
@@ -134,9 +149,8 @@ impl SiteModel {
         }
         let body = match (header.body, body) {
             (Body::None, _) => None,
-            (Body::InRun, None) => refuse!("it lacks its frozen body; `fedken export` writes a whole model"),
-            (Body::InRun, body) => body,
-            (Body::Here(header), _) => Some(Arc::new(Pretrained::from_parts(&header, &archive::under(BODY, tensors))?)),
+            (_, None) => refuse!("it lacks its frozen body; `fedken export` writes a whole model"),
+            (_, body) => body,
         };
         let preprocessing = preprocessing.upgraded(body.is_some());
         let member = |(index, &share): (usize, &f32)| {
@@ -159,6 +173,7 @@ impl SiteModel {
             body,
             preprocessing,
             common_features: header.common_features,
+            thin_classes: header.thin_classes,
             detector: Fitted {
                 named: registry.detector(&header.detector, &settings)?,
                 state: archive::under(DETECTOR, tensors),

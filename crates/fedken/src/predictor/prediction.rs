@@ -53,14 +53,11 @@ impl Predictions {
 }
 
 impl SiteModel {
-    /// Answers for image files, folders of them, `.npy` or `.npz` arrays, and tables.
+    /// Answers for image files, folders of them, `.npy` or `.npz` arrays, tables, and for a model of text `.txt` files.
     pub fn predict(&self, inputs: &[impl AsRef<Path> + Sync], runtime: &Runtime) -> Result<Predictions> {
         let reader = self.reader()?;
         runtime.install(|| {
-            let answers = parallel::map(inputs.iter(), |input| {
-                let read = reader.unlabelled(input.as_ref(), runtime)?;
-                Ok((self.answer(&read, runtime).map_err(|error| error.within(input.as_ref().display()))?, read.skipped))
-            })?;
+            let answers = reader.each(inputs, runtime, |read| Ok((self.answer(&read, runtime)?, read.skipped)))?;
             let (predictions, skipped): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
             let skipped = skipped.concat();
             runtime.tell(&skipped.iter().map(ToString::to_string).chain(self.warning()).collect::<Vec<_>>());

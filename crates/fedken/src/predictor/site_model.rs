@@ -28,6 +28,7 @@ pub struct SiteModel {
     pub(crate) classifier: Classifier,
     /// Whether its features are comparable with those of other clients.
     pub(crate) common_features: bool,
+    pub(crate) thin_classes: Vec<String>,
     /// The keys that say how its files are written.
     pub(crate) data_settings: Config,
     /// If present, `preprocessing` and the networks take its features.
@@ -102,6 +103,11 @@ impl SiteModel {
         self.detector.named.detector.keeps_samples()
     }
 
+    /// The classes whose mean in it may rest on under three samples, and so all but show them.
+    pub fn thin_classes(&self) -> &[String] {
+        &self.thin_classes
+    }
+
     /// All of the above, as the command, the Python package and an ONNX file give it.
     #[doc(hidden)]
     pub fn facts(&self) -> Map<String, Value> {
@@ -112,6 +118,7 @@ impl SiteModel {
             ("detector", json!(self.detector())),
             ("threshold", json!(self.threshold())),
             ("holds_samples", json!(self.holds_samples())),
+            ("thin_classes", json!(self.thin_classes)),
         ];
         facts.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
     }
@@ -128,6 +135,9 @@ impl SiteModel {
                 ))
             }
             (Threshold::Exact, _) => None,
+            (Threshold::Approximate, _) if self.detector.calibration.left_out => Some(format!(
+                "client `{name}` had too few calibration samples, so its threshold rests on its training samples too: its false alarms are near {rate}, with no promise. `fedken recalibrate` sets an exact one"
+            )),
             (Threshold::Approximate, _) => Some(format!(
                 "client `{name}` had too few calibration samples, so its threshold is approximate: its false alarms may exceed {rate}, or it may flag next to nothing. `fedken recalibrate` sets an exact one"
             )),

@@ -45,7 +45,7 @@ impl DeclaredStep {
     pub(crate) fn seal(&self, mut message: Message, round: Option<usize>) -> Result<Vec<u8>> {
         self.check(&message).map_err(|error| error.within(format!("the step `{}`", self.name)))?;
         message.fields.extend(round.map(|round| (ROUND.to_owned(), round.into())));
-        archive::encode_with_doubles(&message.fields, &message.tensors, &message.doubles)
+        archive::encode_all(&message.fields, archive::Contents::of(&message.tensors).with_doubles(&message.doubles))
     }
 
     pub(crate) fn open(&self, bytes: &[u8], round: Option<usize>) -> Result<Message> {

@@ -16,7 +16,7 @@ use crate::evaluation::{Details, Summary};
 use crate::store::{Folder, REPORT};
 use crate::support::files;
 use crate::support::text::counted;
-use page::{bytes, page, table};
+use page::{bytes, page, percent, range, table};
 
 const MOST_NOTES: usize = 30;
 
@@ -43,6 +43,12 @@ pub fn write_run(folder: &Folder, summary: &Summary, details: &Details, pictures
         } @else {
             (classes::holdings(summary))
             (clients::section(summary))
+        }
+        @if !summary.holdout_sites.is_empty() {
+            h2 { "Sites that took no part" }
+            (table(&["site", "accuracy of the global model", "95% interval", "tested on"], summary.holdout_sites.iter().map(|site| html! {
+                th { (site.name) } td { (percent(site.accuracy)) } td.soft { (range(site.accuracy_interval)) } td { (site.test) }
+            })))
         }
         (classes::confusions(summary))
         (detection::section(summary, details))

@@ -49,7 +49,7 @@ pub struct Speed {
 pub fn bench(model: &str, runtime: &Runtime) -> Result<Speed> {
     if runtime.registry.models().iter().all(|known| !known.name.eq_ignore_ascii_case(model)) {
         refuse!(
-            "there is no model `{model}`; choose from {}",
+            "there is no model `{model}`; choose from {}, or give an encoder as hf:OWNER/NAME or by its path",
             listed(runtime.registry.models().iter().map(|known| &known.name))
         );
     }
@@ -105,7 +105,7 @@ pub fn bench(model: &str, runtime: &Runtime) -> Result<Speed> {
     durations.sort();
     Ok(Speed {
         images_per_second: batch_size as f64 / durations[durations.len() / 2].as_secs_f64(),
-        model: settings.model.name_for(&preprocessing).to_owned(),
+        model: settings.model.name_for(&preprocessing),
         parameters,
         batch_size,
         image_size,

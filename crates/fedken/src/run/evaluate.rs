@@ -77,7 +77,8 @@ fn evaluate_run(run: &Run, request: &Evaluation, runtime: &Runtime) -> Result<Su
         refuse!("the run has too many clients to score them all on new data; export a model, and evaluate that");
     }
     let models = parallel::map(0..run.summary().clients.len(), |index| run.model_at(index, runtime))?;
-    let training = Summary { late_accuracy: None, late_pooled_accuracy: None, ..run.summary().clone() };
+    let training =
+        Summary { late_accuracy: None, late_pooled_accuracy: None, holdout_sites: Vec::new(), ..run.summary().clone() };
     on_new_data(training, &models, dataset, (&settings.detection, &models[0].reader()?), runtime)
 }
 
@@ -126,6 +127,7 @@ fn on_new_data(
     let division = Division {
         clients: models.iter().map(client).collect(),
         dataset: dataset.clone(),
+        held_out: Vec::new(),
         withheld: BTreeSet::new(),
         outliers: None,
         is_dealt: false,

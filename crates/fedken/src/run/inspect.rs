@@ -37,6 +37,8 @@ pub struct Inspection {
     pub image_size: Option<usize>,
     /// Whether a pretrained body is frozen, so that `parameters` counts only what is above it.
     pub frozen_body: bool,
+    /// The column whose texts are the samples, if they are texts.
+    pub text_column: Option<String>,
     /// The columns of a table that are read as numbers.
     pub numeric_columns: Vec<String>,
     /// Those that are read as categories.
@@ -52,6 +54,7 @@ pub struct Inspection {
 /// Reads and checks all that [`train`](crate::train) would, and trains nothing.
 pub fn inspect(config: &Config, runtime: &Runtime) -> Result<Inspection> {
     let job = runtime.install(|| Job::read(Settings::load(config, runtime)?, runtime))?;
+    job.check_learnable()?;
     let steps = job.program.declarations();
     let Job { settings, division, program, test_sets, notes, .. } = job;
     runtime.tell(&notes);
@@ -72,10 +75,11 @@ pub fn inspect(config: &Config, runtime: &Runtime) -> Result<Inspection> {
         steps,
         algorithm: settings.algorithm.name,
         regularizer: settings.regularizer.name,
-        model: settings.model.name_for(&plan.preprocessing).to_owned(),
+        model: settings.model.name_for(&plan.preprocessing),
         parameters: plan.initial.parameter_count(),
         image_size: are_images.then_some(settings.data.reading.framing.image_size),
         frozen_body: settings.model.frozen_body().is_some(),
+        text_column: settings.data.reading.table.text_column,
         numeric_columns: columns(false),
         categorical_columns: columns(true),
         rounds: settings.training.rounds,

@@ -3,15 +3,18 @@
 use std::sync::{Arc, OnceLock};
 
 use super::advice;
-use crate::data::{Dataset, Division, Part, PartitionSettings};
-use crate::evaluation::{Cost, Summary, Tabulation, TestSets};
+use crate::client::SharedState;
+use crate::config::Config;
+use crate::data::{Dataset, Division, Part, PartitionSettings, Table};
+use crate::evaluation::{Cost, HoldoutSite, Summary, Tabulation, TestSets};
 use crate::federation::{Gathered, Program};
 use crate::settings::Settings;
 use crate::simulation::{Settle, Simulator};
 use crate::store::Fingerprint;
 use crate::support::error::refuse;
+use crate::support::parallel;
 use crate::unknown::regularizer::Outliers;
-use crate::{ClientSummary, Result, Runtime};
+use crate::{ClientSummary, Error, Result, Runtime};
 
 /// Up to this many training samples, clients also train alone unless told not to.
 const SMALL_DATA: usize = 10_000;
@@ -40,6 +43,37 @@ impl Job {
         notes.extend(test_sets.skipped.iter().map(ToString::to_string));
         notes.extend(advice::before_training(&program.plan, &division, &test_sets));
         Ok(Self { settings, division, program, test_sets, notes, inputs: OnceLock::new() })
+    }
+
+    /// Refuses to begin what cannot work. A run that has begun is not asked, so that it stays open to later releases.
+    pub fn check_learnable(&self) -> Result<()> {
+        let (table, declared) =
+            (self.division.dataset.inputs.table(), &self.settings.data.reading.table.categorical_columns);
+        if let Some(column) =
+            table.and_then(Table::only_free_text).filter(|column| declared.iter().all(|name| name != column))
+        {
+            let problem = format!(
+                "has nothing to learn from but free text, which needs an encoder; set `data.text_column` to `{column}` and add \
+                 --pretrained. If the texts are names of categories, list the column in `data.categorical_columns`"
+            );
+            return Err(Error::in_file(&self.settings.data.path, problem));
+        }
+        Ok(())
+    }
+
+    /// How the global model does at the sites that took no part.
+    pub fn test_held_out(&self, shared: &SharedState, runtime: &Runtime) -> Result<Vec<HoldoutSite>> {
+        if self.division.held_out.is_empty() || !self.program.plan.has_global_model() {
+            return Ok(Vec::new());
+        }
+        let model =
+            self.program.plan.global_model(shared, &[runtime.registry.detector("energy", &Config::default())?])?;
+        parallel::map(self.division.held_out.iter(), |site| {
+            let results =
+                self.test_sets.score(usize::MAX, (&model, std::slice::from_ref(&model.detector)), site, runtime)?;
+            let ClientSummary { info, accuracy, accuracy_interval, balanced_accuracy, .. } = results;
+            Ok(HoldoutSite { name: info.name, test: info.test, accuracy, accuracy_interval, balanced_accuracy })
+        })
     }
 
     pub fn inputs(&self) -> &Fingerprint {
@@ -107,7 +141,7 @@ pub fn divide(settings: &Settings, dataset: Arc<Dataset>, runtime: &Runtime) -> 
 /// Divides data that is all of one client, or that holds it among others.
 pub fn divide_site(settings: &Settings, name: &str, dataset: Dataset, runtime: &Runtime) -> Result<Division> {
     let mut settings = settings.clone();
-    settings.partition = PartitionSettings::default();
+    (settings.partition, settings.data.holdout_sites) = (PartitionSettings::default(), Vec::new());
     // Only other clients may have some of the withheld classes.
     settings.data.holdout_classes.retain(|class| dataset.find_class(class).is_some());
     divide(&settings, Arc::new(dataset.into_site(name, settings.data.reading.memory)?), runtime)

@@ -15,7 +15,10 @@ const MOST_PICTURED_CLASSES: usize = 100;
 
 pub fn pictures(run: &Run, runtime: &Runtime) -> Result<Vec<Pictures>> {
     let mut settings = run.settings(runtime)?;
-    settings.data.reading.framing = Framing { image_size: 96, crop: Some(1.0), bicubic: false };
+    settings.data.reading.framing = Framing { crop: Some(1.0), ..Framing::stretched(96) };
+    if settings.data.reading.table.text_column.is_some() {
+        refuse!("the run's data is text, so there are no images to show");
+    }
     let dataset = run.dataset(&settings, &Reader { frozen: None, ..settings.reader() }, runtime)?;
     let Some(images) = dataset.inputs.images() else {
         refuse!("the run's data is a table, so there are no images to show")

@@ -54,6 +54,7 @@ impl Job {
     pub fn train(&self, folder: &Folder, purpose: Purpose, start: Instant, runtime: &Runtime) -> Result<Summary> {
         let was_finished = folder.is_finished();
         if !folder.is_started() {
+            self.check_learnable()?;
             if self.division.clients.len() > self.settings.storage.listed_clients
                 && folder.0.join(CLIENT_TABLE).exists()
             {
@@ -128,6 +129,7 @@ impl Job {
         runtime.tell(&notes);
         let mut training = Summary {
             notes: [self.notes.clone(), notes].concat(),
+            holdout_sites: self.test_held_out(&gathered.shared, runtime)?,
             ..Summary::of_training(plan, &progress.history, kept)
         };
         training.cost.bytes_uploaded = (0..clients.len()).map(|index| simulator.bytes_uploaded(&progress, index)).sum();

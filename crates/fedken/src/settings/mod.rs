@@ -1,6 +1,7 @@
 //! The checked, typed form of a configuration, with its methods built.
 
 mod model;
+mod recommended;
 mod sections;
 #[cfg(test)]
 mod tests;
@@ -10,14 +11,15 @@ mod variants;
 use std::sync::Arc;
 
 pub use model::ModelSettings;
+pub use recommended::FOR_IMAGES;
 pub use sections::*;
 pub use training::Training;
 
 use crate::algorithm::gaussian::Gaussian;
 use crate::algorithm::{Aggregator, Algorithm, ServerOptimizer};
 use crate::config::{Config, Meaning, Method, Named, Options, general_keys};
-use crate::data::{DataSettings, PartitionSettings};
-use crate::encoder::{Pretrained, Reader, WeightSource};
+use crate::data::{Content, DataSettings, PartitionSettings};
+use crate::encoder::{Pixels, Pretrained, Reader, WeightSource};
 use crate::support::error::refuse;
 use crate::support::random::Random;
 use crate::support::text::nearest;
@@ -55,14 +57,30 @@ pub struct Settings {
 impl Settings {
     /// [`Self::new`], with any pretrained weights loaded.
     pub fn load(given: &Config, runtime: &Runtime) -> Result<Self> {
-        let settings = Self::new(given, &runtime.registry)?;
-        let Some(source) = &settings.model.weights else { return Ok(settings) };
-        let pretrained = source.load(settings.data.reading.framing.image_size, runtime)?;
-        Ok(settings.with_pretrained(pretrained))
+        let mut settings = Self::new(given, &runtime.registry)?;
+        if let Some(source) = &settings.model.weights {
+            let pretrained = source.load(settings.model.adjustments, runtime)?;
+            settings.model.check(&pretrained, &Options::new(&settings.config, ""))?;
+            if pretrained.pixels().is_none() {
+                let found = Content::of(&settings.data.path, &settings.data.reading)?;
+                let column = if let Content::Text(column) = found { column } else { "text".to_owned() };
+                settings.config.set_default("data.text_column", &toml::Value::from(column.as_str()).to_string());
+                settings.data.reading.table.text_column = Some(column);
+            }
+            settings = settings.with_pretrained(pretrained);
+        }
+        settings.notes.extend(settings.model.note());
+        Ok(settings)
     }
 
     pub fn with_pretrained(mut self, pretrained: Arc<Pretrained>) -> Self {
-        self.data.reading.framing = pretrained.pixels.framing;
+        if let Some(Pixels { framing, .. }) = pretrained.pixels() {
+            self.data.reading.framing = framing;
+            self.config
+                .entries
+                .entry("data.image_size".into())
+                .and_modify(|entry| entry.value = (framing.image_size as i64).into());
+        }
         self.model.pretrained = Some(pretrained);
         self
     }
@@ -78,10 +96,17 @@ impl Settings {
     pub fn new(given: &Config, registry: &Registry) -> Result<Self> {
         check_keys(given, registry)?;
         let mut config = given.clone();
-        ModelSettings::imply(&mut config);
+        let is_frozen = ModelSettings::imply(&mut config);
+        if config.entries.contains_key("data.shots") {
+            config.set_default("data.validation", "0");
+        }
         let model = select(&mut config, "model.name", &registry.models)?;
         let algorithm = select(&mut config, "algorithm.name", &registry.algorithms)?;
         let regularizer = select(&mut config, "unknown.regularizer", &registry.regularizers)?;
+        if is_frozen {
+            config.set_default("unknown.detector", "class-distance");
+        }
+        let is_sized = config.entries.contains_key("data.image_size");
         let detector = select(&mut config, "unknown.detector", &registry.detectors)?;
         config.set_general_defaults();
 
@@ -134,11 +159,18 @@ impl Settings {
         let votes = options.flag("algorithm.statistics_vote")? && training.masked && !is_gaussian;
         let detection =
             DetectionSettings::read(&options, detectors, votes.then(|| Voter::read(&options)).transpose()?)?;
+        if detection.leaves_out && !is_gaussian {
+            return Err(
+                options.invalid("unknown.small_sites", "only `gaussian` can leave a sample out without training again")
+            );
+        }
+        let data = DataSettings::read(&options)?;
+        let image_size = is_sized.then_some(data.reading.framing.image_size);
         let mut settings = Self {
             seed: options.count("seed", 0..)? as u64,
-            data: DataSettings::read(&options)?,
+            data,
             partition,
-            model: ModelSettings::read(model.build(&config)?, &options, is_gaussian)?,
+            model: ModelSettings::read(model.build(&config)?, &options, is_gaussian, image_size)?,
             algorithm: built,
             regularizer: regularizer.build(&config)?,
             weigh_by_size: options.choice("algorithm.weighting", &[("size", true), ("equal", false)])?,

@@ -3,19 +3,21 @@
 use std::sync::Arc;
 
 use crate::Result;
-use crate::config::{Config, Named, Options};
-use crate::encoder::{Preprocessing, Pretrained, WeightSource};
+use crate::config::{Config, Meaning, Named, Options};
+use crate::encoder::{Adjustments, Precision, Preprocessing, Pretrained, WeightSource};
 use crate::model::{Architecture, Model, Network, mlp, resnet};
 use crate::support::error::refuse;
 use crate::support::random::Random;
 
 const WEIGHTS: &str = "model.weights";
 const FREEZE: &str = "model.freeze_body";
+const PRECISION: &str = "model.precision";
 
 #[derive(Clone)]
 pub struct ModelSettings {
     pub named: Named<dyn Model>,
     pub weights: Option<WeightSource>,
+    pub adjustments: Adjustments,
     /// What `weights` holds, once that is loaded.
     pub pretrained: Option<Arc<Pretrained>>,
     /// What is trained above the body, if that is frozen.
@@ -25,15 +27,30 @@ pub struct ModelSettings {
 }
 
 impl ModelSettings {
-    /// Adds the defaults that follow from giving weights.
-    pub fn imply(config: &mut Config) {
+    /// Adds the defaults that follow from giving weights, and gives whether those are frozen.
+    pub fn imply(config: &mut Config) -> bool {
         if config.entries.get(WEIGHTS).is_some_and(|entry| matches!(entry.value.as_str(), Some("" | "none"))) {
             config.entries.remove(WEIGHTS);
         }
-        if config.entries.contains_key(WEIGHTS) {
-            config.set_default("model.name", resnet::NAME);
-            config.set_default(FREEZE, "true");
+        if !config.entries.contains_key(WEIGHTS) {
+            return false;
         }
+        config.set_default(FREEZE, "true");
+        let is_frozen = Options::new(config, "").flag(FREEZE).unwrap_or(false);
+        // Whoever sets anything of the rounds wants rounds.
+        let of_rounds =
+            |key: &String| Meaning::Rounds.of(key) || key.starts_with("algorithm.") || key == "unknown.regularizer";
+        if is_frozen
+            && !config
+                .entries
+                .keys()
+                .any(|key| of_rounds(key) && !["algorithm.shrinkage", "algorithm.own_weight"].contains(&key.as_str()))
+        {
+            config.set_default("algorithm.name", "gaussian");
+            // A program that names no algorithm may count on a file for each client.
+            config.set_default("storage.compact", "false");
+        }
+        is_frozen
     }
 
     /// Whether pretrained weights are trained further, which takes a gentler rate.
@@ -41,20 +58,63 @@ impl ModelSettings {
         Ok(options.has(WEIGHTS) && !options.flag(FREEZE)?)
     }
 
-    pub fn read(named: Named<dyn Model>, options: &Options, is_linear: bool) -> Result<Self> {
+    /// `image_size` is the side that the user or the model's name chose.
+    pub fn read(
+        named: Named<dyn Model>,
+        options: &Options,
+        is_linear: bool,
+        image_size: Option<usize>,
+    ) -> Result<Self> {
         let weights = options.optional(WEIGHTS, |key| WeightSource::read(options, key))?;
         let frozen = options.optional(FREEZE, |key| options.flag(key))?.unwrap_or(false);
-        if weights.is_some() && named.name != resnet::NAME {
-            let problem = format!("only `{}` loads weights, and `model.name` is `{}`", resnet::NAME, named.name);
-            return Err(options.invalid(WEIGHTS, problem));
+        if weights.is_some() && ![mlp::AUTO, resnet::NAME].contains(&named.name.as_str()) {
+            return Err(
+                options.invalid("model.name", "`model.weights` brings its own architecture; leave the name out")
+            );
         }
-        if frozen && weights.is_none() {
-            return Err(options.invalid(FREEZE, "that needs `model.weights`, such as hf:timm/resnet18.a1_in1k"));
+        if let Some(key) = [(FREEZE, frozen), ("data.text_column", options.has("data.text_column"))]
+            .iter()
+            .find(|(_, is_set)| *is_set && weights.is_none())
+        {
+            return Err(options.invalid(key.0, "that needs `model.weights`; --pretrained chooses them"));
         }
         if is_linear && weights.is_some() && !frozen {
             return Err(options.invalid(FREEZE, "`gaussian` trains no network; leave it out"));
         }
-        Ok(Self { named, weights, pretrained: None, neck: frozen.then(|| mlp::read(options)).transpose()?, is_linear })
+        let adjustments = Adjustments {
+            image_size,
+            precision: options.choice(PRECISION, &[("f32", Precision::F32), ("fast", Precision::Fast)])?,
+            exact_resizing: options.choice("model.resizing", &[("exact", true), ("approximate", false)])?,
+        };
+        let neck = frozen.then(|| mlp::read(options)).transpose()?;
+        Ok(Self { named, weights, adjustments, pretrained: None, neck, is_linear })
+    }
+
+    /// Refuses weights that the other keys do not go with.
+    pub fn check(&self, pretrained: &Pretrained, options: &Options) -> Result<()> {
+        let name = pretrained.name();
+        let (key, problem) = match () {
+            () if self.named.name == resnet::NAME && name != resnet::NAME => {
+                ("model.name", format!("the weights are of `{name}`"))
+            }
+            () if self.neck.is_none() && pretrained.network.is_none() => {
+                (FREEZE, format!("only ResNets can be trained further, and not `{name}`"))
+            }
+            () if options.has("data.text_column") && pretrained.pixels().is_some() => {
+                ("data.text_column", format!("`{name}` takes images"))
+            }
+            () => return Ok(()),
+        };
+        Err(options.invalid(key, format!("{problem}; leave it out, or give other weights")))
+    }
+
+    /// Says why `fast` changes nothing, if it was chosen and does not.
+    pub fn note(&self) -> Option<String> {
+        let is_idle = self.adjustments.precision == Precision::Fast
+            && !self.pretrained.as_ref().is_some_and(|pretrained| pretrained.is_fast());
+        is_idle.then(|| {
+            format!("`{PRECISION}` has no effect: it needs a built-in transformer, and an x86 processor with VNNI")
+        })
     }
 
     pub fn frozen_body(&self) -> Option<Arc<Pretrained>> {
@@ -62,23 +122,26 @@ impl ModelSettings {
     }
 
     /// The name of the model that these inputs get.
-    pub fn name_for(&self, preprocessing: &Preprocessing) -> &str {
-        match (self.named.name.as_str(), preprocessing) {
-            _ if self.is_linear && self.neck.is_none() => "linear",
+    pub fn name_for(&self, preprocessing: &Preprocessing) -> String {
+        let name = match (self.named.name.as_str(), preprocessing) {
+            _ if self.is_linear => "linear",
             (mlp::AUTO, Preprocessing::Images(_)) => "cnn",
             (mlp::AUTO, _) => "mlp",
             (name, _) => name,
-        }
+        };
+        self.pretrained.as_ref().map_or(name.to_owned(), |pretrained| pretrained.name())
     }
 
     /// The network that is trained, with random weights apart from a pretrained body.
     pub fn network(&self, preprocessing: &Preprocessing, classes: usize, random: &mut Random) -> Result<Network> {
         let (name, shape) = (self.name_for(preprocessing), preprocessing.shape());
-        let architecture = match &self.neck {
-            _ if self.is_linear => Architecture::new([], []),
-            Some(neck) => neck.clone(),
-            None => self.named.method.architecture(shape),
-        };
+        let architecture =
+            match (&self.neck, self.pretrained.as_ref().and_then(|pretrained| pretrained.network.as_ref())) {
+                _ if self.is_linear => Architecture::new([], []),
+                (Some(neck), _) => neck.clone(),
+                (None, Some(network)) => network.architecture().clone(),
+                (None, None) => self.named.method.architecture(shape),
+            };
         if shape.is_vector() && architecture.has_convolutions() {
             refuse!("model `{name}` takes images, and the data is a table or vectors; set `model.name` to mlp");
         }
@@ -88,7 +151,7 @@ impl ModelSettings {
 
     pub fn with_pretrained_body(&self, network: Network) -> Network {
         match (&self.pretrained, &self.neck) {
-            (Some(pretrained), None) => pretrained.under(&network),
+            (Some(pretrained), None) => pretrained.under(network),
             _ => network,
         }
     }

@@ -28,6 +28,8 @@ pub struct DetectionSettings {
     pub false_alarm_rate: f64,
     pub calibrate_by_class: bool,
     pub pool_small_sites: bool,
+    /// Whether a client that is short of calibration samples also scores its training samples, each left out in turn.
+    pub leaves_out: bool,
     pub share_statistics: bool,
     /// The description of the exchange of class statistics.
     pub class_statistics: String,
@@ -44,13 +46,15 @@ impl DetectionSettings {
             return Err(options.invalid(&format!("unknown.sets.{name}"), "that name is taken; give the set another"));
         }
         let share_statistics = options.flag("unknown.share_statistics")?;
+        let helps = [("pool", (true, false)), ("leave-one-out", (true, true)), ("exact", (false, false))];
+        let (pools, leaves_out) = options.choice("unknown.small_sites", &helps)?;
         Ok(Self {
             detectors,
             voter,
             false_alarm_rate: options.number("unknown.false_alarm_rate", (Excluded(0.0), Excluded(1.0)))?,
             calibrate_by_class: options.choice("unknown.calibration", &[("overall", false), ("per-class", true)])?,
-            pool_small_sites: options.choice("unknown.small_sites", &[("pool", true), ("exact", false)])?
-                && share_statistics,
+            pool_small_sites: pools && share_statistics,
+            leaves_out,
             share_statistics,
             class_statistics: ClassStatistics::read(options)?.description(),
             fewest_shared: fewest_shared(options)?,
@@ -66,24 +70,41 @@ impl DetectionSettings {
         exchanges.map(|exchange| (exchange.description(), exchange)).collect()
     }
 
-    /// Whether a client is short of calibration samples, and may borrow others' scores.
+    /// Whether this detector's threshold at this client rests on its training samples too. Leaving out one sample of
+    /// a group would leave its like in.
+    pub fn leaves_out_for(&self, named: &NamedDetector, data: &ClientData) -> bool {
+        self.leaves_out
+            && self.smallest_group(data, &data.known(Part::Calibration))
+                < Calibration::fewest_for(self.false_alarm_rate)
+            && named.detector.of_distances().is_some()
+            && data.part(Part::Train).iter().all(|&sample| data.dataset.records[sample].group.is_none())
+    }
+
+    /// How many scores stand behind that detector's weakest threshold at that client, and how many there are in all.
+    pub fn scores_for(&self, named: &NamedDetector, data: &ClientData) -> [usize; 2] {
+        let mut samples = data.known(Part::Calibration);
+        samples.extend(if self.leaves_out_for(named, data) { data.part(Part::Train) } else { &[] });
+        [self.smallest_group(data, &samples), samples.len()]
+    }
+
+    /// Whether a client is short of scores, and may borrow others'.
     pub fn borrows(&self, data: &ClientData) -> bool {
-        self.pool_small_sites
-            && (1..Calibration::fewest_for(self.false_alarm_rate)).contains(&self.smallest_group(data))
+        let is_short =
+            |named| (1..Calibration::fewest_for(self.false_alarm_rate)).contains(&self.scores_for(named, data)[0]);
+        self.pool_small_sites && self.detectors.iter().any(is_short)
     }
 
     /// Whether a client has enough scores for another to borrow.
     pub fn lends(&self, data: &ClientData) -> bool {
-        self.pool_small_sites && data.known(Part::Calibration).len() > FEWEST_TO_BORROW
+        self.pool_small_sites && self.detectors.iter().any(|named| self.scores_for(named, data)[1] > FEWEST_TO_BORROW)
     }
 
-    /// The calibration samples behind a client's weakest threshold; at least 1 if it has any.
-    pub fn smallest_group(&self, data: &ClientData) -> usize {
-        let known = data.known(Part::Calibration);
-        let of_class = |class| known.iter().filter(|&&sample| data.dataset.class_of(sample) == class).count().max(1);
+    /// At least 1 if there are any samples.
+    fn smallest_group(&self, data: &ClientData, samples: &[usize]) -> usize {
+        let of_class = |class| samples.iter().filter(|&&sample| data.dataset.class_of(sample) == class).count().max(1);
         match self.calibrate_by_class {
-            true => data.own_classes().into_iter().map(of_class).min().unwrap_or(0).min(known.len()),
-            false => known.len(),
+            true => data.own_classes().into_iter().map(of_class).min().unwrap_or(0).min(samples.len()),
+            false => samples.len(),
         }
     }
 }

@@ -57,7 +57,9 @@ impl Settings {
 /// A key that a release added counts only away from its default, so that earlier comparisons still find their runs.
 fn identity(mut config: Config) -> String {
     for key in general_keys().iter().filter(|key| key.earlier.is_some()) {
-        config.entries.retain(|name, entry| *name != key.name || entry.value.to_string() != key.default);
+        config
+            .entries
+            .retain(|name, entry| *name != key.name || entry.value.to_string().trim_matches('"') != key.default);
     }
     config.to_toml()
 }

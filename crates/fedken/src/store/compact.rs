@@ -52,13 +52,16 @@ fn damaged(error: serde_json::Error) -> Error {
     Error::input(format!("its header is damaged ({error})"))
 }
 
+/// A model's record, and the tensors that it alone has.
+type Waiting = (Map<String, Value>, Tensors);
+
 pub struct CompactWriter {
     folder: PathBuf,
     shared: Tensors,
     models: usize,
     models_per_part: usize,
     /// By part, and then by model, until the part is full.
-    waiting: Mutex<BTreeMap<usize, BTreeMap<usize, (Map<String, Value>, Tensors)>>>,
+    waiting: Mutex<BTreeMap<usize, BTreeMap<usize, Waiting>>>,
     written: Mutex<BTreeMap<usize, Checksum>>,
 }
 
@@ -93,7 +96,7 @@ impl CompactWriter {
         full.map_or(Ok(()), |models| self.write(part, models.into_values()))
     }
 
-    fn write(&self, part: usize, all: impl Iterator<Item = (Map<String, Value>, Tensors)>) -> Result<()> {
+    fn write(&self, part: usize, all: impl Iterator<Item = Waiting>) -> Result<()> {
         let (mut models, mut tensors) = (Vec::<Map<String, Value>>::new(), Tensors::new());
         for (mut record, own) in all {
             tensors.extend(nested(&models.len().to_string(), &own));

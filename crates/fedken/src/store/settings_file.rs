@@ -71,9 +71,15 @@ impl StoredSettings {
     /// Names the keys that are not at today's defaults for that reason.
     pub fn note(continued: &Settings, afresh: &Settings) -> Option<String> {
         let (kept, usual) = (continued.config.texts(), afresh.config.texts());
+        // Some come from a later release, and some from the encoder, which is not loaded yet.
+        let is_no_choice = |key: &str| {
+            general_keys().iter().any(|known| known.name == key && known.earlier.is_some())
+                || (continued.model.weights.is_some()
+                    && ["data.image_size", "data.text_column", "model.name"].contains(&key))
+        };
         let differing: Vec<String> = kept
             .iter()
-            .filter(|&(key, value)| usual.get(key) != Some(value))
+            .filter(|&(key, value)| usual.get(key) != Some(value) && !is_no_choice(key))
             .map(|(key, value)| format!("`{key}` = {value}"))
             .collect();
         (!differing.is_empty()).then(|| format!("the run keeps the settings that it began with: {}", listed(differing)))

@@ -1,54 +1,135 @@
-//! Downloads that go on where they stopped.
+//! Downloads that wait when they are told to, notice a stall, and go on where they stopped.
 
 use std::fs::OpenOptions;
 use std::io::{Read, Write};
 use std::path::Path;
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
+use ureq::config::RedirectAuthHeaders;
+use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, Body, RequestBuilder, typestate::WithoutBody};
 
 use super::files;
 use crate::support::monitor::Monitor;
 use crate::{Error, Event, Result};
 
-/// Adds what `path` still lacks. It gives `false` if the server has no such file, or will not give it.
-pub fn download(address: &str, path: &Path, monitor: &Monitor) -> Result<bool> {
-    let failed = |error: &dyn std::fmt::Display| {
-        Error::system(format!("cannot download {address} ({error}); the same command goes on from here"))
-    };
-    let patience = Some(Duration::from_secs(60));
-    // The system's certificates, since hospitals and factories often have an authority of their own.
-    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
-    let config = ureq::Agent::config_builder().tls_config(tls.build());
-    let agent: ureq::Agent = config.timeout_connect(patience).timeout_recv_response(patience).build().into();
-    // Ranges count the bytes as they are stored, so no compression may be added on the way.
-    let request = || agent.get(address).header("Accept-Encoding", "identity");
-    let response = match path.metadata().map_or(0, |metadata| metadata.len()) {
-        0 => request().call(),
-        have => match request().header("Range", format!("bytes={have}-")).call() {
-            Err(ureq::Error::StatusCode(416)) => request().call(),
-            response => response,
-        },
-    };
-    let response = match response {
-        Err(ureq::Error::StatusCode(401 | 403 | 404)) => return Ok(false),
-        response => response.map_err(|error| failed(&error))?,
-    };
-    let resumed = response.status() == 206;
-    let file = OpenOptions::new().create(true).write(true).append(resumed).truncate(!resumed).open(path);
-    let mut file = file.map_err(|error| Error::io("write", path, &error))?;
+pub const PATIENCE: Duration = Duration::from_secs(30);
+const RETRIES: u32 = 5;
+const LONGEST_PAUSE: u64 = 300;
+/// How soon a wait notices Ctrl-C.
+const TICK: Duration = Duration::from_millis(100);
 
-    monitor
-        .stage(&format!("{} (kB)", files::name(path)), response.body().content_length().unwrap_or(0) as usize / 1000);
-    let (mut body, mut buffer, mut total) = (response.into_body().into_reader(), vec![0; 1 << 16], 0);
-    loop {
-        monitor.check_stop()?;
-        let read = body.read(&mut buffer).map_err(|error| failed(&error))?;
-        if read == 0 {
-            return Ok(true);
+pub struct Downloader<'a> {
+    agent: Agent,
+    /// It does not follow a redirect to another host.
+    token: Option<String>,
+    /// The longest that a server may be silent.
+    patience: Duration,
+    monitor: &'a Monitor,
+}
+
+pub fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+pub fn is_refusal(response: &Response<Body>) -> bool {
+    [401, 403, 404].contains(&response.status().as_u16())
+}
+
+fn failed(address: &str, cause: impl std::fmt::Display) -> Error {
+    Error::system(format!("cannot download {address} ({cause}); the same command goes on from here"))
+}
+
+impl<'a> Downloader<'a> {
+    pub fn new(token: Option<String>, patience: Duration, monitor: &'a Monitor) -> Self {
+        // The system's certificates, since hospitals and factories often have an authority of their own.
+        let config = Agent::config_builder()
+            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+            .timeout_connect(Some(patience))
+            .timeout_recv_response(Some(patience))
+            .http_status_as_error(false)
+            .redirect_auth_headers(RedirectAuthHeaders::SameHost);
+        Self { agent: config.build().into(), token, patience, monitor }
+    }
+
+    /// Asks again while the server is busy.
+    fn call(&self, address: &str, request: impl Fn() -> RequestBuilder<WithoutBody>) -> Result<Response<Body>> {
+        let mut retries = 0;
+        loop {
+            // Ranges count the bytes as they are stored, so no compression may be added on the way.
+            let plain = request().header("Accept-Encoding", "identity");
+            let request = self
+                .token
+                .iter()
+                .fold(plain, |request, token| request.header("Authorization", format!("Bearer {token}")));
+            let response = request.call().map_err(|error| failed(address, error))?;
+            if ![429, 502, 503, 504].contains(&response.status().as_u16()) {
+                return Ok(response);
+            }
+            if retries == RETRIES {
+                return Err(failed(address, format!("the server keeps answering {}", response.status())));
+            }
+            let until_reset = header(&response, "RateLimit")
+                .and_then(|limit| limit.split(';').find_map(|part| part.trim().strip_prefix("t=")));
+            let asked = header(&response, "Retry-After").or(until_reset).and_then(|seconds| seconds.parse().ok());
+            let (seconds, start) = (asked.unwrap_or(1_u64 << retries).min(LONGEST_PAUSE), Instant::now());
+            self.monitor.tell(&[format!("the server answers {}; trying again in {seconds} s", response.status())]);
+            while start.elapsed() < Duration::from_secs(seconds) {
+                self.monitor.check_stop()?;
+                std::thread::sleep(TICK);
+            }
+            retries += 1;
         }
-        file.write_all(&buffer[..read]).map_err(|error| Error::io("write", path, &error))?;
-        monitor.emit(Event::Advanced((total + read as u64) / 1000 - total / 1000));
-        total += read as u64;
+    }
+
+    /// The server's own answer, even if that is a redirect.
+    pub fn head(&self, address: &str) -> Result<Response<Body>> {
+        self.call(address, || self.agent.head(address).config().max_redirects(0).build())
+    }
+
+    /// Adds what `path` still lacks, which the caller must know to be the start of the same content. It gives `false`
+    /// if the server has no such file, or will not give it.
+    pub fn get(&self, address: &str, path: &Path) -> Result<bool> {
+        let whole = || self.call(address, || self.agent.get(address));
+        let response = match path.metadata().map_or(0, |metadata| metadata.len()) {
+            0 => whole()?,
+            have => match self.call(address, || self.agent.get(address).header("Range", format!("bytes={have}-")))? {
+                response if response.status() == 416 => whole()?,
+                response => response,
+            },
+        };
+        if !response.status().is_success() {
+            return if is_refusal(&response) { Ok(false) } else { Err(failed(address, response.status())) };
+        }
+        let resumed = response.status() == 206;
+        files::create_folder(path.parent().unwrap_or(path))?;
+        let file = OpenOptions::new().create(true).write(true).append(resumed).truncate(!resumed).open(path);
+        let mut file = file.map_err(|error| Error::io("write", path, &error))?;
+        let name = address.rsplit('/').next().unwrap_or_default();
+        self.monitor.stage(&format!("{name} (kB)"), response.body().content_length().unwrap_or(0) as usize / 1000);
+
+        // The client can limit only the time for a whole body, so another thread waits for each piece.
+        let ((sender, pieces), mut body) = (mpsc::sync_channel(16), response.into_body().into_reader());
+        std::thread::spawn(move || {
+            let mut buffer = vec![0; 1 << 16];
+            while sender.send(body.read(&mut buffer).map(|read| buffer[..read].to_vec())).is_ok() {}
+        });
+        let (mut total, mut last) = (0, Instant::now());
+        loop {
+            self.monitor.check_stop()?;
+            match pieces.recv_timeout(TICK) {
+                Ok(Ok(piece)) if piece.is_empty() => return Ok(true),
+                Ok(Ok(piece)) => {
+                    file.write_all(&piece).map_err(|error| Error::io("write", path, &error))?;
+                    self.monitor.emit(Event::Advanced((total + piece.len() as u64) / 1000 - total / 1000));
+                    (total, last) = (total + piece.len() as u64, Instant::now());
+                }
+                Ok(Err(error)) => return Err(failed(address, error)),
+                Err(RecvTimeoutError::Timeout) if last.elapsed() < self.patience => {}
+                Err(_) => return Err(failed(address, format!("nothing came for {} s", self.patience.as_secs()))),
+            }
+        }
     }
 }

@@ -43,6 +43,11 @@ impl Monitor {
         if self.stop.load(Ordering::Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
     }
 
+    /// One that stops with this, and shows nothing.
+    pub fn quiet(&self) -> Self {
+        Self { stop: self.stop.clone(), ..Self::default() }
+    }
+
     pub fn emit(&self, event: Event) {
         (self.listener)(event);
     }

@@ -22,7 +22,7 @@ pub type KnownScores = BTreeMap<String, Vec<f64>>;
 pub enum Threshold {
     /// It keeps the false-alarm promise.
     Exact,
-    /// The client had too few calibration samples, so it rests on others' too, and promises nothing.
+    /// The client had too few calibration samples, so it rests on its training samples or on others' scores too, and promises nothing.
     Approximate,
     /// There are too few calibration samples to call anything unknown.
     None,
@@ -33,6 +33,9 @@ pub enum Threshold {
 pub struct Calibration {
     /// One of all classes, or one per class.
     groups: Vec<Group>,
+    /// Whether some scores are of training samples, each left out in turn.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_out: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -125,7 +128,23 @@ impl Calibration {
             own: sorted(scores.clone()),
             borrowed: (scores.len() < fewest).then(|| borrow(scores)).flatten(),
         };
-        Self { groups: own.iter().filter(|_| !all.is_empty()).map(group).collect() }
+        Self { groups: own.iter().filter(|_| !all.is_empty()).map(group).collect(), left_out: false }
+    }
+
+    /// Marks it as resting on training samples too. Such clients can be very many, so it also keeps only six digits, and
+    /// of borrowed scores just the quantiles that `rate` needs.
+    pub fn with_left_out(mut self, rate: f64) -> Self {
+        let fewest = Self::fewest_for(rate);
+        for Group { own, borrowed } in &mut self.groups {
+            if let Some((scores, _)) = borrowed {
+                *scores =
+                    (1..=fewest).map(|rank| scores[(rank * (scores.len() + 1)).div_ceil(fewest + 1) - 1]).collect();
+            }
+            for score in own.iter_mut().chain(borrowed.iter_mut().flat_map(|(scores, _)| scores)) {
+                *score = format!("{score:.5e}").parse().unwrap_or(*score);
+            }
+        }
+        Self { left_out: true, ..self }
     }
 
     /// Drops borrowed scores that another rate does not need, or that are too few for it.
@@ -152,7 +171,7 @@ impl Calibration {
     }
 
     fn is_approximate(&self) -> bool {
-        self.groups.iter().any(|group| group.borrowed.is_some())
+        self.left_out || self.groups.iter().any(|group| group.borrowed.is_some())
     }
 
     /// The fewest samples with which a p-value can be as low as `rate`.

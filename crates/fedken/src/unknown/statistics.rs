@@ -34,6 +34,19 @@ pub fn fewest_shared(options: &Options) -> Result<usize> {
     options.all().count("unknown.min_shared_samples", 1..)
 }
 
+/// A mean of fewer samples than this all but shows them.
+pub const FEWEST_BEHIND_A_MEAN: f64 = 3.0;
+
+/// Those of `classes` that have samples, but fewer than that.
+pub fn thin_classes(classes: &[String], counts: impl Iterator<Item = f64>) -> Vec<String> {
+    classes
+        .iter()
+        .zip(counts)
+        .filter(|(_, count)| (1.0..FEWEST_BEHIND_A_MEAN).contains(count))
+        .map(|(class, _)| class.clone())
+        .collect()
+}
+
 impl Exchange for ClassStatistics {
     fn description(&self) -> String {
         format!("feature counts, sums and scatter (classes of {} or more)", self.fewest_samples)

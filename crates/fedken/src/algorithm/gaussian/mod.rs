@@ -8,7 +8,7 @@ mod sums;
 mod tests;
 
 pub use fit::{BIAS, WEIGHT};
-pub use own_weight::{FEWEST_TO_WEIGH, MOST_LEFT_OUT, Mixture};
+pub use own_weight::{FEWEST_TO_WEIGH, LeftOut, MOST_LEFT_OUT, Mixture};
 pub use sums::ClassSums;
 
 use crate::method::{Algorithm, Method, Role, Sharing};
@@ -29,6 +29,7 @@ pub fn method() -> Method<dyn Algorithm> {
     .implies("data.validation", "0")
     .implies("unknown.detector", "class-distance")
     .implies("unknown.min_shared_samples", "1")
+    .implies("unknown.small_sites", "leave-one-out")
     .implies("storage.compact", "true")
 }
 

@@ -58,8 +58,38 @@ impl Mixture<'_> {
     }
 }
 
-/// Each sample's logits as if it had not been counted `weight` times, by Sherman and Morrison's formula. The ridge
-/// stays as it is. There are none for the only sample of a class.
+/// Samples and class means as columns, where the covariance is the identity.
+pub struct LeftOut {
+    pub points: DMatrix<f64>,
+    pub means: DMatrix<f64>,
+    /// Of all classes' counts.
+    pub total: f64,
+    /// How many times each of the samples was counted.
+    pub weight: f64,
+}
+
+impl LeftOut {
+    /// A sample's squared distances to `classes` as if it had not been counted, by Sherman and Morrison's formula. The
+    /// ridge stays as it is. `count` is that of its own class, and there are no distances for the only sample of one.
+    pub fn distances(
+        &self,
+        sample: usize,
+        (label, count): (usize, f64),
+        classes: impl Iterator<Item = usize>,
+    ) -> Option<Vec<f64>> {
+        let Self { points, means, total, weight } = self;
+        let stretch = (count > weight + 0.5).then(|| count / (count - weight))?;
+        let own = points.column(sample) - means.column(label);
+        let removed = weight * stretch / total;
+        let gain = removed / (1.0 - removed * own.norm_squared()).max(1e-9);
+        let distance = |class: usize| {
+            let away = if class == label { &own * stretch } else { points.column(sample) - means.column(class) };
+            (away.norm_squared() + gain * away.dot(&own).powi(2)) * (total - weight) / total
+        };
+        Some(classes.map(distance).collect())
+    }
+}
+
 pub(super) fn logits_left_out(
     fitted: &Gaussians,
     weight: f64,
@@ -67,18 +97,11 @@ pub(super) fn logits_left_out(
     log_prior: &[(usize, f64)],
 ) -> Vec<Option<Vec<f64>>> {
     let (points, means) = (fitted.whitened(samples).transpose(), (&fitted.means * &fitted.whiten).transpose());
-    let total = fitted.counts.sum();
-    let of_sample = |(row, &label): (usize, &usize)| {
-        let count = fitted.counts[label];
-        let stretch = (count > weight + 0.5).then(|| count / (count - weight))?;
-        let own = points.column(row) - means.column(label);
-        let removed = weight * stretch / total;
-        let gain = removed / (1.0 - removed * own.norm_squared()).max(1e-9);
-        let logit = |&(class, log_prior): &(usize, f64)| {
-            let away = if class == label { &own * stretch } else { points.column(row) - means.column(class) };
-            log_prior - (away.norm_squared() + gain * away.dot(&own).powi(2)) * (total - weight) / total / 2.0
-        };
-        Some(log_prior.iter().map(logit).collect())
+    let left_out = LeftOut { points, means, total: fitted.counts.sum(), weight };
+    let of_sample = |(sample, &label): (usize, &usize)| {
+        let distances =
+            left_out.distances(sample, (label, fitted.counts[label]), log_prior.iter().map(|&(class, _)| class))?;
+        Some(distances.iter().zip(log_prior).map(|(distance, (_, log_prior))| log_prior - distance / 2.0).collect())
     };
     labels.iter().enumerate().map(of_sample).collect()
 }

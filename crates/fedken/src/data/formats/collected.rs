@@ -3,17 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use image::RgbImage;
+
 use super::labels::Labels;
 use crate::data::settings::{Grouping, Wanted};
-use crate::data::{Dataset, Images, Inputs, ReadSettings, Skipped, Table, limits};
+use crate::data::{Dataset, Encode, Features, Images, Inputs, ReadSettings, Skipped, Table, limits};
 use crate::support::error::refuse;
-use crate::support::files;
-use crate::support::text::listed;
-use crate::{Error, Result};
+use crate::support::monitor::Monitor;
+use crate::support::text::{digest, listed};
+use crate::support::{files, parallel};
+use crate::{Error, Event, Result};
 
 pub struct Collected<'a> {
     pub settings: &'a ReadSettings,
-    pub images: Images,
+    pub monitor: &'a Monitor,
+    images: Images,
+    /// They take the place of images and texts if there is an encoder.
+    features: Features,
     pub has_photos: bool,
     /// The bits that 16-bit images were taken to use.
     pub depths: BTreeSet<u32>,
@@ -26,12 +32,18 @@ pub struct Collected<'a> {
 }
 
 impl<'a> Collected<'a> {
-    pub fn new(settings: &'a ReadSettings) -> Self {
+    pub fn new(settings: &'a ReadSettings, monitor: &'a Monitor) -> Self {
         let (table, labels, superclasses, skipped, notes) = Default::default();
         let images = Images::new(settings.framing.image_size, settings.memory);
         Self {
             settings,
+            monitor,
             images,
+            features: Features {
+                width: settings.encoder.as_ref().map_or(0, |encoder| encoder.width()),
+                values: Vec::new(),
+                digests: Vec::new(),
+            },
             has_photos: false,
             depths: BTreeSet::new(),
             table,
@@ -43,7 +55,72 @@ impl<'a> Collected<'a> {
     }
 
     pub fn len(&self) -> usize {
-        self.images.len() + self.table.digests.len()
+        self.images.len() + self.features.digests.len() + self.table.digests.len()
+    }
+
+    /// Shows that so many samples are next.
+    pub fn announce(&self, count: usize) {
+        if count > 1 {
+            self.monitor.stage(if self.settings.encoder.is_some() { "encoding" } else { "reading" }, count);
+        }
+    }
+
+    /// Adds the image that `decode` finds in each item, if any. `then` gets what else it gave, in order.
+    pub fn add_images<T: Send, R: Send>(
+        &mut self,
+        items: impl Iterator<Item = T> + Send,
+        batch_size: usize,
+        decode: impl Fn(T) -> (Option<RgbImage>, R) + Sync,
+        then: impl FnMut(&mut Self, R) -> Result<()> + Send,
+    ) -> Result<()> {
+        if self.settings.table.text_column.is_some() {
+            refuse!("the encoder takes text, and this is an image; give a table with a column of text");
+        }
+        let framing = self.settings.framing;
+        let framed = |item| {
+            let (image, rest) = decode(item);
+            (image.map(|image| framing.apply(image)), rest)
+        };
+        self.add_samples(items, batch_size, framed, then)
+    }
+
+    pub fn add_texts(&mut self, texts: &[&str]) -> Result<()> {
+        self.announce(texts.len());
+        // A line break means the same however it was saved.
+        self.add_samples(texts.iter(), 1, |text| (Some(text.replace("\r\n", "\n").into_bytes()), ()), |_, ()| Ok(()))
+    }
+
+    /// Each thread decodes a batch and then encodes it, so all stay busy and no more is held.
+    fn add_samples<T: Send, R: Send>(
+        &mut self,
+        mut items: impl Iterator<Item = T> + Send,
+        batch_size: usize,
+        make: impl Fn(T) -> (Option<Vec<u8>>, R) + Sync,
+        mut then: impl FnMut(&mut Self, R) -> Result<()> + Send,
+    ) -> Result<()> {
+        let (encoder, monitor) = (self.settings.encoder.as_deref(), self.monitor);
+        let batch_size = encoder.map_or(batch_size, Encode::batch_size);
+        let batches = std::iter::from_fn(|| {
+            Some(items.by_ref().take(batch_size).collect::<Vec<T>>()).filter(|batch| !batch.is_empty())
+        });
+        let work = |batch: Vec<T>| {
+            monitor.check_stop()?;
+            let (samples, rest): (Vec<_>, Vec<R>) = batch.into_iter().map(&make).unzip();
+            let mut samples: Vec<Vec<u8>> = samples.into_iter().flatten().collect();
+            let (digests, mut features) = (samples.iter().map(|sample| digest(sample)).collect::<Vec<_>>(), Vec::new());
+            if let Some(encoder) = encoder {
+                features = encoder.features(&samples.iter().map(Vec::as_slice).collect::<Vec<_>>(), &digests)?;
+                samples.clear();
+            }
+            monitor.emit(Event::Advanced(rest.len() as u64));
+            Ok((samples, digests, features, rest))
+        };
+        parallel::in_order(batches, work, |(samples, digests, features, rest)| {
+            samples.iter().zip(&digests).try_for_each(|(image, &digest)| self.images.push(image, digest))?;
+            self.features.digests.extend(encoder.iter().flat_map(|_| &digests));
+            self.features.values.extend(features);
+            rest.into_iter().try_for_each(|rest| then(self, rest))
+        })
     }
 
     pub fn add_rows(&mut self, rows: Table) -> Result<()> {
@@ -79,6 +156,18 @@ impl<'a> Collected<'a> {
     pub fn take_inputs(&mut self) -> Result<Inputs> {
         let images = std::mem::replace(&mut self.images, Images::new(1, 0));
         let table = std::mem::take(&mut self.table);
+        if self.settings.encoder.is_some() {
+            if !table.digests.is_empty() {
+                let takes = if self.settings.table.text_column.is_some() { "text" } else { "images" };
+                refuse!("it holds rows of a table or vectors, and the model takes {takes}");
+            }
+            let Features { width, values, digests } = &mut self.features;
+            return Ok(Inputs::Features(Features {
+                width: *width,
+                values: std::mem::take(values),
+                digests: std::mem::take(digests),
+            }));
+        }
         match (images.len(), table.digests.len(), &self.settings.wanted) {
             (1.., 1.., _) => refuse!("it holds both images and rows of a table; move one kind out"),
             (1.., _, Wanted::Columns(_)) => refuse!("it holds images, and the model takes rows of a table or vectors"),
@@ -98,7 +187,8 @@ impl<'a> Collected<'a> {
         if let Some(needs) = needs.filter(|_| !self.labels.has_groups()) {
             refuse!("{needs}, and no sample here has a group");
         }
-        let (are_images, inputs) = (self.images.len() > 0, self.take_inputs()?);
+        let (are_images, inputs) =
+            (self.table.digests.is_empty() && self.settings.table.text_column.is_none(), self.take_inputs()?);
         let (records, sites, classes) = self.labels.into_records(&mut self.notes)?;
         if self.depths.len() > 1 {
             let depths = listed(&self.depths);

@@ -8,9 +8,8 @@ use super::{Collected, picture};
 use crate::data::Part;
 use crate::data::limits::FOLDER_DEPTH;
 use crate::data::settings::Grouping;
-use crate::support::monitor::Monitor;
+use crate::support::files;
 use crate::support::text::{counted, listed};
-use crate::support::{files, parallel};
 use crate::{Error, Result};
 
 #[derive(Default)]
@@ -46,41 +45,30 @@ pub fn find_images(root: &Path) -> Result<Found> {
 }
 
 /// Decodes files in parallel and in order, and gives the tags of those that it could read.
-pub fn decode_all<T: Send>(
-    tagged: Vec<(PathBuf, Result<T, String>)>,
-    collected: &mut Collected,
-    monitor: &Monitor,
-) -> Result<Vec<T>> {
-    if tagged.len() > 1 {
-        monitor.stage("reading", tagged.len());
-    }
+pub fn decode_all<T: Send>(tagged: Vec<(PathBuf, Result<T, String>)>, collected: &mut Collected) -> Result<Vec<T>> {
+    collected.announce(tagged.len());
     collected.has_photos = true;
-    let (settings, mut tags) = (collected.settings, Vec::new());
-    parallel::in_order(
-        tagged.into_iter(),
-        |(file, tag)| {
-            monitor.advance()?;
-            let framed = |(image, depth)| (settings.framing.apply(image), depth);
-            Ok((tag.and_then(|tag| Ok((tag, picture::decode(&file, settings.bit_depth).map(framed)?))), file))
-        },
-        |(decoded, file)| match decoded {
-            Ok((tag, (pixels, depth))) => {
-                collected.depths.extend(depth);
-                collected.images.push(&pixels).map(|()| tags.push(tag))
-            }
-            Err(reason) => collected.skip(&file, reason),
-        },
-    )?;
+    let (bit_depth, mut tags) = (collected.settings.bit_depth, Vec::new());
+    let decode = |(file, tag): (PathBuf, Result<T, String>)| match tag
+        .and_then(|tag| Ok((tag, picture::decode(&file, bit_depth)?)))
+    {
+        Ok((tag, (image, depth))) => (Some(image), Ok((tag, depth))),
+        Err(reason) => (None, Err((file, reason))),
+    };
+    collected.add_images(tagged.into_iter(), 1, decode, |collected, decoded| match decoded {
+        Ok((tag, depth)) => {
+            collected.depths.extend(depth);
+            tags.push(tag);
+            Ok(())
+        }
+        Err((file, reason)) => collected.skip(&file, reason),
+    })?;
     Ok(tags)
 }
 
 /// [`decode_all`], with each file's path as its tag.
-pub fn decode_named(files: Vec<PathBuf>, collected: &mut Collected, monitor: &Monitor) -> Result<Vec<String>> {
-    decode_all(
-        files.into_iter().map(|file| (file.clone(), Ok(file.display().to_string()))).collect(),
-        collected,
-        monitor,
-    )
+pub fn decode_named(files: Vec<PathBuf>, collected: &mut Collected) -> Result<Vec<String>> {
+    decode_all(files.into_iter().map(|file| (file.clone(), Ok(file.display().to_string()))).collect(), collected)
 }
 
 /// The folders between the root and one image, apart from the one that names its part.
@@ -127,7 +115,7 @@ fn places(root: &Path, images: Vec<PathBuf>) -> Result<Vec<Place>> {
     Ok(images.into_iter().map(place).collect())
 }
 
-pub fn read(root: &Path, found: Found, collected: &mut Collected, monitor: &Monitor) -> Result<()> {
+pub fn read(root: &Path, found: Found, collected: &mut Collected) -> Result<()> {
     let (Found { images, mut others }, settings) = (found, collected.settings);
     let (beside_folders, images): (Vec<_>, Vec<_>) = images.into_iter().partition(|file| file.parent() == Some(root));
     let mut places = places(root, images)?;
@@ -184,7 +172,7 @@ pub fn read(root: &Path, found: Found, collected: &mut Collected, monitor: &Moni
         };
         (file, label)
     });
-    let labels = decode_all(tagged.collect(), collected, monitor)?;
+    let labels = decode_all(tagged.collect(), collected)?;
     labels.into_iter().for_each(|label| collected.labels.push(label));
     Ok(())
 }

@@ -118,7 +118,7 @@ fn unify_classes(classes: &mut [String], samples: &[Numbered], notes: &mut Vec<S
     }
     spellings.retain(|_, names| names.len() > 1);
     // For each class in doubt, its number of samples and the places where they are.
-    let mut uses: HashMap<usize, (usize, BTreeSet<(Option<u32>, Part)>)> =
+    let mut uses: HashMap<usize, (usize, BTreeSet<_>)> =
         spellings.values().flat_map(BTreeMap::values).map(|&number| (number, Default::default())).collect();
     for sample in samples {
         if let Some((count, places)) = uses.get_mut(&(sample.class as usize)) {

@@ -22,12 +22,12 @@ use std::path::{Path, PathBuf};
 pub use collected::Collected;
 use labels::Label;
 use stack::Stack;
+pub use table::Content;
 pub use unlabelled::Unlabelled;
 
 use super::Part;
 use crate::support::error::refuse;
 use crate::support::files;
-use crate::support::monitor::Monitor;
 use crate::{Error, Result};
 
 /// Takes what the reader of a packed format finds.
@@ -40,6 +40,7 @@ struct Sink<'a, 's> {
 
 impl Sink<'_, '_> {
     fn add(&mut self, file: &Path, part: Part, stack: &Stack, classes: Vec<String>) -> Result<()> {
+        self.collected.announce(stack.count);
         let added = stack.append_to(self.collected).and_then(|()| self.label(part, classes, [None, None]));
         added.map_err(|error| error.within(file.display()))
     }
@@ -80,14 +81,14 @@ fn packed_reader(path: &Path) -> Result<Option<Reader>> {
     Ok(readers.into_iter().find(|(is_member, _)| names.iter().any(|name| is_member(name))).map(|(_, reader)| reader))
 }
 
-pub fn read_labelled(path: &Path, collected: &mut Collected, monitor: &Monitor) -> Result<()> {
+pub fn read_labelled(path: &Path, collected: &mut Collected) -> Result<()> {
     check_exists(path)?;
-    monitor.stage("reading", 0);
+    collected.monitor.stage("reading", 0);
     if let Some(read) = packed_reader(path)? {
         return read(path, &mut Sink { collected, site: None, part: None });
     }
     if table::is_table(path) {
-        return table::read(path, (None, Part::Train), collected, monitor);
+        return table::read(path, (None, Part::Train), collected);
     }
     if !path.is_dir() {
         return Err(Error::in_file(path, why_not_data(path)).without_labels());
@@ -100,7 +101,7 @@ pub fn read_labelled(path: &Path, collected: &mut Collected, monitor: &Monitor) 
             None => {}
         }
     }
-    let Some((first, _)) = packed.first() else { return read_loose_files(path, collected, monitor) };
+    let Some((first, _)) = packed.first() else { return read_loose_files(path, collected) };
     for folder in other_folders {
         if !folders::find_images(&folder)?.images.is_empty() {
             let problem = format!(
@@ -116,7 +117,7 @@ pub fn read_labelled(path: &Path, collected: &mut Collected, monitor: &Monitor) 
     let archives: Vec<&PathBuf> = packed.iter().map(|(entry, _)| entry).filter(|entry| !entry.is_dir()).collect();
     let mut places = naming::places(path, &archives)?.into_iter();
     for (entry, read) in &packed {
-        monitor.check_stop()?;
+        collected.monitor.check_stop()?;
         let whole = if entry.is_dir() { entry.file_name() } else { entry.file_stem() };
         let whole = whole.filter(|_| !is_wrapper).map(|name| name.to_string_lossy().into_owned());
         let (site, part) = match (!entry.is_dir()).then(|| places.next()).flatten() {
@@ -129,7 +130,7 @@ pub fn read_labelled(path: &Path, collected: &mut Collected, monitor: &Monitor) 
 }
 
 /// Images in folders, or else tables that are named after clients and parts.
-fn read_loose_files(root: &Path, collected: &mut Collected, monitor: &Monitor) -> Result<()> {
+fn read_loose_files(root: &Path, collected: &mut Collected) -> Result<()> {
     let found = folders::find_images(root)?;
     let tables: Vec<&PathBuf> = found.others.iter().filter(|file| table::is_table(file)).collect();
     // Images in a single folder have no classes but those that a manifest gives them.
@@ -141,17 +142,15 @@ fn read_loose_files(root: &Path, collected: &mut Collected, monitor: &Monitor) -
                 "lists images with labels, and lies beside folders of images; give its own path, or move it out";
             return Err(Error::in_file(manifest, problem));
         }
-        return folders::read(root, found, collected, monitor);
+        return folders::read(root, found, collected);
     }
     for (file, (site, part)) in tables.iter().zip(naming::places(root, &tables)?) {
-        monitor.check_stop()?;
-        table::read(file, (site.as_deref(), part.unwrap_or(Part::Train)), collected, monitor).map_err(|error| {
-            match part {
-                Some(Part::Test) if error.lacks_labels() => {
-                    error.followed_by("If it has no labels, move it out, and give it to `fedken predict` later")
-                }
-                _ => error,
+        collected.monitor.check_stop()?;
+        table::read(file, (site.as_deref(), part.unwrap_or(Part::Train)), collected).map_err(|error| match part {
+            Some(Part::Test) if error.lacks_labels() => {
+                error.followed_by("If it has no labels, move it out, and give it to `fedken predict` later")
             }
+            _ => error,
         })?;
     }
     Ok(())

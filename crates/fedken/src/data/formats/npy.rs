@@ -104,6 +104,7 @@ impl<'a> Array<'a> {
             ([_, _], Wanted::Anything | Wanted::Columns(_)) | ([_], Wanted::Columns(_)) => {
                 return self.append_vectors(collected);
             }
+            (_, Wanted::Text) => refuse!("it is an array, and the model takes text; give a table"),
             ([_, _, _, 1 | 3 | 4], _) => [Some(0), Some(1), Some(2), Some(3)],
             ([_, 1 | 3, _, _], _) => [Some(0), Some(2), Some(3), Some(1)],
             ([_, _, 3], _) => [None, Some(0), Some(1), Some(2)],
@@ -118,6 +119,7 @@ impl<'a> Array<'a> {
         let [count, height, width, channels] = axes.map(|axis| axis.map_or(1, |axis| self.shape[axis]));
         let strides = axes.map(|axis| axis.map_or(0, |axis| self.strides[axis]));
         stack::check_size(count, height, width)?;
+        collected.announce(count);
         let image_len = height * width * channels;
         if (self.element.kind, self.element.size, strides[0]) != (TypeChar::Uint, 1, image_len) {
             let bytes = &self.element.to_pixels(&self.bytes()?)?;

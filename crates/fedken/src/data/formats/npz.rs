@@ -152,7 +152,7 @@ impl Writer {
     }
 
     pub fn floats(&mut self, name: &str, shape: &[usize], values: &[f32]) {
-        self.add(name, "<f4", shape, values.iter().flat_map(|value| value.to_le_bytes()));
+        self.arrays.push((name.to_owned(), float_array(shape, values)));
     }
 
     pub fn doubles(&mut self, name: &str, values: &[f64]) {
@@ -184,9 +184,18 @@ impl Writer {
     }
 
     fn add(&mut self, name: &str, dtype: &str, shape: &[usize], data: impl Iterator<Item = u8>) {
-        let shape: String = shape.iter().map(|axis| format!("{axis},")).collect();
-        let header = format!("{:117}\n", format!("{{'descr': '{dtype}', 'fortran_order': False, 'shape': ({shape})}}"));
-        let start = b"\x93NUMPY\x01\x00".iter().copied().chain((header.len() as u16).to_le_bytes());
-        self.arrays.push((name.to_owned(), start.chain(header.bytes()).chain(data).collect()));
+        self.arrays.push((name.to_owned(), array(dtype, shape, data)));
     }
+}
+
+/// The bytes of a `.npy` file.
+pub fn float_array(shape: &[usize], values: &[f32]) -> Vec<u8> {
+    array("<f4", shape, values.iter().flat_map(|value| value.to_le_bytes()))
+}
+
+fn array(dtype: &str, shape: &[usize], data: impl Iterator<Item = u8>) -> Vec<u8> {
+    let shape: String = shape.iter().map(|axis| format!("{axis},")).collect();
+    let header = format!("{:117}\n", format!("{{'descr': '{dtype}', 'fortran_order': False, 'shape': ({shape})}}"));
+    let start = b"\x93NUMPY\x01\x00".iter().copied().chain((header.len() as u16).to_le_bytes());
+    start.chain(header.bytes()).chain(data).collect()
 }

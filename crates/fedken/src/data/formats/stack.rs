@@ -1,7 +1,6 @@
 //! Images of one size in a block of bytes, in whatever order of axes their format has.
 
 use image::RgbImage;
-use rayon::prelude::*;
 
 use super::Collected;
 use super::picture::on_white;
@@ -9,8 +8,8 @@ use crate::Result;
 use crate::data::limits;
 use crate::support::error::refuse;
 
-/// Images are framed in parallel, about this many bytes of them at a time.
-const PIECE_BYTES: usize = 1 << 24;
+/// A thread frames about this many at a time.
+const BATCH_PIXELS: usize = 1 << 18;
 
 pub struct Stack<'a> {
     pub bytes: &'a [u8],
@@ -33,14 +32,8 @@ pub fn check_size(count: usize, height: usize, width: usize) -> Result<()> {
 impl Stack<'_> {
     pub fn append_to(&self, collected: &mut Collected) -> Result<()> {
         check_size(self.count, self.height, self.width)?;
-        let (framing, images) = (collected.settings.framing, &mut collected.images);
-        let piece = PIECE_BYTES.div_ceil(images.image_len()).min(4096);
-        for start in (0..self.count).step_by(piece) {
-            let indices = (start..self.count.min(start + piece)).into_par_iter();
-            let framed: Vec<Vec<u8>> = indices.map(|index| framing.apply(self.image(index))).collect();
-            framed.iter().try_for_each(|image| images.push(image))?;
-        }
-        Ok(())
+        let batch_size = (BATCH_PIXELS / collected.settings.framing.image_size.pow(2)).max(1);
+        collected.add_images(0..self.count, batch_size, |index| (Some(self.image(index)), ()), |_, ()| Ok(()))
     }
 
     fn image(&self, index: usize) -> RgbImage {

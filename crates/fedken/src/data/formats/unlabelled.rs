@@ -7,7 +7,7 @@ use super::npy::Array;
 use super::npz::Arrays;
 use super::{Collected, check_exists, folders, packed_reader, table};
 use crate::data::settings::Wanted;
-use crate::data::{Dataset, Inputs, Part, ReadSettings, Skipped};
+use crate::data::{Dataset, Inputs, Part, ReadSettings, Skipped, limits};
 use crate::support::files;
 use crate::support::monitor::Monitor;
 use crate::{Error, Result};
@@ -23,17 +23,18 @@ impl Unlabelled {
     /// Reads an image, an array, a table, a folder of images or tables, or the test part of a data set.
     pub fn read(path: &Path, settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
         check_exists(path)?;
-        let mut collected = Collected::new(settings);
-        let takes_rows = matches!(settings.wanted, Wanted::Columns(_));
+        let mut collected = Collected::new(settings, monitor);
+        let takes_rows = matches!(settings.wanted, Wanted::Columns(_) | Wanted::Text);
         let images = if path.is_dir() && !takes_rows { folders::find_images(path)?.images } else { Vec::new() };
         let names = match path.is_dir() {
             true if images.is_empty() && is_packed(path)? => return Self::test_part(path, settings, monitor),
             true if images.is_empty() => {
-                let tables = files::entries(path)?.into_iter().filter(|file| table::is_table(file));
-                tables.map(|file| read_file(&file, &mut collected, monitor)).collect::<Result<Vec<_>>>()?.concat()
+                let tables =
+                    files::entries(path)?.into_iter().filter(|file| table::is_table(file) || is_text(file, settings));
+                tables.map(|file| read_file(&file, &mut collected)).collect::<Result<Vec<_>>>()?.concat()
             }
-            true => folders::decode_named(images, &mut collected, monitor)?,
-            false => read_file(path, &mut collected, monitor)?,
+            true => folders::decode_named(images, &mut collected)?,
+            false => read_file(path, &mut collected)?,
         };
         if names.is_empty() && collected.skipped.is_empty() {
             return Err(Error::in_file(
@@ -46,8 +47,8 @@ impl Unlabelled {
     }
 
     /// Reads the bytes of a `.npy` file.
-    pub fn of_array(bytes: impl Read, settings: &ReadSettings) -> Result<Self> {
-        let mut collected = Collected::new(settings);
+    pub fn of_array(bytes: impl Read, settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
+        let mut collected = Collected::new(settings, monitor);
         Array::open(bytes)?.append_to(&mut collected)?;
         let names = indexed("", 0..collected.len());
         Ok(Self { inputs: collected.take_inputs()?, names, skipped: Vec::new() })
@@ -61,6 +62,10 @@ impl Unlabelled {
         let names = indexed(path.display(), 0..samples.len());
         Ok(Self { inputs: inputs.select(&samples, settings.memory)?, names, skipped })
     }
+}
+
+fn is_text(file: &Path, settings: &ReadSettings) -> bool {
+    matches!(settings.wanted, Wanted::Text) && files::extension(file) == "txt"
 }
 
 fn is_packed(folder: &Path) -> Result<bool> {
@@ -77,7 +82,7 @@ pub(super) fn indexed(name: impl std::fmt::Display, indices: impl Iterator<Item 
 }
 
 /// Gives the names of the samples that it read.
-fn read_file(path: &Path, collected: &mut Collected, monitor: &Monitor) -> Result<Vec<String>> {
+fn read_file(path: &Path, collected: &mut Collected) -> Result<Vec<String>> {
     let before = collected.len();
     match files::extension(path).as_str() {
         "npy" => {
@@ -91,9 +96,16 @@ fn read_file(path: &Path, collected: &mut Collected, monitor: &Monitor) -> Resul
             let name = if let [only] = names[..] { only } else { usual.unwrap_or("x") };
             arrays.with(name, |array| array.append_to(collected))?;
         }
-        _ if table::is_table(path) => return table::read_unlabelled(path, collected, monitor),
+        _ if is_text(path, collected.settings) => {
+            let text = files::read_text_as(path, collected.settings.table.encoding.as_deref(), limits::TABLE_BYTES)?;
+            return match text.trim() {
+                "" => collected.skip(path, "it is empty".into()).map(|()| Vec::new()),
+                text => collected.add_texts(&[text]).map(|()| vec![path.display().to_string()]),
+            };
+        }
+        _ if table::is_table(path) => return table::read_unlabelled(path, collected),
         _ if let Some(problem) = table::why_not_read(path) => return Err(Error::in_file(path, problem)),
-        _ => return folders::decode_named(vec![path.to_owned()], collected, monitor),
+        _ => return folders::decode_named(vec![path.to_owned()], collected),
     }
     Ok(indexed(path.display(), 0..collected.len() - before))
 }

@@ -284,7 +284,10 @@ fn gaussian_goes_on_without_a_site_whose_sums_are_impossible_and_that_site_adds_
             .filter(|_| call == ("b", "statistics", 1))
             .into_iter()
             .for_each(|counts| *counts *= 1000.0);
-        Ok(Ok(pack(&Reply::Tensors, Some(&archive::encode_with_doubles(&header, &tensors, &doubles)?))?))
+        Ok(Ok(pack(
+            &Reply::Tensors,
+            Some(&archive::encode_all(&header, archive::Contents::of(&tensors).with_doubles(&doubles))?),
+        )?))
     };
     let summary = deploy(&config, &folder.path().join("inflated"), &mut inflating).unwrap();
     assert!(summary.notes[0].contains("lack those of b"), "{:?}", summary.notes);

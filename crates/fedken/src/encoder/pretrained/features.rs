@@ -1,66 +1,144 @@
-//! A frozen body's features, computed once and kept on disk.
+//! A frozen network at work.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use fedken_encoders::{Design, Encoder};
 
 use super::Pretrained;
-use crate::data::{Features, Images};
-use crate::engine::{Matrix, Tensors, archive, instruction_set};
+use super::cache::FeatureCache;
+use crate::data::Encode;
+use crate::encoder::Pixels;
+use crate::engine::{Matrix, instruction_set};
 use crate::model::{Network, Section};
 use crate::support::error::refuse;
-use crate::support::text::short_hash;
-use crate::support::{files, parallel};
-use crate::{Event, Result, Runtime};
+use crate::support::text::counted;
+use crate::{Error, Result, Runtime};
 
-/// Features are cached in pieces of this many images, so that little is lost when a job is stopped.
-const PIECE: usize = 256;
-/// Fewer than this are soon computed, and are most often the inputs of a prediction.
-const FEWEST_CACHED: usize = 32;
-const FEATURES: &str = "features";
+/// Short texts go together, so that each weight serves a few hundred tokens.
+const TEXTS_AT_ONCE: usize = 16;
 
-impl Pretrained {
-    /// A row for each image, which keeps the image's digest.
-    pub fn features(&self, images: &Images, runtime: &Runtime) -> Result<Features> {
-        runtime.monitor.stage("computing features", images.len());
-        let (samples, mut values) = ((0..images.len()).collect::<Vec<_>>(), Vec::new());
-        let network = self.network.folded()?.on(&runtime.device);
-        for piece in samples.chunks(PIECE) {
-            values.extend(self.cached(&network, images, piece, runtime)?.to_vec());
-        }
-        Ok(Features { width: self.network.feature_width(), values, digests: images.digests.clone() })
-    }
+/// Its weights as this processor needs them, with the cache of its features.
+pub struct Running {
+    engine: Engine,
+    pixels: Option<Pixels>,
+    width: usize,
+    cache: FeatureCache,
+    most_tokens: usize,
+    /// The texts that were too long, since the last pass ended.
+    cut: AtomicUsize,
+}
 
-    fn cached(&self, network: &Network, images: &Images, piece: &[usize], runtime: &Runtime) -> Result<Matrix> {
-        let digests: Vec<u64> = piece.iter().map(|&sample| images.digests[sample]).collect();
-        let key = format!(
-            "{}{}{}{}{digests:?}",
-            self.hash,
-            env!("CARGO_PKG_VERSION"),
-            instruction_set().name(),
-            runtime.device.name()
-        );
-        let path = files::cache_folder().join(FEATURES).join(short_hash(&key) + ".safetensors");
-        let stored = archive::load::<Key>(&path).ok().filter(|(stored, _)| stored.key == key);
-        if let Some(features) = stored.and_then(|(_, mut tensors)| tensors.remove(FEATURES)) {
-            runtime.monitor.emit(Event::Advanced(piece.len() as u64));
-            return Ok(features);
-        }
-        let batches = parallel::map(piece.chunks(self.pixels.batch_size()), |batch| {
-            runtime.monitor.check_stop()?;
-            let features = network.section(Section::Body, &self.pixels.batch(images, batch, None)?);
-            runtime.monitor.emit(Event::Advanced(batch.len() as u64));
-            Ok(features.to_vec())
-        })?;
-        let features = Matrix::new(piece.len(), self.network.feature_width(), batches.concat());
-        if !features.is_finite() {
-            refuse!("the pretrained weights give features that are not finite; check `model.weights`");
-        }
-        if images.len() >= FEWEST_CACHED {
-            // A cache that cannot be written only costs time.
-            let _ = archive::save(&path, &Key { key }, &Tensors::from([(FEATURES.to_owned(), features.clone())]));
-        }
-        Ok(features)
+enum Engine {
+    Network(Network),
+    Encoder(Encoder),
+}
+
+impl fmt::Debug for Running {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Running")
     }
 }
 
-#[derive(serde::Serialize, serde::Deserialize)]
-struct Key {
-    key: String,
+impl Pretrained {
+    pub fn running(&self, runtime: &Runtime) -> Result<Arc<Running>> {
+        // Not built within the lock, since a thread that waits on a pool may come back here.
+        if let Some(running) = self.running.get() {
+            return Ok(running.clone());
+        }
+        let lookup =
+            |name: &str, shape| self.tensors.get(name).filter(|matrix| matrix.shape() == shape).map(Matrix::to_vec);
+        let (engine, place) = match (&self.network, self.design()) {
+            (Some(network), _) => (Engine::Network(network.folded()?.on(&runtime.device)), runtime.device.name()),
+            (_, Some(design)) => {
+                let encoder = design.build(&lookup, &self.files, self.is_fast()).map_err(Error::input)?;
+                (Engine::Encoder(encoder), if self.is_fast() { "bytes" } else { "cpu" })
+            }
+            _ => refuse!("its encoder is missing"),
+        };
+        let key = format!("{}-{}-{}-{place}", self.hash, env!("CARGO_PKG_VERSION"), instruction_set().name());
+        let running = Running {
+            engine,
+            pixels: self.pixels(),
+            width: self.width(),
+            cache: FeatureCache::new(&key, self.width()),
+            most_tokens: if let Some(Design::Text(design)) = self.design() { design.most_tokens } else { 0 },
+            cut: AtomicUsize::new(0),
+        };
+        Ok(self.running.get_or_init(|| Arc::new(running)).clone())
+    }
+}
+
+impl Running {
+    /// Features, with no look at the cache.
+    pub fn compute(&self, samples: &[&[u8]]) -> Result<Vec<f32>> {
+        let normalized = |images: &[&[u8]]| {
+            let mut values = Vec::with_capacity(images.len() * images[0].len());
+            self.pixels.iter().for_each(|pixels| images.iter().for_each(|image| pixels.normalize(image, &mut values)));
+            values
+        };
+        let features = match &self.engine {
+            Engine::Network(network) => Ok(network
+                .section(Section::Body, &Matrix::new(samples.len(), samples[0].len(), normalized(samples)))
+                .to_vec()),
+            Engine::Encoder(Encoder::Vision(encoder)) => {
+                Ok(samples.iter().flat_map(|image| encoder.features(&normalized(&[image]))).collect())
+            }
+            Engine::Encoder(Encoder::Graph(encoder)) => {
+                let each = samples.iter().map(|image| encoder.features(image, &normalized(&[image])));
+                each.collect::<Result<Vec<_>, _>>().map(|rows| rows.concat())
+            }
+            Engine::Encoder(Encoder::Text(encoder)) => {
+                encoder.features(&samples.iter().map(|text| as_text(text)).collect::<Vec<_>>())
+            }
+        };
+        match features.map_err(|problem| Error::input(problem).within("the encoder"))? {
+            features if features.iter().all(|value| value.is_finite()) => Ok(features),
+            _ => refuse!("the pretrained weights give features that are not finite; check `model.weights`"),
+        }
+    }
+
+    /// Ends a pass over some samples, however that went, and gives what the user should know of it.
+    pub fn end_pass(&self) -> Option<String> {
+        self.cache.flush();
+        let cut = self.cut.swap(0, Ordering::Relaxed);
+        (cut > 0).then(|| {
+            format!("of {}, the encoder reads only the first {} tokens", counted(cut, "long text"), self.most_tokens)
+        })
+    }
+}
+
+fn as_text(sample: &[u8]) -> &str {
+    str::from_utf8(sample).unwrap_or_default()
+}
+
+impl Encode for Running {
+    fn width(&self) -> usize {
+        self.width
+    }
+
+    fn batch_size(&self) -> usize {
+        match (&self.engine, self.pixels) {
+            (Engine::Network(_), Some(pixels)) => pixels.batch_size(),
+            (_, Some(_)) => 1,
+            (_, None) => TEXTS_AT_ONCE,
+        }
+    }
+
+    fn features(&self, samples: &[&[u8]], digests: &[u64]) -> Result<Vec<f32>> {
+        if let Engine::Encoder(Encoder::Text(encoder)) = &self.engine {
+            self.cut.fetch_add(samples.iter().filter(|text| encoder.cuts(as_text(text))).count(), Ordering::Relaxed);
+        }
+        let mut rows: Vec<Option<Vec<f32>>> = digests.iter().map(|&digest| self.cache.get(digest)).collect();
+        let missing: Vec<usize> = (0..rows.len()).filter(|&row| rows[row].is_none()).collect();
+        if !missing.is_empty() {
+            let computed = self.compute(&missing.iter().map(|&row| samples[row]).collect::<Vec<_>>())?;
+            for (row, features) in missing.into_iter().zip(computed.chunks(self.width)) {
+                self.cache.put(digests[row], features);
+                rows[row] = Some(features.to_vec());
+            }
+        }
+        Ok(rows.into_iter().flatten().flatten().collect())
+    }
 }

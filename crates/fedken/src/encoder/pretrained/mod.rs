@@ -1,65 +1,116 @@
-//! A body that was trained elsewhere, with the preprocessing that it was trained with.
+//! A network that was trained elsewhere, with the preprocessing that it was trained with.
 
+mod cache;
 mod features;
+mod hub;
+mod resnet;
 mod source;
 
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
+use fedken_encoders::{Design, Files};
 use serde::{Deserialize, Serialize};
 
-pub use source::WeightSource;
+use features::Running;
+pub use source::{Adjustments, WeightSource};
 
 use super::Pixels;
 use crate::Result;
-use crate::engine::{Tensors, archive};
+use crate::engine::archive::{self, Contents};
+use crate::engine::{Tensors, instruction_set};
 use crate::model::{Architecture, Network, Section};
 use crate::support::error::refuse;
 use crate::support::text::short_hash;
 
-#[derive(Debug)]
 pub struct Pretrained {
-    /// Only its body means anything.
-    pub network: Network,
-    pub pixels: Pixels,
+    pub header: BodyHeader,
+    pub tensors: Tensors,
+    /// A tokenizer, or an ONNX graph.
+    pub files: Files,
+    /// A ResNet, which can also be trained. Only its body means anything.
+    pub network: Option<Network>,
     /// Of the weights and the preprocessing.
     pub hash: String,
+    running: OnceLock<Arc<Running>>,
 }
 
-/// All of a [`Pretrained`] but its tensors.
+/// All of a [`Pretrained`] but its tensors and its files.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct BodyHeader {
-    architecture: Architecture,
-    preprocessing: Pixels,
+#[serde(untagged)]
+pub enum BodyHeader {
+    Network { architecture: Architecture, preprocessing: Pixels },
+    Encoder { name: String, encoder: Design, preprocessing: Option<Pixels>, precision: Precision },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    F32,
+    Fast,
 }
 
 impl Pretrained {
-    pub fn from_parts(header: &BodyHeader, tensors: &Tensors) -> Result<Self> {
-        let pixels = header.preprocessing;
-        if !pixels.is_sound() {
-            refuse!("its preprocessing makes no sense: {pixels:?}");
-        }
-        let network = Network::from_tensors(&header.architecture, pixels.shape(), 1, tensors)?;
-        Ok(Self { hash: short_hash(&archive::encode(header, tensors)?), network, pixels })
-    }
-
-    pub fn to_parts(&self) -> (BodyHeader, Tensors) {
-        let header = BodyHeader { architecture: self.network.architecture().clone(), preprocessing: self.pixels };
-        (header, self.network.to_tensors())
+    pub fn from_parts(header: BodyHeader, tensors: Tensors, files: Files) -> Result<Self> {
+        let network = match &header {
+            BodyHeader::Network { architecture, preprocessing } => {
+                Some(Network::from_tensors(architecture, preprocessing.checked()?.shape(), 1, &tensors)?)
+            }
+            BodyHeader::Encoder { encoder, preprocessing, .. } => {
+                if encoder.side()
+                    != preprocessing.map(Pixels::checked).transpose()?.map(|pixels| pixels.framing.image_size)
+                {
+                    refuse!("its preprocessing does not go with its encoder");
+                }
+                None
+            }
+        };
+        let hash = short_hash(&archive::encode_all(&header, Contents::of(&tensors).with_files(&files))?);
+        Ok(Self { header, tensors, files, network, hash, running: OnceLock::new() })
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        let (header, tensors) = self.to_parts();
-        archive::save(path, &header, &tensors).map(drop)
+        archive::save_all(path, &self.header, Contents::of(&self.tensors).with_files(&self.files)).map(drop)
     }
 
     pub fn load(path: &Path) -> Result<Self> {
-        let (header, tensors) = archive::load(path)?;
-        Self::from_parts(&header, &tensors).map_err(|error| error.within(path.display()))
+        let loaded = archive::load_bound(path, None)?;
+        Self::from_parts(loaded.header, loaded.tensors, loaded.files).map_err(|error| error.within(path.display()))
+    }
+
+    pub fn name(&self) -> String {
+        match &self.header {
+            BodyHeader::Network { architecture, .. } => crate::model::resnet::name(architecture),
+            BodyHeader::Encoder { name, .. } => name.clone(),
+        }
+    }
+
+    /// None if it takes text.
+    pub fn pixels(&self) -> Option<Pixels> {
+        match self.header {
+            BodyHeader::Network { preprocessing, .. } => Some(preprocessing),
+            BodyHeader::Encoder { preprocessing, .. } => preprocessing,
+        }
+    }
+
+    pub fn design(&self) -> Option<&Design> {
+        if let BodyHeader::Encoder { encoder, .. } = &self.header { Some(encoder) } else { None }
+    }
+
+    /// The number of its features.
+    pub fn width(&self) -> usize {
+        self.design().map(Design::width).or(self.network.as_ref().map(Network::feature_width)).unwrap_or_default()
+    }
+
+    /// Whether it computes in 8 bits on this processor.
+    pub fn is_fast(&self) -> bool {
+        matches!(self.header, BodyHeader::Encoder { precision: Precision::Fast, .. })
+            && instruction_set().multiplies_bytes()
     }
 
     /// A network of the same architecture, with this body put in.
-    pub fn under(&self, network: &Network) -> Network {
-        network
-            .combine(&self.network, |role, own, given| if role.section == Section::Body { given } else { own }.clone())
+    pub fn under(&self, network: Network) -> Network {
+        let Some(given) = &self.network else { return network };
+        network.combine(given, |role, own, given| if role.section == Section::Body { given } else { own }.clone())
     }
 }

@@ -1,23 +1,22 @@
-//! Where pretrained weights come from: a file, or Hugging Face.
+//! Where pretrained weights come from: a file, a folder, or Hugging Face.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::Deserialize;
+use fedken_encoders::{CONFIG, Design, Family, Files, GRAPH, GraphDesign, PREPROCESSOR, Parts, Recipe, SUPPORTED};
 
-use super::{BodyHeader, Pretrained};
+use super::hub::Snapshot;
+use super::{BodyHeader, Precision, Pretrained, resnet};
 use crate::config::Options;
-use crate::data::Framing;
+use crate::data::{Framing, Resizing};
 use crate::encoder::Pixels;
-use crate::model::{resnet, torch};
-use crate::support::download::download;
-use crate::support::error::refuse;
+use crate::engine::Matrix;
+use crate::support::error::{contained, refuse};
 use crate::support::files;
 use crate::{Error, Result, Runtime};
 
-const WEIGHTS: &str = "model.safetensors";
-const RECIPE: &str = "config.json";
+pub const WEIGHTS: &str = "model.safetensors";
+const GRAPH_IN_FOLDER: &str = "model.onnx";
 
 #[derive(Clone, Debug)]
 pub enum WeightSource {
@@ -26,119 +25,158 @@ pub enum WeightSource {
     Hub(String, String),
 }
 
-/// What timm's `config.json` says of preprocessing. The defaults are torchvision's.
-#[derive(Deserialize)]
-#[serde(default)]
-struct Recipe {
-    mean: [f32; 3],
-    std: [f32; 3],
-    crop_pct: f64,
-    interpolation: String,
+/// What the settings change of what a model's own files say.
+#[derive(Clone, Copy, Debug)]
+pub struct Adjustments {
+    pub image_size: Option<usize>,
+    pub precision: Precision,
+    /// Whether images are scaled as the model's own library does it.
+    pub exact_resizing: bool,
 }
 
-impl Default for Recipe {
-    fn default() -> Self {
-        Self {
-            mean: [0.485, 0.456, 0.406],
-            std: [0.229, 0.224, 0.225],
-            crop_pct: 0.875,
-            interpolation: "bilinear".into(),
-        }
-    }
-}
-
-#[derive(Default, Deserialize)]
-struct TimmConfig {
-    #[serde(default)]
-    pretrained_cfg: Recipe,
-}
+/// Gives a file that lies beside the weights, if there is one of that name.
+type Beside<'a> = dyn FnMut(&str) -> Result<Option<Vec<u8>>> + 'a;
 
 impl WeightSource {
     pub fn read(options: &Options, key: &str) -> Result<Self> {
         let text = options.text(key)?;
         let Some(name) = text.strip_prefix("hf:") else { return Ok(Self::File(options.path(key)?)) };
         let (repository, revision) = name.split_once('@').unwrap_or((name, "main"));
-        let words: Vec<&str> = repository.split('/').chain([revision]).collect();
-        let is_plain = |word: &&str| {
+        let is_plain = |word: &str| {
             word.starts_with(char::is_alphanumeric)
                 && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
         };
-        if words.len() != 3 || !words.iter().all(is_plain) {
-            return Err(
-                options.invalid(key, "must be hf:OWNER/NAME, as in hf:timm/resnet18.a1_in1k, or a .safetensors file")
-            );
+        if repository.split('/').count() != 2 || !repository.split('/').chain(revision.split('/')).all(is_plain) {
+            let forms = "must be hf:OWNER/NAME or hf:OWNER/NAME@REVISION, as in hf:facebook/dinov2-small, or a folder or a file";
+            return Err(options.invalid(key, forms));
         }
         Ok(Self::Hub(repository.to_owned(), revision.to_owned()))
     }
 
-    pub fn load(&self, image_size: usize, runtime: &Runtime) -> Result<Arc<Pretrained>> {
-        runtime.loaded.get_or(&format!("{self:?}{image_size}"), || self.read_weights(image_size, runtime), |_| Some(0))
-    }
-
-    fn read_weights(&self, image_size: usize, runtime: &Runtime) -> Result<Pretrained> {
-        let file = match self {
-            Self::File(path) if path.is_dir() => path.join(WEIGHTS),
-            Self::File(path) => path.clone(),
-            Self::Hub(repository, revision) => fetch(repository, revision, runtime)?,
+    pub fn load(&self, adjustments: Adjustments, runtime: &Runtime) -> Result<Arc<Pretrained>> {
+        let read = || match self {
+            Self::File(path) => from_disk(path, adjustments, runtime),
+            Self::Hub(repository, revision) => from_hub(repository, revision, adjustments, runtime),
         };
-        let recipe = Some(file.with_file_name(RECIPE)).filter(|recipe| recipe.is_file());
-        let config: TimmConfig = recipe.map(|recipe| files::read_json(&recipe)).transpose()?.unwrap_or_default();
-        let Recipe { mean, std, crop_pct, interpolation } = config.pretrained_cfg;
-        let framing = Framing { image_size, crop: Some(crop_pct), bicubic: interpolation == "bicubic" };
-        let header = BodyHeader {
-            architecture: resnet::architecture(),
-            preprocessing: Pixels { framing, mean, deviation: std },
-        };
-        let tensors = torch::convert(&files::read(&file)?, &header.architecture, &resnet::torch_names());
-        tensors
-            .and_then(|tensors| Pretrained::from_parts(&header, &tensors))
-            .map_err(|error| error.within(file.display()))
+        runtime.loaded.get_or(&format!("{self:?}{adjustments:?}"), read, |_| Some(0))
     }
 }
 
-/// The weights in the cache, downloaded if they are not there.
-fn fetch(repository: &str, revision: &str, runtime: &Runtime) -> Result<PathBuf> {
-    let folder = files::cache_folder().join("weights").join(repository).join(revision);
-    if folder.join(WEIGHTS).is_file() {
-        return Ok(folder.join(WEIGHTS));
+fn from_hub(repository: &str, revision: &str, adjustments: Adjustments, runtime: &Runtime) -> Result<Pretrained> {
+    // The first release downloaded to this place.
+    let earlier = files::cache_folder().join("weights").join(repository).join(revision).join(WEIGHTS);
+    if earlier.is_file() {
+        return from_disk(&earlier, adjustments, runtime);
     }
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    if variable("HF_HUB_OFFLINE")
-        .is_some_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
-    {
-        refuse!(
-            "`hf:{repository}` is not in {}, and HF_HUB_OFFLINE is set; give `model.weights` a file",
-            folder.display()
+    let mut snapshot = Snapshot::new(repository, revision, &runtime.monitor);
+    let mut beside = |name: &str| match snapshot.read(name)? {
+        None if name == WEIGHTS => refuse!(
+            "it does not exist, has no {WEIGHTS}, or is not public; check the name in `model.weights`, and for a private or \
+             gated model set HF_TOKEN"
+        ),
+        found => Ok(found),
+    };
+    from_safetensors(WEIGHTS, &mut beside, adjustments).map_err(|error| error.within(format!("hf:{repository}")))
+}
+
+fn from_disk(path: &Path, adjustments: Adjustments, runtime: &Runtime) -> Result<Pretrained> {
+    let inside = [WEIGHTS, GRAPH_IN_FOLDER].map(|name| path.join(name)).into_iter().find(|file| file.is_file());
+    if path.is_dir() && inside.is_none() {
+        let problem =
+            format!("holds no {WEIGHTS} and no {GRAPH_IN_FOLDER}; save the model as one such file. {SUPPORTED}");
+        return Err(Error::in_file(path, problem));
+    }
+    let file = inside.unwrap_or(path.to_owned());
+    files::size(&file)?;
+    let mut beside = |name: &str| {
+        let path = file.with_file_name(name);
+        path.is_file().then(|| files::read(&path)).transpose()
+    };
+    let loaded = match files::extension(&file).as_str() {
+        "onnx" => from_graph(&files::name(&file), &mut beside, adjustments, runtime),
+        _ => from_safetensors(&files::name(&file), &mut beside, adjustments),
+    };
+    loaded.map_err(|error| error.within(file.display()))
+}
+
+fn gather(found: &mut Files, names: &[&str], beside: &mut Beside) -> Result<()> {
+    names
+        .iter()
+        .try_for_each(|&name| beside(name).map(|bytes| found.extend(bytes.map(|bytes| (name.to_owned(), bytes)))))
+}
+
+/// The weights come last, so that a model of an unknown kind is refused before they are downloaded.
+fn from_safetensors(weights: &str, beside: &mut Beside, adjustments: Adjustments) -> Result<Pretrained> {
+    let mut found = Files::new();
+    gather(&mut found, &[CONFIG], beside)?;
+    let (family, name) = Family::find(&found).map_err(Error::input)?;
+    if Recipe::read(&found).map_err(Error::input)?.is_none() {
+        gather(&mut found, family.files(), beside)?;
+    }
+    let recipe = match (family, Recipe::read(&found).map_err(Error::input)?) {
+        (Family::Vision, None) => refuse!(
+            "it has no {PREPROCESSOR}, which says how its images are prepared; save the image processor beside it"
+        ),
+        (_, recipe) => recipe.unwrap_or(Recipe::USUAL),
+    };
+    let (pixels, bytes) = (adjustments.pixels(recipe)?, beside(weights)?.unwrap_or_default());
+    if family == Family::ResNet {
+        let (architecture, tensors) = resnet::read(&bytes, &found)?;
+        return Pretrained::from_parts(
+            BodyHeader::Network { architecture, preprocessing: pixels },
+            tensors,
+            Files::new(),
         );
     }
-    let _lock = files::lock(&folder, true)?;
-    let hub = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
-    // The weights come last, so they mark the folder as whole.
-    for name in [RECIPE, WEIGHTS].into_iter().filter(|name| !folder.join(name).is_file()) {
-        let address = format!("{}/{repository}/resolve/{revision}/{name}", hub.trim_end_matches('/'));
-        let advise =
-            |error| Error::system(format!("{error}. Without a network, give `model.weights` a .safetensors file"));
-        let partial = folder.join(format!(".{name}.part"));
-        match download(&address, &partial, &runtime.monitor) {
-            Ok(true) => place(&partial, &folder.join(name))?,
-            Ok(false) if name == RECIPE => {}
-            Ok(false) => refuse!("{address} does not exist, or is not public; check the name in `model.weights`"),
-            Err(error) => return runtime.monitor.check_stop().and(Err(advise(error))),
-        }
-    }
-    Ok(folder.join(WEIGHTS))
+    let parts = family.read(&bytes, &found, pixels.framing.image_size).map_err(Error::input)?;
+    drop(bytes);
+    of_parts(name, parts, (family != Family::Text).then_some(pixels), adjustments.precision)
 }
 
-/// A proxy's error page must not stay in the cache as the weights.
-fn place(partial: &Path, path: &Path) -> Result<()> {
-    let bytes = files::read(partial)?;
-    let is_whole = match files::extension(path).as_str() {
-        "json" => serde_json::from_slice::<TimmConfig>(&bytes).is_ok(),
-        _ => safetensors::SafeTensors::deserialize(&bytes).is_ok(),
-    };
-    if !is_whole {
-        let _ = fs::remove_file(partial);
-        return Err(Error::system(format!("the download of {} is damaged; try again", files::name(path))));
+fn from_graph(name: &str, beside: &mut Beside, adjustments: Adjustments, runtime: &Runtime) -> Result<Pretrained> {
+    let (mut files, mut settings) =
+        (Files::from([(GRAPH.to_owned(), beside(name)?.unwrap_or_default())]), Files::new());
+    gather(&mut files, &[&format!("{name}.data"), &format!("{name}_data")], beside)?;
+    gather(&mut settings, &[CONFIG, PREPROCESSOR], beside)?;
+    let recipe = Recipe::read(&settings).map_err(Error::input)?;
+    let wanted = adjustments.pixels(recipe.unwrap_or(Recipe::USUAL))?.framing.image_size;
+    let design =
+        contained(|| GraphDesign::find(&files, wanted)).unwrap_or(Err("it is damaged".into())).map_err(Error::input)?;
+    if adjustments.image_size.is_some_and(|side| side != design.side) {
+        refuse!("it takes images of {} pixels, and `data.image_size` is {wanted}; leave that out", design.side);
     }
-    fs::rename(partial, path).map_err(|error| Error::io("write", path, &error))
+    if recipe.is_none() {
+        let normalized = if design.takes_bytes { "" } else { " and normalized" };
+        runtime.tell(&[format!(
+            "no {PREPROCESSOR} lies beside {name}, so images are cut{normalized} as is usual for ImageNet"
+        )]);
+    }
+    let pixels =
+        Adjustments { image_size: Some(design.side), ..adjustments }.pixels(recipe.unwrap_or(Recipe::USUAL))?;
+    of_parts(
+        "onnx".into(),
+        Parts { design: Design::Graph(design), tensors: Default::default(), files },
+        Some(pixels),
+        Precision::F32,
+    )
+}
+
+fn of_parts(name: String, parts: Parts, preprocessing: Option<Pixels>, precision: Precision) -> Result<Pretrained> {
+    let tensors =
+        parts.tensors.into_iter().map(|(name, ([rows, columns], values))| (name, Matrix::new(rows, columns, values)));
+    let header = BodyHeader::Encoder { name, encoder: parts.design, preprocessing, precision };
+    Pretrained::from_parts(header, tensors.collect(), parts.files)
+}
+
+impl Adjustments {
+    fn pixels(self, Recipe { side, crop, bicubic, mean, deviation, rounds_down }: Recipe) -> Result<Pixels> {
+        let like =
+            self.exact_resizing.then_some(if rounds_down { Resizing::Transformers } else { Resizing::Torchvision });
+        Pixels {
+            framing: Framing { image_size: self.image_size.unwrap_or(side), crop, bicubic, like },
+            mean,
+            deviation,
+        }
+        .checked()
+    }
 }

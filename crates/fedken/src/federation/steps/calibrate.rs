@@ -15,7 +15,11 @@ use crate::{Result, Runtime};
 type Scores = Vec<Vec<Vec<f64>>>;
 
 pub fn declare(settings: &Settings) -> Option<DeclaredStep> {
-    let part = Declared::new(Collect, "the scores of its calibration samples", "published").with_fields(&["scores"]);
+    let what = match settings.detection.leaves_out {
+        true => "the scores of its calibration samples, and if those are few, of its training samples",
+        false => "the scores of its calibration samples",
+    };
+    let part = Declared::new(Collect, what, "published").with_fields(&["scores"]);
     settings.detection.pool_small_sites.then(|| DeclaredStep::new("calibrate", [part]))
 }
 

@@ -14,15 +14,17 @@ const LARGEST_SUGGESTED: f64 = 0.4;
 struct Client<'a> {
     data: &'a ClientData,
     classes: usize,
-    /// Its calibration samples behind its weakest threshold, and in all.
+    /// The scores behind its weakest threshold, and in all.
     calibration: [usize; 2],
+    leaves_out: bool,
 }
 
 pub fn about_clients(plan: &RunPlan, all: &[ClientData]) -> Vec<String> {
     let settings = &plan.settings;
     let client = |data| {
-        let calibration = [settings.detection.smallest_group(data), ClientData::known(data, Part::Calibration).len()];
-        Client { data, classes: data.own_classes().len(), calibration }
+        let (detection, named) = (&settings.detection, &settings.detection.detectors[0]);
+        let (calibration, leaves_out) = (detection.scores_for(named, data), detection.leaves_out_for(named, data));
+        Client { data, classes: ClientData::own_classes(data).len(), calibration, leaves_out }
     };
     let clients = &all.iter().map(client).collect::<Vec<_>>();
     let (rate, regularizer) = (settings.detection.false_alarm_rate, &settings.regularizer);
@@ -34,7 +36,11 @@ pub fn about_clients(plan: &RunPlan, all: &[ClientData]) -> Vec<String> {
         |client: &Client| settings.detection.pool_small_sites && pool >= fewest && in_all(client) >= FEWEST_TO_BORROW;
     let each = if settings.detection.calibrate_by_class { " of each class" } else { "" };
     let short = |borrowing: bool, outcome: &str| {
-        let applies = |client: &Client| (1..fewest).contains(&calibration(client)) && borrows(client) == borrowing;
+        let applies = |client: &Client| {
+            (1..fewest).contains(&calibration(client))
+                && borrows(client) == borrowing
+                && !(borrowing && client.leaves_out)
+        };
         let sizes = clients.iter().filter(|client| applies(client)).map(|client| split_samples(client.data));
         let enough = sizes.min().map(|samples| (100.0 * fewest as f64 / samples as f64).ceil() / 100.0);
         let enough = enough.filter(|&share| share <= LARGEST_SUGGESTED && !settings.detection.calibrate_by_class);
@@ -51,6 +57,13 @@ pub fn about_clients(plan: &RunPlan, all: &[ClientData]) -> Vec<String> {
         short(
             true,
             "so the threshold is approximate: it rests on other clients' scores too, and may flag too much or next to nothing",
+        ),
+        about(
+            clients,
+            |client| client.leaves_out && (calibration(client) >= fewest || borrows(client)),
+            &format!(
+                "under {fewest} calibration samples{each}, so the threshold is approximate: it rests on the training samples too, each left out in turn"
+            ),
         ),
         short(false, "so nothing can be called unknown"),
         about(clients, |client| client.data.part(Part::Test).is_empty(), "no test data, so left out of the means"),

@@ -24,7 +24,7 @@ pub fn about_columns(division: &Division) -> Vec<String> {
         let problem = match judge(&heading.name, heading.categories.is_some(), cells, dataset.records.len())? {
             Fault::Empty => "is empty, and is not used".to_owned(),
             Fault::TextId => format!(
-                "looks like an ID or free text; values in under {FEWEST_OF_CATEGORY} rows of a client are not used"
+                "looks like an ID or free text; values in under {FEWEST_OF_CATEGORY} rows of a client are not used, and text needs `data.text_column`"
             ),
             Fault::Id => format!("looks like an ID, from which a model learns nothing that lasts; {remedy}"),
             Fault::GroupId => {

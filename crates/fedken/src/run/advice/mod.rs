@@ -11,6 +11,7 @@ pub use samples::about_samples;
 use crate::client::RunPlan;
 use crate::data::{Division, Part};
 use crate::evaluation::TestSets;
+use crate::settings::FOR_IMAGES;
 
 /// With fewer training images than this, a pretrained body nearly always wins.
 const LITTLE_DATA: usize = 5000;
@@ -22,7 +23,14 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
     let samples: usize = division.clients.iter().map(|client| client.part(Part::Train).len()).sum();
     if division.dataset.are_photos && settings.model.weights.is_none() && samples < LITTLE_DATA {
         notes.push(format!(
-            "{samples} images are few to train on from scratch; for photos, try --set model.weights=hf:timm/resnet18.a1_in1k"
+            "{samples} images are few to train on from scratch. --pretrained would download an image encoder \
+             ({FOR_IMAGES}, 88 MB) and learn from its features, which on photos is most often far better"
+        ));
+    }
+    if !division.held_out.is_empty() && !plan.has_global_model() {
+        notes.push(format!(
+            "under `{}` the sites share no whole model, so those that are held out test nothing",
+            settings.algorithm.name
         ));
     }
     let (detection, input) = (&settings.detection, plan.initial.input());

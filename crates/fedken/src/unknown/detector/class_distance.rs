@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::Formula;
+use super::interface::OfDistances;
 use crate::Result;
-use crate::method::{Detector, Evidence, Exchange, Fitting, Method, Tensors};
+use crate::method::{Detector, Evidence, Exchange, Fitting, Matrix, Method, Tensors};
 use crate::unknown::statistics::{ClassStatistics, distances, gaussians, nearest_own, view};
 
 pub fn method() -> Method<dyn Detector> {
@@ -21,11 +22,20 @@ struct ClassDistance {
     excess_weight: f64,
 }
 
+impl ClassDistance {
+    fn scores(&self, distances: &Matrix, own: usize) -> Vec<f64> {
+        let [own, all] = [own, distances.columns()].map(|first| nearest_own(distances, first));
+        own.into_iter().zip(all).map(|(own, all)| own + self.excess_weight * (own - all)).collect()
+    }
+}
+
 impl Detector for ClassDistance {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
-        let distances = distances(evidence.state, evidence.descriptors);
-        let [own, all] = [evidence.logits.columns(), distances.columns()].map(|first| nearest_own(&distances, first));
-        own.into_iter().zip(all).map(|(own, all)| own + self.excess_weight * (own - all)).collect()
+        self.scores(&distances(evidence.state, evidence.descriptors), evidence.logits.columns())
+    }
+
+    fn of_distances(&self) -> Option<OfDistances<'_>> {
+        Some(Box::new(|distances, own| self.scores(distances, own)))
     }
 
     fn learns(&self) -> bool {

@@ -38,12 +38,20 @@ pub trait Detector: Send + Sync {
         None
     }
 
+    /// Its score as a function of just the squared distances to the classes, of which so many come first and are its own.
+    #[doc(hidden)]
+    fn of_distances(&self) -> Option<OfDistances<'_>> {
+        None
+    }
+
     /// Which of the built-in formulas its score is, for ONNX export.
     #[doc(hidden)]
     fn formula(&self) -> Option<Formula> {
         None
     }
 }
+
+pub type OfDistances<'a> = Box<dyn Fn(&Matrix, usize) -> Vec<f64> + 'a>;
 
 /// The scores that can be written as an ONNX graph. It cannot be named outside this crate.
 #[derive(Clone, Copy, Debug)]

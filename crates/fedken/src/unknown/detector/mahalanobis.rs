@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use super::Formula;
+use super::interface::OfDistances;
 use crate::Result;
 use crate::method::{Detector, Evidence, Exchange, Fitting, Method, Tensors};
 use crate::unknown::statistics::{
@@ -44,6 +45,10 @@ impl Detector for Mahalanobis {
             distances = distances - (&whitened * &whitened).row_sums();
         }
         nearest_own(&distances, logits.columns())
+    }
+
+    fn of_distances(&self) -> Option<OfDistances<'_>> {
+        (!self.relative).then(|| Box::new(nearest_own) as OfDistances)
     }
 
     fn learns(&self) -> bool {

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::Formula;
+use super::interface::OfDistances;
 use crate::Result;
 use crate::method::{Detector, Evidence, Exchange, Fitting, Matrix, Method, Tensors};
 use crate::support::numbers::place_of_largest;
@@ -31,6 +32,10 @@ pub fn odds_against_own(logits: &Matrix, own: usize) -> Vec<f64> {
 impl Detector for Posterior {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
         odds_against_own(&(distances(evidence.state, evidence.descriptors) * -0.5), evidence.logits.columns())
+    }
+
+    fn of_distances(&self) -> Option<OfDistances<'_>> {
+        Some(Box::new(|distances, own| odds_against_own(&(distances * -0.5), own)))
     }
 
     fn learns(&self) -> bool {

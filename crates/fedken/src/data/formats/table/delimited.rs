@@ -46,7 +46,7 @@ fn find_header(text: &str, expected: &BTreeSet<&str>) -> Option<(u8, usize)> {
     best.map(|(_, separator, index)| (separator, index))
 }
 
-pub fn read(text: &str, expected: &BTreeSet<&str>) -> Result<Sheet> {
+pub fn read(text: &str, expected: &BTreeSet<&str>, text_column: Option<&str>) -> Result<Sheet> {
     if text.contains('\0') {
         refuse!("it is not text, or is UTF-16 without a byte-order mark; save it as CSV in UTF-8");
     }
@@ -75,7 +75,7 @@ pub fn read(text: &str, expected: &BTreeSet<&str>) -> Result<Sheet> {
             sheet.left_out += usize::from(filled == 0 && record.len() > 1);
             continue;
         }
-        if swallows_rows(&record, separator, named) {
+        if swallows_rows(&record, separator, named, text_column.and_then(|name| sheet.find(name))) {
             refuse!("line {line} opens a quote that is not closed on that line or soon after; close or remove it");
         }
         if record.len() < named || filled > sheet.names.len() {
@@ -97,11 +97,21 @@ fn unquoted(cell: &str) -> &str {
     cell.strip_prefix(' ').and_then(|rest| rest.trim().strip_prefix('"')?.strip_suffix('"')).unwrap_or(cell)
 }
 
-/// Whether a cell holds a whole row after a line break, as one does after a stray quote.
-fn swallows_rows(record: &StringRecord, separator: u8, columns: usize) -> bool {
+/// Whether a cell holds a whole row after a line break, as one does after a stray quote. Prose has lines with
+/// commas too, so there it takes several, and no other kind.
+fn swallows_rows(record: &StringRecord, separator: u8, columns: usize, prose: Option<usize>) -> bool {
     let is_row =
         |line: &str| columns > 1 && line.bytes().filter(|&byte| byte == separator).count() + 1 >= columns.max(3);
-    record.iter().any(|cell| cell.split(['\n', '\r']).skip(1).any(is_row))
+    record.iter().enumerate().any(|(column, cell)| {
+        let mut lines = cell.split(['\n', '\r']).skip(1).filter(|line| !line.is_empty());
+        if prose != Some(column) {
+            return lines.any(is_row);
+        }
+        // The next quote may stand anywhere in the last line.
+        let mut whole: Vec<&str> = lines.collect();
+        whole.pop();
+        whole.len() >= 2 && whole.into_iter().all(is_row)
+    })
 }
 
 /// Counts lines as an editor does. The parser's own count is off after blank lines and `\r`.

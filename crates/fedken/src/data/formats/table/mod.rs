@@ -6,12 +6,14 @@ mod labels;
 mod numbers;
 mod parquet;
 mod sheet;
+mod text;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use labels::Roles;
 use sheet::Sheet;
+pub use text::Content;
 
 use super::labels::Label;
 use super::unlabelled::indexed;
@@ -37,23 +39,23 @@ pub fn why_not_read(path: &Path) -> Option<&'static str> {
 }
 
 /// `site` and `part` are what the file's name or place says of all its rows.
-pub fn read(
-    path: &Path,
-    (site, part): (Option<&str>, Part),
-    collected: &mut Collected,
-    monitor: &Monitor,
-) -> Result<()> {
+pub fn read(path: &Path, (site, part): (Option<&str>, Part), collected: &mut Collected) -> Result<()> {
     let (settings, in_file) = (collected.settings, |error: Error| error.within(path.display()));
     let sheet = open(path, collected)?;
     let roles = Roles::find(&sheet, settings, &mut collected.notes).map_err(in_file)?;
     let is_feature =
         |&column: &usize| !roles.uses(column) && !settings.table.ignore_columns.contains(&sheet.names[column]);
     let others: Vec<usize> = (0..sheet.names.len()).filter(is_feature).collect();
-    let images = image_column(&sheet, &others, settings).map_err(in_file)?;
+    let texts = text_column(&sheet, settings).map_err(in_file)?;
+    let images = if texts.is_some() { None } else { image_column(&sheet, &others, settings).map_err(in_file)? };
     // The labels of a manifest wait until its images are read.
     let (mut rows, mut waiting) = (Vec::new(), Vec::new());
     for row in 0..sheet.rows() {
-        match roles.label(row, site, part) {
+        match texts
+            .iter()
+            .try_for_each(|&column| text::check(&sheet, row, column))
+            .and_then(|()| roles.label(row, site, part))
+        {
             Ok(label) if images.is_some() => waiting.push((row, label)),
             Ok(label) => {
                 rows.push(row);
@@ -62,15 +64,18 @@ pub fn read(
             Err(reason) => collected.skip(path, reason)?,
         }
     }
-    let Some(images) = images else {
+    let Some(samples) = texts.or(images) else {
         return add_features(&sheet, &rows, &others, collected).map_err(in_file);
     };
-    let unused: Vec<&String> =
-        others.iter().filter(|&&column| column != images).map(|&column| &sheet.names[column]).collect();
-    if unused.iter().any(|name| !name.is_empty()) {
-        let names = listed(unused.iter().filter(|name| !name.is_empty()).map(|name| format!("`{name}`")));
-        collected.notes.push(format!("{} lists images, so its other columns are not used: {names}", files::name(path)));
+    let unused = others.iter().filter(|&&column| column != samples).map(|&column| &sheet.names[column]);
+    let unused = listed(unused.filter(|name| !name.is_empty()).map(|name| format!("`{name}`")));
+    if !unused.is_empty() {
+        let does = if texts.is_some() { "is read as text" } else { "lists images" };
+        collected.notes.push(format!("{} {does}, so its other columns are not used: {unused}", files::name(path)));
     }
+    let Some(images) = images else {
+        return collected.add_texts(&rows.iter().map(|&row| sheet.cell(row, samples)).collect::<Vec<_>>());
+    };
     let tagged = waiting.into_iter().map(|(row, label)| match listed_file(path, &sheet, row, images) {
         Ok(file) => {
             let label = collected.group_in_name(&file).map(|group| Label { group: group.or(label.group), ..label });
@@ -78,23 +83,31 @@ pub fn read(
         }
         Err(reason) => (path.to_owned(), Err(reason)),
     });
-    let labels = folders::decode_all(tagged.collect(), collected, monitor)?;
+    let labels = folders::decode_all(tagged.collect(), collected)?;
     labels.into_iter().for_each(|label| collected.labels.push(label));
     Ok(())
 }
 
 /// Whether it has labels and a column of image files.
 pub fn is_manifest(path: &Path, settings: &ReadSettings) -> bool {
-    open(path, &mut Collected::new(settings)).is_ok_and(|sheet| {
+    open(path, &mut Collected::new(settings, &Monitor::default())).is_ok_and(|sheet| {
         let images = image_column(&sheet, &(0..sheet.names.len()).collect::<Vec<_>>(), settings);
         sheet.find(&settings.table.label_column).is_some() && matches!(images, Ok(Some(_)))
     })
 }
 
 /// Gives the names of the samples that it read.
-pub fn read_unlabelled(path: &Path, collected: &mut Collected, monitor: &Monitor) -> Result<Vec<String>> {
+pub fn read_unlabelled(path: &Path, collected: &mut Collected) -> Result<Vec<String>> {
     let (sheet, in_file) = (open(path, collected)?, |error: Error| error.within(path.display()));
     let (rows, columns): (Vec<usize>, Vec<usize>) = ((0..sheet.rows()).collect(), (0..sheet.names.len()).collect());
+    if let Some(column) = text_column(&sheet, collected.settings).map_err(in_file)? {
+        let mut kept = Vec::new();
+        for row in rows {
+            text::check(&sheet, row, column).map(|()| kept.push(row)).or_else(|reason| collected.skip(path, reason))?;
+        }
+        collected.add_texts(&kept.iter().map(|&row| sheet.cell(row, column)).collect::<Vec<_>>())?;
+        return Ok(indexed(path.display(), kept.into_iter().map(|row| sheet.indices[row])));
+    }
     let Some(images) = image_column(&sheet, &columns, collected.settings).map_err(in_file)? else {
         add_features(&sheet, &rows, &columns, collected).map_err(in_file)?;
         return Ok(indexed(path.display(), sheet.indices.into_iter()));
@@ -103,13 +116,13 @@ pub fn read_unlabelled(path: &Path, collected: &mut Collected, monitor: &Monitor
         Ok(file) => (file.clone(), Ok(file.display().to_string())),
         Err(reason) => (path.to_owned(), Err(reason)),
     });
-    folders::decode_all(tagged.collect(), collected, monitor)
+    folders::decode_all(tagged.collect(), collected)
 }
 
 fn open(path: &Path, collected: &mut Collected) -> Result<Sheet> {
     let ReadSettings { table, wanted, .. } = collected.settings;
     let mut expected = BTreeSet::from([table.label_column.as_str(), &table.client_column]);
-    expected.extend(table.image_column.as_deref());
+    expected.extend(table.image_column.iter().chain(&table.text_column).map(String::as_str));
     if let Wanted::Columns(columns) = wanted {
         expected.extend(columns.iter().map(|(name, _)| name.as_str()));
     }
@@ -119,9 +132,11 @@ fn open(path: &Path, collected: &mut Collected) -> Result<Sheet> {
     };
     let sheet = match files::extension(path).starts_with('p') {
         true => parquet::read(files::open(path)?, is_needed),
-        false => {
-            delimited::read(&files::read_text_as(path, table.encoding.as_deref(), limits::TABLE_BYTES)?, &expected)
-        }
+        false => delimited::read(
+            &files::read_text_as(path, table.encoding.as_deref(), limits::TABLE_BYTES)?,
+            &expected,
+            table.text_column.as_deref(),
+        ),
     };
     let mut sheet = sheet.map_err(|error| error.within(path.display()))?;
     if sheet.rows() == 0 && sheet.faults.is_empty() {
@@ -132,6 +147,10 @@ fn open(path: &Path, collected: &mut Collected) -> Result<Sheet> {
         std::mem::take(&mut sheet.faults).into_iter().try_for_each(|fault| collected.skip(path, fault))?;
     }
     Ok(sheet)
+}
+
+fn text_column(sheet: &Sheet, settings: &ReadSettings) -> Result<Option<usize>> {
+    settings.table.text_column.as_ref().map(|name| sheet.require(name, "data.text_column")).transpose()
 }
 
 /// The one of `candidates` that lists image files, if the table is a manifest.

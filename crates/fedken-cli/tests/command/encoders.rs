@@ -1,0 +1,219 @@
+//! Image and text encoders: tiny ones with random weights, which `scripts/encoder_reference.py` had their own libraries
+//! write and run.
+
+use super::*;
+
+const VISION: [&str; 5] = ["vit", "dinov2", "resnet", "timm-vit", "timm-resnet"];
+const TEXT: [&str; 3] = ["bert", "roberta", "distilbert"];
+
+impl Desk {
+    /// Also with each encoder in a folder of its name, and with `photos` and `texts.csv`.
+    pub fn with_encoders() -> Self {
+        let desk = Self::new();
+        stored::copy(
+            &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/command/fixtures/encoders"),
+            desk.folder.path(),
+        );
+        desk
+    }
+
+    fn embedded(&self, inputs: &str, weights: &str) -> Vec<Vec<f64>> {
+        let width = number(&self.json(&format!("embed {inputs} --weights {weights} --out x.npy"))["width"]) as usize;
+        let bytes = std::fs::read(self.path("x.npy")).unwrap();
+        let values: Vec<f64> =
+            bytes[128..].as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes).into()).collect();
+        values.chunks(width).map(<[f64]>::to_vec).collect()
+    }
+
+    /// The largest difference from the library's features, as a share of their largest value.
+    fn error(&self, inputs: &str, weights: &str, reference: &str) -> f64 {
+        let all: Value = serde_json::from_str(&self.read("features.json")).unwrap();
+        let expected: Vec<f64> = items(&all[reference]).iter().flat_map(items).map(number).collect();
+        let found = self.embedded(inputs, weights).concat();
+        assert_eq!(found.len(), expected.len());
+        let largest = expected.iter().fold(0.0, |largest, value| value.abs().max(largest));
+        found.iter().zip(expected).map(|(found, expected)| (found - expected).abs() / largest).fold(0.0, f64::max)
+    }
+
+    /// Two sites of sentences, whose class shows in their letters.
+    fn write_sentences(&self, name: &str, count: usize) {
+        let random = &mut Random::new(0);
+        let line = |row: usize| {
+            let (label, letters) = [("early", b"abc"), ("middle", b"lmn"), ("late", b"xyz")][row % 3];
+            let words: Vec<String> = (0..8).map(|_| char::from(letters[random.below(3)]).to_string()).collect();
+            format!("{},{label},\"{}, {}\"\n", ["east", "west"][row % 2], words[..4].join(" "), words[4..].join(" "))
+        };
+        self.write(name, "site,label,Remark\n".to_owned() + &(0..count).map(line).collect::<String>());
+    }
+}
+
+#[test]
+fn features_are_those_of_each_family_s_own_library() {
+    let desk = Desk::with_encoders();
+    for (inputs, name) in VISION.map(|name| ("photos", name)).into_iter().chain(TEXT.map(|name| ("texts.csv", name))) {
+        let error = desk.error(inputs, name, name);
+        assert!(error < 1e-4, "{name}: {error}");
+        let error = desk.error(&format!("{inputs} --set model.precision=fast"), name, name);
+        assert!(error < 0.1, "{name}: {error}");
+    }
+    let onnx = desk.embedded("photos", "onnx/model.onnx").concat();
+    assert!(onnx.iter().zip(desk.embedded("photos", "dinov2").concat()).all(|(one, other)| (one - other).abs() < 1e-3));
+}
+
+#[test]
+fn rows_follow_the_inputs_whatever_the_threads_and_the_cache() {
+    let desk = Desk::with_encoders();
+    for name in ["dinov2", "resnet"] {
+        let all = desk.embedded("sites/east/bars --threads 1", name);
+        assert!(all == desk.embedded("sites/east/bars", name) && desk.path("cache/features").exists());
+        std::fs::remove_dir_all(desk.path("cache")).unwrap();
+        let two = desk.embedded("sites/east/bars/11.png sites/east/bars/2.png --threads 2", name);
+        assert!(two == [all[11].clone(), all[2].clone()] && !desk.path("cache/features").exists());
+    }
+    desk.write("note.txt", "one\r\ntwo 3\r\n");
+    assert_eq!(desk.embedded("note.txt", "bert")[0], desk.embedded("texts.csv", "bert")[2]);
+    assert!(
+        desk.exits(0, "embed texts.csv --weights bert --out x.npy")
+            .1
+            .contains("1 long text, the encoder reads only the first 24")
+    );
+}
+
+#[test]
+fn what_cannot_be_computed_as_published_is_refused() {
+    let desk = Desk::with_encoders();
+    let changed = |name: &str, file: &str, old: &str, new: &str, words: &[&str]| {
+        let before = desk.read(&format!("{name}/{file}"));
+        assert!(before.contains(old), "{old}");
+        desk.write(&format!("{name}/{file}"), before.replace(old, new));
+        desk.refuses(&format!("embed photos --weights {name} --out x.npy"), words);
+        desk.write(&format!("{name}/{file}"), before);
+    };
+    changed("vit", "config.json", "\"vit\"", "\"swin\"", &["`swin`", "DINOv2", ".onnx"]);
+    changed("vit", "config.json", "\"vit\"", "\"dinov2\"", &["no tensor", "mlp.fc1"]);
+    changed("vit", "config.json", "\"gelu\"", "\"quick_gelu\"", &["quick_gelu"]);
+    changed("vit", "config.json", "heads\": 3", "heads\": 5", &["heads"]);
+    changed(
+        "vit",
+        "preprocessor_config.json",
+        "\"width\": 16",
+        "\"width\": 20",
+        &["preprocessor_config.json", "square"],
+    );
+    changed("timm-resnet", "config.json", "resnet18", "resnetblur18", &["resnetblur18"]);
+    changed("bert", "modules.json", "Normalize\"", "Dense\"", &["modules.json"]);
+    desk.write("broken.onnx", "not a graph");
+    desk.refuses("embed photos --weights broken.onnx --out x.npy", &["broken.onnx", "damaged"]);
+    desk.refuses("embed photos/0.png --weights bert --out x.npy", &["takes text"]);
+    desk.refuses("embed texts.csv --weights vit --out x.npy", &["takes images"]);
+    desk.refuses("embed photos --weights vit --out x.csv", &[".npy"]);
+    desk.refuses("inspect sites --set model.weights=vit --set model.freeze_body=false", &["only ResNets"]);
+    desk.refuses("inspect sites --set model.weights=photos", &["model.safetensors"]);
+}
+
+#[test]
+fn an_exported_model_holds_its_encoder_and_no_samples() {
+    let desk = Desk::with_encoders();
+    for (index, more) in
+        ["dinov2", "onnx", "vit --set algorithm.name=fed-co2 --set training.rounds=8"].iter().enumerate()
+    {
+        let summary = desk.json(&format!("train sites --set model.weights={more} --out run{index}"));
+        assert!(number(&summary["accuracy"]) > 0.8 && (summary["algorithm"] == "gaussian") == (index < 2), "{more}");
+        std::fs::remove_dir_all(desk.path(more.split(' ').next().unwrap())).unwrap();
+        assert_eq!(
+            desk.json(&format!("export run{index} --client east --out east.safetensors"))["holds_samples"],
+            false
+        );
+        assert!(number(&desk.json("evaluate east.safetensors --data sites")["accuracy"]) > 0.8);
+        assert_eq!(desk.json(&format!("evaluate run{index}"))["weights_sha256"], summary["weights_sha256"]);
+    }
+    desk.refuses("export run1 --client east --out east.onnx", &["built-in image encoders"]);
+}
+
+#[test]
+fn text_is_learned_through_an_encoder_and_refused_without_one() {
+    let desk = Desk::with_encoders();
+    desk.write_sentences("notes.csv", 300);
+    for command in ["inspect notes.csv", "train notes.csv --out run"] {
+        desk.refuses(command, &["notes.csv", "`data.text_column` to `remark`", "--pretrained"]);
+    }
+    desk.refuses("inspect notes.csv --set data.text_column=remark", &["--pretrained"]);
+    desk.refuses("inspect notes.csv --set data.text_column=remark --set model.weights=vit", &["takes images"]);
+    desk.write("odd.csv", "remark\nq r s t\n");
+    let train = "train notes.csv --set model.weights=bert --set unknown.sets.odd=odd.csv --out run";
+    let summary = desk.json(train);
+    assert!(number(&summary["accuracy"]) > 0.9 && summary["unknown"]["class-distance"]["odd"]["caught"] == 1.0);
+    assert_eq!(desk.json(&format!("{train} --resume")), summary);
+    desk.text("train notes.csv --set model.weights=bert --set unknown.regularizer=foster --set training.rounds=2 --out foster");
+    desk.text("join run notes.csv --client west --out west.safetensors");
+
+    desk.text("export run --client east --out east.safetensors");
+    desk.write("new.csv", "id;REMARK\r\n1;x y z z, x y z y\r\n2;\r\n3;\"a b\r\nc a, b, c, a\"\r\n");
+    desk.refuses("predict east.safetensors new.csv", &["new.csv", "line 3 has no text"]);
+    let answers = desk.json("predict east.safetensors new.csv --set data.on_bad_file=skip");
+    let answers: Vec<[&Value; 2]> =
+        items(&answers["predictions"]).iter().map(|answer| [&answer["input"], &answer["label"]]).collect();
+    assert_eq!(answers, [["new.csv[0]", "late"], ["new.csv[2]", "early"]]);
+}
+
+#[test]
+fn few_shots_hide_no_labels_and_a_held_out_site_takes_no_part() {
+    let desk = Desk::with_encoders();
+    let clients =
+        |more: &str| desk.json(&format!("inspect sites --set model.weights=dinov2 {more}"))["clients"].clone();
+    for (more, train, validation) in
+        [("3 --set algorithm.name=blend", 9, 0), ("4 --set data.validation=0.25", 9, 3), ("1", 3, 0)]
+    {
+        let east = &clients(&format!("--set data.shots={more}"))[0];
+        assert_eq!(
+            [&east["train"], &east["validation"], &east["calibration"], &east["test"]],
+            [train, validation, 12, 24]
+        );
+    }
+    desk.text("train sites --set model.weights=dinov2 --set data.shots=1 --out one");
+    assert_eq!(
+        desk.json("export one --client east --out east.safetensors")["thin_classes"],
+        serde_json::json!(["bars", "ramp", "stripes"])
+    );
+    assert!(desk.text("export one --global --out all.safetensors").contains("under three samples"));
+
+    let summary = desk.json("train sites --set model.weights=dinov2 --set evaluation.holdout_sites=North --out held");
+    desk.text("export held --global --out all.safetensors");
+    let (north, by_hand) = (&summary["holdout_sites"][0], desk.json("evaluate all.safetensors --data sites/north"));
+    assert!(north["name"] == "north" && north["test"] == 120 && north["accuracy"] == by_hand["accuracy"]);
+    desk.refuses("inspect sites --set evaluation.holdout_sites=west", &["west", "east, north, south"]);
+    desk.rename("sites/north", "north");
+    assert_eq!(
+        desk.json("train sites --set model.weights=dinov2 --out without")["weights_sha256"],
+        summary["weights_sha256"]
+    );
+}
+
+#[test]
+fn small_sites_keep_near_their_rate_by_leaving_samples_out() {
+    let (desk, random) = (Desk::empty(), &mut Random::new(0));
+    // So many columns that a training sample lies much nearer to its class than a new one does.
+    let header: String = (0..60).map(|column| format!(",x{column}")).collect();
+    for trained in [24, 8] {
+        let line = |row: usize| {
+            let (site, place) = (row % 24, row / 24);
+            let class = (site + place % 2) % 6;
+            let cells: String =
+                (0..60).map(|column| format!(",{:.2}", random.normal() + 6.0 * f32::from(column == class))).collect();
+            format!("{site},{class},{}{cells}\n", if place < trained { "train" } else { "test" })
+        };
+        desk.write(
+            "small.csv",
+            format!("site,label,split{header}\n") + &(0..24 * (trained + 100)).map(line).collect::<String>(),
+        );
+        let summary = desk.json(&format!("train small.csv --set algorithm.name=gaussian --out run{trained}"));
+        let (alarms, caught) =
+            (number(&summary["false_alarm_rate"]), number(&summary["unknown"]["class-distance"]["external"]["caught"]));
+        assert!((0.02..0.085).contains(&alarms) && caught > 0.5, "{trained}: {alarms} {caught}");
+        assert!(
+            items(&summary["clients"]).iter().all(|client| client["threshold"] == "approximate")
+                && has_note(&summary, &["left out in turn"])
+        );
+    }
+    desk.refuses("inspect small.csv --set unknown.small_sites=leave-one-out", &["only `gaussian`"]);
+}

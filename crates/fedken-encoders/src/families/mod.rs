@@ -1,0 +1,106 @@
+//! What each library calls the parts of a model.
+
+mod bert;
+pub mod resnet;
+mod vit;
+
+use serde_json::Value;
+
+use crate::stack::StackDesign;
+use crate::weights::Weights;
+use crate::{Files, PREPROCESSOR, Parts, Result, json};
+
+/// The file that says what a model is.
+pub const CONFIG: &str = "config.json";
+/// For messages.
+pub const SUPPORTED: &str = "`model.weights` takes DINOv2 and ViT as transformers or timm save them, ResNets as those or \
+                             torchvision name them, sentence encoders on BERT, DistilBERT, RoBERTa or XLM-RoBERTa, and \
+                             any image encoder as an .onnx file";
+
+/// A kind of model that can be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// It is read by [`resnet::read`].
+    ResNet,
+    /// ViT or DINOv2.
+    Vision,
+    /// BERT and its kin.
+    Text,
+}
+
+impl Family {
+    /// From `config.json`, with the model's name. Weights that come without one can only be a ResNet.
+    pub fn find(files: &Files) -> Result<(Self, String)> {
+        let config = json(files, CONFIG)?;
+        let name = config["architecture"].as_str().or(config["model_type"].as_str()).unwrap_or("resnet");
+        let family = match name {
+            "vit" | "dinov2" => Self::Vision,
+            "bert" | "distilbert" | "roberta" | "xlm-roberta" => Self::Text,
+            _ if name.starts_with("vit_") && vit::is_plain_timm(name, &config) => Self::Vision,
+            // Those that blur before they stride have the tensors of a plain one.
+            _ if name.contains("resnet") && !name.contains("resnetblur") && !name.contains("resnetaa") => Self::ResNet,
+            _ => refuse!("it is a model of the kind `{}`. {SUPPORTED}", name.escape_default()),
+        };
+        let activation = config["hidden_act"].as_str().or(config["activation"].as_str());
+        if let Some(other) = activation.filter(|&name| name != if family == Self::ResNet { "relu" } else { "gelu" }) {
+            refuse!("its activation is `{}`, and only the family's usual one is supported", other.escape_default());
+        }
+        Ok((family, name.replace(|character: char| !character.is_ascii_graphic(), "?")))
+    }
+
+    /// The other files that it reads, where the model has them.
+    pub fn files(self) -> &'static [&'static str] {
+        if self == Self::Text { &bert::FILES } else { &[PREPROCESSOR] }
+    }
+
+    /// A transformer from the bytes of its safetensors file. `side` is that of its images, if it takes those.
+    pub fn read(self, weights: &[u8], files: &Files, side: usize) -> Result<Parts> {
+        let config = json(files, CONFIG)?;
+        if self == Self::Text { bert::read(weights, &config, files) } else { vit::read(weights, &config, side) }
+    }
+}
+
+/// What a block's layers are called, after `block` and its number.
+struct BlockNames {
+    block: &'static str,
+    norms: [&'static str; 2],
+    /// One layer, or three.
+    qkv: &'static [&'static str],
+    mix: &'static str,
+    up: &'static str,
+    down: &'static str,
+    /// After `mix` and after `down`.
+    scales: Option<[&'static str; 2]>,
+}
+
+impl BlockNames {
+    /// Takes as many blocks as there are.
+    fn read(&self, weights: &mut Weights, heads: Option<u64>, epsilon: f64) -> Result<StackDesign> {
+        let name = |index: usize, layer: &str| format!("{}.{index}.{layer}", self.block);
+        let [hidden, width] = weights.shape(&name(0, &format!("{}.weight", self.up)))?;
+        let Some(heads) = heads.filter(|&heads| heads > 0 && (width as u64).is_multiple_of(heads)) else {
+            refuse!("its {CONFIG} gives no number of heads that divides its {width} features");
+        };
+        let blocks = (0..).take_while(|&index| weights.has(&name(index, &format!("{}.weight", self.up)))).count();
+        for index in 0..blocks {
+            let scale = |which: usize| self.scales.map(|scales| name(index, scales[which]));
+            for (ours, theirs, shape, scale) in [
+                ("qkv", self.qkv, [width, 3 * width], None),
+                ("mix", &[self.mix], [width, width], scale(0)),
+                ("up", &[self.up], [width, hidden], None),
+                ("down", &[self.down], [hidden, width], scale(1)),
+            ] {
+                let theirs: Vec<String> = theirs.iter().map(|layer| name(index, layer)).collect();
+                weights.dense(&format!("{index}.{ours}"), &theirs, shape, scale)?;
+            }
+            for (number, theirs) in (1..).zip(self.norms) {
+                weights.norm(&format!("{index}.norm{number}"), &name(index, theirs), width)?;
+            }
+        }
+        Ok(StackDesign { width, hidden, heads: heads as usize, blocks, epsilon: epsilon as f32 })
+    }
+}
+
+fn heads(config: &Value) -> Option<u64> {
+    config["num_attention_heads"].as_u64().or(config["n_heads"].as_u64())
+}

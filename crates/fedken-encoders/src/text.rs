@@ -1,0 +1,111 @@
+//! A sentence encoder: Devlin et al., "BERT", 2019, with the pooling of Reimers and Gurevych, "Sentence-BERT", 2019.
+
+use fedken_kernels::inference::{LayerNorm, Rows};
+use serde::{Deserialize, Serialize};
+use tokenizers::{EncodeOptions, Tokenizer, TruncationParams};
+
+use crate::stack::{Maker, Stack, StackDesign};
+use crate::{Files, Result};
+
+pub const TOKENIZER: &str = "tokenizer.json";
+
+/// Besides its blocks it has the tables `words` and `positions`, the layer `norm` before the blocks, and a tokenizer.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct TextDesign {
+    /// Its blocks.
+    pub stack: StackDesign,
+    pub(crate) vocabulary: usize,
+    /// A longer text is cut off.
+    pub most_tokens: usize,
+    pub(crate) lower_case: bool,
+    pub(crate) pooling: Pooling,
+    pub(crate) unit_length: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pooling {
+    First,
+    Mean,
+    Max,
+}
+
+/// See [`crate::Design::Text`].
+pub struct TextEncoder {
+    design: TextDesign,
+    tokenizer: Tokenizer,
+    words: Vec<f32>,
+    positions: Vec<f32>,
+    norm: LayerNorm,
+    stack: Stack,
+}
+
+impl TextEncoder {
+    pub(crate) fn new(design: TextDesign, maker: &Maker, files: &Files) -> Result<Self> {
+        let tokenizer = tokenizers::from_bytes(files.get(TOKENIZER).map_or(&[][..], Vec::as_slice));
+        Ok(Self {
+            design,
+            tokenizer: tokenizer.map_err(|error| format!("its {TOKENIZER} cannot be read ({error})"))?,
+            words: maker.matrix("words", [design.vocabulary, design.stack.width])?,
+            positions: maker.matrix("positions", [design.most_tokens, design.stack.width])?,
+            norm: maker.norm("norm", design.stack)?,
+            stack: Stack::new(design.stack, maker)?,
+        })
+    }
+
+    fn tokens(&self, text: &str, max_length: usize) -> Result<Vec<u32>> {
+        let mut truncation = TruncationParams::default();
+        truncation.max_length = max_length;
+        let options = EncodeOptions::default().without_padding().with_truncation(truncation);
+        let text = if self.design.lower_case { text.trim().to_lowercase() } else { text.trim().to_owned() };
+        let found =
+            self.tokenizer.encode(text, &options).wait().map_err(|error| format!("its tokenizer fails ({error})"))?;
+        match found.first().map(|encoding| encoding.ids()) {
+            Some(ids @ [_, ..])
+                if ids.len() <= max_length && ids.iter().all(|&id| (id as usize) < self.design.vocabulary) =>
+            {
+                Ok(ids.to_vec())
+            }
+            _ => refuse!("its {TOKENIZER} does not go with its weights"),
+        }
+    }
+
+    /// Whether a text has more tokens than are read.
+    pub fn cuts(&self, text: &str) -> bool {
+        let most = self.design.most_tokens;
+        4 * text.len() > most && self.tokens(text, most + 1).is_ok_and(|tokens| tokens.len() > most)
+    }
+
+    /// The features of each text, one after another.
+    pub fn features(&self, texts: &[&str]) -> Result<Vec<f32>> {
+        let (TextDesign { most_tokens, pooling, unit_length, .. }, width) = (self.design, self.design.stack.width);
+        let texts = texts.iter().map(|text| self.tokens(text, most_tokens)).collect::<Result<Vec<_>>>()?;
+        let [mut embedded, mut x] = [(); 2].map(|()| Rows::new(texts.iter().map(Vec::len).sum(), width));
+        let mut sequences: Vec<std::ops::Range<usize>> = Vec::new();
+        for tokens in &texts {
+            let start = sequences.last().map_or(0, |last| last.end);
+            sequences.push(start..start + tokens.len());
+            for ((&token, position), row) in tokens.iter().zip(self.positions.chunks(width)).zip(start..) {
+                let parts = self.words[token as usize * width..].iter().zip(position);
+                embedded.row_mut(row).iter_mut().zip(parts).for_each(|(sum, (word, position))| *sum = word + position);
+            }
+        }
+        self.norm.apply(&embedded, &mut x);
+        let x = self.stack.all_tokens(x, &sequences);
+        let pooled = |tokens: std::ops::Range<usize>| {
+            let (mut pooled, count) = (x.row(tokens.start).to_vec(), tokens.len() as f32);
+            for token in tokens.skip(1).filter(|_| pooling != Pooling::First) {
+                for (pooled, &value) in pooled.iter_mut().zip(x.row(token)) {
+                    *pooled = if pooling == Pooling::Max { pooled.max(value) } else { *pooled + value };
+                }
+            }
+            let divisor = match pooling {
+                _ if unit_length => pooled.iter().map(|value| value * value).sum::<f32>().sqrt().max(1e-12),
+                Pooling::Mean => count,
+                _ => 1.0,
+            };
+            pooled.into_iter().map(move |value| value / divisor)
+        };
+        Ok(sequences.into_iter().flat_map(pooled).collect())
+    }
+}

@@ -1,0 +1,49 @@
+//! Functions of each lane, right to about the last digit of an `f32`.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+
+use pulp::Simd;
+
+/// Adding it rounds to a whole number, which then stands in the low bits.
+pub const ROUNDER: f32 = 12_582_912.0;
+/// A lower power counts for nothing in a sum, and would lead to slow subnormal numbers.
+const LOWEST_POWER: f32 = -80.0;
+
+/// The highest power's coefficient comes first.
+#[inline(always)]
+fn polynomial<S: Simd, const TERMS: usize>(simd: S, x: S::f32s, coefficients: [f32; TERMS]) -> S::f32s {
+    let mut sum = simd.splat_f32s(coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = simd.mul_add_e_f32s(sum, x, simd.splat_f32s(coefficient));
+    }
+    sum
+}
+
+/// Two to the power of `x`, which must be under 127.
+#[inline(always)]
+pub fn exp2<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    const TAYLOR: [f32; 7] = {
+        let (mut terms, mut power) = ([1.0; 7], 1);
+        while power < 7 {
+            terms[6 - power] = terms[7 - power] * LN_2 / power as f32;
+            power += 1;
+        }
+        terms
+    };
+    let (x, rounder) = (simd.max_f32s(x, simd.splat_f32s(LOWEST_POWER)), simd.splat_f32s(ROUNDER));
+    let whole = simd.add_f32s(x, rounder);
+    let of_rest = polynomial(simd, simd.sub_f32s(x, simd.sub_f32s(whole, rounder)), TAYLOR);
+    let exponent = simd.wrapping_dyn_shl_u32s(simd.transmute_u32s_f32s(whole), simd.splat_u32s(23));
+    simd.transmute_f32s_u32s(simd.add_u32s(simd.transmute_u32s_f32s(of_rest), exponent))
+}
+
+/// x · Φ(x), with the tail of Φ by formula 7.1.26 of Abramowitz and Stegun.
+#[inline(always)]
+pub fn gelu<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    const HALF_TAIL: [f32; 5] = [0.530_702_7, -0.726_576, 0.710_706_9, -0.142_248_37, 0.127_414_8];
+    let (size, one) = (simd.abs_f32s(x), simd.splat_f32s(1.0));
+    let t = simd.div_f32s(one, simd.mul_add_e_f32s(size, simd.splat_f32s(0.327_591_1 * FRAC_1_SQRT_2), one));
+    let bell = exp2(simd, simd.mul_f32s(simd.mul_f32s(x, x), simd.splat_f32s(-0.5 * LOG2_E)));
+    let tail = simd.mul_f32s(simd.mul_f32s(polynomial(simd, t, HALF_TAIL), t), bell);
+    simd.negate_mul_add_e_f32s(size, tail, simd.max_f32s(x, simd.splat_f32s(0.0)))
+}

@@ -1,0 +1,58 @@
+//! Scaling with the arithmetic that Pillow documents and pretrained models were trained with: a filter that widens as
+//! the picture shrinks, first along rows and then along columns, with bytes in between.
+
+use std::ops::Range;
+
+use image::RgbImage;
+
+/// Of a weight, after the point.
+const BITS: u32 = 22;
+
+/// For each of the `kept` places among `scaled`, the first of `own` that it draws on, and the weights from there on.
+fn taps(own: usize, scaled: usize, kept: Range<usize>, bicubic: bool) -> Vec<(usize, Vec<i32>)> {
+    let filter = |distance: f64| match distance.abs() {
+        x if !bicubic => (1.0 - x).max(0.0),
+        x if x < 1.0 => (1.5 * x - 2.5) * x * x + 1.0,
+        x => -0.5 * (x - 1.0) * (2.0 - x).max(0.0).powi(2),
+    };
+    let step = own as f64 / scaled as f64;
+    let reach = step.max(1.0) * if bicubic { 2.0 } else { 1.0 };
+    let of_place = |place: usize| {
+        let center = (place as f64 + 0.5) * step;
+        let within = (center - reach + 0.5) as usize..own.min((center + reach + 0.5) as usize);
+        let weights: Vec<f64> = within.clone().map(|at| filter((at as f64 + 0.5 - center) / step.max(1.0))).collect();
+        let unit = f64::from(1 << BITS) / weights.iter().sum::<f64>();
+        (within.start, weights.iter().map(|weight| (weight * unit).round() as i32).collect())
+    };
+    kept.map(of_place).collect()
+}
+
+fn to_byte(sum: i32) -> u8 {
+    ((sum + (1 << (BITS - 1))) >> BITS).clamp(0, 255) as u8
+}
+
+/// The square of `side` at `corner` in the image as scaled to `size`. Nothing else is computed.
+pub fn scaled_square(image: &RgbImage, size: [usize; 2], corner: [usize; 2], side: usize, bicubic: bool) -> Vec<u8> {
+    let own = [image.width(), image.height()].map(|extent| extent as usize);
+    let [across, down] = [0, 1].map(|axis| taps(own[axis], size[axis], corner[axis]..corner[axis] + side, bicubic));
+    let (top, bottom) = (down[0].0, down[side - 1].0 + down[side - 1].1.len());
+    let mut narrowed = Vec::with_capacity((bottom - top) * 3 * side);
+    for row in image.as_raw().chunks_exact(3 * own[0]).take(bottom).skip(top) {
+        for (first, weights) in &across {
+            let mut sums = [0; 3];
+            for (pixel, weight) in row[3 * first..].as_chunks::<3>().0.iter().zip(weights) {
+                sums.iter_mut().zip(pixel).for_each(|(sum, &value)| *sum += i32::from(value) * weight);
+            }
+            narrowed.extend(sums.map(to_byte));
+        }
+    }
+    let mut square = Vec::with_capacity(3 * side * side);
+    for (first, weights) in &down {
+        let mut sums = vec![0; 3 * side];
+        for (row, weight) in narrowed[(first - top) * 3 * side..].chunks_exact(3 * side).zip(weights) {
+            sums.iter_mut().zip(row).for_each(|(sum, &value)| *sum += i32::from(value) * weight);
+        }
+        square.extend(sums.into_iter().map(to_byte));
+    }
+    square
+}

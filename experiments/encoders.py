@@ -1,0 +1,77 @@
+"""Learning from a frozen encoder's features, on photos and on text."""
+
+from plan import ACCURACY, DEFAULTS, Case, Column, Command, Row, Table, detection, summary_field, unknown_sets
+
+DINO = "model.weights=hf:facebook/dinov2-small"
+SETS = ("cifar100", "places", "textures")
+ALONE, FALSE_ALARMS = summary_field("alone_accuracy"), summary_field("false_alarm_rate")
+
+OFFICE = Case(defaults=Command("dataset:office-caltech10", DINO))
+ONE_SHOT = OFFICE.plus("data.shots=1")
+CIFAR = Case(defaults=Command("dataset:cifar10-sample", f"{DINO} partition.classes_per_client=3 {unknown_sets(*SETS)}"))
+LARGE, SMALL = CIFAR.plus("partition.clients=20"), CIFAR.plus("partition.clients=167")
+CLINC = Case(
+    defaults=Command(
+        "dataset:sites/clinc150.csv",
+        "model.weights=hf:sentence-transformers/all-MiniLM-L6-v2 evaluation.alone=true "
+        "unknown.sets.queries=dataset:sites/clinc150-unknown.csv",
+    )
+)
+
+
+def row(name: str, settings: str) -> Row:
+    return Row(name, settings, uses_defaults=True)
+
+
+FAST = row("in 8 bits", "model.precision=fast")
+BLEND, FED_CO2 = row("blend", "algorithm.name=blend"), row("fed-co2", "algorithm.name=fed-co2")
+
+TABLES = [
+    Table(
+        "encoder-photos",
+        [DEFAULTS, FAST, BLEND, FED_CO2],
+        [
+            Column("one photo a class", ONE_SHOT, ACCURACY),
+            Column("the same, alone", ONE_SHOT, ALONE),
+            Column("all photos", OFFICE, ACCURACY),
+            Column("all, alone", OFFICE, ALONE),
+        ],
+        seeds=5,
+        shows_settings=True,
+    ),
+    Table(
+        "encoder-unknown",
+        [
+            DEFAULTS,
+            row("with no sample left out", "unknown.small_sites=pool"),
+            BLEND,
+            row("blend with fused", "algorithm.name=blend unknown.detector=fused"),
+            FED_CO2,
+            row("FOSTER", "algorithm.name=fedper unknown.regularizer=foster"),
+        ],
+        [
+            Column("accuracy", LARGE, ACCURACY),
+            Column("AUROC", LARGE, detection("auroc", *SETS)),
+            Column("caught", LARGE, detection("caught", *SETS)),
+            Column("false alarms", LARGE, FALSE_ALARMS),
+            *(
+                Column(f"sites of 30: {name}", SMALL, measure, rows=[DEFAULTS.name, "with no sample left out"])
+                for name, measure in [("caught", detection("caught", *SETS)), ("false alarms", FALSE_ALARMS)]
+            ),
+        ],
+        seeds=3,
+        shows_settings=True,
+    ),
+    Table(
+        "encoder-text",
+        [DEFAULTS, FAST],
+        [
+            Column("accuracy", CLINC, ACCURACY),
+            Column("alone", CLINC, ALONE),
+            Column("AUROC", CLINC, detection("auroc", "queries")),
+            Column("caught", CLINC, detection("caught", "queries")),
+            Column("false alarms", CLINC, FALSE_ALARMS),
+        ],
+        shows_settings=True,
+    ),
+]
