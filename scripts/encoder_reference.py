@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Features from transformers, timm and sentence-transformers, which fedken's must agree with. It needs all three.
+"""The features that fedken's must agree with, from transformers, timm and sentence-transformers.
+It needs those and onnxruntime.
 
 encoder_reference.py fixtures crates/fedken-cli/tests/command/fixtures/encoders
     writes tiny models with random weights, some inputs, and each library's features for them
-encoder_reference.py check PHOTOS TEXTS.csv OWNER/NAME...
+encoder_reference.py check PHOTOS TEXTS.csv OWNER/NAME_OR_FOLDER...
     prints the lowest cosine between a published model's features and those of `fedken embed`
 """
 
@@ -117,7 +118,10 @@ def write_vision(out: Path) -> None:
 
     graph = hf.AutoModel.from_pretrained(out / "dinov2", dtype=torch.float32, attn_implementation="eager").eval()
     hf.AutoImageProcessor.from_pretrained(out / "dinov2").save_pretrained(out / "onnx")
-    torch.onnx.export(graph, (torch.zeros(1, 3, 16, 16),), out / "onnx/model.onnx", dynamo=False)
+    with tempfile.TemporaryDirectory() as scratch:
+        torch.onnx.export(graph, (torch.zeros(1, 3, 16, 16),), f"{scratch}/raw.onnx", dynamo=False)
+        fold = [sys.executable, "-m", "onnxruntime.tools.optimize_onnx_model", "--opt_level", "basic"]
+        subprocess.run([*fold, f"{scratch}/raw.onnx", out / "onnx/model.onnx"], check=True)
 
 
 def write_text(out: Path) -> None:
@@ -161,12 +165,16 @@ def fixtures(out: Path) -> None:
     )
 
 
-def check(folder: Path, table: Path, repositories: list[str]) -> None:
+def check(folder: Path, table: Path, sources: list[str]) -> None:
     photos = sorted(folder.iterdir())
     with table.open(newline="", encoding="utf-8") as file:
         texts = [row["text"] for row in csv.DictReader(file)]
-    for repository in repositories:
-        model = Path(snapshot_download(repository, allow_patterns=["*.json", "model.safetensors"]))
+    for source in sources:
+        model = Path(
+            source
+            if Path(source).is_dir()
+            else snapshot_download(source, allow_patterns=["*.json", "model.safetensors"])
+        )
         expected = features(model, photos, texts)
         inputs = [table] if json.loads((model / "config.json").read_text()).get("model_type") in TEXT_KINDS else photos
         lowest = []
@@ -174,7 +182,7 @@ def check(folder: Path, table: Path, repositories: list[str]) -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 words = [
                     "--weights",
-                    f"hf:{repository}",
+                    str(model),
                     "--set",
                     f"model.precision={precision}",
                     "--out",
@@ -183,7 +191,7 @@ def check(folder: Path, table: Path, repositories: list[str]) -> None:
                 subprocess.run([PROGRAM, "embed", *inputs, *words], check=True, capture_output=True)
                 pair = [torch.tensor(rows).double() for rows in (np.load(f"{scratch}/x.npy"), expected)]
             lowest.append(f"{precision} {torch.cosine_similarity(*pair).min():.7f}")
-        print(repository, *lowest, flush=True)
+        print(source, *lowest, flush=True)
 
 
 if __name__ == "__main__":

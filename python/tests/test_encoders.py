@@ -67,3 +67,11 @@ def test_frames_of_text_train_and_the_recommended_encoder_is_for_text(tmp_path, 
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
     with pytest.raises(fedken.InputError, match="all-MiniLM-L6-v2"):
         fedken.inspect({"east": (frame, labels)}, pretrained=True)
+
+
+def test_a_graph_that_would_be_run_wrongly_is_refused(tmp_path):
+    model = onnx.load(pixel_graph(tmp_path, 4, 1))
+    model.graph.node.append(helper.make_node("Resize", ["scaled", "", "factor"], ["larger"], mode="cubic"))
+    onnx.save(model, tmp_path / "cubic.onnx")
+    with pytest.raises(fedken.InputError, match="bicubically"):
+        fedken.embed(np.zeros((1, 4, 4, 3), np.uint8), tmp_path / "cubic.onnx")

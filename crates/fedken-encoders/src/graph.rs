@@ -12,6 +12,9 @@ pub const GRAPH: &str = "graph";
 /// Where a graph has several outputs, the first of these is its features.
 const OUTPUTS: [&str; 5] = ["features", "embedding", "image_embeds", "pooler_output", "last_hidden_state"];
 
+/// The attribute `mode = "cubic"` as ONNX stores it. RTen would resize linearly instead, without a word.
+const CUBIC: &[u8] = b"\x0A\x04mode\x22\x05cubic";
+
 /// How a graph is called.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GraphDesign {
@@ -36,6 +39,12 @@ pub struct GraphEncoder {
 impl GraphDesign {
     /// Tries the graph. `side` counts only if the graph leaves that open.
     pub fn find(files: &Files, side: usize) -> Result<Self> {
+        if files.get(GRAPH).is_some_and(|graph| graph.windows(CUBIC.len()).any(|bytes| bytes == CUBIC)) {
+            refuse!(
+                "it resizes bicubically, which RTen cannot. If that is of a transformer's positions, export it for one size of \
+                 image, and fold the step away with `python -m onnxruntime.tools.optimize_onnx_model --opt_level basic IN OUT`"
+            );
+        }
         let design = Self { side, takes_bytes: false, channels_first: true, batch: 1, width: 0 };
         let mut encoder = GraphEncoder::new(design, files)?;
         let info = encoder.model.node_info(encoder.input);

@@ -70,6 +70,10 @@ fn rows_follow_the_inputs_whatever_the_threads_and_the_cache() {
         let two = desk.embedded("sites/east/bars/11.png sites/east/bars/2.png --threads 2", name);
         assert!(two == [all[11].clone(), all[2].clone()] && !desk.path("cache/features").exists());
     }
+    desk.write("stray.csv", "text,label\n\"a b,x\nc d,y\n5\" e,x\n");
+    desk.refuses("embed stray.csv --weights bert --out x.npy", &["line 2 opens a quote"]);
+    desk.write("gap.csv", "text\na b\n\"\"\nc d\n");
+    desk.refuses("embed gap.csv --weights bert --out x.npy", &["line 3 has no text"]);
     desk.write("note.txt", "one\r\ntwo 3\r\n");
     assert_eq!(desk.embedded("note.txt", "bert")[0], desk.embedded("texts.csv", "bert")[2]);
     assert!(
@@ -170,7 +174,12 @@ fn few_shots_hide_no_labels_and_a_held_out_site_takes_no_part() {
             [train, validation, 12, 24]
         );
     }
-    desk.text("train sites --set model.weights=dinov2 --set data.shots=1 --out one");
+    let one = desk.json("train sites --set model.weights=dinov2 --set data.shots=1 --folds 3 --out one");
+    assert_eq!(one["clients"][0]["folds"]["test"], 120);
+    assert_eq!(
+        desk.json("inspect sites --set model.weights=dinov2 --set unknown.share_statistics=false")["algorithm"],
+        "blend"
+    );
     assert_eq!(
         desk.json("export one --client east --out east.safetensors")["thin_classes"],
         serde_json::json!(["bars", "ramp", "stripes"])
@@ -194,19 +203,22 @@ fn small_sites_keep_near_their_rate_by_leaving_samples_out() {
     let (desk, random) = (Desk::empty(), &mut Random::new(0));
     // So many columns that a training sample lies much nearer to its class than a new one does.
     let header: String = (0..60).map(|column| format!(",x{column}")).collect();
-    for trained in [24, 8] {
+    for (trained, copies) in [(24, 1), (8, 1), (20, 2)] {
         let line = |row: usize| {
             let (site, place) = (row % 24, row / 24);
             let class = (site + place % 2) % 6;
             let cells: String =
                 (0..60).map(|column| format!(",{:.2}", random.normal() + 6.0 * f32::from(column == class))).collect();
             format!("{site},{class},{}{cells}\n", if place < trained { "train" } else { "test" })
+                .repeat(if place < trained { copies } else { 1 })
         };
         desk.write(
             "small.csv",
             format!("site,label,split{header}\n") + &(0..24 * (trained + 100)).map(line).collect::<String>(),
         );
-        let summary = desk.json(&format!("train small.csv --set algorithm.name=gaussian --out run{trained}"));
+        let summary = desk.json(&format!(
+            "train small.csv --set algorithm.name=gaussian --set data.calibration=0 --out run{trained}"
+        ));
         let (alarms, caught) =
             (number(&summary["false_alarm_rate"]), number(&summary["unknown"]["class-distance"]["external"]["caught"]));
         assert!((0.02..0.085).contains(&alarms) && caught > 0.5, "{trained}: {alarms} {caught}");

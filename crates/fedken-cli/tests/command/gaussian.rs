@@ -129,3 +129,26 @@ fn wide_features_are_whole_up_to_the_stated_limit() {
         &["600 inputs", "widest_features"],
     );
 }
+
+#[test]
+fn a_table_of_clients_and_a_model_with_another_detector_are_refused_in_another_run() {
+    let desk = Desk::empty();
+    desk.write("plant.csv", fixture("plant.csv"));
+    let tabled = ["seed=0", "seed=1"].map(|seed| format!("storage.listed_clients=1 --set {seed}"));
+    let whole = ["msp", "knn"].map(|name| format!("storage.compact=false --set unknown.detector={name}"));
+    for (pair, file, index) in [(tabled, "clients.csv", 0), (whole, "models/0.safetensors", 1)] {
+        for (more, name) in pair.iter().zip(["own", "other"]) {
+            desk.text(&format!("train plant.csv --set algorithm.name=gaussian --set {more} --out {name}{index}"));
+        }
+        desk.rename(&format!("other{index}/{file}"), &format!("own{index}/{file}"));
+        desk.refuses(&format!("evaluate own{index}"), &[file, "another run"]);
+    }
+}
+
+#[test]
+fn categories_that_no_small_site_may_name_are_counted() {
+    let desk = Desk::empty();
+    let line = |row: usize| format!("{},{},{},kind{}\n", row / 5, row % 2, row % 7, row % 10);
+    desk.write("thin.csv", "site,label,size,kind\n".to_owned() + &(0..200).map(line).collect::<String>());
+    assert!(has_note(&desk.json("inspect thin.csv --set algorithm.name=gaussian"), &["100% of the rows", "`kind`"]));
+}

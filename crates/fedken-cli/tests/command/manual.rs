@@ -27,6 +27,7 @@ fn every_fedken_command_runs() {
         assert!(commands.len() >= fewest, "{page}");
         for (verb, rest) in commands.iter().filter_map(|command| command.split_once(' ')) {
             let quick = if ["inspect", "train", "compare"].contains(&verb) { QUICK } else { "" };
+            let quick = if rest.contains("--pretrained") { "" } else { quick };
             assert!(!desk.text(&format!("{verb} {quick} {rest}")).is_empty());
         }
     }

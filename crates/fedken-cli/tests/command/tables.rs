@@ -194,7 +194,7 @@ fn vectors_in_arrays_train_as_the_same_numbers_in_a_table() {
 fn a_manifest_trains_as_the_folders_that_it_lists() {
     let desk = Desk::new();
     let expected = desk.train("sites", "");
-    assert!(has_note(&expected, &["from scratch", "model.weights=hf:"]));
+    assert!(has_note(&expected, &["from scratch", "--pretrained"]));
     let mut manifest = "Photo;Site;Label;Age\n".to_owned();
     for (site, class, index) in SITES
         .iter()

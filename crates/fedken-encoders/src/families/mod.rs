@@ -32,7 +32,7 @@ impl Family {
     /// From `config.json`, with the model's name. Weights that come without one can only be a ResNet.
     pub fn find(files: &Files) -> Result<(Self, String)> {
         let config = json(files, CONFIG)?;
-        let name = config["architecture"].as_str().or(config["model_type"].as_str()).unwrap_or("resnet");
+        let name = timm_name(&config).or(config["model_type"].as_str()).unwrap_or("resnet");
         let family = match name {
             "vit" | "dinov2" => Self::Vision,
             "bert" | "distilbert" | "roberta" | "xlm-roberta" => Self::Text,
@@ -99,6 +99,11 @@ impl BlockNames {
         }
         Ok(StackDesign { width, hidden, heads: heads as usize, blocks, epsilon: epsilon as f32 })
     }
+}
+
+/// A team's own `config.json` may have an `architecture` too.
+fn timm_name(config: &Value) -> Option<&str> {
+    config["architecture"].as_str().filter(|_| config["pretrained_cfg"].is_object())
 }
 
 fn heads(config: &Value) -> Option<u64> {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{BlockNames, heads};
+use super::{BlockNames, heads, timm_name};
 use crate::vision::VisionDesign;
 use crate::weights::Weights;
 use crate::{Design, Files, Parts, Result};
@@ -68,7 +68,7 @@ pub fn is_plain_timm(name: &str, config: &Value) -> bool {
 }
 
 pub fn read(bytes: &[u8], config: &Value, side: usize) -> Result<Parts> {
-    let is_timm = config["architecture"].is_string();
+    let is_timm = timm_name(config).is_some();
     let (names, epsilon) = match config["model_type"].as_str() {
         _ if is_timm => (TIMM, 1e-6),
         Some("dinov2") => (DINOV2, 1e-6),

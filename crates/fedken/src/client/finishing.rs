@@ -117,6 +117,9 @@ impl<'a> Finishing<'a> {
         if detection.voter.is_none() && !detection.detectors[0].detector.learns() {
             return Ok(Vec::new());
         }
+        if detection.shares_thin_classes() && plan.shares_features() {
+            return Ok(plan.classes.clone());
+        }
         Ok(thin_classes(
             &plan.classes,
             plan.site(&plan.labelled(self.data)).class_counts.into_iter().map(|count| count as f64),

@@ -1,6 +1,7 @@
 //! A client's part in `gaussian`: its sums, and its own model from the totals.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use super::{RunPlan, SharedState};
 use crate::algorithm::Classes;
@@ -155,12 +156,17 @@ impl<'a> OwnGaussians<'a> {
         let weighted = |&[all, own]: &[f64; 2]| all + (self.own_weight - 1.0) * own;
         let (classes, total) = (state["means"].rows(), self.counts.iter().map(weighted).sum());
         let [points, means] = [&points, &state["means"]].map(|rows| to_double(rows).transpose());
-        let (left_out, mut kept, mut distances) =
-            (LeftOut { points, means, total, weight: self.own_weight }, Vec::new(), Vec::new());
+        let (left_out, mut kept, mut distances) = (LeftOut { points, means, total }, Vec::new(), Vec::new());
+        // A sample's copies are left out with it.
+        let (digests, mut copies) = (data.dataset.inputs.digests(), BTreeMap::new());
+        plan.labelled(data)
+            .into_iter()
+            .for_each(|(sample, class)| *copies.entry((digests[sample], class)).or_insert(0.0) += 1.0);
         for (row, &(sample, class)) in labelled.iter().enumerate() {
+            let weight = self.own_weight * copies[&(digests[sample], class)];
             let label = own.iter().position(|name| *name == plan.classes[class]);
-            if let Some(found) =
-                label.and_then(|label| left_out.distances(row, (label, weighted(&self.counts[class])), 0..classes))
+            if let Some(found) = label
+                .and_then(|label| left_out.distances(row, (label, weighted(&self.counts[class])), weight, 0..classes))
             {
                 kept.push(sample);
                 distances.extend(found.into_iter().map(|distance| distance.min(1e30) as f32));

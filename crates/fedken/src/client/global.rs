@@ -48,6 +48,9 @@ impl RunPlan {
             .iter()
             .flat_map(|totals| thin_classes(&self.classes, totals.counts.iter().copied()))
             .collect();
+        if shared.class_sums.is_none() && !statistics.is_empty() && settings.detection.shares_thin_classes() {
+            model.thin_classes.clone_from(&self.classes);
+        }
         let votes = view(&model.classes, statistics).filter(|_| settings.detection.voter.is_some());
         model.classifier.vote = votes.map(|state| Voter::without_prior(&state, model.classes.len()));
 

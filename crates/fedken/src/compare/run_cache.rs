@@ -32,7 +32,9 @@ impl<'a> RunCache<'a> {
     }
 
     pub fn job(&mut self, settings: &Settings) -> Result<Job> {
-        let job = Job::new(settings.clone(), self.dataset(settings)?.0, self.runtime)?;
+        let mut job = Job::new(settings.clone(), self.dataset(settings)?.0, self.runtime)?;
+        // Columns are read from each client's results.
+        job.settings.storage.listed_clients = usize::MAX;
         for note in job.notes.iter().filter(|note| !settings.notes.contains(note)) {
             if self.told.insert(note.clone()) {
                 self.runtime.monitor.emit(Event::Note(note.clone()));

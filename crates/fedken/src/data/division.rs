@@ -195,15 +195,13 @@ fn hold_out(clients: &mut Vec<ClientData>, names: &[String]) -> Result<Vec<Clien
             None => folded(&client.name) == name,
         };
         let taken: Vec<ClientData> = clients.extract_if(.., is_named).collect();
-        let Some(first) = taken.first() else {
-            refuse!("`evaluation.holdout_sites` lists `{name}`, but the clients are {known}");
-        };
-        let (name, test) = match site {
-            Some(site) => (
+        let (name, test) = match (site, taken.first()) {
+            (Some(site), _) => (
                 dataset.sites[site].clone(),
                 (0..records.len()).filter(|&sample| records[sample].site == site).collect(),
             ),
-            None => (first.name.clone(), first.parts.concat()),
+            (None, Some(client)) => (client.name.clone(), client.parts.concat()),
+            (None, None) => refuse!("`evaluation.holdout_sites` lists `{name}`, but the clients are {known}"),
         };
         held_out.push(ClientData { name, dataset: dataset.clone(), parts: [Vec::new(), Vec::new(), Vec::new(), test] });
     }

@@ -1,5 +1,5 @@
-//! Scaling with the arithmetic that Pillow documents and pretrained models were trained with: a filter that widens as
-//! the picture shrinks, first along rows and then along columns, with bytes in between.
+//! Scaling to the same bytes as Pillow, which pretrained models were trained with: a filter that widens as the picture
+//! shrinks, along one axis and then the other, with bytes in between.
 
 use std::ops::Range;
 
@@ -8,8 +8,11 @@ use image::RgbImage;
 /// Of a weight, after the point.
 const BITS: u32 = 22;
 
-/// For each of the `kept` places among `scaled`, the first of `own` that it draws on, and the weights from there on.
-fn taps(own: usize, scaled: usize, kept: Range<usize>, bicubic: bool) -> Vec<(usize, Vec<i32>)> {
+/// For each new place, the first old one that it draws on, and the weights from there on.
+type Taps = Vec<(usize, Vec<i32>)>;
+
+/// Of the `kept` places, where `own` become `scaled`.
+fn taps(own: usize, scaled: usize, kept: Range<usize>, bicubic: bool) -> Taps {
     let filter = |distance: f64| match distance.abs() {
         x if !bicubic => (1.0 - x).max(0.0),
         x if x < 1.0 => (1.5 * x - 2.5) * x * x + 1.0,
@@ -36,23 +39,38 @@ pub fn scaled_square(image: &RgbImage, size: [usize; 2], corner: [usize; 2], sid
     let own = [image.width(), image.height()].map(|extent| extent as usize);
     let [across, down] = [0, 1].map(|axis| taps(own[axis], size[axis], corner[axis]..corner[axis] + side, bicubic));
     let (top, bottom) = (down[0].0, down[side - 1].0 + down[side - 1].1.len());
-    let mut narrowed = Vec::with_capacity((bottom - top) * 3 * side);
-    for row in image.as_raw().chunks_exact(3 * own[0]).take(bottom).skip(top) {
-        for (first, weights) in &across {
+    let rows = &image.as_raw()[3 * own[0] * top..3 * own[0] * bottom];
+    // Pillow begins with the columns where they shrink by far more than the rows.
+    if own[1] > size[1] && own[1] + 2 * size[0] > size[1] + 2 * own[0] {
+        along_rows(&along_columns(rows, own[0], &down), own[0], &across)
+    } else {
+        along_columns(&along_rows(rows, own[0], &across), side, &down)
+    }
+}
+
+fn along_rows(pixels: &[u8], width: usize, taps: &Taps) -> Vec<u8> {
+    let mut scaled = Vec::with_capacity(pixels.len() / width * taps.len());
+    for row in pixels.chunks_exact(3 * width) {
+        for (first, weights) in taps {
             let mut sums = [0; 3];
             for (pixel, weight) in row[3 * first..].as_chunks::<3>().0.iter().zip(weights) {
                 sums.iter_mut().zip(pixel).for_each(|(sum, &value)| *sum += i32::from(value) * weight);
             }
-            narrowed.extend(sums.map(to_byte));
+            scaled.extend(sums.map(to_byte));
         }
     }
-    let mut square = Vec::with_capacity(3 * side * side);
-    for (first, weights) in &down {
-        let mut sums = vec![0; 3 * side];
-        for (row, weight) in narrowed[(first - top) * 3 * side..].chunks_exact(3 * side).zip(weights) {
+    scaled
+}
+
+/// `pixels` begin with the first row that is drawn on.
+fn along_columns(pixels: &[u8], width: usize, taps: &Taps) -> Vec<u8> {
+    let mut scaled = Vec::with_capacity(3 * width * taps.len());
+    for (first, weights) in taps {
+        let mut sums = vec![0; 3 * width];
+        for (row, weight) in pixels[(first - taps[0].0) * 3 * width..].chunks_exact(3 * width).zip(weights) {
             sums.iter_mut().zip(row).for_each(|(sum, &value)| *sum += i32::from(value) * weight);
         }
-        square.extend(sums.into_iter().map(to_byte));
+        scaled.extend(sums.into_iter().map(to_byte));
     }
-    square
+    scaled
 }

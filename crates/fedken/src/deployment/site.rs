@@ -123,13 +123,12 @@ impl Site {
 
     /// The defaults and the data that the run began with.
     fn go_on(&self, request: &Request, store: &Store, runtime: &Runtime) -> Result<(Settings, Division)> {
-        let path = store.path(SETTINGS);
-        let stored = if path.exists() {
-            StoredSettings::read(&path)?
-        } else {
-            StoredSettings::of_first_release(Config::default())
+        let (path, given) = (store.path(SETTINGS), self.settings.config.only(|key| self.settings.config.is_given(key)));
+        let stored = match path.exists() {
+            true => StoredSettings::read(&path)?,
+            false => StoredSettings::unwritten(&given, &runtime.registry)?,
         };
-        let settings = Settings::load(&stored.continued(&self.settings.config, &runtime.registry), runtime)?;
+        let settings = Settings::load(&stored.continued(&given, &runtime.registry), runtime)?;
         let mut dataset = Dataset::stored(&store.path(DATA))?;
         request.agreement.iter().for_each(|agreement| dataset.adopt_spellings(&agreement.classes));
         let division = divide_site(&settings, &self.name, dataset, runtime)?;

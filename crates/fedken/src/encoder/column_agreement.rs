@@ -39,8 +39,8 @@ pub struct ColumnNames {
 }
 
 /// The mean and the spread of one or two numbers are those numbers.
-fn may_tell(numbers: usize, rows: usize) -> bool {
-    numbers >= FEWEST_OF_CATEGORY.min(rows)
+fn may_tell(numbers: usize, rows: usize, fewest: usize) -> bool {
+    numbers >= fewest.min(rows)
 }
 
 fn commonest(counts: impl Iterator<Item = (String, usize)>) -> BTreeMap<String, usize> {
@@ -63,7 +63,7 @@ impl ColumnNames {
             }
             own.names.push(heading.name.clone());
             own.holds.push(match counts.is_empty() {
-                true if may_tell(numbers, rows.len()) => Holds::Numbers,
+                true if may_tell(numbers, rows.len(), FEWEST_OF_CATEGORY) => Holds::Numbers,
                 true => Holds::Nothing,
                 false => Holds::Text,
             });
@@ -134,7 +134,7 @@ impl ColumnSums {
     }
 
     /// Of a client's rows of a table or of features, which must be as wide as `center`.
-    pub fn of(inputs: &Inputs, rows: &[usize], center: &[f32]) -> Doubles {
+    pub fn of(inputs: &Inputs, rows: &[usize], center: &[f32], fewest: usize) -> Doubles {
         let ((width, cells), mut sums) = (inputs.rows().unwrap_or_default(), vec![[0.0; 4]; center.len()]);
         for &row in rows {
             for ((sums, &cell), &center) in sums.iter_mut().zip(&cells[row * width..][..width]).zip(center) {
@@ -145,7 +145,7 @@ impl ColumnSums {
         }
         for (column, sums) in sums.iter_mut().enumerate() {
             let is_text = inputs.table().is_some_and(|table| table.columns[column].categories.is_some());
-            if is_text || !may_tell(sums[1] as usize, rows.len()) {
+            if is_text || !may_tell(sums[1] as usize, rows.len(), fewest) {
                 sums[1..].fill(0.0);
             }
         }
@@ -199,10 +199,10 @@ mod tests {
         let (table, clients) = (inputs.table().unwrap(), [&[0, 1, 2, 3, 8][..], &[4, 5, 6, 7]]);
         let [mut names, second] = clients.map(|rows| ColumnNames::of(table, rows));
         assert!(!format!("{names:?}").contains("smith"));
-        assert_eq!(ColumnSums::of(&inputs, &[0, 1, 8], &[0.0; 2])["sum"].as_slice(), [0.0; 2]);
+        assert_eq!(ColumnSums::of(&inputs, &[0, 1, 8], &[0.0; 2], 3)["sum"].as_slice(), [0.0; 2]);
 
         let totals = |center: Vec<f32>| {
-            let [mut sums, more] = clients.map(|rows| ColumnSums::of(&inputs, rows, &center));
+            let [mut sums, more] = clients.map(|rows| ColumnSums::of(&inputs, rows, &center, 3));
             sums.values_mut().zip(more.values()).for_each(|(sum, more)| *sum += more);
             ColumnSums::from_totals(&sums, center)
         };

@@ -51,7 +51,7 @@ impl History {
     pub fn cost(&self) -> Cost {
         Cost {
             train_cpu_seconds: self.cpu_seconds,
-            train_wall_seconds: self.traces.iter().chain(&self.exchange).map(|trace| trace.seconds).sum(),
+            train_wall_seconds: self.traces.iter().chain(&self.exchange).fold(0.0, |sum, trace| sum + trace.seconds),
             train_images: self.traces.iter().chain(&self.exchange).map(|trace| trace.images).sum(),
             bytes_uploaded: self.bytes_uploaded.iter().sum(),
             ..Cost::default()

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use crate::config::Config;
-use crate::data::{Encode, Skipped, npz};
+use crate::data::{Encode, Inputs, Skipped, npz};
 use crate::encoder::{Pretrained, Reader};
 use crate::engine::instruction_set;
 use crate::settings::Settings;
@@ -66,13 +66,17 @@ fn load(config: &Config, data: &Path, runtime: &Runtime) -> Result<(Reader, Arc<
 /// The features that the encoder in `model.weights` gives for images, or for the texts in tables and `.txt` files.
 /// They are in the order of `inputs`, and within a folder in the natural order of the names.
 pub fn embed(config: &Config, inputs: &[impl AsRef<Path> + Sync], runtime: &Runtime) -> Result<Embeddings> {
-    let Some(first) = inputs.first() else { refuse!("there are no inputs") };
+    let not_text = inputs.iter().find(|input| files::extension(input.as_ref()) != "txt");
+    let Some(first) = not_text.or(inputs.first()) else { refuse!("there are no inputs") };
     runtime.install(|| {
         let (reader, encoder) = load(config, first.as_ref(), runtime)?;
         let mut all =
             Embeddings { inputs: Vec::new(), width: encoder.width(), values: Vec::new(), skipped: Vec::new() };
         for read in reader.each(inputs, runtime, Ok)? {
-            all.values.extend(read.inputs.rows().map_or(&[][..], |(_, values)| values));
+            match read.inputs {
+                Inputs::Features(features) if all.values.is_empty() => all.values = features.values,
+                inputs => all.values.extend(inputs.rows().map_or(&[][..], |(_, values)| values)),
+            }
             all.inputs.extend(read.names);
             all.skipped.extend(read.skipped);
         }

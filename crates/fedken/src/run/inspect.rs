@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::Job;
+use super::job::check_learnable;
 use crate::config::Config;
 use crate::data::Skipped;
 use crate::encoder::{Coding, Preprocessing};
@@ -54,7 +55,7 @@ pub struct Inspection {
 /// Reads and checks all that [`train`](crate::train) would, and trains nothing.
 pub fn inspect(config: &Config, runtime: &Runtime) -> Result<Inspection> {
     let job = runtime.install(|| Job::read(Settings::load(config, runtime)?, runtime))?;
-    job.check_learnable()?;
+    check_learnable(&job.settings, &job.division)?;
     let steps = job.program.declarations();
     let Job { settings, division, program, test_sets, notes, .. } = job;
     runtime.tell(&notes);

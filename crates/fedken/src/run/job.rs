@@ -36,29 +36,15 @@ impl Job {
 
     pub fn new(settings: Settings, dataset: Arc<Dataset>, runtime: &Runtime) -> Result<Self> {
         let division = divide(&settings, dataset, runtime)?;
-        let program = agree(&settings, &division, runtime)?;
+        // Free text may leave no column at all, and is then the cause to name.
+        let program = agree(&settings, &division, runtime)
+            .or_else(|error| check_learnable(&settings, &division).and(Err(error)))?;
         let reader = settings.reader().beside(&division.dataset.inputs);
         let test_sets = TestSets::new(&settings.detection, &division, &reader, &settings.random(), runtime)?;
         let mut notes = [&settings.notes[..], &division.dataset.notes, &division.notes].concat();
         notes.extend(test_sets.skipped.iter().map(ToString::to_string));
         notes.extend(advice::before_training(&program.plan, &division, &test_sets));
         Ok(Self { settings, division, program, test_sets, notes, inputs: OnceLock::new() })
-    }
-
-    /// Refuses to begin what cannot work. A run that has begun is not asked, so that it stays open to later releases.
-    pub fn check_learnable(&self) -> Result<()> {
-        let (table, declared) =
-            (self.division.dataset.inputs.table(), &self.settings.data.reading.table.categorical_columns);
-        if let Some(column) =
-            table.and_then(Table::only_free_text).filter(|column| declared.iter().all(|name| name != column))
-        {
-            let problem = format!(
-                "has nothing to learn from but free text, which needs an encoder; set `data.text_column` to `{column}` and add \
-                 --pretrained. If the texts are names of categories, list the column in `data.categorical_columns`"
-            );
-            return Err(Error::in_file(&self.settings.data.path, problem));
-        }
-        Ok(())
     }
 
     /// How the global model does at the sites that took no part.
@@ -150,4 +136,19 @@ pub fn divide_site(settings: &Settings, name: &str, dataset: Dataset, runtime: &
 pub fn trains_alone_too(settings: &Settings, division: &Division) -> bool {
     let samples: usize = division.clients.iter().map(|client| client.part(Part::Train).len()).sum();
     settings.evaluation.alone.unwrap_or(samples <= SMALL_DATA)
+}
+
+/// Refuses to begin what cannot work. A run that has begun is not asked, so that it stays open to later releases.
+pub fn check_learnable(settings: &Settings, division: &Division) -> Result<()> {
+    let (table, declared) = (division.dataset.inputs.table(), &settings.data.reading.table.categorical_columns);
+    let Some(column) =
+        table.and_then(Table::only_free_text).filter(|column| declared.iter().all(|name| name != column))
+    else {
+        return Ok(());
+    };
+    let problem = format!(
+        "has nothing to learn from but free text, which needs an encoder; set `data.text_column` to `{column}` and add \
+         --pretrained. If the texts are names of categories, list the column in `data.categorical_columns`"
+    );
+    Err(Error::in_file(&settings.data.path, problem))
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Job;
-use super::job::{agree, trains_alone_too};
+use super::job::{agree, divide, trains_alone_too};
 use crate::data::{Division, Part};
 use crate::engine::{Tensors, archive};
 use crate::evaluation::{Accuracies, ClientFolds, ClientSummary, Folds, TestSets};
@@ -99,7 +99,16 @@ impl Job {
         runs.alone =
             by_itself.as_ref().map(|settings| run("training alone".into(), settings, &self.division)).transpose()?;
         let Some(count) = self.settings.evaluation.folds else { return Ok(runs) };
-        for (division, fold) in self.division.folds(count, &self.settings.data, &self.settings.random()).iter().zip(1..)
+        // Each fold takes its own shots from all that a client has.
+        let mut whole = self.settings.clone();
+        let whole =
+            whole.data.shots.take().map(|_| divide(&whole, self.division.dataset.clone(), runtime)).transpose()?;
+        for (division, fold) in whole
+            .as_ref()
+            .unwrap_or(&self.division)
+            .folds(count, &self.settings.data, &self.settings.random())
+            .iter()
+            .zip(1..)
         {
             runs.folds.push(run(format!("fold {fold} of {count}"), &self.settings, division)?);
             if let Some(settings) = &by_itself {

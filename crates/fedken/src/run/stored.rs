@@ -40,7 +40,9 @@ impl Run {
     /// Opens the folder that [`train`](crate::train) wrote.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let (folder, (pretrained, models)) = (Folder(path.as_ref().to_owned()), Default::default());
-        Ok(Self { manifest: folder.manifest()?, summary: folder.summary()?, folder, pretrained, models })
+        let (manifest, summary) = (folder.manifest()?, folder.summary()?);
+        summary.client_table.iter().try_for_each(|table| folder.check_table(&manifest, &table.file))?;
+        Ok(Self { manifest, summary, folder, pretrained, models })
     }
 
     /// Its folder.
@@ -117,6 +119,9 @@ impl Run {
                 &models.path(index),
                 "does not hold the weights that the run stored; it is damaged or was replaced",
             ));
+        }
+        if model.detector() != self.summary.detector || model.false_alarm_rate != self.summary.false_alarm_target {
+            return Err(Error::in_file(&models.path(index), OF_ANOTHER_RUN));
         }
         Ok(model)
     }

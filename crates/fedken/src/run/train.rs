@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Instant;
 
+use super::job::check_learnable;
 use super::side_runs::SideRuns;
 use super::{Job, Run, advice};
 use crate::config::Config;
@@ -54,7 +55,7 @@ impl Job {
     pub fn train(&self, folder: &Folder, purpose: Purpose, start: Instant, runtime: &Runtime) -> Result<Summary> {
         let was_finished = folder.is_finished();
         if !folder.is_started() {
-            self.check_learnable()?;
+            check_learnable(&self.settings, &self.division)?;
             if self.division.clients.len() > self.settings.storage.listed_clients
                 && folder.0.join(CLIENT_TABLE).exists()
             {

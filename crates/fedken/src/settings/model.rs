@@ -37,10 +37,12 @@ impl ModelSettings {
         }
         config.set_default(FREEZE, "true");
         let is_frozen = Options::new(config, "").flag(FREEZE).unwrap_or(false);
-        // Whoever sets anything of the rounds wants rounds.
+        // Whoever sets anything of the rounds, or shares no statistics, wants rounds.
         let of_rounds =
             |key: &String| Meaning::Rounds.of(key) || key.starts_with("algorithm.") || key == "unknown.regularizer";
+        let shares = Options::new(config, "").flag("unknown.share_statistics").unwrap_or(true);
         if is_frozen
+            && shares
             && !config
                 .entries
                 .keys()

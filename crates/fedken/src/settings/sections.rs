@@ -11,7 +11,7 @@ use crate::config::Options;
 use crate::data::{ClientData, Part};
 use crate::engine::algebra::FOLDED_WIDTH;
 use crate::unknown::detector::Exchange;
-use crate::unknown::statistics::{ClassStatistics, fewest_shared};
+use crate::unknown::statistics::{ClassStatistics, FEWEST_BEHIND_A_MEAN, fewest_shared};
 use crate::unknown::{Calibration, FEWEST_TO_BORROW, NamedDetector, Voter};
 
 /// Sets that the evaluation makes by itself.
@@ -68,6 +68,11 @@ impl DetectionSettings {
         let exchanges = self.detectors.iter().filter_map(|named| named.detector.exchange());
         let exchanges = exchanges.chain(self.voter.iter().map(|voter| voter.statistics.clone()));
         exchanges.map(|exchange| (exchange.description(), exchange)).collect()
+    }
+
+    /// Whether a shared class mean can rest on very few samples.
+    pub fn shares_thin_classes(&self) -> bool {
+        (self.fewest_shared as f64) < FEWEST_BEHIND_A_MEAN
     }
 
     /// Whether this detector's threshold at this client rests on its training samples too. Leaving out one sample of

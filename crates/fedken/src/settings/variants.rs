@@ -43,7 +43,9 @@ impl Settings {
     /// The settings that the scores of a trained run depend on, as text.
     pub fn scoring_identity(&self) -> String {
         let detectors = self.detection.detectors.iter().map(|named| named.name.clone() + &named.settings.to_toml());
-        detectors.chain([identity(self.config.section("unknown."))]).collect()
+        // This one belongs to the run, and is in its name.
+        let keys = self.config.section("unknown.").only(|key| key != "unknown.widest_features");
+        detectors.chain([keys.to_toml()]).collect()
     }
 
     /// The settings that all sites of a deployment must have alike.

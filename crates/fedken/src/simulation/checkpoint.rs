@@ -261,7 +261,8 @@ impl<'a> Checkpoint<'a> {
     ) -> Result<(Server, Trained)> {
         let (simulator, plan, mut trained) = (self.simulator, server.plan.clone(), Trained::new());
         let mut read = |name: String| {
-            let moved = self.models.iter().map(|models| models.join(&name)).find(|path| path.exists());
+            let is_compact = plan.settings.storage.is_compact && name.starts_with("client-");
+            let moved = self.models.iter().map(|models| models.join(&name)).find(|path| is_compact || path.exists());
             let path = moved.filter(|_| !self.folder.join(&name).exists()).unwrap_or_else(|| self.folder.join(&name));
             let file: Loaded<Label> = archive::load_bound(&path, checksums.get(&name))?;
             if file.header.name != name {

@@ -12,7 +12,7 @@ use super::compact::CompactIndex;
 use super::settings_file::{self, StoredSettings};
 use crate::client::SharedState;
 use crate::config::Config;
-use crate::engine::archive::{Checksum, FORMAT_VERSION, OF_ANOTHER_RUN, Versioned};
+use crate::engine::archive::{self, Checksum, FORMAT_VERSION, OF_ANOTHER_RUN, Versioned};
 use crate::evaluation::{Details, Summary, Trace};
 use crate::settings::Settings;
 use crate::support::files;
@@ -159,7 +159,8 @@ impl Folder {
         files::write(&self.0.join(DETAILS), &serde_json::to_vec(details).unwrap_or_default())?;
         let hash = |name: &str| Ok((name.to_owned(), short_hash(&files::read(&self.0.join(name))?)));
         let settings = Ok((CONFIG.to_owned(), self.settings()?.hash));
-        let hashes = [SUMMARY, DETAILS].into_iter().map(hash).chain([settings]).collect::<Result<_>>()?;
+        let table = summary.client_table.as_ref().map(|table| table.file.as_str());
+        let hashes = [SUMMARY, DETAILS].into_iter().chain(table).map(hash).chain([settings]).collect::<Result<_>>()?;
         files::write_json(&self.0.join(MANIFEST), &Manifest { hashes, ..manifest })
     }
 
@@ -189,6 +190,17 @@ impl Folder {
 
     pub fn details(&self) -> Result<Details> {
         self.checked(DETAILS)
+    }
+
+    /// Refuses a table of clients that is not the run's own.
+    pub fn check_table(&self, manifest: &Manifest, name: &str) -> Result<()> {
+        let path = self.0.join(name);
+        match manifest.hashes.get(name) {
+            Some(noted) if *noted != short_hash(&files::read(&path)?) => {
+                Err(Error::in_file(&path, format!("was changed, or {OF_ANOTHER_RUN}")))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn checked<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
@@ -242,6 +254,24 @@ impl Folder {
             && classes.all(|class| shared.agreement.classes.contains(class));
         if manifest.shared.is_none() && !fits {
             return Err(Error::in_file(&path, OF_ANOTHER_RUN));
+        }
+        let server = self.state_path().join(format!("server-{}.safetensors", summary.kept_round));
+        if manifest.shared.is_none()
+            && let Ok((_, stored)) = archive::load::<serde_json::Value>(&server)
+        {
+            let averaged = archive::under("averaged", &stored);
+            if averaged
+                .iter()
+                .any(|(name, own)| shared.download.tensors.get(name).is_some_and(|sent| !sent.is_same(own)))
+            {
+                return Err(Error::in_file(
+                    &path,
+                    format!(
+                        "does not go with {}, so one of the two is of another run; put this run's own file back",
+                        server.display()
+                    ),
+                ));
+            }
         }
         Ok(shared)
     }

@@ -50,7 +50,13 @@ impl StoredSettings {
         Ok(Self { hash, marks_defaults, ..Self::of_first_release(config) })
     }
 
-    pub fn of_first_release(mut config: Config) -> Self {
+    /// A site of the first release stored none. There, weights changed no default of the methods.
+    pub fn unwritten(given: &Config, registry: &Registry) -> Result<Self> {
+        let plain = Settings::new(&given.only(|key| !key.starts_with("model.")), registry)?.config;
+        Ok(Self::of_first_release(plain.only(|key| ["algorithm.name", "unknown.detector"].contains(&key))))
+    }
+
+    fn of_first_release(mut config: Config) -> Self {
         general_keys().iter().for_each(|key| config.set_default(&key.name, key.earlier.unwrap_or("")));
         Self { config, hash: String::new(), marks_defaults: false }
     }

@@ -64,20 +64,19 @@ pub struct LeftOut {
     pub means: DMatrix<f64>,
     /// Of all classes' counts.
     pub total: f64,
-    /// How many times each of the samples was counted.
-    pub weight: f64,
 }
 
 impl LeftOut {
-    /// A sample's squared distances to `classes` as if it had not been counted, by Sherman and Morrison's formula. The
+    /// A sample's squared distances to `classes` as if it had not been counted `weight` times, by Sherman and Morrison's formula. The
     /// ridge stays as it is. `count` is that of its own class, and there are no distances for the only sample of one.
     pub fn distances(
         &self,
         sample: usize,
         (label, count): (usize, f64),
+        weight: f64,
         classes: impl Iterator<Item = usize>,
     ) -> Option<Vec<f64>> {
-        let Self { points, means, total, weight } = self;
+        let Self { points, means, total } = self;
         let stretch = (count > weight + 0.5).then(|| count / (count - weight))?;
         let own = points.column(sample) - means.column(label);
         let removed = weight * stretch / total;
@@ -97,10 +96,14 @@ pub(super) fn logits_left_out(
     log_prior: &[(usize, f64)],
 ) -> Vec<Option<Vec<f64>>> {
     let (points, means) = (fitted.whitened(samples).transpose(), (&fitted.means * &fitted.whiten).transpose());
-    let left_out = LeftOut { points, means, total: fitted.counts.sum(), weight };
+    let left_out = LeftOut { points, means, total: fitted.counts.sum() };
     let of_sample = |(sample, &label): (usize, &usize)| {
-        let distances =
-            left_out.distances(sample, (label, fitted.counts[label]), log_prior.iter().map(|&(class, _)| class))?;
+        let distances = left_out.distances(
+            sample,
+            (label, fitted.counts[label]),
+            weight,
+            log_prior.iter().map(|&(class, _)| class),
+        )?;
         Some(distances.iter().zip(log_prior).map(|(distance, (_, log_prior))| log_prior - distance / 2.0).collect())
     };
     labels.iter().enumerate().map(of_sample).collect()

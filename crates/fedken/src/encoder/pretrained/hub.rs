@@ -88,7 +88,12 @@ impl<'a> Snapshot<'a> {
                 ));
             }
             self.monitor.tell(&[format!("{} is damaged, and is downloaded again", path.display())]);
-        } else if self.place(".no_exist", name).exists() || (is_offline && name != WEIGHTS) {
+        } else if self.place(".no_exist", name).exists() {
+            return Ok(None);
+        } else if is_offline && name != WEIGHTS {
+            if self.place("snapshots", WEIGHTS).exists() {
+                self.monitor.tell(&[format!("the cache lacks {name} of `hf:{repository}`, and HF_HUB_OFFLINE is set; if the model has that file, its features differ without it")]);
+            }
             return Ok(None);
         } else if is_offline {
             refuse!(

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::data::Part;
-use crate::encoder::ColumnSums;
+use crate::encoder::{ColumnSums, FEWEST_OF_CATEGORY};
 use crate::federation::{Attendance, Backend, Participant, Question, Step};
 use crate::protocol::Gathering::Sum;
 use crate::protocol::{Declared, DeclaredStep, Message};
@@ -24,7 +24,17 @@ pub fn answer(site: &Participant, center: &[f32]) -> Result<Message> {
     if data.dataset.inputs.rows().is_none_or(|(width, _)| width != center.len()) {
         refuse!("the request is for {} columns, and this site has another number", center.len());
     }
-    Ok(Message { doubles: ColumnSums::of(&data.dataset.inputs, data.part(Part::Train), center), ..Message::default() })
+    // The sums of `gaussian` show as much, and its model must not depend on how the rows are dealt.
+    let (detection, is_gaussian) = (&site.settings.detection, site.settings.gaussian().is_some());
+    let fewest = if is_gaussian && detection.share_statistics {
+        detection.fewest_shared.min(FEWEST_OF_CATEGORY)
+    } else {
+        FEWEST_OF_CATEGORY
+    };
+    Ok(Message {
+        doubles: ColumnSums::of(&data.dataset.inputs, data.part(Part::Train), center, fewest),
+        ..Message::default()
+    })
 }
 
 /// It asks a second time if some column has a large offset.

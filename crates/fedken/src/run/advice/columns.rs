@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::data::{Division, Part};
-use crate::encoder::FEWEST_OF_CATEGORY;
+use crate::data::{Cell, Division, Part};
+use crate::encoder::{Coding, FEWEST_OF_CATEGORY, Preprocessing};
 use crate::support::random::Random;
 
 /// Chance explains too much in fewer rows than this.
@@ -35,6 +35,35 @@ pub fn about_columns(division: &Division) -> Vec<String> {
         Some(format!("the column `{}` {problem}", heading.name))
     };
     table.columns.iter().enumerate().filter_map(about).collect()
+}
+
+/// Categories that are common over all clients, and that none of them has often enough to name.
+pub fn about_scattered_categories(preprocessing: &Preprocessing, division: &Division) -> Vec<String> {
+    let (Preprocessing::Columns(agreed), Some(table)) = (preprocessing, division.dataset.inputs.table()) else {
+        return Vec::new();
+    };
+    let rows = || division.clients.iter().flat_map(|client| client.part(Part::Train)).take(MOST_ROWS);
+    let about = |(index, heading): (usize, &crate::data::Heading)| {
+        let known = match agreed.iter().find(|column| column.name == heading.name).map(|column| &column.coding) {
+            Some(Coding::Category { categories }) => categories.as_slice(),
+            _ => &[],
+        };
+        let mut counts = BTreeMap::new();
+        for &row in rows() {
+            if let Cell::Category(text) = table.cell(row, index) {
+                *counts.entry(text).or_insert(0) += 1;
+            }
+        }
+        counts.retain(|text, count| *count >= FEWEST_OF_CATEGORY && known.iter().all(|known| known != text));
+        let percent = 100 * counts.values().sum::<usize>() / rows().count();
+        (percent > 0).then(|| {
+            format!(
+                "in {percent}% of the rows the column `{}` is not used, since no client has the value in {FEWEST_OF_CATEGORY} rows, or it is not among the commonest",
+                heading.name
+            )
+        })
+    };
+    table.columns.iter().enumerate().filter(|(_, heading)| heading.categories.is_some()).filter_map(about).collect()
 }
 
 enum Fault {

@@ -8,10 +8,13 @@ pub use clients::after_training;
 pub use columns::about_columns;
 pub use samples::about_samples;
 
+use std::collections::BTreeSet;
+
 use crate::client::RunPlan;
 use crate::data::{Division, Part};
 use crate::evaluation::TestSets;
 use crate::settings::FOR_IMAGES;
+use crate::support::text::listed;
 
 /// With fewer training images than this, a pretrained body nearly always wins.
 const LITTLE_DATA: usize = 5000;
@@ -33,6 +36,14 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
             settings.algorithm.name
         ));
     }
+    let untrained = division.held_out.iter().flat_map(|site| site.class_counts().into_keys());
+    let untrained = listed(untrained.filter(|class| !plan.classes.contains(class)).collect::<BTreeSet<_>>());
+    if !untrained.is_empty() {
+        notes.push(format!(
+            "only sites that are held out have these classes, whose samples therefore count as mistakes: {untrained}"
+        ));
+    }
+    notes.extend(columns::about_scattered_categories(&plan.preprocessing, division));
     let (detection, input) = (&settings.detection, plan.initial.input());
     let width = plan.initial.feature_width().max(if input.is_vector() { input.size() } else { 0 });
     let reads_features = detection.voter.is_some() || detection.detectors.iter().any(|named| named.detector.learns());

@@ -66,16 +66,23 @@ pub fn read(text: &str, expected: &BTreeSet<&str>, text_column: Option<&str>) ->
     sheet.reserve(line_ends + 1, text.len());
     sheet.has_semicolons = separator == b';';
     let named = sheet.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+    let prose = text_column.and_then(|name| sheet.find(name));
     let mut lines = Lines { text: text.as_bytes(), reached: 0, line: 1 };
     for record in records {
         let record = record.map_err(unreadable)?;
-        let line = lines.at(record.position().map_or(0, |position| position.byte() as usize));
+        let start = record.position().map_or(0, |position| position.byte() as usize);
+        let line = lines.at(start);
         let filled = record.len() - record.iter().rev().take_while(|cell| cell.trim().is_empty()).count();
-        if filled == 0 || record == header {
+        let is_empty_text = prose.is_some() && sheet.names.len() == 1;
+        if (filled == 0 && !is_empty_text) || record == header {
             sheet.left_out += usize::from(filled == 0 && record.len() > 1);
             continue;
         }
-        if swallows_rows(&record, separator, named, text_column.and_then(|name| sheet.find(name))) {
+        let is_misquoted =
+            |cell: &str| cell.contains(['\n', '\r']) && !is_quoted(cell, &text.as_bytes()[start..], &record);
+        if swallows_rows(&record, separator, named, prose)
+            || prose.and_then(|column| record.get(column)).is_some_and(is_misquoted)
+        {
             refuse!("line {line} opens a quote that is not closed on that line or soon after; close or remove it");
         }
         if record.len() < named || filled > sheet.names.len() {
@@ -95,6 +102,14 @@ pub fn read(text: &str, expected: &BTreeSet<&str>, text_column: Option<&str>) ->
 
 fn unquoted(cell: &str) -> &str {
     cell.strip_prefix(' ').and_then(|rest| rest.trim().strip_prefix('"')?.strip_suffix('"')).unwrap_or(cell)
+}
+
+/// Whether a cell of the record that `rest` begins with is written as CSV demands. The parser lets other quotes pass.
+fn is_quoted(cell: &str, rest: &[u8], record: &StringRecord) -> bool {
+    let longest = rest.iter().take_while(|byte| byte.is_ascii_whitespace()).count()
+        + 2 * record.as_slice().len()
+        + 3 * record.len();
+    String::from_utf8_lossy(&rest[..longest.min(rest.len())]).contains(&format!("\"{}\"", cell.replace('"', "\"\"")))
 }
 
 /// Whether a cell holds a whole row after a line break, as one does after a stray quote. Prose has lines with

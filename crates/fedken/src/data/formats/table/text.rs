@@ -7,7 +7,7 @@ use super::{image_column, is_table, open};
 use crate::Result;
 use crate::data::formats::{Collected, folders};
 use crate::data::table::is_free_text;
-use crate::data::{ReadSettings, Wanted};
+use crate::data::{Grouping, ReadSettings, Wanted};
 use crate::support::error::refuse;
 use crate::support::monitor::Monitor;
 use crate::support::text::listed;
@@ -34,14 +34,16 @@ impl Content {
         };
         let settings = &ReadSettings { wanted: Wanted::Anything, skip_bad_files: true, ..settings.clone() };
         let sheet = open(table, &mut Collected::new(settings, &Monitor::default()))?;
-        let roles = [&settings.table.label_column, &settings.table.client_column];
+        let group = if let Grouping::Column(name) = &settings.grouping { name } else { &settings.table.label_column };
+        let roles = [&settings.table.label_column, &settings.table.client_column, &settings.table.part_column, group];
         let is_free = |&column: &usize| {
             !roles.contains(&&sheet.names[column]) && !settings.table.ignore_columns.contains(&sheet.names[column])
         };
         let candidates: Vec<usize> = (0..sheet.names.len()).filter(is_free).collect();
         let find = || {
             let texts = candidates.iter().filter(|&&column| {
-                candidates.len() == 1 && has_words(&sheet, column) || is_free_text(sheet.filled(column))
+                (candidates.len() == 1 || sheet.names[column] == "text") && has_words(&sheet, column)
+                    || is_free_text(sheet.filled(column))
             });
             match texts.map(|&column| &sheet.names[column]).collect::<Vec<_>>()[..] {
                 _ if image_column(&sheet, &candidates, settings)?.is_some() => Ok(Self::Images),
@@ -58,7 +60,7 @@ impl Content {
 }
 
 fn has_words(sheet: &Sheet, column: usize) -> bool {
-    sheet.filled(column).take(100).all(|cell| cell.contains(char::is_alphabetic))
+    sheet.filled(column).take(100).any(|cell| cell.contains(char::is_alphabetic) && cell.contains(' '))
 }
 
 /// What is wrong with a row's text, if anything.
