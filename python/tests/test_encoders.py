@@ -59,14 +59,13 @@ def test_images_are_scaled_to_the_byte_as_pillow_scales_them(tmp_path, resample)
 def test_frames_of_text_train_and_the_recommended_encoder_is_for_text(tmp_path, monkeypatch):
     random, labels = np.random.default_rng(0), np.tile(["abc", "xyz"], 40)
     frame = pd.DataFrame({"note": [" ".join(random.choice(list(label), 8)) for label in labels]})
-    model = fedken.train({"east": (frame, labels)}, tmp_path / "run", set={"model.weights": ENCODERS / "bert"}).model(
-        "east"
-    )
+    sites = {"east": (frame, labels), "west": (frame[:20], labels[:20])}
+    model = fedken.train(sites, tmp_path / "run", set={"model.weights": ENCODERS / "bert"}).model("east")
     assert list(model.predict(frame).label) == list(labels) and model.thin_classes == []
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
     with pytest.raises(fedken.InputError, match="all-MiniLM-L6-v2"):
-        fedken.inspect({"east": (frame, labels)}, pretrained=True)
+        fedken.inspect(sites, pretrained=True)
 
 
 def test_a_graph_that_would_be_run_wrongly_is_refused(tmp_path):

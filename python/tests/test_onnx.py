@@ -123,12 +123,10 @@ def test_a_table_with_gaps_and_categories(tmp_path):
     check(run.model("east"), tmp_path / "model.onnx", frame, coded)
 
 
-@pytest.mark.parametrize("encoder", ["dinov2", "timm-vit", "resnet"])
+@pytest.mark.parametrize("encoder", ["dinov2", "vit", "resnet"])
 def test_a_built_in_encoder_is_in_the_graph(tmp_path, draw, encoder):
     # At the encoder's size and with no crop, so that the graph and `predict` get the same pixels.
     weights = shutil.copytree(FIXTURES / "encoders" / encoder, tmp_path / encoder)
-    config = json.loads((weights / "config.json").read_text())
-    (weights / "config.json").write_text(json.dumps(config | {"pretrained_cfg": None}))
     (weights / "preprocessor_config.json").write_text(json.dumps({"size": 18}))
     data, inputs = faint(draw, 18)
     run = fedken.train(data, tmp_path / "run", set={"model.weights": weights})
