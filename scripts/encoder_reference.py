@@ -93,8 +93,7 @@ def write_vision(out: Path) -> None:
     ]:
         stirred(model).save_pretrained(out / name)
         processor.save_pretrained(out / name)
-    changes: dict[str, Any]
-    for name, architecture, side, changes in [
+    tiny: list[tuple[str, str, int, dict[str, Any]]] = [
         (
             "timm-vit",
             "vit_small_patch14_dinov2",
@@ -102,7 +101,8 @@ def write_vision(out: Path) -> None:
             {"img_size": 12, "patch_size": 4, "embed_dim": 64, "depth": 1, "num_heads": 1, "mlp_ratio": 0.5},
         ),
         ("timm-resnet", "resnet18", 40, {"layers": [1, 2, 1, 1], "channels": [4, 6, 8, 12]}),
-    ]:
+    ]
+    for name, architecture, side, changes in tiny:
         model = stirred(timm.create_model(architecture, num_classes=3, **changes))
         recipe = {
             "input_size": [3, side, side],
