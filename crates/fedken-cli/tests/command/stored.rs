@@ -40,6 +40,16 @@ fn stored_models_give_their_stored_answers() {
     for desk in desks() {
         assert_predicts(&desk, "table.safetensors", "plant.csv", "table.json");
         assert_predicts(&desk, "images.safetensors", "images.npy", "images.json");
+        if desk.path("encoders").exists() {
+            for (model, input) in [("vision", "images.npy"), ("graph", "images.npy"), ("text", "encoders/texts.csv")] {
+                assert_predicts(
+                    &desk,
+                    &format!("encoders/{model}.safetensors"),
+                    input,
+                    &format!("encoders/{model}.json"),
+                );
+            }
+        }
     }
 }
 
