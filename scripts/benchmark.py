@@ -5,6 +5,7 @@ scripts/benchmark.py steps    against PyTorch, and each kernel against the proce
 scripts/benchmark.py runs     threads and FOSTER; needs `fedken fetch cifar10`
 scripts/benchmark.py clients  10,000 clients with a network each, in both forms; needs that too, and 17 GB of disk
 scripts/benchmark.py sites    a million sites of ten rows, with gaussian; needs NumPy
+scripts/benchmark.py tables   the defaults on a million rows of 50 columns, and with --table FILE on that with folds; needs NumPy
 scripts/benchmark.py encoders DINOv2-small against PyTorch and onnxruntime; needs those, transformers and onnx
 """
 
@@ -149,6 +150,36 @@ def sites(program: str, _: int) -> None:
     table(["`gaussian` sites", "the whole run", "peak memory", "disk"], *rows)
 
 
+def write_rows(path: Path, site_count: int, classes: int) -> None:
+    """A million rows whose class follows from a noisy curved function of their 50 columns, which each site shifts."""
+    import numpy as np
+
+    random = np.random.default_rng(0)
+    slopes, shifts = random.normal(size=(60, classes)), random.normal(size=(site_count, 50)) / 2
+    with path.open("w") as file:
+        print("site,label", *(f"x{column}" for column in range(50)), sep=",", file=file)
+        for _ in range(20):
+            site = random.integers(site_count, size=50_000)
+            values = shifts[site] + random.normal(size=(len(site), 50))
+            scores = np.column_stack([values, 2 * values[:, :10] * values[:, 10:20]]) @ slopes
+            label = (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
+            np.savetxt(file, np.column_stack([site, label, values]), "%d,%d" + ",%.4f" * 50)
+
+
+def tables(program: str, given: Path | None) -> None:
+    """Each run trains alone too, as it does by default."""
+    rows, alone = [], {"evaluation.alone": "true"}
+    if given:
+        cost = train(program, 2, alone | {"evaluation.folds": 5}, str(given))
+        rows.append([f"`{given.name}`, with five folds", f"{cost['wall_seconds']:.1f} s", *sizes(cost)[1:]])
+    for site_count, classes in [(10, 5), (100, 2)]:
+        with tempfile.TemporaryDirectory() as folder:
+            write_rows(Path(folder, "rows.csv"), site_count, classes)
+            cost = train(program, 2, alone, f"{folder}/rows.csv")
+        rows.append([f"a million rows of 50 columns, {site_count} sites, {classes} classes", *sizes(cost)])
+    table(["the defaults on a table", "the whole run", "peak memory", "disk"], *rows)
+
+
 def encoders(program: str, repeats: int) -> None:
     import numpy as np
 
@@ -198,8 +229,12 @@ def encoders(program: str, repeats: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     benchmarks = {"steps": steps, "runs": runs, "clients": clients, "sites": sites, "encoders": encoders}
-    parser.add_argument("what", choices=benchmarks)
+    parser.add_argument("what", choices=[*benchmarks, "tables"])
+    parser.add_argument("--table", type=Path)
     parser.add_argument("--program", default=str(Path(__file__).parents[1] / "target/release/fedken"))
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    benchmarks[arguments.what](arguments.program, arguments.repeats)
+    if arguments.what == "tables":
+        tables(arguments.program, arguments.table)
+    else:
+        benchmarks[arguments.what](arguments.program, arguments.repeats)

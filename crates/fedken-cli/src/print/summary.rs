@@ -1,5 +1,7 @@
 //! The results of a run.
 
+use std::collections::BTreeMap;
+
 use fedken::{ClassSummary, ClientSummary, HoldoutSite, Summary, Threshold};
 
 use super::layout::{MOST_CLIENTS, classes, count, decimal, gain, percent, row, shortened, table};
@@ -168,6 +170,19 @@ fn weakest_classes(summary: &Summary) -> String {
     )
 }
 
+/// What the clients' answers rest on, under `ensemble`.
+fn model_weights(summary: &Summary) -> String {
+    let mut totals = BTreeMap::<&str, f64>::new();
+    for (name, weight) in summary.clients.iter().flat_map(|client| &client.model_weights) {
+        *totals.entry(name).or_default() += weight;
+    }
+    let (all, mut totals) = (totals.values().sum::<f64>(), totals.into_iter().collect::<Vec<_>>());
+    totals.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let shares: Vec<String> =
+        totals.iter().map(|(name, weight)| format!("{name} {:.0}%", 100.0 * weight / all)).collect();
+    if all > 0.0 { format!("Weights of the models: {}.\n", shares.join(", ")) } else { String::new() }
+}
+
 pub fn summary(summary: &Summary) -> String {
     let mut text = String::new();
     if let (Some(algorithm), Some(regularizer), Some(model)) =
@@ -190,6 +205,7 @@ pub fn summary(summary: &Summary) -> String {
         text += &format!("Accuracy is {pooled} over all test samples, and {worst} {place}.\n");
     }
     text += &weakest_classes(summary);
+    text += &model_weights(summary);
     if summary.kept_round != summary.rounds {
         text += &format!("These are the models of round {}, which was best on validation data.\n", summary.kept_round);
     }

@@ -1,5 +1,6 @@
 //! What an algorithm says, and what it is shown.
 
+use super::ensemble::{Ensemble, Logits, weigh};
 use super::gaussian::Gaussian;
 use super::{Peer, Site};
 use crate::Result;
@@ -59,6 +60,18 @@ pub trait Algorithm: Send + Sync {
     #[doc(hidden)]
     fn as_gaussian(&self) -> Option<Gaussian> {
         None
+    }
+
+    /// Its settings, if it is the one that holds more than networks.
+    #[doc(hidden)]
+    fn as_ensemble(&self) -> Option<Ensemble> {
+        None
+    }
+
+    /// Whether a client fine-tunes only the first network of [`Self::predictor`], and then weighs all on validation data.
+    #[doc(hidden)]
+    fn weighs_members(&self) -> bool {
+        false
     }
 
     /// Whether the simulator should put all training data in one place, and train there.
@@ -242,5 +255,22 @@ impl Outcome<'_> {
         let logits = (self.validation_logits)(first).zip((self.validation_logits)(second));
         let share = logits.map_or(0.5, |(first, second)| best_share(&first, &second, loss));
         [first.with_share(share), second.with_share(1.0 - share)]
+    }
+
+    /// The networks with the weights that suit the validation data, which are equal without any.
+    pub(crate) fn weighed(&self, members: &[Network]) -> Vec<Network> {
+        let (classes, even) = (&self.site.classes, vec![(members.len() as f64).recip(); members.len()]);
+        let labels: Vec<usize> =
+            self.validation_labels.iter().filter_map(|label| classes.visible().binary_search(label).ok()).collect();
+        let of = |network| {
+            let values = (self.validation_logits)(network)?.select_columns(classes.visible()).to_vec();
+            Some(Logits { classes: classes.visible().len(), values, labels: labels.clone() })
+        };
+        let logits = members.iter().map(of).collect::<Option<Vec<Logits>>>();
+        // Weights that are fitted to few rare samples would undo what balancing is for.
+        let weights = logits
+            .filter(|_| classes.has_plain_loss())
+            .map(|logits| weigh(&logits.iter().collect::<Vec<_>>(), &even).0);
+        members.iter().zip(weights.unwrap_or(even)).map(|(member, weight)| member.with_share(weight as f32)).collect()
     }
 }

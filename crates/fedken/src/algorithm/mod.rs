@@ -5,6 +5,8 @@ mod aggregator;
 mod blend;
 mod copa;
 mod ditto;
+pub mod duet;
+pub mod ensemble;
 mod fed_co2;
 mod fedavg;
 mod fedbabu;
@@ -33,6 +35,8 @@ use crate::config::Method;
 
 pub fn built_in() -> Vec<Method<dyn Algorithm>> {
     vec![
+        duet::method(),
+        ensemble::method(),
         blend::method(),
         local::method(),
         fedavg::method(),

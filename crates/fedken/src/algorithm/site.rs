@@ -58,6 +58,10 @@ impl Classes {
         Self { log_counts: counts.map(logs), logit_norm, ..self }
     }
 
+    pub(crate) fn has_plain_loss(&self) -> bool {
+        self.log_counts.is_none()
+    }
+
     /// Its own classes, in ascending order.
     pub fn own(&self) -> &[usize] {
         &self.own

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::ensemble::SiteEnsemble;
 use super::gaussian::OwnGaussians;
 use super::{Client, RunPlan, SharedState};
 use crate::data::{ClientData, Part};
@@ -61,6 +62,10 @@ impl<'a> Finishing<'a> {
 
     /// Its model, still without a detector. `client` is asked for only if there were rounds.
     pub fn model(&self, client: impl FnOnce() -> Result<Arc<Client>>) -> Result<SiteModel> {
+        if let Some(ensemble) = self.plan.settings.ensemble() {
+            return SiteEnsemble::new(ensemble, self.plan, self.data, &self.shared.download, self.runtime)?
+                .model(self.data);
+        }
         match self.gaussians()? {
             Some(gaussians) => gaussians.model(self.plan, &self.data.name),
             None => client()?.finish(&self.shared.download, self.runtime),

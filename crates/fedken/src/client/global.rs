@@ -13,16 +13,18 @@ const NAME: &str = "global";
 
 impl RunPlan {
     pub fn has_global_model(&self) -> bool {
-        match self.settings.gaussian() {
-            Some(_) => self.settings.detection.share_statistics,
-            None => self.settings.algorithm.method.global_network(&self.first_models(None), &[]).is_some(),
+        match (self.settings.gaussian(), self.settings.ensemble()) {
+            (Some(_), _) => self.settings.detection.share_statistics,
+            (_, Some(ensemble)) => !ensemble.is_alone(),
+            _ => self.settings.algorithm.method.global_network(&self.first_models(None), &[]).is_some(),
         }
     }
 
-    /// It has the first of `detectors` that needs no site's data, and no threshold.
-    pub fn global_model(&self, shared: &SharedState, detectors: &[NamedDetector]) -> Result<SiteModel> {
-        let (settings, nothing) = (&self.settings, Tensors::new());
-        let statistics = shared.results.get(&settings.detection.class_statistics).unwrap_or(&nothing);
+    /// None if the sites share no whole model.
+    fn global_classifier(&self, shared: &SharedState, statistics: &Tensors) -> Result<Option<SiteModel>> {
+        if let Some(ensemble) = self.settings.ensemble() {
+            return self.has_global_model().then(|| self.global_ensemble(ensemble, &shared.download, NAME)).transpose();
+        }
         let mut classes: Vec<usize> = (0..self.classes.len()).collect();
         let network = match shared.class_sums.as_ref().filter(|totals| totals.counts.sum() > 0.0) {
             Some(totals) => {
@@ -32,17 +34,23 @@ impl RunPlan {
             None => {
                 let mut models = self.first_models(None);
                 self.load(&mut models, &shared.download.tensors)?;
-                settings.algorithm.method.global_network(&models, &self.peers(&shared.download, &models, None)?)
+                self.settings.algorithm.method.global_network(&models, &self.peers(&shared.download, &models, None)?)
             }
         };
-        let Some(network) = network else {
+        let classes = Classes::new(classes, self.classes.len(), true);
+        network.map(|network| self.site_model(NAME, &[network], &classes, shared.download.round)).transpose()
+    }
+
+    /// It has the first of `detectors` that needs no site's data, and no threshold.
+    pub fn global_model(&self, shared: &SharedState, detectors: &[NamedDetector]) -> Result<SiteModel> {
+        let (settings, nothing) = (&self.settings, Tensors::new());
+        let statistics = shared.results.get(&settings.detection.class_statistics).unwrap_or(&nothing);
+        let Some(mut model) = self.global_classifier(shared, statistics)? else {
             refuse!(
                 "under `{}` and these settings the sites share no whole model; `fedken join` trains one for a new site",
                 settings.algorithm.name
             );
         };
-        let classes = Classes::new(classes, self.classes.len(), true);
-        let mut model = self.site_model(NAME, &[network], &classes, shared.download.round)?;
         model.thin_classes = shared
             .class_sums
             .iter()

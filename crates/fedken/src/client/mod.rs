@@ -1,6 +1,7 @@
 //! All that a site does with its data: training a round, and making its model of what was shared.
 
 mod agreement;
+mod ensemble;
 mod finishing;
 mod gaussian;
 mod global;
@@ -21,6 +22,7 @@ pub use routes::{Route, Routes};
 pub use shared::SharedState;
 pub use training::{Effort, LocalTraining};
 
+use self::ensemble::SiteEnsemble;
 use crate::algorithm::{Algorithm, Peer, Sharing, Site, Start, Step, Trained};
 use crate::data::{ClientData, Inputs};
 use crate::encoder::Augment;
@@ -75,7 +77,7 @@ pub struct Update {
     pub effort: Effort,
     /// The tensors that the routes let out.
     pub weights: Tensors,
-    /// The regularizer's.
+    /// The regularizer's, or those of `ensemble`.
     pub summand: Tensors,
 }
 
@@ -136,6 +138,11 @@ impl Client {
     /// Trains one round. If it fails, the client is as it was.
     pub fn train(&mut self, download: &Download, runtime: &Runtime) -> Result<Update> {
         let RunPlan { settings, routes, .. } = &*self.plan;
+        if let Some(ensemble) = settings.ensemble() {
+            let update = SiteEnsemble::new(ensemble, &self.plan, &self.data, download, runtime)?.update()?;
+            let attendance = Attendance { last_round: Some(download.round), rounds: self.site.rounds_trained + 1 };
+            return self.restore(attendance, &Tensors::new()).map(|()| update);
+        }
         let algorithm = &*settings.algorithm.method;
         let mut received = self.receive(download)?;
         let round = received.round;

@@ -86,13 +86,20 @@ impl Client {
             refuse!("algorithm `{}` predicts with no network", settings.algorithm.name);
         }
         let common_features = self.plan.is_common(&members[0], &received.models);
+        let weighs = settings.algorithm.method.weighs_members();
         if fine_tune && settings.training.fine_tune_epochs > 0 {
-            let mut tuned = members.clone();
+            let mut tuned = members[..if weighs { 1 } else { members.len() }].to_vec();
             self.fine_tune(&mut tuned, &received, runtime)?;
-            members = match settings.training.fine_tune_blend {
-                true => members.iter().zip(&tuned).flat_map(|(before, after)| outcome.blend(before, after)).collect(),
-                false => tuned,
+            members = match (settings.training.fine_tune_blend, weighs) {
+                (true, true) => [members, tuned].concat(),
+                (true, false) => {
+                    members.iter().zip(&tuned).flat_map(|(before, after)| outcome.blend(before, after)).collect()
+                }
+                (false, _) => [&tuned, &members[tuned.len()..]].concat(),
             };
+        }
+        if weighs {
+            members = outcome.weighed(&members);
         }
 
         fault.into_inner().map_or(Ok(()), Err)?;
@@ -107,7 +114,8 @@ impl Client {
             self.local_training(received, Optimizer { rate: training.fine_tune_rate, ..training.optimizer }, runtime);
         let mut term = self.term(received, &local, &members[0])?;
         for (index, member) in members.iter_mut().enumerate() {
-            let phase = Phase::new("fine-tuning", index).epochs(training.fine_tune_epochs);
+            let phase = Phase::new("fine-tuning", index)
+                .epochs(training.fine_tune_epochs * training.repeats(self.samples.len()));
             local.run(&phase, member, &mut received.parameters.clone(), |step| loss(&Local, &mut term, step))?;
         }
         Ok(())

@@ -44,6 +44,11 @@ impl RunPlan {
                  that, or give images an encoder with `model.weights` or a smaller `data.image_size`"
             );
         }
+        if settings.ensemble().is_some() && !preprocessing.shape().is_vector() {
+            refuse!(
+                "`ensemble` takes tables, vectors or an encoder's features; for images, leave `algorithm.name` out"
+            );
+        }
         let initial =
             settings.model.network(&preprocessing, classes.len(), &mut settings.random().stream("initial"))?;
         let (algorithm, name) = (&*settings.algorithm.method, &settings.algorithm.name);
@@ -56,7 +61,10 @@ impl RunPlan {
             refuse!("`training.batch_size` is 1, but the model's batch norm needs at least 2");
         }
         let routes = Routes::new(algorithm, &*settings.regularizer.method, &models, &initial);
-        if !(routes.averages() || (settings.server_optimizer.is_plain() && settings.aggregator.is_plain())) {
+        if !(routes.averages()
+            || settings.ensemble().is_some()
+            || (settings.server_optimizer.is_plain() && settings.aggregator.is_plain()))
+        {
             refuse!("algorithm `{name}` averages nothing, so the `server` keys have nothing to act on; leave them out");
         }
         // Without hidden layers the features are the input. Repeating it is harmless unless it is wide.
@@ -175,6 +183,7 @@ impl RunPlan {
         let classifier = Classifier {
             members: members.iter().map(|member| member.with_outputs(visible)).collect::<Result<_>>()?,
             own: (0..visible.len()).filter(|&output| classes.contains(visible[output])).collect(),
+            companions: None,
             vote: None,
             describing: self.describing,
         };
@@ -184,6 +193,7 @@ impl RunPlan {
             classifier,
             common_features: true,
             thin_classes: Vec::new(),
+            cross_validation: None,
             data_settings: self.data_settings.clone(),
             body: self.settings.model.frozen_body(),
             preprocessing: self.preprocessing.clone(),

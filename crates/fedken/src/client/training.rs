@@ -73,7 +73,7 @@ impl LocalTraining<'_> {
         // Losses on a GPU are summed there, and looked at once, so that no step waits for the device.
         let mut unseen: Option<Matrix> = None;
         let mut effort = Effort::default();
-        for _ in 0..phase.epochs.unwrap_or(self.training.local_epochs) {
+        for _ in 0..phase.epochs.unwrap_or_else(|| self.training.local_epochs * self.training.repeats(places.len())) {
             order.shuffle(&mut places);
             for batch in self.training.batches(places.len()) {
                 self.runtime.monitor.check_stop()?;
@@ -178,7 +178,7 @@ impl LocalTraining<'_> {
 }
 
 /// The value of a sum of so many losses.
-fn checked(sum: &Matrix, steps: usize) -> Result<f64> {
+pub(super) fn checked(sum: &Matrix, steps: usize) -> Result<f64> {
     match sum.to_vec()[0] {
         sum if (sum / steps as f32).abs() <= LARGEST_LOSS => Ok(sum.into()),
         sum => Err(Error::diverged(format!("with a loss of {:.3e}", sum / steps as f32))),

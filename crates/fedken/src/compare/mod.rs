@@ -116,9 +116,7 @@ pub fn compare(
     runtime.install(|| {
         let wanted: Vec<&Row> =
             rows.iter().filter(|row| grid.only.is_empty() || grid.only.contains(&row.name)).collect();
-        let plans = wanted
-            .iter()
-            .map(|row| plan(row, seeds, &columns, &mut cache, runtime).map_err(|error| within(error, row)));
+        let plans = wanted.iter().map(|row| plan(row, seeds, &columns, &mut cache).map_err(|error| within(error, row)));
         let plans = plans.collect::<Result<Vec<_>>>()?;
         cache.tell_unused(plans.iter().flatten().flatten());
         runtime
@@ -162,18 +160,12 @@ fn within(error: Error, row: &Row) -> Error {
 
 /// The checked settings of each candidate of a row's sweep, by seed. A fault in any row is found
 /// this way before the first one trains.
-fn plan(
-    row: &Row,
-    seeds: usize,
-    columns: &[Column],
-    cache: &mut RunCache,
-    runtime: &Runtime,
-) -> Result<Vec<Vec<Settings>>> {
+fn plan(row: &Row, seeds: usize, columns: &[Column], cache: &mut RunCache) -> Result<Vec<Vec<Settings>>> {
     let mut candidates = Vec::new();
     for (_, config) in &row.candidates {
         let mut config = config.clone();
         columns::add_detectors(columns, &mut config)?;
-        let first = Settings::load(&config, runtime)?;
+        let first = cache.settings(&config)?;
         if first.evaluation.folds.is_some() {
             refuse!(
                 "`evaluation.folds` is for `fedken train`; in a comparison, each of --seeds has a split of its own"
@@ -182,12 +174,12 @@ fn plan(
         let job = cache.job(&first)?;
         columns.iter().try_for_each(|column| column.check(&job))?;
         if row.candidates.len() > 1
+            && first.ensemble().is_none()
             && job.division.clients.iter().all(|client| client.part(Part::Validation).is_empty())
         {
             refuse!("its sweep is chosen on validation data, and there is none; raise `data.validation`");
         }
-        let seeded =
-            (first.seed..).take(seeds).map(|seed| Settings::load(config.set("seed", &seed.to_string()), runtime));
+        let seeded = (first.seed..).take(seeds).map(|seed| cache.settings(config.set("seed", &seed.to_string())));
         candidates.push(seeded.collect::<Result<Vec<_>>>()?);
     }
     let identities: BTreeSet<String> = candidates.iter().map(|seeds| seeds[0].training_identity()).collect();

@@ -31,6 +31,13 @@ impl<'a> RunCache<'a> {
         Self { out: out.to_owned(), always_alone, datasets: BTreeMap::new(), told: BTreeSet::new(), runtime }
     }
 
+    /// With the algorithm that suits the data, if none is named.
+    pub fn settings(&mut self, config: &Config) -> Result<Settings> {
+        let settings = Settings::load(config, self.runtime)?;
+        let is_table = self.dataset(&settings)?.0.inputs.table().is_some();
+        settings.suited_to(is_table, &self.runtime.registry)
+    }
+
     pub fn job(&mut self, settings: &Settings) -> Result<Job> {
         let mut job = Job::new(settings.clone(), self.dataset(settings)?.0, self.runtime)?;
         // Columns are read from each client's results.

@@ -14,7 +14,7 @@ pub const TABLE_BYTES: u64 = 1 << 31;
 pub const CELLS: u64 = 1 << 29;
 pub const FOLDER_DEPTH: usize = 16;
 /// The difference of two such numbers still fits in an `f32`.
-pub const NUMBER: f32 = 1e37;
+pub const NUMBER: f64 = 1e37;
 
 const EXPANSION: u64 = 200;
 /// Below this, any expansion is harmless, and blank images reach the ratio above.

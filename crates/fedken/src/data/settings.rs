@@ -18,6 +18,7 @@ const MEGABYTE: usize = 1 << 20;
 pub struct DataSettings {
     pub path: PathBuf,
     pub reading: ReadSettings,
+    pub scales_robustly: bool,
     pub validation: f64,
     pub calibration: f64,
     pub test: f64,
@@ -184,6 +185,7 @@ impl DataSettings {
         Ok(Self {
             path: options.path("data.path")?,
             reading: ReadSettings::read(options)?,
+            scales_robustly: options.choice("data.scaling", &[("robust", true), ("plain", false)])?,
             validation,
             calibration,
             test,

@@ -8,6 +8,8 @@ use crate::support::text::{digest, listed};
 
 /// Fewer values than this may well be categories, however long they are.
 const FEWEST_TEXTS: usize = 20;
+/// Below this, an `f32` is within 0.0001 of any number.
+const SMALLEST_WITH_REMAINDER: f64 = 1024.0;
 
 /// Columns are in the natural order of their names, so that their order in a file changes nothing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,6 +18,10 @@ pub struct Table {
     /// Row by row: a number, or an index into the column's `categories`. NaN is a missing value.
     #[serde(skip)]
     pub values: Vec<f32>,
+    /// What rounding took from each large number, which may be all that differs in a column with an offset. It is
+    /// empty if that is nothing.
+    #[serde(skip)]
+    pub remainders: Vec<f32>,
     pub digests: Vec<u64>,
 }
 
@@ -31,20 +37,53 @@ pub struct Heading {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cell<'a> {
     Missing,
-    Number(f32),
+    Number(f64),
     Category(&'a str),
 }
 
+/// The cells of a table that is being read.
+pub struct Cells {
+    values: Vec<f32>,
+    remainders: Vec<f32>,
+}
+
+impl Cells {
+    pub fn blank(count: usize) -> Self {
+        Self { values: vec![0.0; count], remainders: Vec::new() }
+    }
+
+    pub fn set(&mut self, place: usize, number: f64) {
+        self.values[place] = number as f32;
+        let remainder = number - f64::from(self.values[place]);
+        if number.abs() >= SMALLEST_WITH_REMAINDER && remainder != 0.0 {
+            self.remainders.resize(self.values.len(), 0.0);
+            self.remainders[place] = remainder as f32;
+        }
+    }
+}
+
+impl FromIterator<f64> for Cells {
+    fn from_iter<I: IntoIterator<Item = f64>>(numbers: I) -> Self {
+        let mut cells = Self::blank(0);
+        for (place, number) in numbers.into_iter().enumerate() {
+            cells.values.push(0.0);
+            cells.set(place, number);
+        }
+        cells.remainders.resize(if cells.remainders.is_empty() { 0 } else { cells.values.len() }, 0.0);
+        cells
+    }
+}
+
 impl Table {
-    pub fn new(columns: Vec<Heading>, values: Vec<f32>) -> Self {
-        let mut table = Self { columns, values, digests: Vec::new() };
+    pub fn new(columns: Vec<Heading>, Cells { values, remainders }: Cells) -> Self {
+        let mut table = Self { columns, values, remainders: Vec::new(), digests: Vec::new() };
         let mut bytes = Vec::new();
         let of_row = |row| {
             bytes.clear();
             for column in 0..table.columns.len() {
                 match table.cell(row, column) {
                     Cell::Missing => {}
-                    Cell::Number(number) => bytes.extend(number.to_le_bytes()),
+                    Cell::Number(number) => bytes.extend((number as f32).to_le_bytes()),
                     Cell::Category(text) => bytes.extend(text.as_bytes()),
                 }
                 bytes.push(0xFF);
@@ -52,11 +91,11 @@ impl Table {
             digest(&bytes)
         };
         table.digests = (0..table.values.len() / table.columns.len().max(1)).map(of_row).collect();
-        table
+        Self { remainders, ..table }
     }
 
     /// Feature vectors, whose columns are named `0`, `1`, ….
-    pub fn of_vectors(width: usize, values: Vec<f32>) -> Self {
+    pub fn of_vectors(width: usize, values: Cells) -> Self {
         Self::new((0..width).map(|index| Heading { name: index.to_string(), categories: None }).collect(), values)
     }
 
@@ -77,18 +116,25 @@ impl Table {
     }
 
     pub fn cell(&self, row: usize, column: usize) -> Cell<'_> {
-        match (self.values[row * self.columns.len() + column], &self.columns[column].categories) {
+        let place = row * self.columns.len() + column;
+        match (self.values[place], &self.columns[column].categories) {
             (value, _) if value.is_nan() => Cell::Missing,
-            (number, None) => Cell::Number(number),
+            (number, None) => {
+                Cell::Number(f64::from(number) + self.remainders.get(place).copied().map_or(0.0, f64::from))
+            }
             (index, Some(categories)) => Cell::Category(&categories[index as usize]),
         }
     }
 
     pub fn select(&self, rows: &[usize]) -> Self {
         let width = self.columns.len();
+        let pick = |cells: &[f32]| {
+            rows.iter().filter_map(|row| cells.get(row * width..(row + 1) * width)).flatten().copied().collect()
+        };
         Self {
             columns: self.columns.clone(),
-            values: rows.iter().flat_map(|row| &self.values[row * width..][..width]).copied().collect(),
+            values: pick(&self.values),
+            remainders: pick(&self.remainders),
             digests: rows.iter().map(|&row| self.digests[row]).collect(),
         }
     }
@@ -120,7 +166,12 @@ impl Table {
                 check_categories(&more.columns[column].name, known.len())?;
             }
         }
+        if !(self.remainders.is_empty() && more.remainders.is_empty()) {
+            self.remainders.resize(self.values.len(), 0.0);
+            more.remainders.resize(more.values.len(), 0.0);
+        }
         self.values.append(&mut more.values);
+        self.remainders.append(&mut more.remainders);
         self.digests.append(&mut more.digests);
         Ok(())
     }

@@ -43,7 +43,7 @@ impl Backend for Coordinator<'_> {
     }
 
     fn ask(&mut self, step: &Step, receive: &mut Receiver) -> Result<()> {
-        let Settings { deployment, evaluation, training, .. } = self.settings;
+        let Settings { deployment, evaluation, training, .. } = step.plan.map_or(self.settings, |plan| &plan.settings);
         let (mut requests, mut round, mut is_last) = (Vec::new(), None, false);
         for &site in &step.sites {
             let question = (step.question)(site)?;
@@ -103,7 +103,7 @@ pub fn coordinate(
     }
     let _lock = folder.lock(false)?;
     let settings = &Settings::load(&folder.config_for(&given, true, runtime)?.0, runtime)?;
-    if folder.is_finished() && folder.summary()?.rounds != settings.training.rounds {
+    if folder.is_finished() && !folder.has_reached(settings.training.rounds)? {
         return Err(Error::in_file(
             &folder.0,
             "holds a finished deployment, which cannot be extended; start a new one",
@@ -126,6 +126,8 @@ pub fn coordinate(
     }
     (coordinator.run, coordinator.has_results) = (ledger.run.clone(), !ledger.results.is_empty());
     coordinator.end_round(&progress)?;
+    // With the algorithm that suits the sites' data.
+    let settings = &program.plan.settings;
     if !folder.is_finished() {
         folder.write_config(&settings.config)?;
     }

@@ -84,7 +84,7 @@ impl Site {
     fn work(&self, request: &Request, frame: Option<&[u8]>, runtime: &Runtime) -> Result<(DeclaredStep, Vec<u8>)> {
         let (store, payload) = (Store::open(&self.folder, &request.run)?, request.task.read(frame)?);
         let (settings, division) = match request.task {
-            Task::Hello => (self.settings.clone(), self.begin(&store, runtime)?),
+            Task::Hello => self.begin(&store, runtime)?,
             _ => self.go_on(request, &store, runtime)?,
         };
         let plan =
@@ -112,13 +112,13 @@ impl Site {
     }
 
     /// Reads the data, once for the whole run. Later changes to the files do not reach it.
-    fn begin(&self, store: &Store, runtime: &Runtime) -> Result<Division> {
-        let settings = &self.settings;
-        let dataset = settings.reader().site(&settings.data.path, &self.name, runtime)?;
-        let division = divide_site(settings, &self.name, dataset, runtime)?;
-        runtime.tell(&test_sets(settings, &division, runtime)?.1);
+    fn begin(&self, store: &Store, runtime: &Runtime) -> Result<(Settings, Division)> {
+        let dataset = self.settings.reader().site(&self.settings.data.path, &self.name, runtime)?;
+        let settings = self.settings.clone().suited_to(dataset.inputs.table().is_some(), &runtime.registry)?;
+        let division = divide_site(&settings, &self.name, dataset, runtime)?;
+        runtime.tell(&test_sets(&settings, &division, runtime)?.1);
         settings_file::write(&store.path(SETTINGS), &settings.config)?;
-        division.dataset.store(&store.path(DATA)).map(|()| division)
+        division.dataset.store(&store.path(DATA)).map(|()| (settings, division))
     }
 
     /// The defaults and the data that the run began with.
@@ -156,6 +156,7 @@ fn test_sets(settings: &Settings, division: &Division, runtime: &Runtime) -> Res
         skipped,
         advice::about_samples(division, &test_sets),
         advice::about_columns(division),
+        advice::about_wild_cells(division, settings.data.scales_robustly),
     ];
     Ok((test_sets, notes.concat()))
 }

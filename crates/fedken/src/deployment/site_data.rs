@@ -13,7 +13,7 @@ use crate::support::text::digest;
 use crate::{Error, Result};
 
 const INDEX: &str = "index.safetensors";
-/// Pixels, or a table's values or features as little-endian floats.
+/// Pixels, or as little-endian floats either features or a table's values and then any remainders.
 const CONTENT: &str = "content.bin";
 
 #[derive(Serialize, Deserialize)]
@@ -68,8 +68,8 @@ impl Dataset {
                 Form::Images { side: images.side, digests: images.digests.clone() }
             }
             Inputs::Table(table) => Form::Table {
-                table: Table { columns: table.columns.clone(), values: Vec::new(), digests: table.digests.clone() },
-                digest: write_values(&path, &table.values)?,
+                table: Table { columns: table.columns.clone(), digests: table.digests.clone(), ..Table::default() },
+                digest: write_values(&path, &[&table.values[..], &table.remainders].concat())?,
             },
             Inputs::Features(Features { width, values, digests }) => {
                 Form::Features { width: *width, digests: digests.clone(), digest: write_values(&path, values)? }
@@ -102,7 +102,10 @@ impl Dataset {
                     Inputs::Features(Features { width: table.columns.len(), values, digests: table.digests }),
                     is_whole,
                 ),
-                (values, is_whole) => (Inputs::Table(Table { values, ..table }), is_whole),
+                (mut values, is_whole) => {
+                    let remainders = values.split_off(values.len().min(table.columns.len() * table.digests.len()));
+                    (Inputs::Table(Table { values, remainders, ..table }), is_whole)
+                }
             },
             Form::Features { width, digests, digest } => {
                 let (values, is_whole) = read_values(&path, digest)?;

@@ -14,7 +14,7 @@ use crate::support::error::refuse;
 use crate::{Error, Result};
 
 /// Both ends must have the same. The second part counts the changes to what they send.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 2");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 3");
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
@@ -36,7 +36,7 @@ pub struct Request {
 #[serde(rename_all = "snake_case")]
 pub enum Task {
     Hello,
-    Columns { center: Vec<f32> },
+    Columns { center: Vec<f64> },
     Train,
     Validate,
     Statistics,

@@ -1,25 +1,19 @@
-//! How clients agree on the vocabulary of a table's categories and the scaling of its numbers.
+//! How clients agree on a table's columns, and on the vocabulary of its categories.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
-use super::{Coding, Column, Scaling};
+use super::{Coding, Column, ColumnSums};
 use crate::Result;
-use crate::data::{Cell, Inputs, Table};
-use crate::engine::Shapes;
-use crate::engine::algebra::Doubles;
+use crate::data::{Cell, Table};
 use crate::support::error::refuse;
 
 /// A client names a category only if this many of its training rows have it. That keeps names and
 /// record numbers at home.
 pub const FEWEST_OF_CATEGORY: usize = 3;
 const MOST_CATEGORIES: usize = 256;
-/// A sum of squares loses the deviation of a column whose mean is more deviations than this from the center.
-const FURTHEST_CENTER: f64 = 1e3;
-const SUMS: [&str; 4] = ["missing", "count", "sum", "squares"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,7 +33,7 @@ pub struct ColumnNames {
 }
 
 /// The mean and the spread of one or two numbers are those numbers.
-fn may_tell(numbers: usize, rows: usize, fewest: usize) -> bool {
+pub(super) fn may_tell(numbers: usize, rows: usize, fewest: usize) -> bool {
     numbers >= fewest.min(rows)
 }
 
@@ -109,10 +103,10 @@ impl ColumnNames {
     pub fn into_columns(mut self, sums: &ColumnSums) -> Result<Vec<Column>> {
         let column = |(index, name): (usize, String)| {
             let coding = match (sums.scale(index), self.categories.remove(&name)) {
-                (Some([mean, deviation]), _) => Coding::Number { mean, deviation },
+                (Some(scale), _) => Coding::Number(scale),
                 (None, counts) => Coding::Category { categories: commonest(counts?.into_iter()).into_keys().collect() },
             };
-            Some(Column { name, coding, marks_missing: sums.values[(0, index)] > 0.0 })
+            Some(Column { name, coding, marks_missing: sums.has_missing(index) })
         };
         let columns: Vec<Column> = self.names.into_iter().enumerate().filter_map(column).collect();
         if columns.is_empty() {
@@ -122,71 +116,11 @@ impl ColumnNames {
     }
 }
 
-/// For each column, its missing cells, its numbers, and their sum and sum of squares as seen from a center.
-pub struct ColumnSums {
-    values: DMatrix<f64>,
-    center: Vec<f32>,
-}
-
-impl ColumnSums {
-    pub fn shapes(width: usize) -> Shapes {
-        SUMS.map(|name| (name.to_owned(), [1, width])).into()
-    }
-
-    /// Of a client's rows of a table or of features, which must be as wide as `center`.
-    pub fn of(inputs: &Inputs, rows: &[usize], center: &[f32], fewest: usize) -> Doubles {
-        let ((width, cells), mut sums) = (inputs.rows().unwrap_or_default(), vec![[0.0; 4]; center.len()]);
-        for &row in rows {
-            for ((sums, &cell), &center) in sums.iter_mut().zip(&cells[row * width..][..width]).zip(center) {
-                let away = f64::from(cell) - f64::from(center);
-                let terms = if cell.is_nan() { [1.0, 0.0, 0.0, 0.0] } else { [0.0, 1.0, away, away * away] };
-                sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
-            }
-        }
-        for (column, sums) in sums.iter_mut().enumerate() {
-            let is_text = inputs.table().is_some_and(|table| table.columns[column].categories.is_some());
-            if is_text || !may_tell(sums[1] as usize, rows.len(), fewest) {
-                sums[1..].fill(0.0);
-            }
-        }
-        let named = SUMS.into_iter().enumerate();
-        named
-            .map(|(which, name)| (name.to_owned(), DMatrix::from_fn(1, width, |_, column| sums[column][which])))
-            .collect()
-    }
-
-    pub fn from_totals(totals: &Doubles, center: Vec<f32>) -> Self {
-        Self { values: DMatrix::from_fn(SUMS.len(), center.len(), |which, column| totals[SUMS[which]][column]), center }
-    }
-
-    /// The mean as seen from the center, and the deviation.
-    fn moments(&self, column: usize) -> Option<[f64; 2]> {
-        let [count, sum, squares] = [1, 2, 3].map(|which| self.values[(which, column)]);
-        (count > 0.0).then(|| [sum / count, (squares / count - (sum / count).powi(2)).max(0.0).sqrt()])
-    }
-
-    /// The means, if some column has so large an offset that it must be summed again from there.
-    pub fn better_center(&self) -> Option<Vec<f32>> {
-        let columns = 0..self.center.len();
-        let is_far = |[away, deviation]: [f64; 2]| away.abs() > FURTHEST_CENTER * deviation;
-        let means = columns.clone().map(|column| self.scale(column).map_or(0.0, |[mean, _]| mean));
-        columns.clone().filter_map(|column| self.moments(column)).any(is_far).then(|| means.collect())
-    }
-
-    fn scale(&self, column: usize) -> Option<[f32; 2]> {
-        let [away, deviation] = self.moments(column)?;
-        Some([(f64::from(self.center[column]) + away) as f32, if deviation > 1e-30 { deviation as f32 } else { 1.0 }])
-    }
-
-    pub fn into_scaling(self) -> Scaling {
-        Scaling::Standard((0..self.center.len()).map(|column| self.scale(column).unwrap_or([0.0, 1.0])).collect())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::data::Heading;
+    use crate::data::{Heading, Inputs};
+    use crate::encoder::Scale;
 
     #[test]
     fn clients_agree_on_what_pooling_would_give_and_rare_values_stay_at_home() {
@@ -194,15 +128,15 @@ mod tests {
         let headings =
             vec![Heading { name: "color".into(), categories }, Heading { name: "x".into(), categories: None }];
         let rows = [[0.0, 2.0], [0.0, 4.0], [0.0, 4.0], [1.0, 4.0], [2.0, 5.0], [2.0, 5.0], [2.0, 7.0], [0.0, 9.0]];
-        let shifted = rows.iter().flat_map(|[color, x]| [*color, x + 1e6]).chain([1.0, f32::NAN]);
+        let shifted = rows.iter().flat_map(|[color, x]| [*color, x + 1e6]).chain([1.0, f64::NAN]);
         let inputs = Inputs::Table(Table::new(headings, shifted.collect()));
         let (table, clients) = (inputs.table().unwrap(), [&[0, 1, 2, 3, 8][..], &[4, 5, 6, 7]]);
         let [mut names, second] = clients.map(|rows| ColumnNames::of(table, rows));
         assert!(!format!("{names:?}").contains("smith"));
-        assert_eq!(ColumnSums::of(&inputs, &[0, 1, 8], &[0.0; 2], 3)["sum"].as_slice(), [0.0; 2]);
+        assert_eq!(ColumnSums::of(&inputs, &[0, 1, 8], &[0.0; 2], 3, false)["sum"].as_slice(), [0.0; 2]);
 
-        let totals = |center: Vec<f32>| {
-            let [mut sums, more] = clients.map(|rows| ColumnSums::of(&inputs, rows, &center, 3));
+        let totals = |center: Vec<f64>| {
+            let [mut sums, more] = clients.map(|rows| ColumnSums::of(&inputs, rows, &center, 3, false));
             sums.values_mut().zip(more.values()).for_each(|(sum, more)| *sum += more);
             ColumnSums::from_totals(&sums, center)
         };
@@ -210,7 +144,10 @@ mod tests {
         assert!(sums.better_center().is_none());
         names.add(second, ["a", "b"]).unwrap();
         let columns = names.into_columns(&sums).unwrap();
-        assert_eq!(columns[1].coding, Coding::Number { mean: 1e6 + 5.0, deviation: 2.0 });
+        assert_eq!(
+            columns[1].coding,
+            Coding::Number(Scale { offset: 0.0, mean: 1e6 + 5.0, deviation: 2.0, has_wild_cells: false })
+        );
         let encoded = |row| {
             let mut inputs = [0.0; 4];
             columns[0].encode(table.cell(row, 0), &mut inputs[..2]).unwrap();

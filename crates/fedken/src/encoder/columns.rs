@@ -8,6 +8,8 @@ use crate::support::error::refuse;
 
 /// In deviations from the mean: far enough to stand out, and near enough not to overflow.
 pub const FURTHEST: f32 = 1e3;
+/// Beyond so many deviations, a column with wild cells goes on logarithmically. That keeps their order.
+pub const KNEE: f32 = 4.0;
 
 /// How a column becomes a network's inputs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,20 +24,40 @@ pub struct Column {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Coding {
-    Number {
-        mean: f32,
-        deviation: f32,
-    },
+    Number(Scale),
     /// One input for each, in ascending order. All are 0 for any other value.
     Category {
         categories: Vec<String>,
     },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scale {
+    /// It is subtracted first, and in full precision.
+    #[serde(default)]
+    pub offset: f32,
+    pub mean: f32,
+    pub deviation: f32,
+    /// If so, the mean and the deviation are those of the other cells.
+    #[serde(default)]
+    pub has_wild_cells: bool,
+}
+
+impl Scale {
+    fn apply(self, number: f64) -> f32 {
+        let scaled = ((number - f64::from(self.offset)) as f32 - self.mean) / self.deviation;
+        let is_bent = self.has_wild_cells && scaled.abs() > KNEE;
+        let bent = if is_bent { (KNEE + (scaled.abs().min(f32::MAX) - KNEE).ln_1p()).copysign(scaled) } else { scaled };
+        bent.clamp(-FURTHEST, FURTHEST)
+    }
+}
+
 impl Column {
     pub fn is_sound(&self) -> bool {
         match &self.coding {
-            Coding::Number { mean, deviation } => mean.is_finite() && deviation.is_finite() && *deviation > 0.0,
+            Coding::Number(Scale { offset, mean, deviation, .. }) => {
+                [offset, mean, deviation].iter().all(|value| value.is_finite()) && *deviation > 0.0
+            }
             Coding::Category { categories } => !categories.is_empty() && categories.is_sorted(),
         }
     }
@@ -44,7 +66,7 @@ impl Column {
     pub fn width(&self) -> usize {
         usize::from(self.marks_missing)
             + match &self.coding {
-                Coding::Number { .. } => 1,
+                Coding::Number(_) => 1,
                 Coding::Category { categories } => categories.len(),
             }
     }
@@ -54,14 +76,12 @@ impl Column {
         match (cell, &self.coding) {
             (Cell::Missing, _) if self.marks_missing => inputs[inputs.len() - 1] = 1.0,
             (Cell::Missing, _) => {}
-            (Cell::Number(number), Coding::Number { mean, deviation }) => {
-                inputs[0] = ((number - mean) / deviation).clamp(-FURTHEST, FURTHEST);
-            }
-            (Cell::Category(text), Coding::Number { .. }) => {
+            (Cell::Number(number), Coding::Number(scale)) => inputs[0] = scale.apply(number),
+            (Cell::Category(text), Coding::Number(_)) => {
                 refuse!("the column `{}` holds `{text}`, and the model needs a number there", self.name)
             }
             (Cell::Number(number), Coding::Category { .. }) => {
-                self.encode(Cell::Category(&number.to_string()), inputs)?
+                self.encode(Cell::Category(&(number as f32).to_string()), inputs)?
             }
             (Cell::Category(text), Coding::Category { categories }) => {
                 if let Ok(index) = categories.binary_search_by(|known| known.as_str().cmp(text)) {

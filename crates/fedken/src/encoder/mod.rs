@@ -4,14 +4,16 @@
 
 mod augment;
 mod column_agreement;
+mod column_sums;
 mod columns;
 mod preprocessing;
 mod pretrained;
 mod reader;
 
 pub use augment::Augment;
-pub use column_agreement::{ColumnNames, ColumnSums, FEWEST_OF_CATEGORY};
-pub use columns::{Coding, Column, FURTHEST};
+pub use column_agreement::{ColumnNames, FEWEST_OF_CATEGORY};
+pub use column_sums::{ColumnSums, wild_cells};
+pub use columns::{Coding, Column, FURTHEST, KNEE, Scale};
 pub use preprocessing::{Pixels, Preprocessing, Scaling};
 pub use pretrained::{Adjustments, BodyHeader, Precision, Pretrained, WeightSource};
 pub use reader::Reader;

@@ -123,7 +123,7 @@ impl Preprocessing {
     /// Format version 1 held a frozen network's features as columns.
     pub fn upgraded(self, is_frozen: bool) -> Self {
         let scale = |column: &Column| match column.coding {
-            Coding::Number { mean, deviation } => [mean, deviation],
+            Coding::Number(scale) => [scale.mean, scale.deviation],
             Coding::Category { .. } => [0.0, 1.0],
         };
         match &self {

@@ -12,7 +12,7 @@ pub struct Trace {
     pub round: usize,
     pub clients: usize,
     pub learning_rate: f32,
-    /// Of the first model, as a mean over the round's clients.
+    /// Of the first model, as a mean over the round's clients. Under `ensemble`, of the best shared model on held-out rows.
     pub loss: f64,
     pub images: u64,
     pub bytes_uploaded: u64,
@@ -21,6 +21,9 @@ pub struct Trace {
     pub validation_accuracy: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub test: Option<Accuracies>,
+    /// Whether nothing improves any more, so that no round follows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub converged: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -42,6 +45,10 @@ impl History {
             }
             self.bytes_uploaded[client] += bytes;
         }
+    }
+
+    pub fn has_converged(&self) -> bool {
+        self.traces.last().is_some_and(|trace| trace.converged)
     }
 
     pub fn bytes_of(&self, client: usize) -> u64 {

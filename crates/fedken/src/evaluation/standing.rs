@@ -1,6 +1,7 @@
 //! Whether clients gained by joining, by the best estimate that a run has.
 
 use super::{ClientSummary, Summary};
+use crate::support::numbers::mean;
 use crate::support::text::counted;
 
 /// A client's accuracy by cross-validation if there is any, and otherwise on its test data.
@@ -46,6 +47,7 @@ pub struct Verdict {
     pub gained: usize,
     pub lost: usize,
     clear: usize,
+    mean_gain: Option<f64>,
 }
 
 impl Verdict {
@@ -56,8 +58,15 @@ impl Verdict {
             compared: gains().count(),
             gained: gains().filter(|&gain| gain > 0.0).count(),
             lost: gains().filter(|&gain| gain < 0.0).count(),
+            mean_gain: mean(gains()),
             clear: all.iter().filter(|standing| standing.differs_clearly()).count(),
         }
+    }
+
+    /// Says so if, on average over several clients, joining did not help.
+    pub fn futility(&self) -> Option<&'static str> {
+        let is_futile = self.compared > 1 && self.mean_gain.is_some_and(|gain| gain < 1e-9);
+        is_futile.then_some("Joining gained nothing here: on average, training alone did as well or better.")
     }
 
     pub fn certainty(&self, noun: &str) -> String {
@@ -75,7 +84,11 @@ impl Summary {
         let verdict @ Verdict { compared: 1.., gained, lost, .. } = Verdict::of(self) else { return None };
         let (how, clients) =
             (if self.folds.is_some() { ", over the folds" } else { "" }, counted(verdict.compared, "client"));
-        Some(format!("By joining, {gained} of {clients} gained and {lost} lost{how}.\n{}", verdict.certainty("client")))
+        let futility = verdict.futility().map(|sentence| format!("{sentence}\n")).unwrap_or_default();
+        Some(format!(
+            "By joining, {gained} of {clients} gained and {lost} lost{how}.\n{futility}{}",
+            verdict.certainty("client")
+        ))
     }
 }
 

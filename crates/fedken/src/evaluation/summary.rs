@@ -215,7 +215,7 @@ pub struct ClientSummary {
     pub accuracy_interval: Option<[f64; 2]>,
     /// Its mean recall over classes.
     pub balanced_accuracy: Option<f64>,
-    /// Its accuracy on validation data.
+    /// Its accuracy on validation data, or under `ensemble` without any, on the rows that its folds left out.
     pub validation_accuracy: Option<f64>,
     /// Its test accuracy when it trained alone.
     pub alone_accuracy: Option<f64>,
@@ -224,6 +224,9 @@ pub struct ClientSummary {
     /// Under `gaussian`, how many times it counted its own statistics.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub own_weight: Option<f64>,
+    /// Under `ensemble`, the weight that it gave each of its models, such as `shared trees` or `own linear`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub model_weights: BTreeMap<String, f64>,
     /// What its threshold is worth.
     pub threshold: Threshold,
     /// The share of its known test data that it called unknown.
@@ -295,7 +298,7 @@ impl Summary {
             algorithm: Some(settings.algorithm.name.clone()),
             regularizer: Some(settings.regularizer.name.clone()),
             model: Some(settings.model.name_for(&plan.preprocessing)),
-            rounds: settings.training.rounds,
+            rounds: history.traces.len(),
             kept_round,
             late_accuracy: mean(late().filter_map(|test| test.accuracy)),
             late_pooled_accuracy: mean(late().filter_map(|test| test.pooled_accuracy)),

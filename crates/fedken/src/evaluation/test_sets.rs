@@ -152,13 +152,18 @@ impl TestSets {
                 (&dataset.classes[dataset.class_of(test[row])], ClassSummary::of_sample(mistakes[row], flagged))
             }),
         );
+        let found = model.cross_validation.as_ref();
         Ok(ClientSummary {
             info: ClientInfo { classes: model.own_classes().cloned().collect(), ..ClientInfo::of(data) },
             correct: Tally::of(&mistakes).correct,
             accuracy: Tally::of(&mistakes).share(),
             accuracy_interval: Tally::of(&mistakes).interval(),
             balanced_accuracy: by_class::balanced_accuracy(&by_class),
-            validation_accuracy: model.accuracy(dataset, data.part(Part::Validation), runtime)?.share(),
+            validation_accuracy: model
+                .accuracy(dataset, data.part(Part::Validation), runtime)?
+                .share()
+                .or(found.map(|found| found.accuracy)),
+            model_weights: found.map(|found| found.weights.clone()).unwrap_or_default(),
             alone_accuracy: None,
             folds: None,
             own_weight: None,

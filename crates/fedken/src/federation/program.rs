@@ -60,6 +60,7 @@ impl Program {
             refuse!("`training.clients_per_round` is {wanted}, but there is data for only {sites}");
         }
         let Introductions { arrivals, columns, mut lenders, someone_borrows } = hello::run(backend, names)?;
+        let settings = &settings.clone().suited_to(columns.is_some(), &runtime.registry)?;
         let (members, classes) = arrivals.close(backend.read_apart(), runtime);
         if let [only] = classes.as_slice() {
             refuse!(
@@ -151,6 +152,9 @@ impl Program {
         runtime.monitor.stage(stage, rounds);
         runtime.monitor.emit(Event::Advanced(progress.latest.round as u64));
         for round in progress.latest.round + 1..=rounds {
+            if progress.history.has_converged() {
+                break;
+            }
             let (start, processor, mut next) = (Instant::now(), ProcessTime::now(), progress.latest.clone());
             let in_round = |error: Error| error.within(format!("round {round}"));
             let (totals, inbox) = train::run(backend, &declared, &next).map_err(in_round)?;

@@ -10,7 +10,7 @@ use crate::support::error::refuse;
 #[derive(Clone)]
 pub enum Question<'a> {
     Hello,
-    Columns { center: &'a [f32] },
+    Columns { center: &'a [f64] },
     Train(Download),
     Validate(&'a Download),
     Statistics,

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Member;
-use super::steps::train::SUMMAND;
+use super::steps::train::summand_prefix;
+use crate::algorithm::ensemble::{Coordination, SharedModels};
 use crate::algorithm::{Average, Sharing, Start};
 use crate::client::{BROADCAST, Download, PeerHeader, RunPlan};
 use crate::engine::shelf::Shelved;
@@ -30,7 +31,8 @@ pub struct Server {
     /// By client, as each last sent them.
     published: BTreeMap<usize, Shelved>,
     optimizer_memory: Tensors,
-    regularizer_memory: Tensors,
+    /// The regularizer's, or that of `ensemble`, as is the broadcast.
+    memory: Tensors,
     broadcast: Tensors,
 }
 
@@ -52,14 +54,14 @@ impl Server {
             round: 0,
             published: BTreeMap::new(),
             optimizer_memory: Tensors::new(),
-            regularizer_memory: Tensors::new(),
+            memory: Tensors::new(),
             broadcast: Tensors::new(),
         }
     }
 
     /// All that changes from round to round, apart from the round itself and what clients published.
     pub fn state(&self) -> Tensors {
-        let parts = [&self.averaged, &self.optimizer_memory, &self.regularizer_memory, &self.broadcast];
+        let parts = [&self.averaged, &self.optimizer_memory, &self.memory, &self.broadcast];
         STATE.into_iter().zip(parts).flat_map(|(name, part)| archive::nested(name, part)).collect()
     }
 
@@ -75,7 +77,7 @@ impl Server {
     }
 
     pub fn restore(&mut self, round: usize, state: &Tensors) -> Result<()> {
-        let [averaged, optimizer_memory, regularizer_memory, broadcast] = STATE.map(|name| archive::under(name, state));
+        let [averaged, optimizer_memory, memory, broadcast] = STATE.map(|name| archive::under(name, state));
         if !averaged
             .iter()
             .map(|(name, new)| (name, new.shape()))
@@ -83,7 +85,7 @@ impl Server {
         {
             refuse!("it holds the weights of another model");
         }
-        *self = Self { round, averaged, optimizer_memory, regularizer_memory, broadcast, ..self.clone() };
+        *self = Self { round, averaged, optimizer_memory, memory, broadcast, ..self.clone() };
         Ok(())
     }
 
@@ -106,8 +108,11 @@ impl Server {
 
     /// What any client needs to predict.
     pub fn result(&self) -> Result<Download> {
-        let wanted = self.plan.settings.algorithm.method.predicts_with_peers();
-        self.with_peers(&self.published.keys().copied().filter(|_| wanted).collect::<Vec<_>>())
+        let (wanted, mut kept) = (self.plan.settings.algorithm.method.predicts_with_peers(), self.clone());
+        if self.plan.settings.ensemble().is_some() {
+            Coordination::go_back(&self.memory, &mut kept.averaged, &mut kept.broadcast);
+        }
+        kept.with_peers(&self.published.keys().copied().filter(|_| wanted).collect::<Vec<_>>())
     }
 
     /// A client's weight in an average.
@@ -151,6 +156,17 @@ impl Server {
 
     pub fn end_round(&mut self, declared: &DeclaredStep, totals: &Totals, mut inbox: Inbox) -> Result<Trace> {
         let (RunPlan { settings, routes, initial, models, .. }, clients) = (&*self.plan, totals.sites.len());
+        let summands = declared.sends.iter().filter(|part| !part.is_weighted).flat_map(|part| totals.tensors_of(part));
+        let sums = archive::under(summand_prefix(&self.plan), &summands.collect());
+        let (mut loss, mut converged) = (totals.field("loss") / clients as f64, false);
+        if let Some(ensemble) = settings.ensemble() {
+            let (width, classes) = (initial.input().size(), initial.outputs());
+            let mut shared = SharedModels::read(ensemble, &self.broadcast, width, classes)?;
+            let mut coordination = Coordination { memory: &mut self.memory, width, classes };
+            coordination.advance(&mut shared, &self.averaged, (&sums, &totals.sites), (&settings.random(), self.round));
+            (self.broadcast, converged) = (shared.to_tensors(), !shared.is_learning.contains(&true));
+            loss = shared.losses.into_iter().filter(|loss| loss.is_finite()).reduce(f64::min).unwrap_or(0.0);
+        }
         for entry in &routes.entries {
             let mean =
                 totals.mean(&entry.name).or_else(|| inbox.average.take(settings.aggregator, &entry.name, entry.shape));
@@ -167,14 +183,13 @@ impl Server {
             self.averaged.insert(entry.name.clone(), next);
         }
         self.published.append(&mut inbox.published);
-        let summands = declared.sends.iter().filter(|part| !part.is_weighted).flat_map(|part| totals.tensors_of(part));
         settings.regularizer.method.serve(ServerRound {
             round: self.round,
             initial,
             clients: &inbox.observations,
-            sums: &archive::under(SUMMAND, &summands.collect()),
+            sums: &sums,
             steps: (totals.field("steps") as usize).div_ceil(clients),
-            memory: &mut self.regularizer_memory,
+            memory: &mut self.memory,
             broadcast: &mut self.broadcast,
             random: settings.random().stream("server").stream(self.round),
         })?;
@@ -186,9 +201,10 @@ impl Server {
             round: self.round,
             clients,
             learning_rate: settings.training.optimizer_at(self.round - 1).rate,
-            loss: totals.field("loss") / clients as f64,
+            loss,
             images: totals.field("images") as u64,
             bytes_uploaded: totals.bytes.iter().sum(),
+            converged,
             ..Trace::default()
         })
     }

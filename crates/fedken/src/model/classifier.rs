@@ -2,17 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Network, Section};
+use super::{Companions, Network, Section};
 use crate::engine::algebra::{FOLDED_WIDTH, at_most};
 use crate::engine::{Device, Matrix, Tensors};
 
-/// One or more networks whose logits are summed, each times its share.
+/// One or more networks whose logits are summed, each times its share. For a table, other models may add to them.
 #[derive(Clone, Debug)]
 pub struct Classifier {
     pub(crate) members: Vec<Network>,
     /// The outputs that stand for the client's own classes. That is all of them, unless
     /// `training.mask_external_classes` was off.
     pub(crate) own: Vec<usize>,
+    pub(crate) companions: Option<Companions>,
     pub(crate) vote: Option<Vote>,
     pub(crate) describing: Describing,
 }
@@ -69,7 +70,7 @@ pub fn best_share(first: &Matrix, second: &Matrix, loss: impl Fn(&Matrix) -> Mat
 impl Classifier {
     /// One network, all of whose outputs are own classes.
     pub(crate) fn of(network: Network, describing: Describing) -> Self {
-        Self { own: (0..network.outputs()).collect(), members: vec![network], vote: None, describing }
+        Self { own: (0..network.outputs()).collect(), members: vec![network], companions: None, vote: None, describing }
     }
 
     pub(crate) fn adds_input(&self) -> bool {
@@ -113,6 +114,8 @@ impl Classifier {
 
     fn with_other_members(&self, logits: Matrix, input: &Matrix) -> Matrix {
         let counting = self.members[1..].iter().filter(|member| member.share != 0.0);
-        counting.fold(logits * self.members[0].share, |sum, member| sum + member.forward(input).logits * member.share)
+        let others = counting.map(|member| member.forward(input).logits * member.share);
+        let others = others.chain(self.companions.iter().map(|companions| companions.logits(input)));
+        others.fold(logits * self.members[0].share, |sum, logits| sum + logits)
     }
 }

@@ -19,9 +19,17 @@ pub fn auto() -> Method<dyn Model> {
 }
 
 pub fn read(options: &Options) -> Result<Architecture> {
+    Ok(Architecture::new([], widths(options)?.into_iter().flat_map(|width| Layer::dense(width).with_norm_and_relu())))
+}
+
+/// Small sites whose rows differ have no batch statistics in common.
+pub fn without_norm(options: &Options) -> Result<Architecture> {
+    Ok(Architecture::new([], widths(options)?.into_iter().flat_map(|width| [Layer::dense(width), Layer::relu()])))
+}
+
+fn widths(options: &Options) -> Result<Vec<usize>> {
     let (options, key) = (options.all(), "model.hidden");
     let width = |text: &String| text.parse().ok().filter(|width| (1..=65_536).contains(width));
     let widths: Option<Vec<usize>> = options.list(key)?.iter().map(width).collect();
-    let widths = widths.ok_or_else(|| options.invalid(key, "must list widths from 1 to 65536, as in [128, 64]"))?;
-    Ok(Architecture::new([], widths.into_iter().flat_map(|width| Layer::dense(width).with_norm_and_relu())))
+    widths.ok_or_else(|| options.invalid(key, "must list widths from 1 to 65536, as in [128, 64]"))
 }

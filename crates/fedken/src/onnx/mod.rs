@@ -5,6 +5,7 @@ mod network;
 mod proto;
 mod score;
 mod transformer;
+mod trees;
 
 use fedken_encoders::Design;
 use prost::Message;
@@ -15,9 +16,9 @@ use network::{Flow, Pass};
 use score::{Evidence, at_most};
 
 use crate::Result;
-use crate::encoder::{Coding, Column, FURTHEST, Pixels, Preprocessing, Scaling};
+use crate::encoder::{Coding, Column, FURTHEST, KNEE, Pixels, Preprocessing, Scale, Scaling};
 use crate::engine::Matrix;
-use crate::model::{Section, Vote};
+use crate::model::{Companions, Section, Vote};
 use crate::predictor::SiteModel;
 use crate::support::error::refuse;
 
@@ -51,6 +52,12 @@ pub fn encode(model: &SiteModel) -> Result<Vec<u8>> {
         });
     }
     let Some((features, feature_width, descriptors)) = first else { refuse!("the model has no network") };
+    if let Some(Companions { weight, bias, forest }) = &classifier.companions {
+        logits = logits + input.as_row().matmul(weight) + bias;
+        if !forest.trees.is_empty() {
+            logits = logits + trees::logits(input.as_row(), forest, model.classes.len());
+        }
+    }
     let answer = match &classifier.vote {
         Some(Vote { weight, bias, share }) => logits + (descriptors.matmul(weight) + bias - logits) * share,
         None => logits,
@@ -128,28 +135,30 @@ fn normalized<'g>(graph: &'g Graph, pixels: &Pixels) -> Flow<'g> {
 
 /// A cell is a number or a category's index, and NaN if it is missing.
 fn encoded<'g>(cells: Value<'g>, columns: &[Column]) -> Flow<'g> {
-    // For each of the network's inputs: its column, what is subtracted and divided by, and which of three kinds it is.
-    let mut inputs: Vec<(usize, [f32; 2], usize)> = Vec::new();
+    // For each of the network's inputs: its column, its scale, and which of three kinds it is.
+    let mut inputs: Vec<(usize, Scale, usize)> = Vec::new();
+    let around = |mean: usize| Scale { offset: 0.0, mean: mean as f32, deviation: 1.0, has_wild_cells: false };
     for (index, column) in columns.iter().enumerate() {
         match &column.coding {
-            Coding::Number { mean, deviation } => inputs.push((index, [*mean, *deviation], 0)),
+            Coding::Number(scale) => inputs.push((index, *scale, 0)),
             Coding::Category { categories } => {
-                inputs.extend((0..categories.len()).map(|category| (index, [category as f32, 1.0], 1)))
+                inputs.extend((0..categories.len()).map(|category| (index, around(category), 1)))
             }
         }
-        inputs.extend(column.marks_missing.then_some((index, [0.0, 1.0], 2)));
+        inputs.extend(column.marks_missing.then_some((index, around(0), 2)));
     }
-    let (graph, row) = (cells.graph, |value: &dyn Fn([f32; 2], usize) -> f32| {
-        Matrix::row(inputs.iter().map(|&(_, scaling, kind)| value(scaling, kind)).collect())
+    let (graph, row) = (cells.graph, |value: &dyn Fn(Scale, usize) -> f32| {
+        Matrix::row(inputs.iter().map(|&(_, scale, kind)| value(scale, kind)).collect())
     });
     let cells = cells.columns(inputs.iter().map(|&(column, ..)| column));
-    let (scaled, is_missing) =
-        ((cells - &row(&|scaling, _| scaling[0])) / &row(&|scaling, _| scaling[1]), cells.apply("IsNaN"));
-    let kinds = [
-        clipped(is_missing.choose(graph.scalar(0.0), scaled)),
-        scaled.with("Equal", graph.scalar(0.0)).as_floats(),
-        is_missing.as_floats(),
-    ];
+    let scaled =
+        (cells - &row(&|scale, _| scale.offset) - &row(&|scale, _| scale.mean)) / &row(&|scale, _| scale.deviation);
+    let (is_missing, zero) = (cells.apply("IsNaN"), graph.scalar(0.0));
+    let number = is_missing.choose(zero, scaled);
+    let size = number.apply("Abs").with("Min", graph.scalar(f32::MAX));
+    let knee = graph.matrix(&row(&|scale, _| if scale.has_wild_cells { KNEE } else { FURTHEST }));
+    let bent = number.apply("Sign") * (size.with("Min", knee) + ((size - knee).apply("Relu") + 1.0).apply("Log"));
+    let kinds = [clipped(bent), scaled.with("Equal", zero).as_floats(), is_missing.as_floats()];
     let of_kind = |wanted: usize| kinds[wanted] * &row(&|_, kind| f32::from(kind == wanted));
     Flow::row(of_kind(0) + of_kind(1) + of_kind(2))
 }
@@ -161,7 +170,7 @@ fn metadata(model: &SiteModel) -> Vec<proto::Property> {
         (None, Preprocessing::Images(pixels)) => ("framing", json!(pixels.framing)),
         (None, Preprocessing::Columns(columns)) => {
             let about = |column: &Column| match &column.coding {
-                Coding::Number { .. } => json!({ "name": column.name }),
+                Coding::Number(_) => json!({ "name": column.name }),
                 Coding::Category { categories } => json!({ "name": column.name, "categories": categories }),
             };
             ("columns", columns.iter().map(about).collect())

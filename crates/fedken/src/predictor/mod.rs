@@ -14,6 +14,6 @@ pub use model_file::ModelHeader;
 pub use prediction::{Prediction, Predictions};
 pub use profiles::Profiles;
 pub use shared_features::SharedFeatures;
-pub use site_model::{Fitted, Outputs, SiteModel};
+pub use site_model::{CrossValidation, Fitted, Outputs, SiteModel};
 pub use standalone::{FeatureDetector, p_values};
 pub use tally::Tally;

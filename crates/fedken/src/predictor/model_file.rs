@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fitted, SiteModel};
+use super::{CrossValidation, Fitted, SiteModel};
 use crate::config::Config;
 use crate::encoder::{BodyHeader, Preprocessing, Pretrained};
 use crate::engine::Tensors;
 use crate::engine::archive::{self, Contents, Loaded};
-use crate::model::{Architecture, Classifier, Describing, Network, Vote};
+use crate::model::{Architecture, Classifier, Companions, Describing, Network, Vote};
 use crate::support::error::refuse;
 use crate::support::files;
 use crate::unknown::Calibration;
 use crate::{Error, Registry, Result};
 
+const COMPANIONS: &str = "companions";
 const VOTE: &str = "vote";
 const DETECTOR: &str = "detector";
 const BODY: &str = "body";
@@ -44,6 +45,8 @@ pub struct ModelHeader {
     common_features: bool,
     #[serde(default)]
     thin_classes: Vec<String>,
+    #[serde(default)]
+    cross_validation: Option<CrossValidation>,
 }
 
 /// Where a frozen body is. A run keeps it once, and not in each client's file.
@@ -72,6 +75,8 @@ impl SiteModel {
         let mut tensors: Tensors = archive::nested(DETECTOR, &self.detector.state).collect();
         let vote = self.classifier.vote.as_ref().map(Vote::to_tensors).unwrap_or_default();
         tensors.extend(archive::nested(VOTE, &vote));
+        let companions = self.classifier.companions.as_ref().map(Companions::to_tensors).unwrap_or_default();
+        tensors.extend(archive::nested(COMPANIONS, &companions));
         for (index, member) in members.iter().enumerate() {
             tensors.extend(archive::nested(&index.to_string(), &member.to_tensors()));
         }
@@ -100,6 +105,7 @@ impl SiteModel {
             calibration: self.detector.calibration.clone(),
             common_features: self.common_features,
             thin_classes: self.thin_classes.clone(),
+            cross_validation: self.cross_validation.clone(),
         };
         (header, tensors)
     }
@@ -161,6 +167,11 @@ impl SiteModel {
         let classifier = Classifier {
             members: header.shares.iter().enumerate().map(member).collect::<Result<_>>()?,
             own,
+            companions: Companions::from_tensors(
+                &archive::under(COMPANIONS, tensors),
+                preprocessing.shape().size(),
+                classes.len(),
+            )?,
             vote: Vote::from_tensors(&archive::under(VOTE, tensors)),
             describing: header.describing,
         };
@@ -174,6 +185,7 @@ impl SiteModel {
             preprocessing,
             common_features: header.common_features,
             thin_classes: header.thin_classes,
+            cross_validation: header.cross_validation,
             detector: Fitted {
                 named: registry.detector(&header.detector, &settings)?,
                 state: archive::under(DETECTOR, tensors),

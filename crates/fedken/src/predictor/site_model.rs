@@ -1,8 +1,10 @@
 //! One client's finished model.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
@@ -12,7 +14,7 @@ use crate::config::Config;
 use crate::data::{Dataset, Inputs, Record};
 use crate::encoder::{Preprocessing, Pretrained};
 use crate::engine::{Matrix, Tensors};
-use crate::model::{Classifier, Vote};
+use crate::model::{Classifier, Companions, Vote};
 use crate::support::error::refuse;
 use crate::support::numbers::place_of_largest;
 use crate::support::text::{counted, folded, hex};
@@ -29,6 +31,7 @@ pub struct SiteModel {
     /// Whether its features are comparable with those of other clients.
     pub(crate) common_features: bool,
     pub(crate) thin_classes: Vec<String>,
+    pub(crate) cross_validation: Option<CrossValidation>,
     /// The keys that say how its files are written.
     pub(crate) data_settings: Config,
     /// If present, `preprocessing` and the networks take its features.
@@ -37,6 +40,13 @@ pub struct SiteModel {
     pub(crate) detector: Fitted,
     pub(crate) false_alarm_rate: f64,
     pub(crate) rounds: usize,
+}
+
+/// What a site found when it weighed its models on rows that they had left out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CrossValidation {
+    pub accuracy: f64,
+    pub weights: BTreeMap<String, f64>,
 }
 
 impl fmt::Debug for SiteModel {
@@ -295,8 +305,9 @@ impl SiteModel {
     pub(crate) fn weights_sha256(&self) -> String {
         let mut hash = Sha256::new();
         let vote = self.classifier.vote.as_ref().map(Vote::to_tensors).unwrap_or_default();
+        let companions = self.classifier.companions.as_ref().map(Companions::to_tensors).unwrap_or_default();
         let networks = self.classifier.members.iter().flat_map(|member| member.tensors()).map(|(_, matrix)| matrix);
-        for matrix in networks.chain(vote.values()) {
+        for matrix in networks.chain(companions.values()).chain(vote.values()) {
             matrix.read(|values| {
                 hash.update(values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().as_flattened())
             });

@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 
 use super::page::{decimal, percent, points, table};
+use crate::algorithm::ensemble;
 use crate::evaluation::{Standing, Summary, Verdict};
 use crate::support::numbers::mean;
 use crate::support::text::{counted, listed};
@@ -43,9 +44,12 @@ fn gains(summary: &Summary) -> Markup {
             "Mean accuracy is " (accuracy) ", against " (percent(mean(all.iter().filter_map(|client| client.alone)))) " alone ("
             (points(Some(gain))) " points)" @if summary.folds.is_some() { ", by cross-validation" } "."
             @if (1..=5).contains(&lost.len()) { " The sites that lost: " (listed(lost)) "." }
+            @if let Some(sentence) = verdict.futility() { " " (sentence) }
         }
         p.soft {
-            (verdict.certainty("site")) @if summary.rounds == 0 { " Alone is the same model from a site's own statistics." } @else {
+            (verdict.certainty("site")) @if summary.algorithm.as_deref() == Some(ensemble::NAME) {
+                " Alone is a linear model, trees and a network on a site's own data, weighed in the same way."
+            } @else if summary.rounds == 0 { " Alone is the same model from a site's own statistics." } @else {
                 " Alone is the same network on a site's own data, without the algorithm's fine-tuning or vote."
             }
         }

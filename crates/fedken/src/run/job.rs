@@ -16,7 +16,7 @@ use crate::support::parallel;
 use crate::unknown::regularizer::Outliers;
 use crate::{ClientSummary, Error, Result, Runtime};
 
-/// Up to this many training samples, clients also train alone unless told not to.
+/// Up to this many training samples, clients also train alone unless told not to. Under `ensemble` that takes no rounds, and they always do.
 const SMALL_DATA: usize = 10_000;
 
 pub struct Job {
@@ -35,6 +35,7 @@ impl Job {
     }
 
     pub fn new(settings: Settings, dataset: Arc<Dataset>, runtime: &Runtime) -> Result<Self> {
+        let settings = settings.suited_to(dataset.inputs.table().is_some(), &runtime.registry)?;
         let division = divide(&settings, dataset, runtime)?;
         // Free text may leave no column at all, and is then the cause to name.
         let program = agree(&settings, &division, runtime)
@@ -135,7 +136,7 @@ pub fn divide_site(settings: &Settings, name: &str, dataset: Dataset, runtime: &
 
 pub fn trains_alone_too(settings: &Settings, division: &Division) -> bool {
     let samples: usize = division.clients.iter().map(|client| client.part(Part::Train).len()).sum();
-    settings.evaluation.alone.unwrap_or(samples <= SMALL_DATA)
+    settings.evaluation.alone.unwrap_or(samples <= SMALL_DATA || settings.ensemble().is_some())
 }
 
 /// Refuses to begin what cannot work. A run that has begun is not asked, so that it stays open to later releases.

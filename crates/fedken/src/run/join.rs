@@ -94,6 +94,7 @@ impl Run {
             let (own, random) = (&division.clients[0], settings.random());
             let test_sets = TestSets::new(&settings.detection, &division, &reader, &random, runtime)?;
             let mut notes = [division.dataset.notes.clone(), advice::about_samples(&division, &test_sets)].concat();
+            notes.extend(advice::about_wild_cells(&division, settings.data.scales_robustly));
             notes.extend(test_sets.skipped.iter().map(ToString::to_string));
 
             let new: Vec<String> =
@@ -151,13 +152,18 @@ fn train_newcomer(
         return Ok((plan, client));
     }
     if added > 0 {
-        // What a regularizer broadcast is tied to the old number of classes.
-        result.tensors.retain(|name, _| !name.starts_with(BROADCAST));
         for entry in plan.routes.entries.iter().filter(|entry| entry.role.section == Section::Out) {
             for (_, matrix) in result.tensors.iter_mut().filter(|(name, _)| name.ends_with(&entry.name)) {
                 *matrix = matrix.beside(&Matrix::filled(matrix.rows(), added, 0.0));
             }
         }
+    }
+    if settings.ensemble().is_some() {
+        return Ok((plan, client));
+    }
+    if added > 0 {
+        // What a regularizer broadcast is tied to the old number of classes.
+        result.tensors.retain(|name, _| !name.starts_with(BROADCAST));
         let trained = client.with_trained_out_layers(result, NEW_CLASS_EPOCHS, runtime)?;
         result.tensors.extend(trained);
     }

@@ -35,7 +35,7 @@ pub fn train(config: &Config, out: impl AsRef<Path>, if_exists: IfExists, runtim
         if folder.is_finished() {
             folder.manifest()?.inputs.check_same(job.inputs(), &folder.0)?;
         }
-        if !folder.is_finished() || folder.summary()?.rounds < job.settings.training.rounds {
+        if !folder.is_finished() || !folder.has_reached(job.settings.training.rounds)? {
             runtime.tell(&job.notes);
             job.train(&folder, Purpose::Own, start, runtime)?;
         }

@@ -1,5 +1,6 @@
 //! The checked, typed form of a configuration, with its methods built.
 
+mod default_algorithm;
 mod model;
 mod recommended;
 mod sections;
@@ -15,6 +16,7 @@ pub use recommended::FOR_IMAGES;
 pub use sections::*;
 pub use training::Training;
 
+use crate::algorithm::ensemble::Ensemble;
 use crate::algorithm::gaussian::Gaussian;
 use crate::algorithm::{Aggregator, Algorithm, ServerOptimizer};
 use crate::config::{Config, Meaning, Method, Named, Options, general_keys};
@@ -26,6 +28,20 @@ use crate::support::text::nearest;
 use crate::unknown::regularizer::Outliers;
 use crate::unknown::{NamedDetector, Regularizer, Voter};
 use crate::{Error, Registry, Result, Runtime};
+
+/// The beginnings of the keys for which `ensemble` has its own way.
+const IDLE_IN_ENSEMBLE: [&str; 10] = [
+    "algorithm.statistics_vote",
+    "evaluation.every",
+    "evaluation.keep",
+    "evaluation.test_from_round",
+    "training.augment",
+    "training.clients_per_round",
+    "training.drop_last",
+    "training.fewest_steps",
+    "training.fine_tune",
+    "training.logit_norm",
+];
 
 #[derive(Clone)]
 pub struct Settings {
@@ -50,6 +66,8 @@ pub struct Settings {
     method_keys: Vec<String>,
     /// The keys whose defaults the algorithm and the regularizer change.
     implied_keys: Vec<String>,
+    /// What was given, for as long as the algorithm is only a stand-in for the one that suits the data.
+    undecided: Option<Config>,
     /// Keys that were set and do nothing.
     pub notes: Vec<String>,
 }
@@ -93,12 +111,19 @@ impl Settings {
         self.algorithm.method.as_gaussian()
     }
 
+    pub fn ensemble(&self) -> Option<Ensemble> {
+        self.algorithm.method.as_ensemble()
+    }
+
     pub fn new(given: &Config, registry: &Registry) -> Result<Self> {
         check_keys(given, registry)?;
         let mut config = given.clone();
         let is_frozen = ModelSettings::imply(&mut config);
         if config.entries.contains_key("data.shots") {
             config.set_default("data.validation", "0");
+        }
+        if given.is_given("training.local_epochs") {
+            config.set_default("training.fewest_steps", "0");
         }
         let model = select(&mut config, "model.name", &registry.models)?;
         let algorithm = select(&mut config, "algorithm.name", &registry.algorithms)?;
@@ -125,12 +150,13 @@ impl Settings {
         let used: Vec<_> = selected.flat_map(|about| &about.keys).chain(general_keys()).collect();
         let implied = algorithm.about.implied.iter().chain(&regularizer.about.implied);
         let built = algorithm.build(&config)?;
-        let is_gaussian = built.method.as_gaussian().is_some();
+        let (is_gaussian, ensemble) = (built.method.as_gaussian().is_some(), built.method.as_ensemble());
         // A preset carries keys for its baselines too.
         let partition = PartitionSettings::read(&config)?;
         let is_used = |key: &str| match key.starts_with("partition.") {
             true => partition.reads(key),
             false if is_gaussian && Meaning::Rounds.of(key) => false,
+            false if ensemble.is_some() && IDLE_IN_ENSEMBLE.iter().any(|idle| key.starts_with(idle)) => false,
             false if key == "algorithm.statistics_vote" => {
                 options.flag("training.mask_external_classes").unwrap_or(true)
             }
@@ -146,17 +172,33 @@ impl Settings {
             options.choice("algorithm.prediction", &[("paper", ())])?;
         }
 
-        if is_gaussian && regularizer.about.name != "none" {
-            return Err(
-                options.invalid("unknown.regularizer", "`gaussian` has no training for it to act on; choose none")
+        if (is_gaussian || ensemble.is_some()) && regularizer.about.name != "none" {
+            let name = &algorithm.about.name;
+            return Err(options
+                .invalid("unknown.regularizer", format!("`{name}` has no training for it to act on; choose none")));
+        }
+        let aggregator = Aggregator::read(&Options::new(&config, "server."))?;
+        if ensemble.is_some() && !aggregator.is_plain() {
+            refuse!(
+                "`ensemble` adds up exact sums, so `server.aggregator` and `server.clip` cannot guard it; leave them out, or choose `blend`"
             );
         }
 
         let mut training = Training::read(&Options::new(&config, "training."))?;
-        if is_gaussian {
-            (training.rounds, training.clients_per_round, training.fine_tune_epochs) = (0, None, 0);
+        let mut evaluation = EvaluationSettings::read(
+            &Options::new(&config, "evaluation."),
+            if is_gaussian { 0 } else { training.rounds },
+        )?;
+        if is_gaussian || ensemble.is_some_and(Ensemble::is_alone) {
+            training.rounds = 0;
         }
-        let votes = options.flag("algorithm.statistics_vote")? && training.masked && !is_gaussian;
+        if is_gaussian || ensemble.is_some() {
+            (training.clients_per_round, training.fine_tune_epochs) = (None, 0);
+        }
+        if ensemble.is_some() {
+            (evaluation.keep_best, evaluation.test_from_round) = (false, None);
+        }
+        let votes = options.flag("algorithm.statistics_vote")? && training.masked && !is_gaussian && ensemble.is_none();
         let detection =
             DetectionSettings::read(&options, detectors, votes.then(|| Voter::read(&options)).transpose()?)?;
         if detection.leaves_out && !is_gaussian {
@@ -170,20 +212,21 @@ impl Settings {
             seed: options.count("seed", 0..)? as u64,
             data,
             partition,
-            model: ModelSettings::read(model.build(&config)?, &options, is_gaussian, image_size)?,
+            model: ModelSettings::read(model.build(&config)?, &options, &*built.method, image_size)?,
             algorithm: built,
             regularizer: regularizer.build(&config)?,
             weigh_by_size: options.choice("algorithm.weighting", &[("size", true), ("equal", false)])?,
             peers: options.count("algorithm.peers", 1..)?,
-            aggregator: Aggregator::read(&Options::new(&config, "server."))?,
+            aggregator,
             server_optimizer: ServerOptimizer::read(&Options::new(&config, "server."))?,
             detection,
-            evaluation: EvaluationSettings::read(&Options::new(&config, "evaluation."), training.rounds)?,
+            evaluation,
             storage: StorageSettings::read(&Options::new(&config, "storage."))?,
             deployment: DeploymentSettings::read(&Options::new(&config, "deployment."))?,
             training,
             method_keys,
             implied_keys: implied.map(|(key, _)| key.clone()).collect(),
+            undecided: Self::left_open(given, &config),
             notes,
             config: config.clone(),
         };

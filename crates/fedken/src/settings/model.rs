@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::Result;
+use crate::algorithm::Algorithm;
 use crate::config::{Config, Meaning, Named, Options};
 use crate::encoder::{Adjustments, Precision, Preprocessing, Pretrained, WeightSource};
 use crate::model::{Architecture, Model, Network, mlp, resnet};
@@ -24,6 +25,8 @@ pub struct ModelSettings {
     neck: Option<Architecture>,
     /// Whether the algorithm fits a last layer alone, whatever the model is.
     is_linear: bool,
+    /// What `auto` stands for on vectors, if the algorithm has a network of its own for them.
+    of_algorithm: Option<Architecture>,
 }
 
 impl ModelSettings {
@@ -64,9 +67,10 @@ impl ModelSettings {
     pub fn read(
         named: Named<dyn Model>,
         options: &Options,
-        is_linear: bool,
+        algorithm: &dyn Algorithm,
         image_size: Option<usize>,
     ) -> Result<Self> {
+        let is_linear = algorithm.as_gaussian().is_some();
         let weights = options.optional(WEIGHTS, |key| WeightSource::read(options, key))?;
         let frozen = options.optional(FREEZE, |key| options.flag(key))?.unwrap_or(false);
         if weights.is_some() && ![mlp::AUTO, resnet::NAME].contains(&named.name.as_str()) {
@@ -89,7 +93,9 @@ impl ModelSettings {
             exact_resizing: options.choice("model.resizing", &[("exact", true), ("approximate", false)])?,
         };
         let neck = frozen.then(|| mlp::read(options)).transpose()?;
-        Ok(Self { named, weights, adjustments, pretrained: None, neck, is_linear })
+        let is_own = algorithm.as_ensemble().is_some() && named.name == mlp::AUTO;
+        let of_algorithm = is_own.then(|| mlp::without_norm(options)).transpose()?;
+        Ok(Self { named, weights, adjustments, pretrained: None, neck, is_linear, of_algorithm })
     }
 
     /// Refuses weights that the other keys do not go with.
@@ -140,6 +146,7 @@ impl ModelSettings {
         let architecture =
             match (&self.neck, self.pretrained.as_ref().and_then(|pretrained| pretrained.network.as_ref())) {
                 _ if self.is_linear => Architecture::new([], []),
+                _ if let Some(own) = &self.of_algorithm => own.clone(),
                 (Some(neck), _) => neck.clone(),
                 (None, Some(network)) => network.architecture().clone(),
                 (None, None) => self.named.method.architecture(shape),

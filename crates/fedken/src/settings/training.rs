@@ -8,6 +8,9 @@ use crate::config::Options;
 use crate::encoder::Augment;
 use crate::engine::Optimizer;
 
+/// More passes over a handful of samples teach nothing new.
+const MOST_REPEATS: usize = 5;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Schedule {
     Constant,
@@ -20,6 +23,7 @@ pub struct Training {
     pub rounds: usize,
     pub clients_per_round: Option<usize>,
     pub local_epochs: usize,
+    pub fewest_steps: usize,
     pub batch_size: usize,
     pub drop_last: bool,
     pub optimizer: Optimizer,
@@ -62,6 +66,7 @@ impl Training {
             rounds: options.count("rounds", 1..=10_000_000)?,
             clients_per_round: options.optional("clients_per_round", |key| options.count(key, 1..))?,
             local_epochs: options.count("local_epochs", 1..)?,
+            fewest_steps: options.count("fewest_steps", ..=100_000)?,
             batch_size: options.count("batch_size", 1..)?,
             drop_last: options.flag("drop_last")?,
             optimizer,
@@ -88,6 +93,13 @@ impl Training {
             Schedule::Cosine => 0.5 + 0.5 * (std::f64::consts::PI * round as f64 / self.rounds as f64).cos(),
         };
         Optimizer { rate: (f64::from(self.optimizer.rate) * factor) as f32, ..self.optimizer }
+    }
+
+    /// How many times over a client of this size makes its passes, so as to reach `fewest_steps` in a round.
+    pub fn repeats(&self, samples: usize) -> usize {
+        self.fewest_steps
+            .div_ceil(self.batches(samples).count().saturating_mul(self.local_epochs).max(1))
+            .clamp(1, MOST_REPEATS)
     }
 
     /// The batches of one pass. A very short last one joins the one before it, since batch norm

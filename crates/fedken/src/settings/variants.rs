@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Settings;
+use crate::algorithm::duet;
 use crate::config::Meaning::{self, Federated, Length, PerSite, Resource, Scoring, Statistics};
 use crate::config::{Config, general_keys};
 use crate::{Registry, Result};
@@ -13,8 +14,16 @@ impl Settings {
         let mut config = self.config.only(|key| !Federated.of(key));
         if self.gaussian().is_some() {
             config.set("unknown.share_statistics", "false");
+        } else if self.ensemble().is_some() {
+            config.set("algorithm.shares", "[]").set("unknown.share_statistics", "false");
         } else {
-            config.entries.retain(|key, entry| entry.origin.is_some() || !self.implied_keys.contains(key));
+            // What helps any network that trains on little data is no gain of joining.
+            let is_care = |key: &str| {
+                self.algorithm.name == duet::NAME && ["training.augment", "training.fewest_steps"].contains(&key)
+            };
+            config
+                .entries
+                .retain(|key, entry| entry.origin.is_some() || is_care(key) || !self.implied_keys.contains(key));
             config.set("algorithm.name", "local").set("algorithm.prediction", "paper");
             config.set("unknown.regularizer", "none").set("algorithm.statistics_vote", "false");
         }
@@ -24,7 +33,8 @@ impl Settings {
 
     /// The settings that the trained weights depend on. The data itself is not among them.
     fn for_training(&self) -> Config {
-        let statistics_classify = self.detection.voter.is_some() || self.gaussian().is_some();
+        let statistics_classify =
+            self.detection.voter.is_some() || self.gaussian().is_some() || self.ensemble().is_some();
         let is_idle = |key: &str| Resource.of(key) || Scoring.of(key) || (Statistics.of(key) && !statistics_classify);
         let is_general = |key: &str| general_keys().iter().any(|known| known.matches(key));
         self.config.only(|key| self.method_keys.iter().any(|own| own == key) || (is_general(key) && !is_idle(key)))

@@ -54,6 +54,7 @@ impl Premises for SimulatedSite<'_> {
         }
         let model = make()?;
         let reads_data = settings.training.fine_tune_epochs > 0
+            || settings.ensemble().is_some()
             || (0..plan.models.len()).any(|model| plan.routes.has_stale_statistics(model));
         if needed_again && reads_data && self.data().part(Part::Train).len() >= FEWEST_TO_KEEP {
             let (header, tensors) = model.to_parts(false);

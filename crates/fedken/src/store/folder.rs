@@ -115,6 +115,12 @@ impl Folder {
         })
     }
 
+    /// Whether its finished run has so many rounds, or ended sooner since nothing improved any more.
+    pub fn has_reached(&self, rounds: usize) -> Result<bool> {
+        let done = self.summary()?.rounds;
+        Ok(done >= rounds || self.traces(done).is_ok_and(|traces| traces.last().is_some_and(|trace| trace.converged)))
+    }
+
     /// The first `rounds` lines of the log, which has more while the run is being extended.
     pub fn traces(&self, rounds: usize) -> Result<Vec<Trace>> {
         let path = self.0.join(ROUNDS);
@@ -238,6 +244,7 @@ impl Folder {
         let (stored, finished) = (self.settings()?, self.is_finished().then(|| self.summary()).transpose()?);
         let config = stored.continued(given, &runtime.registry);
         let settings = Settings::new(&config, &runtime.registry)?;
+        let afresh = afresh.suited_to(settings.ensemble().is_some(), &runtime.registry)?;
         let same = stored.check_same(&settings, finished.map(|summary| summary.rounds));
         same.map_err(|error| error.within(self.0.display()))
             .map(|()| (config, StoredSettings::note(&settings, &afresh)))

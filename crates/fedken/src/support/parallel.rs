@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use rayon::iter::{ParallelBridge, ParallelIterator};
+use rayon::iter::{IntoParallelIterator, ParallelBridge, ParallelIterator};
 
 use crate::Result;
 
@@ -62,4 +62,12 @@ pub fn map<T: Send, R: Send>(
         Ok(())
     })?;
     Ok(results)
+}
+
+/// `work` on each item, with the help of any spare threads. The results are in order.
+pub fn helped<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync + Send) -> Vec<R> {
+    match spare_threads() {
+        0 => items.into_iter().map(work).collect(),
+        _ => items.into_iter().collect::<Vec<T>>().into_par_iter().map(work).collect(),
+    }
 }

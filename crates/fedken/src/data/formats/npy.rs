@@ -157,13 +157,12 @@ impl<'a> Array<'a> {
             }
             _ => {}
         }
-        let numbers: Vec<f32> = self.element.numbers(&self.bytes()?)?.map(|number| number as f32).collect();
-        let values: Vec<f32> =
-            (0..rows * width).map(|at| numbers[at / width * to_row + at % width * to_column]).collect();
-        if let Some(at) = values.iter().position(|value| value.abs() > limits::NUMBER) {
-            refuse!("its row {} holds {}, which is too large to compute with", at / width, values[at]);
+        let numbers: Vec<f64> = self.element.numbers(&self.bytes()?)?.collect();
+        let values = (0..rows * width).map(|at| numbers[at / width * to_row + at % width * to_column]);
+        if let Some((at, value)) = values.clone().enumerate().find(|(_, value)| value.abs() > limits::NUMBER) {
+            refuse!("its row {} holds {value:e}, which is too large to compute with", at / width);
         }
-        collected.add_rows(Table::of_vectors(width, values))
+        collected.add_rows(Table::of_vectors(width, values.collect()))
     }
 
     /// One name per element: its text, or its whole number.

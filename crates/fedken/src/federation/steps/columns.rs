@@ -14,12 +14,20 @@ pub fn declare(settings: &Settings, width: usize) -> Option<DeclaredStep> {
     let what = match settings.model.frozen_body() {
         Some(_) if settings.gaussian().is_some() => return None,
         Some(_) => "the mean and deviation of each pretrained feature",
+        None if is_robust(settings) => {
+            "each column's missing count, and its mean and deviation with and without wild cells"
+        }
         None => "each column's mean, deviation and missing count",
     };
-    Some(DeclaredStep::new("columns", [Declared::new(Sum, what, "averaged").with_doubles(ColumnSums::shapes(width))]))
+    let shapes = ColumnSums::shapes(width, is_robust(settings));
+    Some(DeclaredStep::new("columns", [Declared::new(Sum, what, "averaged").with_doubles(shapes)]))
 }
 
-pub fn answer(site: &Participant, center: &[f32]) -> Result<Message> {
+fn is_robust(settings: &Settings) -> bool {
+    settings.data.scales_robustly && settings.model.frozen_body().is_none()
+}
+
+pub fn answer(site: &Participant, center: &[f64]) -> Result<Message> {
     let data = site.premises.data();
     if data.dataset.inputs.rows().is_none_or(|(width, _)| width != center.len()) {
         refuse!("the request is for {} columns, and this site has another number", center.len());
@@ -32,14 +40,14 @@ pub fn answer(site: &Participant, center: &[f32]) -> Result<Message> {
         FEWEST_OF_CATEGORY
     };
     Ok(Message {
-        doubles: ColumnSums::of(&data.dataset.inputs, data.part(Part::Train), center, fewest),
+        doubles: ColumnSums::of(&data.dataset.inputs, data.part(Part::Train), center, fewest, is_robust(site.settings)),
         ..Message::default()
     })
 }
 
 /// It asks a second time if some column has a large offset.
 pub fn run(backend: &mut dyn Backend, declared: &DeclaredStep, width: usize) -> Result<ColumnSums> {
-    let mut ask = |center: Vec<f32>| {
+    let mut ask = |center: Vec<f64>| {
         let step = Step::new(
             declared,
             "the columns' sums",

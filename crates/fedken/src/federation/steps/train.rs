@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::Result;
 use crate::algorithm::Sharing;
+use crate::algorithm::ensemble::Summands;
 use crate::client::{Download, Route, RunPlan};
 use crate::engine::{Shapes, archive};
 use crate::federation::server::Inbox;
@@ -13,17 +14,21 @@ use crate::protocol::Gathering::{Collect, Sum};
 use crate::protocol::{Declared, DeclaredStep, Message, Totals};
 use crate::support::error::refuse;
 
-/// The prefix of a regularizer's summand.
-pub const SUMMAND: &str = "regularizer";
 /// No algorithm's own phases make more passes than this.
 const MOST_EXTRA_EPOCHS: usize = 1000;
 /// No weight or mean that training gives comes near this, and no variance near its square.
 const LARGEST_WEIGHT: f32 = 1e6;
 
+/// Of the tensors that are summed beside the weights.
+pub fn summand_prefix(plan: &RunPlan) -> &'static str {
+    if plan.settings.ensemble().is_some() { "sums" } else { "regularizer" }
+}
+
 pub fn declare(plan: &RunPlan) -> Option<DeclaredStep> {
     let (settings, mut groups) = (&plan.settings, BTreeMap::<_, Shapes>::new());
     for route in plan.routes.entries.iter().filter(|route| route.sharing != Sharing::Private) {
-        let group = (route.model, route.role, route.sharing, route.observed);
+        let group =
+            (if settings.ensemble().is_some() { 0 } else { route.model }, route.role, route.sharing, route.observed);
         groups.entry(group).or_default().insert(route.name.clone(), route.shape);
     }
     let mut parts = Vec::new();
@@ -33,16 +38,25 @@ pub fn declare(plan: &RunPlan) -> Option<DeclaredStep> {
             Kind::NormAffine => "batch-norm scales and shifts",
             Kind::NormStatistic => "batch-norm statistics",
         };
-        let what = format!("{} {}: {kind}", plan.models[model].name, role.section.name());
+        let name = if settings.ensemble().is_some() { "each fold's network," } else { &plan.models[model].name };
+        let what = format!("{name} {}: {kind}", role.section.name());
         // A median, a trimmed mean and the server's clipping need each site's own.
         let is_summed = sharing == Sharing::Averaged && settings.aggregator.is_plain() && !observed;
         let part = Declared::new(if is_summed { Sum } else { Collect }, &what, &format!("{sharing:?}").to_lowercase());
         parts.push(Declared { is_weighted: true, ..part.with_tensors(Some(shapes)) });
     }
     let regularizer = &settings.regularizer.method;
-    if let Some((what, shapes)) = regularizer.summed(&plan.initial) {
-        let shapes = shapes.into_iter().map(|(name, shape)| (format!("{SUMMAND}/{name}"), shape));
-        parts.push(Declared::new(Sum, &what, "averaged").with_tensors(Some(shapes.collect())));
+    let summands = |what: &str, shapes: Shapes| {
+        let shapes = shapes.into_iter().map(|(name, shape)| (format!("{}/{name}", summand_prefix(plan)), shape));
+        Declared::new(Sum, what, "averaged").with_tensors(Some(shapes.collect()))
+    };
+    parts.extend(regularizer.summed(&plan.initial).map(|(what, shapes)| summands(&what, shapes)));
+    for (what, shapes) in settings
+        .ensemble()
+        .iter()
+        .flat_map(|&ensemble| Summands::declared(ensemble, plan.initial.input().size(), plan.classes.len()))
+    {
+        parts.push(summands(what, shapes));
     }
     let effort = Declared::new(Sum, "its steps, its samples and its loss", "observed");
     parts.push(effort.with_fields(&["steps", "images", "loss"]));
@@ -58,7 +72,7 @@ pub fn answer(site: &Participant, download: &Download) -> Result<Message> {
     site.premises.train(site.plan()?, download.round, &mut |client| {
         let update = client.train(download, site.runtime)?;
         let (effort, mut tensors) = (update.effort, update.weights);
-        tensors.extend(archive::nested(SUMMAND, &update.summand));
+        tensors.extend(archive::nested(summand_prefix(site.plan()?), &update.summand));
         message = Message { tensors, ..Message::default() }
             .with("steps", effort.steps)
             .with("images", effort.images)
@@ -72,9 +86,10 @@ pub fn answer(site: &Participant, download: &Download) -> Result<Message> {
 }
 
 fn screen(server: &Server, site: usize, message: &Message) -> Result<()> {
-    let (plan, samples) = (&server.plan, server.members[site].samples);
+    let (plan, training, samples) = (&server.plan, &server.plan.settings.training, server.members[site].samples);
     // The server's own work follows these counts.
-    let most = samples.saturating_mul(plan.settings.training.local_epochs + MOST_EXTRA_EPOCHS);
+    let most =
+        samples.saturating_mul(training.local_epochs.saturating_mul(training.repeats(samples)) + MOST_EXTRA_EPOCHS);
     let (steps, images): (usize, usize) = (message.field("steps")?, message.field("images")?);
     if steps.max(images).max(message.field::<Option<usize>>("own_steps")?.unwrap_or(0)) > most {
         refuse!("its upload claims {steps} steps on {images} samples, which is more than it has");
@@ -86,7 +101,7 @@ fn screen(server: &Server, site: usize, message: &Message) -> Result<()> {
         let is_variance = Route::is_variance(name);
         let limit = LARGEST_WEIGHT
             * if is_variance { LARGEST_WEIGHT } else { 1.0 }
-            * if name.starts_with(SUMMAND) { samples as f32 } else { 1.0 };
+            * if name.starts_with(summand_prefix(plan)) { samples as f32 } else { 1.0 };
         if is_variance && matrix.read(|values| values.iter().any(|&value| value < 0.0)) {
             refuse!("its upload has a negative variance in `{name}`");
         }

@@ -18,7 +18,8 @@ pub fn declare(settings: &Settings, testing: bool) -> Option<DeclaredStep> {
         Declared::new(Sum, "its accuracy on validation data", "observed").with_fields(&["accuracy", "validates"]);
     let test =
         Declared::new(Collect, "its correct answers on test data, in late rounds", "observed").with_fields(&["test"]);
-    (settings.training.rounds > 0)
+    // `ensemble` tells its losses on held-out rows along with its sums.
+    (settings.training.rounds > 0 && settings.ensemble().is_none())
         .then(|| DeclaredStep::new("validate", [validation].into_iter().chain(testing.then_some(test))))
 }
 

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::data::{Cell, Division, Part};
-use crate::encoder::{Coding, FEWEST_OF_CATEGORY, Preprocessing};
+use crate::encoder::{Coding, FEWEST_OF_CATEGORY, Preprocessing, wild_cells};
 use crate::support::random::Random;
+use crate::support::text::{counted, listed};
 
 /// Chance explains too much in fewer rows than this.
 const FEWEST_ROWS: usize = 30;
@@ -35,6 +36,42 @@ pub fn about_columns(division: &Division) -> Vec<String> {
         Some(format!("the column `{}` {problem}", heading.name))
     };
     table.columns.iter().enumerate().filter_map(about).collect()
+}
+
+/// Numbers that are so far from a client's others that they are most likely mistakes, or codes for a missing value.
+pub fn about_wild_cells(division: &Division, is_robust: bool) -> Vec<String> {
+    const MOST_NOTES: usize = 5;
+    let Some(table) = division.dataset.inputs.table() else { return Vec::new() };
+    let outcome = match is_robust {
+        true => "Training rows like that do not set the column's scale, and count as merely far",
+        false => "Under `data.scaling` = \"plain\", training rows like that ruin the column's scale",
+    };
+    let about = |(column, heading): (usize, &crate::data::Heading)| {
+        let (mut clients, mut wild) = (Vec::new(), Vec::new());
+        for client in &division.clients {
+            let number =
+                |&row: &usize| if let Cell::Number(number) = table.cell(row, column) { Some(number) } else { None };
+            let found = wild_cells(&client.parts.iter().flatten().filter_map(number).collect::<Vec<_>>());
+            if client.part(Part::Train).len() >= FEWEST_ROWS && !found.is_empty() {
+                clients.push(&client.name);
+                wild.extend(found);
+            }
+        }
+        let example = wild.iter().max_by(|a, b| a.abs().total_cmp(&b.abs()))?;
+        let example = if example.abs() < 1e15 { format!("{}", *example as f32) } else { format!("{example:.3e}") };
+        Some(format!(
+            "the column `{}` has {} far from its others, such as {example} (at {}). {outcome}; if that is a code for a missing value, list it in `data.missing_values`",
+            heading.name,
+            counted(wild.len(), "value"),
+            listed(clients)
+        ))
+    };
+    let numeric = table.columns.iter().enumerate().filter(|(_, heading)| heading.categories.is_none());
+    let mut notes: Vec<String> = numeric.filter_map(about).collect();
+    let more = notes.split_off(notes.len().min(MOST_NOTES)).len();
+    notes
+        .extend((more > 0).then(|| format!("values far from the others are also in {}", counted(more, "more column"))));
+    notes
 }
 
 /// Categories that are common over all clients, and that none of them has often enough to name.

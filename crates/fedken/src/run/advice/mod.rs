@@ -5,7 +5,7 @@ mod columns;
 mod samples;
 
 pub use clients::after_training;
-pub use columns::about_columns;
+pub use columns::{about_columns, about_wild_cells};
 pub use samples::about_samples;
 
 use std::collections::BTreeSet;
@@ -23,6 +23,7 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
     let (settings, mut notes) = (&plan.settings, clients::about_clients(plan, &division.clients));
     notes.extend(about_samples(division, test_sets));
     notes.extend(about_columns(division));
+    notes.extend(about_wild_cells(division, settings.data.scales_robustly));
     let samples: usize = division.clients.iter().map(|client| client.part(Part::Train).len()).sum();
     if division.dataset.are_photos && settings.model.weights.is_none() && samples < LITTLE_DATA {
         notes.push(format!(

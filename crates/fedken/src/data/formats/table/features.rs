@@ -7,12 +7,12 @@ use rayon::prelude::*;
 use super::numbers::{self, Marks};
 use super::sheet::{Sheet, shortened};
 use crate::Result;
-use crate::data::table::{Heading, check_categories};
+use crate::data::table::{Cells, Heading, check_categories};
 use crate::data::{Table, TableSettings, limits};
 use crate::support::error::refuse;
 use crate::support::text::{folded, natural_order};
 
-const CELLS_AT_ONCE: usize = 1 << 24;
+const CELLS_AT_ONCE: usize = 1 << 23;
 
 /// A column of the sheet, with whether it holds categories if that is known.
 pub type Choice = (usize, Option<bool>);
@@ -34,12 +34,12 @@ pub fn read(sheet: &Sheet, rows: &[usize], mut chosen: Vec<Choice>, settings: &T
     };
     // A few columns at a time, so that a large table is not held twice.
     let (width, at_once) = (chosen.len(), (CELLS_AT_ONCE / rows.len().max(1)).max(rayon::current_num_threads()));
-    let (mut headings, mut values) = (Vec::new(), vec![0.0; rows.len() * width]);
+    let (mut headings, mut values) = (Vec::new(), Cells::blank(rows.len() * width));
     for (chosen, surveys) in chosen.chunks(at_once).zip(surveys.chunks(at_once)) {
         let columns: Vec<Result<_>> = chosen.par_iter().zip(surveys).map(read).collect();
-        let (more, columns): (Vec<Heading>, Vec<Vec<f32>>) = columns.into_iter().collect::<Result<_>>()?;
-        for (row, cells) in values.chunks_exact_mut(width).enumerate() {
-            cells[headings.len()..].iter_mut().zip(&columns).for_each(|(cell, column)| *cell = column[row]);
+        let (more, columns): (Vec<Heading>, Vec<Vec<f64>>) = columns.into_iter().collect::<Result<_>>()?;
+        for row in 0..rows.len() {
+            (row * width + headings.len()..).zip(&columns).for_each(|(place, column)| values.set(place, column[row]));
         }
         headings.extend(more);
     }
@@ -71,7 +71,7 @@ impl Reader<'_> {
         categorical: Option<bool>,
         decimal: Option<char>,
         doubtful: Option<usize>,
-    ) -> Result<(Heading, Vec<f32>)> {
+    ) -> Result<(Heading, Vec<f64>)> {
         let (name, mark) = (self.sheet.names[column].clone(), decimal.unwrap_or('.'));
         let at = |row| {
             format!(
@@ -86,7 +86,7 @@ impl Reader<'_> {
             numbers += usize::from(number.is_some());
             texts.extend((cell.is_some() && number.is_none()).then_some(row));
             // Adding zero turns −0 into 0.
-            values.push(number.map_or(f32::NAN, |number| number as f32 + 0.0));
+            values.push(number.map_or(f64::NAN, |number| number + 0.0));
         }
         if categorical.unwrap_or(texts.len() > numbers) {
             return self.categories(column, name, mark);
@@ -114,7 +114,7 @@ impl Reader<'_> {
         Ok((Heading { name, categories: None }, values))
     }
 
-    fn categories(&self, column: usize, name: String, mark: char) -> Result<(Heading, Vec<f32>)> {
+    fn categories(&self, column: usize, name: String, mark: char) -> Result<(Heading, Vec<f64>)> {
         let (mut categories, mut indices) = (Vec::new(), HashMap::new());
         let mut index_of = |cell: &str| {
             let category = folded(numbers::without_zero_decimals(cell));
@@ -122,10 +122,10 @@ impl Reader<'_> {
                 if mark == ',' && numbers::parse(cell, mark).is_some() { category.replace(',', ".") } else { category };
             *indices.entry(category).or_insert_with_key(|category| {
                 categories.push(category.clone());
-                (categories.len() - 1) as f32
+                (categories.len() - 1) as f64
             })
         };
-        let values = self.cells(column).map(|(_, cell)| cell.map_or(f32::NAN, &mut index_of)).collect();
+        let values = self.cells(column).map(|(_, cell)| cell.map_or(f64::NAN, &mut index_of)).collect();
         check_categories(&name, categories.len())?;
         Ok((Heading { name, categories: Some(categories) }, values))
     }

@@ -1,0 +1,56 @@
+//! Inputs as small whole numbers, from which histograms are quickly made.
+
+use super::Rows;
+use crate::support::numbers::thinned;
+
+/// A histogram covers so many codes of an input.
+pub const SPAN: usize = 128;
+/// The distance between two agreed edges, on the scale of the inverse hyperbolic sine.
+const AGREED_STEP: f32 = 0.025;
+const MOST_FOR_QUANTILES: usize = 4096;
+
+/// An input's code is the number of its edges that it is above.
+pub enum Bins {
+    /// The same for all inputs, which are in deviations from the federation's mean. That takes no exchange.
+    Agreed(Vec<f32>),
+    /// By input, a site's own quantiles.
+    Own(Vec<Vec<f32>>),
+}
+
+impl Bins {
+    pub fn agreed() -> Self {
+        Self::Agreed((1..2 * SPAN).map(|edge| ((edge as f32 - SPAN as f32) * AGREED_STEP).sinh()).collect())
+    }
+
+    pub fn own(rows: &Rows) -> Self {
+        let chosen = thinned(&(0..rows.len()).collect::<Vec<_>>(), MOST_FOR_QUANTILES);
+        let edges = |input: usize| {
+            let mut values: Vec<f32> = chosen.iter().map(|&row| rows.row(row)[input]).collect();
+            values.sort_unstable_by(f32::total_cmp);
+            // Halfway from the quantile to the next other value: above it, or in the upper half below it.
+            let edge = |place: usize| {
+                let value = values[place * values.len() / SPAN];
+                let above = values.get(values.partition_point(|&other| other <= value));
+                let below = values[..values.partition_point(|&other| other < value)].last();
+                let other = if 2 * place < SPAN { above.or(below) } else { below.or(above) };
+                other.map_or(value, |&other| value.midpoint(other))
+            };
+            let mut edges: Vec<f32> = (1..SPAN).map(edge).collect();
+            edges.sort_unstable_by(f32::total_cmp);
+            edges
+        };
+        Self::Own((0..rows.width).map(edges).collect())
+    }
+
+    pub fn edges(&self, input: usize) -> &[f32] {
+        match self {
+            Self::Agreed(edges) => edges,
+            Self::Own(edges) => &edges[input],
+        }
+    }
+
+    pub fn codes(&self, inputs: &[f32], width: usize) -> Vec<u8> {
+        let code = |(input, &value): (usize, &f32)| self.edges(input).partition_point(|&edge| edge < value) as u8;
+        inputs.chunks_exact(width).flat_map(|row| row.iter().enumerate().map(code)).collect()
+    }
+}

@@ -1,0 +1,114 @@
+//! The coordinator's half of a round. It sees totals alone.
+
+use super::descent::{Descent, Preconditioner};
+use super::linear::Penalty;
+use super::{Bins, Booster, Family, Growth, SharedModels, Summands};
+use crate::engine::algebra::to_double;
+use crate::engine::{Matrix, Tensors, archive};
+use crate::support::random::Random;
+
+/// The linear model is done when no shared coefficient would move further than this.
+const TOLERANCE: f64 = 2e-3;
+/// Trees and networks stop after so many rounds without a better loss on held-out rows.
+const PATIENCE: f32 = 4.0;
+const DESCENT: &str = "descent";
+/// The sites whose gradients that remembers.
+const SITES: &str = "sites";
+/// By family, the rounds since its best.
+const STALE: &str = "stale";
+const BEST_NETWORKS: &str = "best networks";
+const BEST_MODELS: &str = "best trees";
+
+/// What it keeps from round to round besides the shared models.
+pub struct Coordination<'a> {
+    pub memory: &'a mut Tensors,
+    pub width: usize,
+    pub classes: usize,
+}
+
+impl Coordination<'_> {
+    /// The stream from which sites and coordinator draw the same choices for a fold's trees.
+    pub fn stream(root: &Random, round: usize, fold: usize) -> Random {
+        root.stream("shared trees").stream(round).stream(fold)
+    }
+
+    /// `sums` are of `sites`, and describe `models` and `networks` as they were sent.
+    pub fn advance(
+        &mut self,
+        models: &mut SharedModels,
+        networks: &Tensors,
+        (sums, sites): (&Tensors, &[usize]),
+        (root, round): (&Random, usize),
+    ) {
+        let losses = sums[Summands::LOSSES].to_vec();
+        let (rows, mut stale) = (losses[0].max(1.0), self.memory.get(STALE).map_or(vec![0.0; 3], Matrix::to_vec));
+        let (mut intercepts, measured) = (models.intercepts.to_vec(), (&sums[Summands::INTERCEPTS] / rows).to_vec());
+        for family in Family::ALL.into_iter().filter(|&family| models.is_learning[family as usize]).collect::<Vec<_>>()
+        {
+            let (index, loss) = (family as usize, f64::from(losses[1 + family as usize] / rows));
+            stale[index] += 1.0;
+            if family == Family::Linear || loss < models.losses[index] {
+                (models.losses[index], stale[index]) = (loss, 0.0);
+                let own = index * self.classes..(index + 1) * self.classes;
+                intercepts[own.clone()].copy_from_slice(&measured[own]);
+                match family {
+                    Family::Linear => {}
+                    Family::Trees => self.keep(BEST_MODELS, &models.to_tensors()),
+                    Family::Network => self.keep(BEST_NETWORKS, networks),
+                }
+            }
+            models.is_learning[index] = stale[index] < PATIENCE;
+        }
+        models.intercepts = Matrix::new(3, self.classes, intercepts);
+        self.memory.insert(STALE.into(), Matrix::row(stale));
+
+        if models.is_learning[Family::Linear as usize] {
+            models.is_learning[Family::Linear as usize] = self.descend(models, sums, sites) > TOLERANCE;
+        }
+        if let Some(growth) =
+            Growth::shared(self.width, self.classes).filter(|_| models.is_learning[Family::Trees as usize])
+        {
+            let (bins, histograms) = (Bins::agreed(), sums[Summands::HISTOGRAMS].to_vec());
+            for (fold, (forest, histograms)) in
+                models.forests.iter_mut().zip(histograms.chunks_exact(growth.values())).enumerate()
+            {
+                Booster::new(growth, &bins, &mut Self::stream(root, round, fold)).grow(forest, histograms);
+            }
+        }
+    }
+
+    fn keep(&mut self, prefix: &str, tensors: &Tensors) {
+        self.memory.retain(|name, _| !name.starts_with(prefix));
+        self.memory.extend(archive::nested(prefix, tensors));
+    }
+
+    /// Gives the largest change of a coefficient.
+    fn descend(&mut self, models: &mut SharedModels, sums: &Tensors, sites: &[usize]) -> f64 {
+        let (penalty, sites) =
+            (Penalty::of_shared_part(self.width), Matrix::row(sites.iter().map(|&site| site as f32).collect()));
+        let mut descent = Descent::from(models.coefficients.clone());
+        // Other sites have another optimum.
+        if self.memory.insert(SITES.into(), sites.clone()).is_some_and(|earlier| earlier.is_same(&sites)) {
+            descent = descent.with_memory(&archive::under(DESCENT, self.memory));
+        }
+        let gradient = to_double(&sums[Summands::GRADIENT]) + penalty.times(&descent.point);
+        let change =
+            descent.step(gradient, &Preconditioner::of(penalty.added_to(to_double(&sums[Summands::CURVATURE]))));
+        self.keep(DESCENT, &descent.memory());
+        models.coefficients = descent.point;
+        change
+    }
+
+    /// Puts back the trees and the networks that were best on held-out rows. Those that were still improving stay.
+    pub fn go_back(memory: &Tensors, networks: &mut Tensors, models: &mut Tensors) {
+        let stale = memory.get(STALE).map_or(vec![0.0; 3], Matrix::to_vec);
+        if stale[Family::Network as usize] > 0.0 {
+            networks.extend(archive::under(BEST_NETWORKS, memory));
+        }
+        if stale[Family::Trees as usize] > 0.0 {
+            let is_of_trees = |name: &String| name.contains('/');
+            models.retain(|name, _| !is_of_trees(name));
+            models.extend(archive::under(BEST_MODELS, memory).into_iter().filter(|(name, _)| is_of_trees(name)));
+        }
+    }
+}

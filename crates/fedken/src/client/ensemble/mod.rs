@@ -1,0 +1,183 @@
+//! A site's part in `ensemble`: its sums in a round, and its own model from the shared ones.
+
+mod candidates;
+mod networks;
+mod round;
+mod trees;
+
+use std::sync::Arc;
+
+use nalgebra::DMatrix;
+
+use super::{BROADCAST, Download, RunPlan};
+use crate::algorithm::Classes;
+use crate::algorithm::ensemble::{Ensemble, FOLDS, Family, Logits, Rows, SharedModels, mean_over_folds};
+use crate::data::ClientData;
+use crate::engine::algebra::{from_double, to_double};
+use crate::engine::archive;
+use crate::model::{Companions, Forest, Network};
+use crate::predictor::SiteModel;
+use crate::support::numbers::thinned;
+use crate::support::parallel;
+use crate::support::random::Random;
+use crate::{Result, Runtime};
+
+/// A site holds at most so many input values, 256 MB, and beyond that takes an even sample of its rows.
+const MOST_VALUES: usize = 1 << 26;
+/// A site's intercepts are fitted on at most so many rows.
+const MOST_FOR_INTERCEPTS: usize = 2000;
+/// A site stops training a model after so many looks at its held-out rows that showed no gain.
+const PATIENCE: usize = 2;
+
+/// A site's rows, and the shared models as it received them.
+pub struct SiteEnsemble<'a> {
+    ensemble: Ensemble,
+    plan: &'a RunPlan,
+    rows: Rows,
+    shared: SharedModels,
+    /// By fold.
+    networks: Vec<Network>,
+    round: usize,
+    random: Random,
+    runtime: &'a Runtime,
+}
+
+/// Models whose logits add up: a linear one with its intercepts in the last row, trees, and networks with their shares.
+struct Sum {
+    coefficients: DMatrix<f64>,
+    forest: Forest,
+    networks: Vec<Network>,
+}
+
+impl Sum {
+    fn linear(coefficients: DMatrix<f64>) -> Self {
+        Self { coefficients, forest: Forest::default(), networks: Vec::new() }
+    }
+
+    /// The mean over folds of these intercepts, and nothing else.
+    fn of_intercepts<'i>(width: usize, classes: usize, by_fold: impl Iterator<Item = &'i Vec<f32>>) -> Self {
+        let mut coefficients = DMatrix::zeros(width + 1, classes);
+        for (class, &intercept) in by_fold.flat_map(|intercepts| intercepts.iter().enumerate()) {
+            coefficients[(width, class)] += f64::from(intercept) / FOLDS as f64;
+        }
+        Self::linear(coefficients)
+    }
+
+    /// Adds a model whose trees and networks are those of all folds, and so count a fold's share each.
+    fn add(&mut self, more: Self, weight: f64) {
+        let (classes, share) = ((0..self.coefficients.ncols()).collect::<Vec<_>>(), weight as f32 / FOLDS as f32);
+        if weight > 0.0 {
+            self.coefficients += more.coefficients * weight;
+            self.forest.trees.extend(more.forest.select(&classes, share).trees);
+            self.networks.extend(more.networks.iter().map(|network| network.with_share(share)));
+        }
+    }
+
+    /// `first` gives the features that detectors read.
+    fn into_model(
+        mut self,
+        plan: &RunPlan,
+        first: &Network,
+        (client, classes): (&str, &Classes),
+        rounds: usize,
+    ) -> Result<SiteModel> {
+        let is_first =
+            |network: &Network| network.tensors().zip(first.tensors()).all(|((_, own), (_, other))| own.is_same(other));
+        if !self.networks.first().is_some_and(is_first) {
+            self.networks.insert(0, first.with_share(0.0));
+        }
+        let (mut model, width) =
+            (plan.site_model(client, &self.networks, classes, rounds)?, self.coefficients.nrows() - 1);
+        let [weight, bias] =
+            [(0, width), (width, 1)].map(|(first, count)| from_double(&self.coefficients.rows(first, count).into()));
+        model.classifier.companions = Some(Companions { weight, bias, forest: Arc::new(self.forest) });
+        Ok(model)
+    }
+}
+
+impl RunPlan {
+    fn shared_models(&self, ensemble: Ensemble, download: &Download) -> Result<(SharedModels, Vec<Network>)> {
+        let mut networks = self.first_models(None);
+        self.load(&mut networks, &download.tensors)?;
+        let (width, sent) = (self.initial.input().size(), archive::under(BROADCAST, &download.tensors));
+        Ok((SharedModels::read(ensemble, &sent, width, self.classes.len())?, networks))
+    }
+
+    /// The shared models, each by its loss over all sites.
+    pub(super) fn global_ensemble(&self, ensemble: Ensemble, download: &Download, name: &str) -> Result<SiteModel> {
+        let (shared, networks) = self.shared_models(ensemble, download)?;
+        let (shares, count) = (shared.shares(), self.classes.len());
+        let mut sum = Sum::linear(mean_over_folds(&shared.coefficients) * shares[Family::Linear as usize]);
+        let intercepts = DMatrix::from_row_slice(1, 3, &shares) * to_double(&shared.intercepts);
+        let last = sum.coefficients.nrows() - 1;
+        sum.coefficients.set_row(last, &(sum.coefficients.row(last) + intercepts.row(0)));
+        let nothing = || Sum::linear(DMatrix::zeros(last + 1, count));
+        let forest = Forest { trees: shared.forests.into_iter().flat_map(|forest| forest.trees).collect() };
+        sum.add(Sum { forest, ..nothing() }, shares[Family::Trees as usize]);
+        sum.add(Sum { networks: networks.clone(), ..nothing() }, shares[Family::Network as usize]);
+        sum.into_model(self, &networks[0], (name, &Classes::new((0..count).collect(), count, true)), download.round)
+    }
+}
+
+impl<'a> SiteEnsemble<'a> {
+    pub fn new(
+        ensemble: Ensemble,
+        plan: &'a RunPlan,
+        data: &ClientData,
+        download: &Download,
+        runtime: &'a Runtime,
+    ) -> Result<Self> {
+        let (labelled, width) = (plan.labelled(data), plan.initial.input().size());
+        let (classes, random) = (
+            plan.site(&labelled).classes.visible().to_vec(),
+            plan.settings.random().stream("ensemble").stream(&data.name),
+        );
+        let (samples, labels): (Vec<usize>, Vec<usize>) = thinned(&labelled, (MOST_VALUES / width).max(1))
+            .into_iter()
+            .filter_map(|(sample, class)| Some((sample, classes.binary_search(&class).ok()?)))
+            .unzip();
+        let mut inputs = Vec::with_capacity(samples.len() * width);
+        for batch in plan.preprocessing.batches(&data.dataset.inputs, &samples) {
+            batch?.read(|values| inputs.extend_from_slice(values));
+        }
+        let groups = samples.iter().map(|&sample| data.dataset.records[sample].group);
+        let folds = Rows::deal(&labels, groups, &mut random.stream("folds"));
+        let ((shared, networks), rows) =
+            (plan.shared_models(ensemble, download)?, Rows { width, inputs, classes, labels, folds });
+        Ok(Self { ensemble, plan, rows, shared, networks, round: download.round, random, runtime })
+    }
+
+    /// The intercepts that suit a fold's model here, and with them its logits for the rows that it left out.
+    fn adapted(&self, fold: usize, logits_of: impl Fn(&[usize]) -> Logits) -> (Vec<f32>, Logits) {
+        let intercepts = logits_of(&thinned(&self.rows.training(fold), MOST_FOR_INTERCEPTS)).intercepts();
+        let held_out = logits_of(&self.rows.held_out(fold)).shifted(&intercepts);
+        (intercepts, held_out)
+    }
+}
+
+/// Takes the models of all folds a stretch further, again and again, and gives what `look` saw of them when their
+/// loss on held-out rows was least. That may be before the first stretch.
+fn stopping_early<M: Send, S: Send>(
+    mut models: Vec<M>,
+    most: usize,
+    advance: impl Fn(&mut M) -> Result<()> + Sync,
+    look: impl Fn(&M) -> (S, Logits) + Sync,
+) -> Result<(Vec<S>, Logits)> {
+    let together = |seen: Vec<(S, Logits)>| {
+        let (states, logits): (Vec<S>, Vec<Logits>) = seen.into_iter().unzip();
+        let logits = Logits::stacked(logits);
+        (logits.loss(), states, logits)
+    };
+    let (mut best, mut stale) = (together(models.iter().map(&look).collect()), 0);
+    for _ in 0..most {
+        let seen = parallel::helped(&mut models, |model| advance(model).map(|()| look(model)));
+        let next = together(seen.into_iter().collect::<Result<_>>()?);
+        // Gains that are next to nothing would go on for ever where classes can be told apart without fail.
+        stale = if next.0 < best.0 - 1e-3 * next.2.labels.len() as f64 { 0 } else { stale + 1 };
+        best = if next.0 < best.0 { next } else { best };
+        if stale == PATIENCE {
+            break;
+        }
+    }
+    Ok((best.1, best.2))
+}

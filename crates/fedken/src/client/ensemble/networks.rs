@@ -1,0 +1,108 @@
+//! The networks of the folds at one site: a round of training, and tuning them by itself.
+
+use super::{SiteEnsemble, Sum, stopping_early};
+use crate::algorithm::ensemble::Logits;
+use crate::client::Effort;
+use crate::client::training::checked;
+use crate::engine::{Matrix, Optimizer};
+use crate::model::{Learner, Network};
+use crate::support::random::Random;
+use crate::{Error, Result};
+
+/// A large site makes no more steps at a time than this, with batches of up to the next, on a sample of its rows.
+const MOST_STEPS: usize = 32;
+const LARGEST_BATCH: usize = 128;
+/// The fewest steps between two looks at the held-out rows, and the most looks.
+const FEWEST_IN_STRETCH: usize = 8;
+const MOST_STRETCHES: usize = 30;
+/// The share of the learning rate at which a site goes on with shared networks.
+const TUNING_RATE: f32 = 0.25;
+
+/// One fold's network in training.
+pub(super) struct Trainee {
+    learner: Learner,
+    intercepts: Vec<f32>,
+    fold: usize,
+    random: Random,
+}
+
+impl Trainee {
+    pub fn network(&self) -> Network {
+        self.learner.network().combine(self.learner.network(), |_, matrix, _| matrix.detach())
+    }
+}
+
+impl SiteEnsemble<'_> {
+    fn batch(&self, chosen: &[usize]) -> Matrix {
+        Matrix::new(chosen.len(), self.rows.width, self.rows.inputs_of(chosen))
+    }
+
+    fn visible(&self, logits: Matrix) -> Matrix {
+        if logits.columns() == self.rows.classes.len() { logits } else { logits.select_columns(&self.rows.classes) }
+    }
+
+    fn network_logits(&self, network: &Network, chosen: &[usize]) -> Logits {
+        let values =
+            chosen.chunks(256).flat_map(|chosen| self.visible(network.forward(&self.batch(chosen)).logits).to_vec());
+        Logits { values: values.collect(), ..self.rows.logits(chosen) }
+    }
+
+    /// With the intercepts and the held-out logits of that fold's network as it was received.
+    pub(super) fn trainee(&self, fold: usize, optimizer: Optimizer) -> (Trainee, (Vec<f32>, Logits)) {
+        let (network, random) = (&self.networks[fold], self.random.stream("network").stream(self.round).stream(fold));
+        let adapted = self.adapted(fold, |chosen| self.network_logits(network, chosen));
+        (Trainee { learner: Learner::new(network, optimizer), intercepts: adapted.0.clone(), fold, random }, adapted)
+    }
+
+    /// Makes so many passes, as far as [`MOST_STEPS`] lets it, and at least `fewest` steps.
+    pub(super) fn train(&self, trainee: &mut Trainee, epochs: usize, fewest: usize) -> Result<Effort> {
+        let (Trainee { learner, intercepts, fold, random }, mut effort) = (trainee, Effort::default());
+        let (mut training, usual) = (self.rows.training(*fold), self.plan.settings.training.batch_size);
+        // Batch norm, which a user's network may have, cannot do with one row.
+        if training.len() < 2 {
+            return Ok(effort);
+        }
+        let wanted = training.len().saturating_mul(epochs);
+        let size = (wanted / MOST_STEPS).clamp(usual, usual.max(LARGEST_BATCH)).min(training.len());
+        let (intercepts, mut next) = (Matrix::row(intercepts.clone()), training.len());
+        for _ in 0..wanted.div_ceil(size).clamp(fewest, MOST_STEPS) {
+            self.runtime.monitor.check_stop()?;
+            if next + size > training.len() {
+                random.shuffle(&mut training);
+                next = 0;
+            }
+            let chosen = &training[next..next + size];
+            let logits = self.visible(learner.forward(&self.batch(chosen), random).logits) + &intercepts;
+            let loss = logits.cross_entropy(chosen.iter().map(|&row| Some(self.rows.labels[row])));
+            effort = Effort {
+                steps: effort.steps + 1,
+                images: effort.images + size,
+                loss: effort.loss + checked(&loss, 1)?,
+            };
+            learner.step(loss);
+            next += size;
+        }
+        match learner.network().tensors().all(|(_, matrix)| matrix.is_finite()) {
+            true => Ok(effort),
+            false => Err(Error::diverged("and the weights are no longer finite")),
+        }
+    }
+
+    /// The networks as received, trained on for as long as that helps on held-out rows.
+    pub(super) fn own_networks(&self, are_shared: bool) -> Result<(Sum, Logits)> {
+        let optimizer = self.plan.settings.training.optimizer;
+        let optimizer = Optimizer { rate: optimizer.rate * if are_shared { TUNING_RATE } else { 1.0 }, ..optimizer };
+        let look = |trainee: &Trainee| {
+            let network = trainee.network();
+            let held_out =
+                self.network_logits(&network, &self.rows.held_out(trainee.fold)).shifted(&trainee.intercepts);
+            ((network, trainee.intercepts.clone()), held_out)
+        };
+        let trainees = (0..self.networks.len()).map(|fold| self.trainee(fold, optimizer).0).collect();
+        let advance = |trainee: &mut Trainee| self.train(trainee, 1, FEWEST_IN_STRETCH).map(drop);
+        let (best, held_out) = stopping_early(trainees, MOST_STRETCHES, advance, look)?;
+        let sum =
+            Sum::of_intercepts(self.rows.width, self.rows.classes.len(), best.iter().map(|(_, intercepts)| intercepts));
+        Ok((Sum { networks: best.into_iter().map(|(network, _)| network).collect(), ..sum }, held_out))
+    }
+}

@@ -1,0 +1,45 @@
+//! The models of a table that stand beside its networks: a linear one, and trees.
+
+use std::sync::Arc;
+
+use super::Forest;
+use crate::Result;
+use crate::engine::{Matrix, Tensors, archive};
+use crate::support::error::refuse;
+
+const LINEAR: [&str; 2] = ["weight", "bias"];
+const TREES: &str = "trees";
+
+/// Both read the networks' input, and their logits join the networks'.
+#[derive(Clone, Debug)]
+pub struct Companions {
+    pub weight: Matrix,
+    pub bias: Matrix,
+    pub forest: Arc<Forest>,
+}
+
+impl Companions {
+    /// Gradients flow through the linear model alone.
+    pub fn logits(&self, input: &Matrix) -> Matrix {
+        let ([rows, width], classes) = (input.shape(), self.bias.columns());
+        let mut of_trees = vec![0.0; rows * classes];
+        input.read(|inputs| self.forest.add_to(inputs, width, &mut of_trees));
+        input.matmul(&self.weight) + &self.bias + Matrix::new(rows, classes, of_trees)
+    }
+
+    pub fn to_tensors(&self) -> Tensors {
+        let linear = LINEAR.map(String::from).into_iter().zip([self.weight.clone(), self.bias.clone()]);
+        linear.chain(archive::nested(TREES, &self.forest.to_tensors())).collect()
+    }
+
+    pub fn from_tensors(tensors: &Tensors, width: usize, classes: usize) -> Result<Option<Self>> {
+        match LINEAR.map(|name| tensors.get(name).cloned()) {
+            _ if tensors.is_empty() => Ok(None),
+            [Some(weight), Some(bias)] if weight.shape() == [width, classes] && bias.shape() == [1, classes] => {
+                let forest = Forest::from_tensors(&archive::under(TREES, tensors), width, classes)?;
+                Ok(Some(Self { weight, bias, forest: Arc::new(forest.select(&(0..classes).collect::<Vec<_>>(), 1.0)) }))
+            }
+            _ => refuse!("its linear model does not fit its inputs and classes"),
+        }
+    }
+}

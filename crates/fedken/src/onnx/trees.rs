@@ -1,0 +1,27 @@
+//! A forest in plain operators, which every runtime has. All trees are walked at once, a level at a time.
+
+use super::graph::Value;
+use super::proto::{Attribute, INT64};
+use crate::model::Forest;
+use crate::model::forest::{DEPTH, FORKS, LEAVES};
+
+/// The sum of the trees' logits for rows of `input`. There must be a tree.
+pub fn logits<'g>(input: Value<'g>, forest: &Forest, classes: usize) -> Value<'g> {
+    let (graph, trees, count) = (input.graph, || forest.trees.iter(), forest.trees.len());
+    let inputs = graph.integers(trees().flat_map(|tree| tree.inputs.map(|input| input as usize)));
+    let thresholds = graph.floats(&[count * FORKS], trees().flat_map(|tree| tree.thresholds));
+    let leaves = graph.floats(&[count * LEAVES, classes], trees().flat_map(|tree| tree.leaves.iter().copied()));
+    let (whole, each) = (
+        |value: Value<'g>| value.op("Cast", &[], vec![Attribute::int("to", INT64.into())]),
+        |step| (0..count).map(move |tree| tree * step),
+    );
+    let (zeros, first_forks) = (whole(input.columns([0]) * 0.0), graph.integers(each(FORKS)));
+    let mut node = zeros + graph.integers(each(0));
+    for _ in 0..DEPTH {
+        let fork = node + first_forks;
+        let value = input.op("GatherElements", &[inputs.with("Gather", fork)], vec![Attribute::int("axis", 1)]);
+        node = node + node + graph.integers([1]) + whole(value.with("Greater", thresholds.with("Gather", fork)));
+    }
+    let reached = leaves.with("Gather", node - graph.integers([FORKS]) + graph.integers(each(LEAVES)));
+    reached.reduced("ReduceSum").reshaped(&[classes])
+}
