@@ -29,6 +29,7 @@ DETECTORS = [
 ALGORITHMS = [
     "pooled",
     "local",
+    "duet",
     "blend",
     "fed-co2",
     "fedbn",
@@ -55,6 +56,12 @@ MANY_SITES = Case(
 CIFAR10 = MANY_SITES.plus(f"{unknown_sets(*SETS)} evaluation.detectors={','.join(DETECTORS)}")
 DIGITS = Case(defaults=Command("dataset:digits", "training.rounds=15 evaluation.alone=false"))
 
+# As Fed-CO2's presets divide them.
+SMALL_OFFICE = Command("dataset:office-caltech10", "data.max_train=62 data.calibration=0")
+SKEWED_DIGITS = Command(
+    "dataset:digits", "partition.kind=dirichlet data.image_size=28 data.max_train=743 data.calibration=0"
+)
+
 RIVALS = ["msp", "knn", "mahalanobis", "posterior"]
 HELD_OUT = DIGITS.plus("unknown.holdout_classes=9")
 SMALL_CASES = {
@@ -65,7 +72,7 @@ SMALL_CASES = {
     "both": HELD_OUT.plus("partition.clients=6 partition.classes_per_client=4"),
 }
 VALIDATION = summary_field("validation_accuracy")
-SCORED = f"evaluation.detectors={','.join(RIVALS)}"
+SCORED = f"algorithm.name=blend evaluation.detectors={','.join(RIVALS)}"
 
 TABLES = [
     Table(
@@ -89,6 +96,19 @@ TABLES = [
         seeds=3,
     ),
     Table(
+        "from-scratch",
+        [DEFAULTS, *(Row(name, f"algorithm.name={name} evaluation.alone=false", uses_defaults=True) for name in ("fed-co2", "blend"))],
+        [
+            column
+            for name, command in [("Office", SMALL_OFFICE), ("digits", SKEWED_DIGITS)]
+            for column in [
+                Column(name, Case(defaults=command), ACCURACY),
+                Column(f"{name}, alone", Case(defaults=command), summary_field("alone_accuracy"), rows=[DEFAULTS.name]),
+            ]
+        ],
+        seeds=3,
+    ),
+    Table(
         "algorithms",
         algorithm_rows(*ALGORITHMS, uses_defaults=True),
         [Column("accuracy", DIGITS, ACCURACY), Column("worst client", DIGITS, summary_field("worst_decile_accuracy"))],
@@ -101,7 +121,7 @@ TABLES = [
     Table(
         "chosen-algorithm",
         [
-            *algorithm_rows("local", "fedper", "fed-co2", uses_defaults=True),
+            *algorithm_rows("local", "fedper", "fed-co2", "duet", uses_defaults=True),
             Row("blend", SCORED, uses_defaults=True),
         ],
         [Column(name, case, VALIDATION) for name, case in SMALL_CASES.items()],

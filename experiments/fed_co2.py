@@ -1,5 +1,6 @@
 """The experiments of Fed-CO2 (Cai et al. 2023). The published figures are from the tables of its NeurIPS slides."""
 
+from defaults import SKEWED_DIGITS, SMALL_OFFICE
 from plan import ACCURACY, DEFAULTS, Case, Column, Command, Record, Row, Table, algorithm_rows, published
 
 BASELINES = ["local", "fedavg", "fedprox", "fedper", "moon", "fedrod", "copa", "fedbn"]
@@ -96,23 +97,13 @@ TABLES = [
         [
             Column(
                 "Office",
-                Case(
-                    OFFICE_PRESET.plus("model.name=cnn data.image_size=32"),
-                    Command("dataset:office-caltech10", "data.max_train=62 data.calibration=0 evaluation.alone=false"),
-                ),
+                Case(OFFICE_PRESET.plus("model.name=cnn data.image_size=32"), SMALL_OFFICE),
                 ACCURACY,
                 OFFICE,
             ),
             Column(
                 "digits",
-                Case(
-                    DIGITS_PRESET.plus("model.name=cnn training.rounds=100"),
-                    Command(
-                        "dataset:digits",
-                        "partition.kind=dirichlet data.image_size=28 data.max_train=743 data.calibration=0 "
-                        "evaluation.alone=false",
-                    ),
-                ),
+                Case(DIGITS_PRESET.plus("model.name=cnn training.rounds=100"), SKEWED_DIGITS),
                 ACCURACY,
                 DIGITS,
             ),

@@ -103,10 +103,22 @@ def test_every_model(tmp_path, draw, quick, name, side):
     check(model, tmp_path / "model.onnx", images)
 
 
-def test_a_table_with_gaps_and_categories(tmp_path):
-    run = fedken.train(
-        FIXTURES / "plant.parquet", tmp_path / "run", set={"data.calibration": 0.45, "training.rounds": 3}
-    )
+@pytest.mark.parametrize(("offset", "kind"), [(5e4, "f4"), (1.7e12, "f8")])
+def test_an_ensemble_with_trees_a_wild_cell_and_an_offset(tmp_path, offset, kind):
+    random = np.random.default_rng(0)
+    rows = (random.normal(size=(900, 4)) + np.array([0, 0, 0, offset])).astype(kind)
+    labels = ((rows[:, 0] > 0.3) != (rows[:, 1] > 0)) + (rows[:, 3] + random.normal(size=900) > offset + 1).astype(int)
+    rows[::100, 0] = 999_999
+    sites = {name: (rows[part], labels[part]) for name, part in [("east", slice(400)), ("north", slice(400, 800))]}
+    run = fedken.train(sites, tmp_path / "run", set={"data.calibration": 0.2, "evaluation.alone": False})
+    assert run.summary["clients"][0]["model_weights"]["shared trees"] > 0.2
+    for detector in ["fused", "energy"]:
+        check(run.model("east", detector=detector), tmp_path / "model.onnx", rows[800:])
+
+
+@pytest.mark.parametrize("settings", [{}, {"training.rounds": 3}], ids=["ensemble", "blend"])
+def test_a_table_with_gaps_and_categories(tmp_path, settings):
+    run = fedken.train(FIXTURES / "plant.parquet", tmp_path / "run", set={"data.calibration": 0.45} | settings)
     frame = pd.read_csv(FIXTURES / "plant.csv")
     frame.loc[0, "tool"], frame.loc[1, "heat"] = "never seen", np.nan
 

@@ -100,12 +100,13 @@ pub fn table_config(folder: &Path, assignments: &[&str]) -> Config {
     config
 }
 
-/// Every algorithm that has rounds with one of the regularizers in turn, and every regularizer with the algorithm that holds the most.
+/// Every algorithm of networks alone with one of the regularizers in turn, and every regularizer with the algorithm that holds the most.
 pub fn method_cases() -> Vec<Vec<String>> {
     let registry = Registry::default();
     let regularizers =
         || registry.regularizers().into_iter().map(|method| format!("unknown.regularizer={}", method.name));
-    let with_rounds = registry.algorithms().into_iter().filter(|method| method.name != "gaussian");
+    let with_rounds =
+        registry.algorithms().into_iter().filter(|method| !["gaussian", "ensemble"].contains(&method.name.as_str()));
     let algorithms = with_rounds.map(|method| format!("algorithm.name={}", method.name));
     let fullest =
         ["algorithm.name=fed-co2", "algorithm.intra_client=true", "algorithm.inter_client=true"].map(String::from);

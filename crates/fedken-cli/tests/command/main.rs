@@ -3,6 +3,7 @@
 mod compare;
 mod devices;
 mod encoders;
+mod ensemble;
 mod faults;
 mod formats;
 mod gaussian;

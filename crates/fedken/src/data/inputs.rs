@@ -1,7 +1,10 @@
 //! The samples of a data set, without their labels.
 
+use std::borrow::Cow;
+
 use super::{Images, Table};
 use crate::Result;
+use crate::support::text::digest;
 
 #[derive(Debug)]
 pub enum Inputs {
@@ -45,6 +48,21 @@ impl Inputs {
             Self::Table(table) => &table.digests,
             Self::Features(features) => &features.digests,
         }
+    }
+
+    /// [`Self::digests`], which also tell apart rows that differ only behind a large offset.
+    pub fn exact_digests(&self) -> Cow<'_, [u64]> {
+        let Some(table) = self.table().filter(|table| !table.remainders.is_empty()) else {
+            return self.digests().into();
+        };
+        let exact = |(&rounded, remainders): (&u64, &[f32])| match remainders.iter().all(|&remainder| remainder == 0.0)
+        {
+            true => rounded,
+            false => {
+                rounded ^ digest(&remainders.iter().flat_map(|remainder| remainder.to_le_bytes()).collect::<Vec<u8>>())
+            }
+        };
+        table.digests.iter().zip(table.remainders.chunks_exact(table.columns.len())).map(exact).collect()
     }
 
     pub fn len(&self) -> usize {

@@ -49,12 +49,17 @@ impl Backend for Coordinator<'_> {
             let question = (step.question)(site)?;
             (round, is_last) = (question.round(), matches!(question, Question::Finish(_)));
             let (task, payload) = Task::of(&question)?;
+            let common = |is_table| match task {
+                Task::Hello => self.settings.common_to_sites(is_table, &self.roll.runtime.registry),
+                _ => Ok(Default::default()),
+            };
             let request = Request {
                 version: VERSION.into(),
                 run: self.run.clone(),
                 agreement: step.plan.map(|plan| plan.agreement()),
                 best_round: self.best_round,
-                settings: if let Task::Hello = task { self.settings.common_to_sites() } else { Default::default() },
+                settings: common(false)?,
+                table_settings: common(true)?,
                 task,
             };
             requests.push((site, pack(&request, payload.as_deref())?));

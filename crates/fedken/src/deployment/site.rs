@@ -55,7 +55,12 @@ impl Site {
         let task = read.as_ref().map_or("unknown", |(request, _)| request.task.name());
         let (declared, reply) = match &read {
             None => failure(&format!("it has fedken {VERSION}; install the same version everywhere")),
-            Some((request, _)) if let Some(difference) = self.difference(request) => failure(&difference),
+            Some((request, _))
+                if let [Some(difference), Some(_)] =
+                    [false, true].map(|is_table| self.difference(request, is_table, runtime)) =>
+            {
+                failure(&difference)
+            }
             Some((request, frame)) => match runtime.install(|| self.work(request, *frame, runtime)) {
                 Ok((declared, sealed)) => Ok((Some(declared), pack(&Reply::Tensors, Some(&sealed))?)),
                 Err(error) => {
@@ -73,10 +78,14 @@ impl Site {
     }
 
     /// Which of the settings that all must have alike is not, if this is the first request.
-    fn difference(&self, request: &Request) -> Option<String> {
-        let (own, theirs) = (self.settings.common_to_sites(), &request.settings);
-        let key = own.keys().chain(theirs.keys()).find(|key| own.get(*key) != theirs.get(*key));
-        let key = key.filter(|_| matches!(request.task, Task::Hello))?;
+    fn difference(&self, request: &Request, is_table: bool, runtime: &Runtime) -> Option<String> {
+        let own = self
+            .settings
+            .common_to_sites(is_table, &runtime.registry)
+            .ok()
+            .filter(|_| matches!(request.task, Task::Hello))?;
+        let theirs = if is_table { &request.table_settings } else { &request.settings };
+        let key = own.keys().chain(theirs.keys()).find(|key| own.get(*key) != theirs.get(*key))?;
         let [here, there] = [&own, theirs].map(|all| all.get(key).map_or("unset", String::as_str));
         Some(format!("its `{key}` is {here}, and the coordinator's {there}; give all the same settings"))
     }
@@ -84,7 +93,7 @@ impl Site {
     fn work(&self, request: &Request, frame: Option<&[u8]>, runtime: &Runtime) -> Result<(DeclaredStep, Vec<u8>)> {
         let (store, payload) = (Store::open(&self.folder, &request.run)?, request.task.read(frame)?);
         let (settings, division) = match request.task {
-            Task::Hello => self.begin(&store, runtime)?,
+            Task::Hello => self.begin(request, &store, runtime)?,
             _ => self.go_on(request, &store, runtime)?,
         };
         let plan =
@@ -112,9 +121,13 @@ impl Site {
     }
 
     /// Reads the data, once for the whole run. Later changes to the files do not reach it.
-    fn begin(&self, store: &Store, runtime: &Runtime) -> Result<(Settings, Division)> {
+    fn begin(&self, request: &Request, store: &Store, runtime: &Runtime) -> Result<(Settings, Division)> {
         let dataset = self.settings.reader().site(&self.settings.data.path, &self.name, runtime)?;
-        let settings = self.settings.clone().suited_to(dataset.inputs.table().is_some(), &runtime.registry)?;
+        let is_table = dataset.inputs.table().is_some();
+        if let Some(difference) = self.difference(request, is_table, runtime) {
+            refuse!("for this kind of data, {difference}");
+        }
+        let settings = self.settings.clone().suited_to(is_table, &runtime.registry)?;
         let division = divide_site(&settings, &self.name, dataset, runtime)?;
         runtime.tell(&test_sets(&settings, &division, runtime)?.1);
         settings_file::write(&store.path(SETTINGS), &settings.config)?;

@@ -29,6 +29,9 @@ pub struct Request {
     /// In the first request, the settings that all must have alike.
     #[serde(default)]
     pub settings: BTreeMap<String, String>,
+    /// The same for sites with a table, whose defaults differ.
+    #[serde(default)]
+    pub table_settings: BTreeMap<String, String>,
 }
 
 /// A [`Question`] without its tensors.

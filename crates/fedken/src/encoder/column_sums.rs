@@ -81,9 +81,10 @@ impl ColumnSums {
     /// Of a client's rows of a table or of features, which must be as wide as `center`.
     pub fn of(inputs: &Inputs, rows: &[usize], center: &[f64], fewest: usize, is_robust: bool) -> Doubles {
         let (width, cells) = inputs.rows().unwrap_or_default();
+        // Where no column has an offset, one pass over the rounded numbers is all.
+        let exact = inputs.table().filter(|_| is_robust && center.iter().any(|&center| center != 0.0));
         let of_column = |(column, &center): (usize, &f64)| {
-            let number = |&row: &usize| match inputs.table().filter(|_| is_robust).map(|table| table.cell(row, column))
-            {
+            let number = |&row: &usize| match exact.map(|table| table.cell(row, column)) {
                 Some(Cell::Number(number)) => number,
                 _ => cells[row * width + column].into(),
             };

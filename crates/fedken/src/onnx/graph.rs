@@ -115,8 +115,12 @@ impl<'g> Value<'g> {
         self.with("MatMul", self.graph.matrix(right))
     }
 
+    pub fn cast(self, element: i32) -> Self {
+        self.op("Cast", &[], vec![Attribute::int("to", element.into())])
+    }
+
     pub fn as_floats(self) -> Self {
-        self.op("Cast", &[], vec![Attribute::int("to", FLOAT.into())])
+        self.cast(FLOAT)
     }
 
     pub fn transposed<const AXES: usize>(self, order: [usize; AXES]) -> Self {

@@ -94,7 +94,7 @@ pub fn encode(model: &SiteModel) -> Result<Vec<u8>> {
 fn preprocess<'g>(graph: &'g Graph, model: &SiteModel) -> Result<Flow<'g>> {
     Ok(match (&model.preprocessing, &model.body) {
         (Preprocessing::Images(pixels), _) => normalized(graph, pixels),
-        (Preprocessing::Columns(columns), _) => encoded(graph.input("input", proto::FLOAT, &[columns.len()]), columns),
+        (Preprocessing::Columns(columns), _) => encoded(graph, columns),
         (Preprocessing::Features(scaling), Some(body)) => {
             let features = match (&body.network, body.design(), body.pixels().map(|pixels| normalized(graph, &pixels)))
             {
@@ -134,7 +134,7 @@ fn normalized<'g>(graph: &'g Graph, pixels: &Pixels) -> Flow<'g> {
 }
 
 /// A cell is a number or a category's index, and NaN if it is missing.
-fn encoded<'g>(cells: Value<'g>, columns: &[Column]) -> Flow<'g> {
+fn encoded<'g>(graph: &'g Graph, columns: &[Column]) -> Flow<'g> {
     // For each of the network's inputs: its column, its scale, and which of three kinds it is.
     let mut inputs: Vec<(usize, Scale, usize)> = Vec::new();
     let around = |mean: usize| Scale { offset: 0.0, mean: mean as f32, deviation: 1.0, has_wild_cells: false };
@@ -147,12 +147,15 @@ fn encoded<'g>(cells: Value<'g>, columns: &[Column]) -> Flow<'g> {
         }
         inputs.extend(column.marks_missing.then_some((index, around(0), 2)));
     }
-    let (graph, row) = (cells.graph, |value: &dyn Fn(Scale, usize) -> f32| {
+    let row = |value: &dyn Fn(Scale, usize) -> f32| {
         Matrix::row(inputs.iter().map(|&(_, scale, kind)| value(scale, kind)).collect())
-    });
-    let cells = cells.columns(inputs.iter().map(|&(column, ..)| column));
-    let scaled =
-        (cells - &row(&|scale, _| scale.offset) - &row(&|scale, _| scale.mean)) / &row(&|scale, _| scale.deviation);
+    };
+    // Behind so large an offset, a float would hold next to nothing of the column.
+    let needs_doubles = inputs.iter().any(|(_, scale, _)| 4.0 * f32::EPSILON * scale.offset.abs() > scale.deviation);
+    let element = if needs_doubles { proto::DOUBLE } else { proto::FLOAT };
+    let cells = graph.input("input", element, &[columns.len()]).columns(inputs.iter().map(|&(column, ..)| column));
+    let cells = (cells - graph.matrix(&row(&|scale, _| scale.offset)).cast(element)).as_floats();
+    let scaled = (cells - &row(&|scale, _| scale.mean)) / &row(&|scale, _| scale.deviation);
     let (is_missing, zero) = (cells.apply("IsNaN"), graph.scalar(0.0));
     let number = is_missing.choose(zero, scaled);
     let size = number.apply("Abs").with("Min", graph.scalar(f32::MAX));

@@ -5,6 +5,7 @@ use prost::Message;
 pub const FLOAT: i32 = 1;
 pub const UINT8: i32 = 2;
 pub const INT64: i32 = 7;
+pub const DOUBLE: i32 = 11;
 
 #[derive(Message)]
 pub struct Model {

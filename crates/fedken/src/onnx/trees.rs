@@ -11,17 +11,14 @@ pub fn logits<'g>(input: Value<'g>, forest: &Forest, classes: usize) -> Value<'g
     let inputs = graph.integers(trees().flat_map(|tree| tree.inputs.map(|input| input as usize)));
     let thresholds = graph.floats(&[count * FORKS], trees().flat_map(|tree| tree.thresholds));
     let leaves = graph.floats(&[count * LEAVES, classes], trees().flat_map(|tree| tree.leaves.iter().copied()));
-    let (whole, each) = (
-        |value: Value<'g>| value.op("Cast", &[], vec![Attribute::int("to", INT64.into())]),
-        |step| (0..count).map(move |tree| tree * step),
-    );
-    let (zeros, first_forks) = (whole(input.columns([0]) * 0.0), graph.integers(each(FORKS)));
-    let mut node = zeros + graph.integers(each(0));
+    let each = |step| graph.integers((0..count).map(|tree| tree * step));
+    let (zeros, first_forks) = ((input.columns([0]) * 0.0).cast(INT64), each(FORKS));
+    let mut node = zeros + each(0);
     for _ in 0..DEPTH {
         let fork = node + first_forks;
         let value = input.op("GatherElements", &[inputs.with("Gather", fork)], vec![Attribute::int("axis", 1)]);
-        node = node + node + graph.integers([1]) + whole(value.with("Greater", thresholds.with("Gather", fork)));
+        node = node + node + graph.integers([1]) + value.with("Greater", thresholds.with("Gather", fork)).cast(INT64);
     }
-    let reached = leaves.with("Gather", node - graph.integers([FORKS]) + graph.integers(each(LEAVES)));
+    let reached = leaves.with("Gather", node - graph.integers([FORKS]) + each(LEAVES));
     reached.reduced("ReduceSum").reshaped(&[classes])
 }

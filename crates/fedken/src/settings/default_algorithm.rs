@@ -13,7 +13,6 @@ const INCIDENTAL: [&str; 1] = ["training.checkpoint_every"];
 fn asks_for_blend(given: &Config, is_table: bool) -> Option<&String> {
     let options = Options::new(given, "");
     given.entries.keys().find(|key| match key.as_str() {
-        "algorithm.shares" => false,
         "unknown.regularizer" => options.text(key).is_ok_and(|name| !name.eq_ignore_ascii_case("none")),
         // A private network needs more rounds than a client is then drawn for.
         "training.clients_per_round" => true,
@@ -26,10 +25,10 @@ fn asks_for_blend(given: &Config, is_table: bool) -> Option<&String> {
 impl Settings {
     /// These settings with the algorithm that suits a table or images, unless they have one already.
     pub fn suited_to(self, is_table: bool, registry: &Registry) -> Result<Self> {
-        let Some(mut given) = self.undecided.clone() else { return Ok(self) };
-        let Some(key) = asks_for_blend(&given, is_table) else {
-            given.set_default(NAME, if is_table { ensemble::NAME } else { duet::NAME });
-            return Self::new(&given, registry);
+        let Some(given) = &self.undecided else { return Ok(self) };
+        let Some(key) = asks_for_blend(given, is_table).filter(|_| !given.entries.contains_key("algorithm.shares"))
+        else {
+            return self.decided_for(if is_table { ensemble::NAME } else { duet::NAME }, registry);
         };
         let note = format!(
             "`{key}` is set, so the table gets the algorithm `blend`, a network alone. Most tables do better with \
@@ -38,6 +37,13 @@ impl Settings {
         );
         let notes = self.notes.iter().cloned().chain(is_table.then_some(note)).collect();
         Ok(Self { undecided: None, notes, ..self })
+    }
+
+    /// These settings with that algorithm, unless they have one already.
+    pub fn decided_for(mut self, name: &str, registry: &Registry) -> Result<Self> {
+        let Some(mut given) = self.undecided.take() else { return Ok(self) };
+        given.set_default(NAME, name);
+        Self::new(&given, registry)
     }
 
     /// What was given, if the algorithm is left open. With pretrained weights it never is.

@@ -122,7 +122,7 @@ impl Settings {
         if config.entries.contains_key("data.shots") {
             config.set_default("data.validation", "0");
         }
-        if given.is_given("training.local_epochs") {
+        if ["training.local_epochs", "training.fine_tune_epochs"].into_iter().any(|key| given.is_given(key)) {
             config.set_default("training.fewest_steps", "0");
         }
         let model = select(&mut config, "model.name", &registry.models)?;

@@ -58,11 +58,11 @@ impl Settings {
         detectors.chain([keys.to_toml()]).collect()
     }
 
-    /// The settings that all sites of a deployment must have alike.
-    pub fn common_to_sites(&self) -> BTreeMap<String, String> {
-        let mut common = self.config.only(|key| !PerSite.of(key)).texts();
+    /// The settings that all sites of a deployment must have alike, if their data is a table or if it is not.
+    pub fn common_to_sites(&self, is_table: bool, registry: &Registry) -> Result<BTreeMap<String, String>> {
+        let mut common = self.clone().suited_to(is_table, registry)?.config.only(|key| !PerSite.of(key)).texts();
         common.extend(self.model.pretrained.as_ref().map(|weights| ("model.weights".to_owned(), weights.hash.clone())));
-        common
+        Ok(common)
     }
 }
 

@@ -244,7 +244,7 @@ impl Folder {
         let (stored, finished) = (self.settings()?, self.is_finished().then(|| self.summary()).transpose()?);
         let config = stored.continued(given, &runtime.registry);
         let settings = Settings::new(&config, &runtime.registry)?;
-        let afresh = afresh.suited_to(settings.ensemble().is_some(), &runtime.registry)?;
+        let afresh = afresh.decided_for(&settings.algorithm.name, &runtime.registry)?;
         let same = stored.check_same(&settings, finished.map(|summary| summary.rounds));
         same.map_err(|error| error.within(self.0.display()))
             .map(|()| (config, StoredSettings::note(&settings, &afresh)))

@@ -14,6 +14,7 @@ const PATIENCE: f32 = 4.0;
 const DESCENT: &str = "descent";
 /// The sites whose gradients that remembers.
 const SITES: &str = "sites";
+const FULLEST: &str = "fullest round";
 /// By family, the rounds since its best.
 const STALE: &str = "stale";
 const BEST_NETWORKS: &str = "best networks";
@@ -40,30 +41,10 @@ impl Coordination<'_> {
         (sums, sites): (&Tensors, &[usize]),
         (root, round): (&Random, usize),
     ) {
-        let losses = sums[Summands::LOSSES].to_vec();
-        let (rows, mut stale) = (losses[0].max(1.0), self.memory.get(STALE).map_or(vec![0.0; 3], Matrix::to_vec));
-        let (mut intercepts, measured) = (models.intercepts.to_vec(), (&sums[Summands::INTERCEPTS] / rows).to_vec());
-        for family in Family::ALL.into_iter().filter(|&family| models.is_learning[family as usize]).collect::<Vec<_>>()
-        {
-            let (index, loss) = (family as usize, f64::from(losses[1 + family as usize] / rows));
-            stale[index] += 1.0;
-            if family == Family::Linear || loss < models.losses[index] {
-                (models.losses[index], stale[index]) = (loss, 0.0);
-                let own = index * self.classes..(index + 1) * self.classes;
-                intercepts[own.clone()].copy_from_slice(&measured[own]);
-                match family {
-                    Family::Linear => {}
-                    Family::Trees => self.keep(BEST_MODELS, &models.to_tensors()),
-                    Family::Network => self.keep(BEST_NETWORKS, networks),
-                }
-            }
-            models.is_learning[index] = stale[index] < PATIENCE;
-        }
-        models.intercepts = Matrix::new(3, self.classes, intercepts);
-        self.memory.insert(STALE.into(), Matrix::row(stale));
-
+        let sites = Matrix::row(sites.iter().map(|&site| site as f32).collect());
+        self.judge(models, networks, sums, &sites);
         if models.is_learning[Family::Linear as usize] {
-            models.is_learning[Family::Linear as usize] = self.descend(models, sums, sites) > TOLERANCE;
+            models.is_learning[Family::Linear as usize] = self.descend(models, sums, &sites) > TOLERANCE;
         }
         if let Some(growth) =
             Growth::shared(self.width, self.classes).filter(|_| models.is_learning[Family::Trees as usize])
@@ -77,18 +58,50 @@ impl Coordination<'_> {
         }
     }
 
+    /// Keeps what has the best loss so far, and stops what has not had it for long. Only losses of the same sites can
+    /// be compared, so a round counts if it has those of the fullest one.
+    fn judge(&mut self, models: &mut SharedModels, networks: &Tensors, sums: &Tensors, sites: &Matrix) {
+        let is_fullest = self.memory.get(FULLEST).is_none_or(|fullest| fullest.columns() < sites.columns());
+        self.memory.extend(is_fullest.then(|| (FULLEST.to_owned(), sites.clone())));
+        if !self.memory[FULLEST].is_same(sites) {
+            return;
+        }
+        let (totals, mut stale) =
+            (sums[Summands::LOSSES].to_vec(), self.memory.get(STALE).map_or(vec![0.0; 3], Matrix::to_vec));
+        let (mut intercepts, measured) = (models.intercepts.to_vec(), sums[Summands::INTERCEPTS].to_vec());
+        for (index, family) in Family::ALL.into_iter().enumerate() {
+            let (rows, loss) = (totals[index], f64::from(totals[3 + index] / totals[index]));
+            models.is_learning[index] &= rows > 0.0;
+            if !models.is_learning[index] {
+                continue;
+            }
+            stale[index] += 1.0;
+            if family == Family::Linear || is_fullest || loss < models.losses[index] {
+                (models.losses[index], stale[index]) = (loss, 0.0);
+                (index * self.classes..(index + 1) * self.classes)
+                    .for_each(|place| intercepts[place] = measured[place] / rows);
+                match family {
+                    Family::Linear => {}
+                    Family::Trees => self.keep(BEST_MODELS, &models.to_tensors()),
+                    Family::Network => self.keep(BEST_NETWORKS, networks),
+                }
+            }
+            models.is_learning[index] = stale[index] < PATIENCE;
+        }
+        models.intercepts = Matrix::new(3, self.classes, intercepts);
+        self.memory.insert(STALE.into(), Matrix::row(stale));
+    }
+
     fn keep(&mut self, prefix: &str, tensors: &Tensors) {
         self.memory.retain(|name, _| !name.starts_with(prefix));
         self.memory.extend(archive::nested(prefix, tensors));
     }
 
     /// Gives the largest change of a coefficient.
-    fn descend(&mut self, models: &mut SharedModels, sums: &Tensors, sites: &[usize]) -> f64 {
-        let (penalty, sites) =
-            (Penalty::of_shared_part(self.width), Matrix::row(sites.iter().map(|&site| site as f32).collect()));
-        let mut descent = Descent::from(models.coefficients.clone());
+    fn descend(&mut self, models: &mut SharedModels, sums: &Tensors, sites: &Matrix) -> f64 {
+        let (penalty, mut descent) = (Penalty::of_shared_part(self.width), Descent::from(models.coefficients.clone()));
         // Other sites have another optimum.
-        if self.memory.insert(SITES.into(), sites.clone()).is_some_and(|earlier| earlier.is_same(&sites)) {
+        if self.memory.insert(SITES.into(), sites.clone()).is_some_and(|earlier| earlier.is_same(sites)) {
             descent = descent.with_memory(&archive::under(DESCENT, self.memory));
         }
         let gradient = to_double(&sums[Summands::GRADIENT]) + penalty.times(&descent.point);

@@ -30,6 +30,10 @@ impl Rows {
                 place => units[place].push(row),
             }
         }
+        // One group alone would leave its fold's models nothing to learn from.
+        if units.len() == 1 {
+            units = (0..labels.len()).map(|row| vec![row]).collect();
+        }
         random.shuffle(&mut units);
         units.sort_by_key(|unit| labels[unit[0]]);
         let mut folds = vec![0; labels.len()];

@@ -117,7 +117,7 @@ impl Summands {
     pub const GRADIENT: &str = "linear/gradient";
     pub const CURVATURE: &str = "linear/curvature";
     pub const HISTOGRAMS: &str = "trees/histograms";
-    /// The site's rows, and then each family's mean loss on those that it left out, times their number.
+    /// By family, the site's rows, and below them its mean loss on those that it left out, times their number.
     pub const LOSSES: &str = "losses";
     /// By family and class, times the site's rows.
     pub const INTERCEPTS: &str = "intercepts";
@@ -139,7 +139,7 @@ impl Summands {
         });
         let losses = (
             "each shared model's loss on held-out rows, and how the site shifts its classes",
-            shapes(&[(Self::LOSSES, [1, 4]), (Self::INTERCEPTS, [3, classes])]),
+            shapes(&[(Self::LOSSES, [2, 3]), (Self::INTERCEPTS, [3, classes])]),
         );
         ensemble.shares(Family::Linear).then_some(linear).into_iter().chain(trees).chain([losses]).collect()
     }

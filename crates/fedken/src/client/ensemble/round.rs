@@ -11,22 +11,26 @@ use crate::engine::{Matrix, Tensors};
 use crate::support::parallel;
 
 impl SiteEnsemble<'_> {
-    /// Every declared sum. Those of a family that has stopped are zeros.
+    /// Every declared sum. Those of a family that has stopped, or that the site is too small for, are zeros.
     pub fn update(&self) -> Result<Update> {
         let (rows, all, count) = (&self.rows, self.plan.classes.len(), self.rows.len() as f32);
         let shapes = Summands::declared(self.ensemble, rows.width, all).into_iter().flat_map(|(_, shapes)| shapes);
         let mut summand: Tensors =
             shapes.map(|(name, [rows, columns])| (name, Matrix::filled(rows, columns, 0.0))).collect();
-        let (mut losses, mut intercepts) = (vec![count, 0.0, 0.0, 0.0], vec![0.0; 3 * all]);
+        let (mut losses, mut intercepts) = (vec![0.0; 6], vec![0.0; 3 * all]);
         let mut report = |family: Family, by_fold: Vec<(Vec<f32>, Logits)>| {
             let (own, held_out): (Vec<Vec<f32>>, Vec<Logits>) = by_fold.into_iter().unzip();
             let held_out = Logits::stacked(held_out);
-            losses[1 + family as usize] = (held_out.loss() / held_out.labels.len() as f64) as f32 * count;
+            losses[family as usize] = count;
+            losses[3 + family as usize] = (held_out.loss() / held_out.labels.len() as f64) as f32 * count;
             for (class, intercept) in own.iter().flat_map(|own| rows.classes.iter().zip(own)) {
                 intercepts[family as usize * all + class] += intercept * count / own.len() as f32;
             }
         };
-        let is_learning = |family: Family| self.shared.is_learning[family as usize];
+        // The exact sums of a handful of rows would all but show them.
+        let is_large = rows.len() >= self.plan.settings.detection.fewest_shared;
+        let is_learning =
+            |family: Family| self.shared.is_learning[family as usize] && (is_large || family == Family::Network);
 
         if is_learning(Family::Linear) {
             let (regression, shared) = (Regression::agreed(rows), self.shared.coefficients_of(&rows.classes));
@@ -60,7 +64,7 @@ impl SiteEnsemble<'_> {
             report(Family::Network, adapted);
         }
         summand.extend([
-            (Summands::LOSSES.into(), Matrix::row(losses)),
+            (Summands::LOSSES.into(), Matrix::new(2, 3, losses)),
             (Summands::INTERCEPTS.into(), Matrix::new(3, all, intercepts)),
         ]);
         Ok(Update { effort, weights: self.plan.routes.outgoing(&networks), summand })

@@ -172,6 +172,8 @@ fn case(assignments: &[&str]) -> Vec<String> {
 fn every_algorithm_and_regularizer() {
     let more = [
         case(&["algorithm.name=local"]),
+        case(&["algorithm.name=ensemble"]),
+        case(&["algorithm.name=ensemble", "algorithm.shares=trees"]),
         case(&["algorithm.name=fedper", "unknown.regularizer=released"]),
         case(&["algorithm.name=fedavg", "unknown.regularizer=released", "evaluation.test_from_round=3"]),
         case(&["algorithm.name=fedavg", "unknown.regularizer=foster", "server.aggregator=median"]),
@@ -204,7 +206,7 @@ fn only_what_needs_each_sites_own_is_collected() {
     let foster =
         ["algorithm.name=fed-co2", "unknown.regularizer=foster", "evaluation.detectors=fused,foogd,global-head"];
     assert!(
-        [&[][..], &foster, &["algorithm.name=gaussian"]]
+        [&[][..], &foster, &["algorithm.name=gaussian"], &["algorithm.name=ensemble"]]
             .into_iter()
             .all(|assignments| collected(assignments).is_empty())
     );

@@ -86,6 +86,34 @@ fn a_coordinator_that_stops_at_any_reply_resumes_to_the_same_weights() {
 }
 
 #[test]
+fn the_defaults_for_a_table_give_the_simulations_models_through_crashes_and_do_without_a_site() {
+    let folder = table_folder();
+    let config = Config::open(folder.path().join("sites.csv")).unwrap();
+    let expected = simulate(&config, &folder.path().join("simulated"));
+    for replies in [2, 6, 20] {
+        let (place, mut left) = (folder.path().join(replies.to_string()), 0..replies);
+        let mut crash = |_: (&str, &str, usize), reply| left.next().map(|_| Ok(reply)).ok_or(Error::system("crashed"));
+        assert!(deploy(&config, &place, &mut crash).is_err());
+        for _ in 0..2 {
+            let found = deploy(&config, &place, &mut faithful).unwrap();
+            assert!(
+                found.weights_sha256 == expected.weights_sha256
+                    && found.algorithm == expected.algorithm
+                    && found.rounds == expected.rounds
+            );
+        }
+    }
+    let mut flaky = |(site, task, count): (&str, &str, usize), reply| {
+        Ok(if (site, task) == ("c", "train") && count % 3 == 0 { Err("away".into()) } else { Ok(reply) })
+    };
+    let found = deploy(&config, &folder.path().join("flaky"), &mut flaky).unwrap();
+    assert!(
+        found.weights_sha256 != expected.weights_sha256
+            && found.test.accuracy.unwrap() > expected.test.accuracy.unwrap() - 0.05
+    );
+}
+
+#[test]
 fn a_bad_update_is_logged_and_changes_no_more_than_a_missing_one() {
     let folder = table_folder();
     let config = table_config(folder.path(), &["algorithm.name=fedper"]);

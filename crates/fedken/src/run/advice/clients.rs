@@ -100,7 +100,7 @@ fn about(clients: &[Client], applies: impl Fn(&Client) -> bool, problem: &str) -
     naming(names.collect(), clients.len(), problem)
 }
 
-fn naming(names: Vec<&str>, clients: usize, problem: &str) -> Option<String> {
+pub(super) fn naming(names: Vec<&str>, clients: usize, problem: &str) -> Option<String> {
     match names.len() {
         0 => None,
         1 if clients > 1 => Some(format!("client {}: {problem}", names[0])),

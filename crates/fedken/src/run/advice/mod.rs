@@ -10,6 +10,7 @@ pub use samples::about_samples;
 
 use std::collections::BTreeSet;
 
+use crate::algorithm::ensemble::{Family, Growth};
 use crate::client::RunPlan;
 use crate::data::{Division, Part};
 use crate::evaluation::TestSets;
@@ -45,6 +46,7 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
         ));
     }
     notes.extend(columns::about_scattered_categories(&plan.preprocessing, division));
+    notes.extend(about_ensemble(plan, division));
     let (detection, input) = (&settings.detection, plan.initial.input());
     let width = plan.initial.feature_width().max(if input.is_vector() { input.size() } else { 0 });
     let reads_features = detection.voter.is_some() || detection.detectors.iter().any(|named| named.detector.learns());
@@ -61,4 +63,22 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
         ));
     }
     notes
+}
+
+/// What `ensemble` was to share, and does not.
+fn about_ensemble(plan: &RunPlan, division: &Division) -> Vec<String> {
+    let Some(ensemble) = plan.settings.ensemble() else { return Vec::new() };
+    let (classes, fewest) = (plan.classes.len(), plan.settings.detection.fewest_shared);
+    let lacks_trees = ensemble.shares(Family::Trees) && Growth::shared(plan.initial.input().size(), classes).is_none();
+    let small = division.clients.iter().filter(|client| client.part(Part::Train).len() < fewest);
+    let small = small.filter(|_| ensemble.shares(Family::Linear) || ensemble.shares(Family::Trees));
+    let problem = format!(
+        "under {fewest} training rows, so nothing is added to the shared linear model and trees, whose sums would all but show them; `unknown.min_shared_samples` sets that number"
+    );
+    let notes = [
+        lacks_trees
+            .then(|| format!("{classes} classes are too many for shared trees, so each client has only its own")),
+        clients::naming(small.map(|client| client.name.as_str()).collect(), division.clients.len(), &problem),
+    ];
+    notes.into_iter().flatten().collect()
 }

@@ -72,9 +72,9 @@ fn lookalike<'a>(class: &str, all: &'a [String]) -> Option<&'a String> {
 
 /// Counts samples that are scored although they were trained on. Images match at the model's size.
 fn about_copies(division: &Division, test_sets: &TestSets) -> Vec<String> {
-    let (dataset, digests) = (&division.dataset, division.dataset.inputs.digests());
+    let (dataset, digests) = (&division.dataset, division.dataset.inputs.exact_digests());
     let of_part = |part| division.clients.iter().flat_map(move |client| client.part(part)).copied();
-    let outliers = division.outliers.iter().flat_map(|inputs| inputs.digests()).copied();
+    let outliers = division.outliers.iter().flat_map(|inputs| inputs.exact_digests().into_owned());
     let trained: HashSet<u64> = of_part(Part::Train).map(|sample| digests[sample]).chain(outliers).collect();
     let noun = if dataset.are_images { "image" } else { "row" };
 
@@ -85,7 +85,10 @@ fn about_copies(division: &Division, test_sets: &TestSets) -> Vec<String> {
         )
     });
     let sets = test_sets.given().map(|(name, set)| {
-        (format!("the unknown set `{name}`"), set.digests().iter().filter(|digest| trained.contains(digest)).count())
+        (
+            format!("the unknown set `{name}`"),
+            set.exact_digests().iter().filter(|digest| trained.contains(digest)).count(),
+        )
     });
     let found = parts.into_iter().chain(sets).filter(|(_, copies)| *copies > 0);
     let found: Vec<String> = found.map(|(place, copies)| format!("{place} has {}", counted(copies, noun))).collect();

@@ -59,6 +59,20 @@ fn every_method_resumes_to_the_same_results() {
 }
 
 #[test]
+fn the_defaults_for_a_table_resume_to_the_same_results_on_any_number_of_threads() {
+    let folder = table_folder();
+    let (config, [whole, broken]) = (
+        Config::open(folder.path().join("sites.csv")).unwrap(),
+        ["whole", "broken"].map(|name| folder.path().join(name)),
+    );
+    interrupt(&config, &broken, 1);
+    interrupt(&config, &broken, 7);
+    let whole = train(&config, whole, IfExists::Refuse, &Runtime::default().with_threads(4)).unwrap();
+    assert_eq!(whole.summary().algorithm.as_deref(), Some("ensemble"));
+    assert_eq!(results(whole.summary()), results(resume(&config, &broken).unwrap().summary()));
+}
+
+#[test]
 fn a_disk_that_fills_at_any_write_loses_nothing() {
     let folder = table_folder();
     let more = [

@@ -56,7 +56,8 @@ fn first_upload(program: &Program, division: &Division) -> Vec<u8> {
 #[test]
 fn private_tensors_never_reach_an_upload_and_all_others_do() {
     type Leaves = fn(usize, Role) -> bool;
-    let cases: [(&[&str], Leaves); 14] = [
+    let cases: [(&[&str], Leaves); 15] = [
+        (&["algorithm.name=duet"], |model, _| model == 0),
         (&["algorithm.name=local"], |_, _| false),
         (&["algorithm.name=local", "unknown.regularizer=vos"], |_, _| false),
         (&["algorithm.name=local", "unknown.regularizer=foster"], |_, _| false),

@@ -42,8 +42,8 @@ fn train_as(expected: &Expected, more: &[&str]) -> Finished {
 
 #[test]
 fn every_algorithm_has_pytorchs_losses_and_final_logits() {
-    // It has no rounds, and a reference of its own.
-    let mut covered = BTreeSet::from(["gaussian".to_owned()]);
+    // These have tests of their own.
+    let mut covered = BTreeSet::from(["gaussian", "ensemble", "duet"].map(String::from));
     for expected in reference().runs {
         let run = train_as(&expected, &[]);
         expected.losses.inspect(|losses| assert_close(&run.losses, losses, 1e-4));
@@ -54,6 +54,18 @@ fn every_algorithm_has_pytorchs_losses_and_final_logits() {
         covered.insert(run.plan.settings.algorithm.name.clone());
     }
     assert_eq!(covered, Registry::default().algorithms().into_iter().map(|listing| listing.name).collect());
+}
+
+#[test]
+fn duet_shares_the_network_of_blend_and_repeats_a_small_sites_passes() {
+    let plain = ["training.augment=[]", "training.fewest_steps=0", "training.rounds=3"];
+    let [duet, blend] =
+        ["algorithm.name=duet", "algorithm.name=blend"].map(|name| train(&[&plain[..], &[name]].concat()));
+    assert!(duet.losses == blend.losses && duet.models[0].classifier.members.len() == 3);
+    let thrice = train(&["algorithm.name=fedavg", "training.batch_size=1000", "training.local_epochs=3"]);
+    let repeated =
+        ["algorithm.name=fedavg", "training.batch_size=1000", "training.local_epochs=1", "training.fewest_steps=3"];
+    assert_eq!(train(&repeated).losses, thrice.losses);
 }
 
 #[test]
