@@ -96,7 +96,9 @@ def fedken(program: str, table: pd.DataFrame, is_training: pd.Series) -> dict[st
 
     with tempfile.TemporaryDirectory() as folder:
         table.assign(split=np.where(is_training, "train", "test")).to_csv(Path(folder, "all.csv"), index=False)
-        summary, confidences = json.loads(run("train", "all.csv", "--out=run", "--threads=1", "--json")), []
+        texts = table.drop(columns=["site", "label"]).select_dtypes(exclude=["number", "bool"]).columns
+        flags = [f"--set=data.categorical_columns={json.dumps(list(texts))}", "--out=run", "--threads=1", "--json"]
+        summary, confidences = json.loads(run("train", "all.csv", *flags)), []
         for index, (site, rows) in enumerate(table[~is_training].groupby("site")):
             rows.to_csv(Path(folder, "test.csv"), index=False)
             run("export", "run", f"--client={site}", f"--out={index}.safetensors")

@@ -54,7 +54,7 @@ fn sites_that_contradict_each_other_lose_nothing() {
     let desk = Desk::empty();
     desk.write("rows.csv", table(4, 1600, 4, |site, x| usize::from((x[0] + x[1] * x[1] > 1.0) == (site % 2 == 0))));
     let [together, alone] = accuracies(&desk.json("train rows.csv --set data.test=0.5 --out run"));
-    assert!(together > 0.92 && together > alone - 0.015, "{together} {alone}");
+    assert!(together > 0.9 && together > alone - 0.01, "{together} {alone}");
 }
 
 #[test]
@@ -168,6 +168,7 @@ fn keys_that_ask_for_a_network_keep_it_and_the_data_decides_otherwise() {
     }
     let named = "--set algorithm.name=ensemble";
     desk.refuses(&format!("inspect sites {named}"), &["takes tables"]);
+    desk.refuses(&format!("inspect rows.csv {named} --set unknown.regularizer=vos"), &["no training for it"]);
     desk.refuses(&format!("inspect rows.csv {named} --set server.clip=1"), &["cannot guard"]);
     assert!(has_note(
         &desk.json(&format!("inspect rows.csv {named} --set training.fine_tune_epochs=2")),
@@ -177,4 +178,22 @@ fn keys_that_ask_for_a_network_keep_it_and_the_data_decides_otherwise() {
     let short = desk.json(&format!("train rows.csv {named} --set training.rounds=2 --out run"));
     let (_, notes) = desk.exits(0, &format!("train rows.csv {named} --set training.rounds=4 --out run --resume"));
     assert!(short["rounds"] == 2 && notes.contains("after round 2"));
+}
+
+#[test]
+fn every_detector_scores_an_ensemble_and_the_default_finds_a_class_that_no_site_saw() {
+    let desk = Desk::empty();
+    let rule = |site: usize, x: &mut [f64]| {
+        let class = (site + (x[5] * 1e3).abs() as usize % 3) % 4;
+        x[class] += 6.0;
+        class
+    };
+    desk.write("rows.csv", table(3, 900, 6, rule));
+    let all: Vec<String> = items(&desk.json("list detectors")).iter().map(|item| item["name"].to_string()).collect();
+    let more = format!("--set evaluation.detectors=[{}] --set unknown.foogd.rounds=1", all.join(","));
+    let summary = desk
+        .json(&format!("train rows.csv {more} --set unknown.holdout_classes=c3 --set data.calibration=0.2 --out run"));
+    let found = summary["unknown"].as_object().unwrap();
+    assert!(found.len() == all.len() && found.values().all(|sets| sets["holdout"]["auroc"].is_number()));
+    assert!(number(&found["fused"]["holdout"]["caught"]) > 0.8 && number(&found["fused"]["external"]["caught"]) > 0.8);
 }

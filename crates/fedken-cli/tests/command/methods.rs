@@ -17,7 +17,7 @@ fn every_algorithm_trains_with_every_regularizer_and_detector() {
         "--set unknown.foogd.rounds=1 --set unknown.foogd.steps=1 --set unknown.exposure.path=blank --set unknown.foster.generator_batch=50 --set unknown.foster.samples_per_class=50 --set evaluation.detectors={}",
         detectors.join(",")
     );
-    for algorithm in names(&desk, "algorithms") {
+    for algorithm in names(&desk, "algorithms").into_iter().filter(|name| name != "ensemble") {
         for regularizer in names(&desk, "regularizers") {
             let chosen = format!("{small} --set algorithm.name={algorithm} --set unknown.regularizer={regularizer}");
             if algorithm == "gaussian" && regularizer != "none" {

@@ -40,6 +40,11 @@ fn stored_models_give_their_stored_answers() {
     for desk in desks() {
         assert_predicts(&desk, "table.safetensors", "plant.csv", "table.json");
         assert_predicts(&desk, "images.safetensors", "images.npy", "images.json");
+        if desk.path("ensemble").exists() {
+            desk.text("export ensemble --client east --out east.safetensors");
+            assert_predicts(&desk, "east.safetensors", "plant.csv", "ensemble.json");
+            assert!(desk.json("join ensemble plant.csv --client west --out w.safetensors")["accuracy"].is_number());
+        }
         if desk.path("encoders").exists() {
             for (model, input) in [("vision", "images.npy"), ("graph", "images.npy"), ("text", "encoders/texts.csv")] {
                 assert_predicts(

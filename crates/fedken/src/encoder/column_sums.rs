@@ -44,7 +44,7 @@ fn tameness(numbers: &[f64]) -> impl Fn(&&f64) -> bool + use<> {
     move |number| (*number - middle).abs() <= reach
 }
 
-fn sums<'a>(numbers: impl Iterator<Item = &'a f64>, center: f64) -> [f64; 3] {
+fn sums(numbers: impl Iterator<Item = f64>, center: f64) -> [f64; 3] {
     numbers.fold([0.0; 3], |[count, sum, squares], number| {
         let away = number - center;
         [count + 1.0, sum + away, squares + away * away]
@@ -64,7 +64,8 @@ fn is_ruined([_, deviation]: [f64; 2], [_, tame_deviation]: [f64; 2]) -> bool {
 pub fn wild_cells(numbers: &[f64]) -> Vec<f64> {
     let Some(is_tame) = (!numbers.is_empty()).then(|| tameness(numbers)) else { return Vec::new() };
     let center = numbers.iter().find(&is_tame).copied().unwrap_or(0.0);
-    let both = moments(sums(numbers.iter(), center)).zip(moments(sums(numbers.iter().filter(&is_tame), center)));
+    let both = moments(sums(numbers.iter().copied(), center))
+        .zip(moments(sums(numbers.iter().filter(&is_tame).copied(), center)));
     let matter = both.is_some_and(|(all, tame)| is_ruined(all, tame));
     numbers.iter().filter(|number| matter && !is_tame(number)).copied().collect()
 }
@@ -81,8 +82,9 @@ impl ColumnSums {
     /// Of a client's rows of a table or of features, which must be as wide as `center`.
     pub fn of(inputs: &Inputs, rows: &[usize], center: &[f64], fewest: usize, is_robust: bool) -> Doubles {
         let (width, cells) = inputs.rows().unwrap_or_default();
-        // Where no column has an offset, one pass over the rounded numbers is all.
-        let exact = inputs.table().filter(|_| is_robust && center.iter().any(|&center| center != 0.0));
+        // Unless some column has an offset, the sums are of the rounded numbers that a model then gets.
+        let (exact, is_first) = (inputs.table().filter(|_| is_robust), center.iter().all(|&center| center == 0.0));
+        let as_summed = |&number: &f64| if is_first { f64::from(number as f32) } else { number };
         let of_column = |(column, &center): (usize, &f64)| {
             let number = |&row: &usize| match exact.map(|table| table.cell(row, column)) {
                 Some(Cell::Number(number)) => number,
@@ -93,9 +95,9 @@ impl ColumnSums {
             let mut found = [0.0; 7];
             found[0] = (rows.len() - numbers.len()) as f64;
             if !is_text && !numbers.is_empty() && may_tell(numbers.len(), rows.len(), fewest) {
-                found[1..4].copy_from_slice(&sums(numbers.iter(), center));
+                found[1..4].copy_from_slice(&sums(numbers.iter().map(as_summed), center));
                 if is_robust {
-                    found[4..].copy_from_slice(&sums(numbers.iter().filter(tameness(&numbers)), center));
+                    found[4..].copy_from_slice(&sums(numbers.iter().filter(tameness(&numbers)).map(as_summed), center));
                 }
             }
             found

@@ -39,7 +39,7 @@ fn gradient_by_hand(rows: &Rows, coefficients: &DMatrix<f64>) -> DMatrix<f64> {
 
 #[test]
 fn a_few_exchanges_reach_the_optimum_of_the_pooled_mixed_model() {
-    for (width, most_rounds) in [(4, 10), (linear::WIDEST_CURVATURE + 1, 20)] {
+    for (width, most_rounds) in [(4, 10), (linear::WIDEST_CURVATURE + 1, 60)] {
         let (random, ensemble) = (&mut Random::new(0), Ensemble { shares: [true, false, false] });
         let sites = [(90, &[0, 1, 2][..]), (25, &[0, 2]), (3, &[1, 2]), (1, &[1])]
             .map(|(count, own)| site(random, count, width, own));

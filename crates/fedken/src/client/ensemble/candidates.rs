@@ -44,10 +44,9 @@ impl SiteEnsemble<'_> {
         let (rows, shares, mut all) = (&self.rows, self.shared.shares(), Vec::new());
         let is_shared = |family: Family| self.shared.losses[family as usize].is_finite();
         let own_share = if Family::ALL.into_iter().any(is_shared) { EXPECTED_OF_OWN } else { 1.0 };
-        let own_models = if is_shared(Family::Network) { 2.0 } else { 3.0 };
         let mut add = |family: Family, shared: bool, (model, held_out)| {
             let name = format!("{} {}", if shared { "shared" } else { "own" }, family.name());
-            let expected = if shared { (1.0 - own_share) * shares[family as usize] } else { own_share / own_models };
+            let expected = if shared { (1.0 - own_share) * shares[family as usize] } else { own_share / 3.0 };
             all.push(Candidate { name, expected, model, held_out });
         };
 
@@ -63,7 +62,10 @@ impl SiteEnsemble<'_> {
             add(Family::Trees, true, self.own_trees(&self.shared.forests, &binned)?);
         }
         add(Family::Trees, false, self.own_trees(&vec![Forest::default(); FOLDS], &binned)?);
-        add(Family::Network, is_shared(Family::Network), self.own_networks(is_shared(Family::Network))?);
+        if is_shared(Family::Network) {
+            add(Family::Network, true, self.own_networks(Some(&self.networks))?);
+        }
+        add(Family::Network, false, self.own_networks(None)?);
         Ok(all)
     }
 

@@ -1,7 +1,7 @@
 //! The networks of the folds at one site: a round of training, and tuning them by itself.
 
 use super::{SiteEnsemble, Sum, stopping_early};
-use crate::algorithm::ensemble::Logits;
+use crate::algorithm::ensemble::{FOLDS, Logits};
 use crate::client::Effort;
 use crate::client::training::checked;
 use crate::engine::{Matrix, Optimizer};
@@ -47,9 +47,15 @@ impl SiteEnsemble<'_> {
         Logits { values: values.collect(), ..self.rows.logits(chosen) }
     }
 
-    /// With the intercepts and the held-out logits of that fold's network as it was received.
-    pub(super) fn trainee(&self, fold: usize, optimizer: Optimizer) -> (Trainee, (Vec<f32>, Logits)) {
-        let (network, random) = (&self.networks[fold], self.random.stream("network").stream(self.round).stream(fold));
+    /// With the intercepts and the held-out logits of the network as it is now.
+    pub(super) fn trainee(
+        &self,
+        network: &Network,
+        fold: usize,
+        optimizer: Optimizer,
+        random: &Random,
+    ) -> (Trainee, (Vec<f32>, Logits)) {
+        let random = random.stream("network").stream(fold);
         let adapted = self.adapted(fold, |chosen| self.network_logits(network, chosen));
         (Trainee { learner: Learner::new(network, optimizer), intercepts: adapted.0.clone(), fold, random }, adapted)
     }
@@ -88,17 +94,18 @@ impl SiteEnsemble<'_> {
         }
     }
 
-    /// The networks as received, trained on for as long as that helps on held-out rows.
-    pub(super) fn own_networks(&self, are_shared: bool) -> Result<(Sum, Logits)> {
+    /// The shared networks, or else new ones, trained for as long as that helps on held-out rows.
+    pub(super) fn own_networks(&self, shared: Option<&[Network]>) -> Result<(Sum, Logits)> {
         let optimizer = self.plan.settings.training.optimizer;
-        let optimizer = Optimizer { rate: optimizer.rate * if are_shared { TUNING_RATE } else { 1.0 }, ..optimizer };
+        let optimizer = Optimizer { rate: optimizer.rate * shared.map_or(1.0, |_| TUNING_RATE), ..optimizer };
         let look = |trainee: &Trainee| {
             let network = trainee.network();
             let held_out =
                 self.network_logits(&network, &self.rows.held_out(trainee.fold)).shifted(&trainee.intercepts);
             ((network, trainee.intercepts.clone()), held_out)
         };
-        let trainees = (0..self.networks.len()).map(|fold| self.trainee(fold, optimizer).0).collect();
+        let start = |fold: usize| shared.map_or(&self.plan.initial, |networks| &networks[fold]);
+        let trainees = (0..FOLDS).map(|fold| self.trainee(start(fold), fold, optimizer, &self.random).0).collect();
         let advance = |trainee: &mut Trainee| self.train(trainee, 1, FEWEST_IN_STRETCH).map(drop);
         let (best, held_out) = stopping_early(trainees, MOST_STRETCHES, advance, look)?;
         let sum =

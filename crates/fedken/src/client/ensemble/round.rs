@@ -56,7 +56,12 @@ impl SiteEnsemble<'_> {
         if is_learning(Family::Network) {
             let training = &self.plan.settings.training;
             let trained = parallel::helped(0..FOLDS, |fold| {
-                let (mut trainee, adapted) = self.trainee(fold, training.optimizer_at(self.round));
+                let (mut trainee, adapted) = self.trainee(
+                    &self.networks[fold],
+                    fold,
+                    training.optimizer_at(self.round),
+                    &self.random.stream(self.round),
+                );
                 self.train(&mut trainee, training.local_epochs, 1).map(|effort| (trainee.network(), (effort, adapted)))
             });
             let (trained, (efforts, adapted)): (_, (Vec<Effort>, _)) = trained.into_iter().collect::<Result<_>>()?;
