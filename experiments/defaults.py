@@ -61,6 +61,9 @@ SMALL_OFFICE = Command("dataset:office-caltech10", "data.max_train=62 data.calib
 SKEWED_DIGITS = Command(
     "dataset:digits", "partition.kind=dirichlet data.image_size=28 data.max_train=743 data.calibration=0"
 )
+FEW_CLASSES = Command(
+    "dataset:cifar10", "partition.clients=12 partition.classes_per_client=3 data.max_train=250 evaluation.alone=false"
+)
 
 RIVALS = ["msp", "knn", "mahalanobis", "posterior"]
 HELD_OUT = DIGITS.plus("unknown.holdout_classes=9")
@@ -97,7 +100,13 @@ TABLES = [
     ),
     Table(
         "from-scratch",
-        [DEFAULTS, *(Row(name, f"algorithm.name={name} evaluation.alone=false", uses_defaults=True) for name in ("fed-co2", "blend"))],
+        [
+            DEFAULTS,
+            *(
+                Row(name, f"algorithm.name={name} evaluation.alone=false", uses_defaults=True)
+                for name in ("fed-co2", "blend")
+            ),
+        ],
         [
             column
             for name, command in [("Office", SMALL_OFFICE), ("digits", SKEWED_DIGITS)]
@@ -105,7 +114,8 @@ TABLES = [
                 Column(name, Case(defaults=command), ACCURACY),
                 Column(f"{name}, alone", Case(defaults=command), summary_field("alone_accuracy"), rows=[DEFAULTS.name]),
             ]
-        ],
+        ]
+        + [Column("CIFAR-10", Case(defaults=FEW_CLASSES), ACCURACY, rows=[DEFAULTS.name, "blend"])],
         seeds=3,
     ),
     Table(

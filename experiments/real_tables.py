@@ -83,7 +83,9 @@ def baselines(table: pd.DataFrame, is_training: pd.Series) -> dict[str, float]:
             training = rows[is_training[rows]]
             labels, filled = table["label"][training], inputs.loc[:, inputs.loc[training].notna().any()]
             is_mixed = labels.nunique() > 1
-            answers[rows] = make().fit(filled.loc[training], labels).predict(filled.loc[rows]) if is_mixed else labels.iloc[0]
+            answers[rows] = (
+                make().fit(filled.loc[training], labels).predict(filled.loc[rows]) if is_mixed else labels.iloc[0]
+            )
         found[name] = (answers == table["label"])[~is_training].groupby(table["site"]).mean().mean()
     return found
 
@@ -128,7 +130,12 @@ def main() -> None:
             found = pool.map(partial(one_split, str(options.fedken.absolute()), table.reset_index(drop=True)), seeds)
             means = 100 * pd.DataFrame(found).mean()
             best = means.drop(["fedken", "alone", "excess"]).idxmax()
-            cells = [f"{means['fedken']:.1f}", f"{means['alone']:.1f}", f"{means[best]:.1f}, {best}", f"{means['excess']:+.1f}"]
+            cells = [
+                f"{means['fedken']:.1f}",
+                f"{means['alone']:.1f}",
+                f"{means[best]:.1f}, {best}",
+                f"{means['excess']:+.1f}",
+            ]
             print(f"| `{name}` | {len(table):,} | {table['site'].nunique()} | {' | '.join(cells)} |", flush=True)
 
 

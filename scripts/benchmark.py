@@ -5,7 +5,7 @@ scripts/benchmark.py steps    against PyTorch, and each kernel against the proce
 scripts/benchmark.py runs     threads and FOSTER; needs `fedken fetch cifar10`
 scripts/benchmark.py clients  10,000 clients with a network each, in both forms; needs that too, and 17 GB of disk
 scripts/benchmark.py sites    a million sites of ten rows, with gaussian; needs NumPy
-scripts/benchmark.py tables   the defaults on a million rows of 50 columns, and with --table FILE on that with folds; needs NumPy
+scripts/benchmark.py tables   the defaults on a million rows, and on a --table of yours with folds; needs NumPy
 scripts/benchmark.py encoders DINOv2-small against PyTorch and onnxruntime; needs those, transformers and onnx
 """
 

@@ -1,4 +1,4 @@
-//! The default for images from scratch: `blend`, with a private network beside the shared one, as in Fed-CO2.
+//! The default for images from scratch: much as `blend`, with a private network beside the shared one, as in Fed-CO2.
 //!
 //! Where sites differ in classes the shared network knows most, and where they differ in looks the private one adds
 //! much. Each site weighs them on its validation data, so no one has to say which case it is.
@@ -10,14 +10,17 @@ const SHARED: usize = 0;
 const PRIVATE: usize = 1;
 
 pub fn method() -> Method<dyn Algorithm> {
-    Method::algorithm(NAME, "blend with a private network too, and more training for small sites", |_| Ok(Duet))
-        .implies("server.optimizer", "momentum")
-        .implies("server.momentum", "0.7")
-        .implies("training.augment", "auto-flip,crop")
-        .implies("training.fewest_steps", "20")
-        .implies("training.fine_tune_epochs", "5")
-        .implies("training.fine_tune_blend", "true")
-        .implies("algorithm.statistics_vote", "true")
+    Method::algorithm(
+        NAME,
+        "for images: fedavg, a fine-tuned copy and a private network, which each site weighs",
+        |_| Ok(Duet),
+    )
+    .implies("training.weight_decay", "0.005")
+    .implies("training.augment", "auto-flip,crop")
+    .implies("training.fewest_steps", "20")
+    .implies("training.fine_tune_epochs", "5")
+    .implies("training.fine_tune_blend", "true")
+    .implies("algorithm.statistics_vote", "true")
 }
 
 struct Duet;

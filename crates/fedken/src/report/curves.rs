@@ -3,9 +3,17 @@
 use maud::{Markup, html};
 
 use super::plot::{Axis, Plot, Ticks, color};
-use crate::evaluation::Trace;
+use crate::algorithm::ensemble;
+use crate::evaluation::{Summary, Trace};
 
 const MOST_POINTS: usize = 200;
+
+pub fn caption(summary: &Summary) -> &'static str {
+    match summary.algorithm.as_deref() {
+        Some(ensemble::NAME) => "The loss is that of the best shared model so far, on rows that it did not train on.",
+        _ => "",
+    }
+}
 
 /// Each run has a name, which is shown if there are several.
 pub fn section(runs: &[(&str, Vec<Trace>)], caption: &str) -> Markup {

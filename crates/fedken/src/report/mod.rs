@@ -36,7 +36,7 @@ pub fn write_run(folder: &Folder, summary: &Summary, details: &Details, pictures
                 @if !summary.skipped.is_empty() { li { "skipped files or rows, which summary.json lists: " (summary.skipped.len()) } }
             }
         } }
-        @if summary.rounds > 0 { (curves::section(&[("", folder.traces(summary.rounds)?)], "")) }
+        @if summary.rounds > 0 { (curves::section(&[("", folder.traces(summary.rounds)?)], curves::caption(summary))) }
         @if let Some(table) = &summary.client_table {
             h2 { "Sites" }
             p { "The results of each of the " (table.clients) " sites are in " (table.file) "." }

@@ -91,6 +91,18 @@ fn presets_and_odd_names_survive_being_stored() {
 }
 
 #[test]
+fn alone_gets_the_care_of_duet_and_none_of_its_help() {
+    let together = crate::testing::settings(&["algorithm.name=duet"]);
+    let alone = together.alone(&crate::Registry::default()).unwrap();
+    let care = |training: &super::Training| (training.augment, training.fewest_steps, training.optimizer);
+    assert!(
+        care(&alone.training) == care(&together.training)
+            && alone.algorithm.name == "local"
+            && alone.detection.voter.is_none()
+    );
+}
+
+#[test]
 fn the_manual_has_every_key_with_its_default_and_meaning() {
     let (manual, registry) = (include_str!("../../../../docs/configuration.md").replace('`', ""), Registry::default());
     for key in general_keys().iter().chain(registry.all().flat_map(|about| &about.keys)) {

@@ -19,7 +19,8 @@ impl Settings {
         } else {
             // What helps any network that trains on little data is no gain of joining.
             let is_care = |key: &str| {
-                self.algorithm.name == duet::NAME && ["training.augment", "training.fewest_steps"].contains(&key)
+                self.algorithm.name == duet::NAME
+                    && ["training.augment", "training.fewest_steps", "training.weight_decay"].contains(&key)
             };
             config
                 .entries

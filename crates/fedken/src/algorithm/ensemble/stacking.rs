@@ -5,6 +5,8 @@ use super::rows::softmax;
 
 /// The weight of half the squared distance from the expected weights, in the units of one row's loss.
 const PULL: f64 = 20.0;
+/// A model of less weight is not worth keeping.
+const SMALLEST: f64 = 0.01;
 
 /// The weights, none under zero, with the least cross-entropy on held-out rows plus a pull towards `expected`. So a
 /// site with few rows goes by what the federation found.
@@ -34,6 +36,9 @@ pub fn weigh(candidates: &[&Logits], expected: &[f64]) -> (Vec<f64>, Logits) {
         if largest_change < 5e-4 {
             break;
         }
+    }
+    for (candidate, weight) in candidates.iter().zip(&mut weights).filter(|(_, weight)| **weight < SMALLEST) {
+        add(&mut sum, candidate, -std::mem::take(weight));
     }
     (weights, sum)
 }

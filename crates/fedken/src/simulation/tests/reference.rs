@@ -58,7 +58,7 @@ fn every_algorithm_has_pytorchs_losses_and_final_logits() {
 
 #[test]
 fn duet_shares_the_network_of_blend_and_repeats_a_small_sites_passes() {
-    let plain = ["training.augment=[]", "training.fewest_steps=0", "training.rounds=3"];
+    let plain = ["training.augment=[]", "training.fewest_steps=0", "server.optimizer=average", "training.rounds=3"];
     let [duet, blend] =
         ["algorithm.name=duet", "algorithm.name=blend"].map(|name| train(&[&plain[..], &[name]].concat()));
     assert!(duet.losses == blend.losses && duet.models[0].classifier.members.len() == 3);
