@@ -109,7 +109,7 @@ fn neither_a_wild_cell_nor_an_offset_ruins_a_column() {
         {
             let summary = train(name, offset, wild);
             assert!(number(&summary["accuracy"]) > 0.97, "{algorithm}, {name}: {}", summary["accuracy"]);
-            assert_eq!(has_note(&summary, &["`x0` has 1 value far from its others", "at s0"]), wild.is_some());
+            assert_eq!(has_note(&summary, &["far from the rest", "`x0` has 1, such as", "at s0"]), wild.is_some());
             assert!(!has_note(&summary, &["duplicate"]));
         }
     }

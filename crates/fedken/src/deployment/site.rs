@@ -169,7 +169,7 @@ fn test_sets(settings: &Settings, division: &Division, runtime: &Runtime) -> Res
         skipped,
         advice::about_samples(division, &test_sets),
         advice::about_columns(division),
-        advice::about_wild_cells(division, settings.data.scales_robustly),
+        advice::about_wild_cells(division, settings.data.scales_robustly).into_iter().collect(),
     ];
     Ok((test_sets, notes.concat()))
 }

@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::job::check_learnable;
 use super::side_runs::SideRuns;
 use super::{Job, Run, advice};
+use crate::algorithm::{duet, ensemble};
 use crate::config::Config;
 use crate::engine::archive::OF_ANOTHER_RUN;
 use crate::evaluation::{CLIENT_TABLE, Details, Portraits, Summary};
@@ -25,10 +26,17 @@ use crate::{Error, Result, Runtime};
 /// the weights of an unbroken one. A finished run is opened, or extended if `training.rounds` is larger.
 pub fn train(config: &Config, out: impl AsRef<Path>, if_exists: IfExists, runtime: &Runtime) -> Result<Run> {
     let (start, folder, may_resume) = (Instant::now(), Folder(out.as_ref().to_owned()), if_exists == IfExists::Resume);
+    let afresh = Settings::new(config, &runtime.registry)?;
     let (config, note) = folder.config_for(config, may_resume, runtime)?;
     runtime.tell(note.as_slice());
     runtime.install(|| {
         let job = Job::read(Settings::load(&config, runtime)?, runtime)?;
+        let usual = afresh.suited_to(job.division.dataset.inputs.table().is_some(), &runtime.registry)?.algorithm.name;
+        if job.settings.algorithm.name == "blend" && [ensemble::NAME, duet::NAME].contains(&usual.as_str()) {
+            runtime.tell(&[format!(
+                "the run keeps the algorithm that it began with, `blend`; a new run would get `{usual}`"
+            )]);
+        }
         let _lock = folder.lock(false)?;
         // Another process may have begun there while the data was read.
         folder.config_for(&config, may_resume, runtime)?;

@@ -19,7 +19,7 @@ fn asks_for_blend(given: &Config, is_table: bool) -> Option<&String> {
         "unknown.share_statistics" => is_table && options.flag(key).is_ok_and(|shares| !shares),
         "unknown.min_shared_samples" => is_table,
         key if key.starts_with("algorithm.") || key.starts_with("server.") => true,
-        key => (is_table && Meaning::Rounds.of(key) && !INCIDENTAL.contains(&key)),
+        key => is_table && Meaning::Rounds.of(key) && !INCIDENTAL.contains(&key),
     })
 }
 

@@ -114,6 +114,25 @@ fn the_defaults_for_a_table_give_the_simulations_models_through_crashes_and_do_w
 }
 
 #[test]
+fn a_site_whose_keys_would_choose_another_algorithm_says_so_at_once() {
+    let (folder, told) = (table_folder(), std::sync::Arc::new(std::sync::Mutex::new(String::new())));
+    let (config, notes) = (Config::open(folder.path().join("sites.csv")).unwrap(), told.clone());
+    let runtime = &Runtime::default().with_listener(move |event| {
+        if let crate::Event::Note(note) = event {
+            notes.lock().unwrap().push_str(&note);
+        }
+    });
+    // That is the default for images, so only the data shows the difference.
+    let mut at_sites = config.clone();
+    at_sites.set("training.rounds", "30");
+    let mut wire =
+        Wire { config: &at_sites, folder: folder.path().to_owned(), asked: Vec::new(), meddle: &mut faithful, runtime };
+    assert!(coordinate(&config, &SITES.map(String::from), folder.path().join("run"), &mut wire, runtime).is_err());
+    assert!(wire.asked.iter().all(|(_, task)| *task == "hello"));
+    assert!(told.lock().unwrap().contains("for this kind of data, its `algorithm."), "{told:?}");
+}
+
+#[test]
 fn a_bad_update_is_logged_and_changes_no_more_than_a_missing_one() {
     let folder = table_folder();
     let config = table_config(folder.path(), &["algorithm.name=fedper"]);

@@ -39,9 +39,9 @@ pub fn about_columns(division: &Division) -> Vec<String> {
 }
 
 /// Numbers that are so far from a client's others that they are most likely mistakes, or codes for a missing value.
-pub fn about_wild_cells(division: &Division, is_robust: bool) -> Vec<String> {
-    const MOST_NOTES: usize = 5;
-    let Some(table) = division.dataset.inputs.table() else { return Vec::new() };
+pub fn about_wild_cells(division: &Division, is_robust: bool) -> Option<String> {
+    const MOST_NAMED: usize = 3;
+    let table = division.dataset.inputs.table()?;
     let outcome = match is_robust {
         true => "Training rows like that do not set the column's scale, and count as merely far",
         false => "Under `data.scaling` = \"plain\", training rows like that ruin the column's scale",
@@ -57,21 +57,20 @@ pub fn about_wild_cells(division: &Division, is_robust: bool) -> Vec<String> {
                 wild.extend(found);
             }
         }
-        let example = wild.iter().max_by(|a, b| a.abs().total_cmp(&b.abs()))?;
-        let example = if example.abs() < 1e15 { format!("{}", *example as f32) } else { format!("{example:.3e}") };
-        Some(format!(
-            "the column `{}` has {} far from its others, such as {example} (at {}). {outcome}; if that is a code for a missing value, list it in `data.missing_values`",
-            heading.name,
-            counted(wild.len(), "value"),
-            listed(clients)
-        ))
+        let furthest = *wild.iter().max_by(|a, b| a.abs().total_cmp(&b.abs()))?;
+        let example = if furthest.abs() < 1e15 { (furthest as f32).to_string() } else { format!("{furthest:.3e}") };
+        let about = format!("`{}` has {}, such as {example} (at {})", heading.name, wild.len(), listed(clients));
+        Some((furthest, about))
     };
     let numeric = table.columns.iter().enumerate().filter(|(_, heading)| heading.categories.is_none());
-    let mut notes: Vec<String> = numeric.filter_map(about).collect();
-    let more = notes.split_off(notes.len().min(MOST_NOTES)).len();
-    notes
-        .extend((more > 0).then(|| format!("values far from the others are also in {}", counted(more, "more column"))));
-    notes
+    let mut found: Vec<(f64, String)> = numeric.filter_map(about).collect();
+    found.sort_by(|a, b| b.0.abs().total_cmp(&a.0.abs()));
+    let more = found.split_off(found.len().min(MOST_NAMED)).len();
+    let more = (more > 0).then(|| format!("and so on in {}", counted(more, "more column")));
+    let all = found.into_iter().map(|(_, about)| about).chain(more).reduce(|all, more| format!("{all}; {more}"))?;
+    Some(format!(
+        "some values are far from the rest of their column: {all}. {outcome}. If one is a code for a missing value, list it in `data.missing_values`"
+    ))
 }
 
 /// Categories that are common over all clients, and that none of them has often enough to name.
