@@ -12,14 +12,14 @@ const MOST_FOR_QUANTILES: usize = 4096;
 /// An input's code is the number of its edges that it is above.
 pub enum Bins {
     /// The same for all inputs, which are in deviations from the federation's mean. That takes no exchange.
-    Agreed(Vec<f32>),
+    Agreed(Box<[f32; 2 * SPAN - 1]>),
     /// By input, a site's own quantiles.
     Own(Vec<Vec<f32>>),
 }
 
 impl Bins {
     pub fn agreed() -> Self {
-        Self::Agreed((1..2 * SPAN).map(|edge| ((edge as f32 - SPAN as f32) * AGREED_STEP).sinh()).collect())
+        Self::Agreed(Box::new(std::array::from_fn(|edge| (((edge + 1) as f32 - SPAN as f32) * AGREED_STEP).sinh())))
     }
 
     pub fn own(rows: &Rows) -> Self {
@@ -44,13 +44,18 @@ impl Bins {
 
     pub fn edges(&self, input: usize) -> &[f32] {
         match self {
-            Self::Agreed(edges) => edges,
+            Self::Agreed(edges) => &edges[..],
             Self::Own(edges) => &edges[input],
         }
     }
 
     pub fn codes(&self, inputs: &[f32], width: usize) -> Vec<u8> {
-        let code = |(input, &value): (usize, &f32)| self.edges(input).partition_point(|&edge| edge < value) as u8;
-        inputs.chunks_exact(width).flat_map(|row| row.iter().enumerate().map(code)).collect()
+        let code = |edges: &[f32], value: f32| edges.partition_point(|&edge| edge < value) as u8;
+        match self {
+            Self::Agreed(edges) => inputs.iter().map(|&value| code(&edges[..], value)).collect(),
+            Self::Own(edges) => {
+                inputs.iter().zip(edges[..width].iter().cycle()).map(|(&value, edges)| code(edges, value)).collect()
+            }
+        }
     }
 }

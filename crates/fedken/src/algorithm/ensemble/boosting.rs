@@ -88,11 +88,15 @@ pub struct Booster<'a> {
     growth: Growth,
     bins: &'a Bins,
     choices: Vec<Choice>,
+    /// By a code's distance from its histogram's start, plus [`SPAN`]. Clamping would be a branch that is hard to predict.
+    bin_of: [u8; 4 * SPAN],
 }
 
 impl<'a> Booster<'a> {
     pub fn new(growth: Growth, bins: &'a Bins, random: &mut Random) -> Self {
-        Self { growth, bins, choices: growth.draw(bins, random) }
+        let bin_of =
+            std::array::from_fn(|place| (place.saturating_sub(SPAN) / growth.stride()).min(growth.bins - 1) as u8);
+        Self { growth, bins, choices: growth.draw(bins, random), bin_of }
     }
 
     /// The trees that the next step changes.
@@ -110,7 +114,15 @@ impl<'a> Booster<'a> {
         classes: &[usize],
     ) -> Vec<f32> {
         let (growth, unfinished) = (self.growth, Self::unfinished(forest));
-        let (channels, shift, last_bin) = (growth.channels(), growth.stride().ilog2(), growth.bins as isize - 1);
+        let channels = growth.channels();
+        // Most of the time goes here, and with a known length the innermost loop is a single addition.
+        let add = match channels {
+            2 => Self::add_row::<2>,
+            6 => Self::add_row::<6>,
+            8 => Self::add_row::<8>,
+            10 => Self::add_row::<10>,
+            _ => Self::add_row::<0>,
+        };
         let (mut sums, mut terms, mut shares) =
             (vec![0.0; growth.values()], vec![0.0; channels], vec![0.0; classes.len()]);
         for ((inputs, codes), (logits, label)) in rows.zip(logits.each()) {
@@ -123,20 +135,21 @@ impl<'a> Booster<'a> {
                 }
             }
             let deeper = unfinished.iter().rev().zip(1..).map(|(tree, depth)| tree.node(inputs, depth));
-            for fork in std::iter::once(0).chain(deeper) {
-                let first = fork * growth.choices;
-                for (histogram, choice) in (first..).zip(&self.choices[first..][..growth.choices]) {
-                    let bin = ((isize::from(codes[choice.input]) - choice.start) >> shift).clamp(0, last_bin) as usize;
-                    let cell = &mut sums[(histogram * growth.bins + bin) * channels..][..channels];
-                    for ([slope, curvature], [more, steeper]) in
-                        cell.as_chunks_mut().0.iter_mut().zip(terms.as_chunks().0)
-                    {
-                        (*slope, *curvature) = (*slope + more, *curvature + steeper);
-                    }
-                }
-            }
+            std::iter::once(0).chain(deeper).for_each(|fork| add(self, &mut sums, fork, codes, &terms));
         }
         sums
+    }
+
+    /// `CHANNELS` is the length of `terms`, or 0 for any.
+    fn add_row<const CHANNELS: usize>(&self, sums: &mut [f32], fork: usize, codes: &[u8], terms: &[f32]) {
+        let (Growth { choices, bins, .. }, channels) = (self.growth, if CHANNELS > 0 { CHANNELS } else { terms.len() });
+        let terms = &terms[..channels];
+        for (histogram, choice) in (fork * choices..).zip(&self.choices[fork * choices..][..choices]) {
+            let place = (isize::from(codes[choice.input]) - choice.start + SPAN as isize) as usize;
+            let bin = usize::from(self.bin_of[place % (4 * SPAN)]);
+            let cell = &mut sums[(histogram * bins + bin) * channels..][..channels];
+            cell.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+        }
     }
 
     /// Begins a tree, and splits every fork that the histograms are of.
