@@ -15,6 +15,8 @@ const LARGEST_BATCH: usize = 128;
 /// The fewest steps between two looks at the held-out rows, and the most looks.
 const FEWEST_IN_STRETCH: usize = 8;
 const MOST_STRETCHES: usize = 30;
+/// With fewer rows than this, each step is a whole pass, and a site makes a tenth as many.
+const FEWEST_ROWS: usize = 10;
 /// The share of the learning rate at which a site goes on with shared networks.
 const TUNING_RATE: f32 = 0.25;
 
@@ -107,7 +109,8 @@ impl SiteEnsemble<'_> {
         let start = |fold: usize| shared.map_or(&self.plan.initial, |networks| &networks[fold]);
         let trainees = (0..FOLDS).map(|fold| self.trainee(start(fold), fold, optimizer, &self.random).0).collect();
         let advance = |trainee: &mut Trainee| self.train(trainee, 1, FEWEST_IN_STRETCH).map(drop);
-        let (best, held_out) = stopping_early(trainees, MOST_STRETCHES, advance, look)?;
+        let most = if self.rows.len() < FEWEST_ROWS { MOST_STRETCHES / 10 } else { MOST_STRETCHES };
+        let (best, held_out) = stopping_early(trainees, most, advance, look)?;
         let sum =
             Sum::of_intercepts(self.rows.width, self.rows.classes.len(), best.iter().map(|(_, intercepts)| intercepts));
         Ok((Sum { networks: best.into_iter().map(|(network, _)| network).collect(), ..sum }, held_out))
