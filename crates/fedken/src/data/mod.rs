@@ -27,4 +27,5 @@ pub use images::Images;
 pub use inputs::{Encode, Features, Inputs};
 pub use partition::PartitionSettings;
 pub use settings::{DataSettings, Grouping, ReadSettings, TableSettings, Wanted};
+pub use split::units;
 pub use table::{Cell, Heading, Table};

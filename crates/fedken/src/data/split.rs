@@ -45,7 +45,7 @@ impl<'a> Splitter<'a> {
             }
         }
         let total = hand.samples.iter().filter(|&&sample| records[sample].part == Part::Train).count() as f64;
-        let mut pool = units(self.dataset, pool);
+        let mut pool = units(pool.into_iter().map(|sample| (sample, records[sample].group)));
         random.shuffle(&mut pool);
 
         // Something of each class is kept for training. The rest is cut at random and not by class,
@@ -106,12 +106,12 @@ impl<'a> Splitter<'a> {
     }
 }
 
-/// What cannot be split: each group, and each sample that has none.
-fn units(dataset: &Dataset, samples: Vec<usize>) -> Vec<Vec<usize>> {
+/// What cannot be split: each group, and each sample that has none. Each sample comes with its group.
+pub fn units(samples: impl Iterator<Item = (usize, Option<usize>)>) -> Vec<Vec<usize>> {
     let (mut units, mut places) = (Vec::<Vec<usize>>::new(), BTreeMap::new());
-    for sample in samples {
+    for (sample, group) in samples {
         let next = units.len();
-        match dataset.records[sample].group.map_or(next, |group| *places.entry(group).or_insert(next)) {
+        match group.map_or(next, |group| *places.entry(group).or_insert(next)) {
             place if place == next => units.push(vec![sample]),
             place => units[place].push(sample),
         }
@@ -132,7 +132,7 @@ pub fn folds(clients: &[ClientData], count: usize, settings: &DataSettings, rand
         let mut samples = client.parts.concat();
         samples.retain(|&sample| own_part(sample) == Part::Train);
         samples.sort_unstable();
-        let mut units = units(dataset, samples);
+        let mut units = units(samples.into_iter().map(|sample| (sample, records[sample].group)));
         random.stream("folds").stream(&client.name).shuffle(&mut units);
         // Dealt class by class, so that no fold takes all of a small one.
         units.sort_by_key(|unit| records[unit[0]].class);

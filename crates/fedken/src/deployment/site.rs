@@ -79,11 +79,8 @@ impl Site {
 
     /// Which of the settings that all must have alike is not, if this is the first request.
     fn difference(&self, request: &Request, is_table: bool, runtime: &Runtime) -> Option<String> {
-        let own = self
-            .settings
-            .common_to_sites(is_table, &runtime.registry)
-            .ok()
-            .filter(|_| matches!(request.task, Task::Hello))?;
+        let Task::Hello = request.task else { return None };
+        let own = self.settings.common_to_sites(is_table, &runtime.registry).ok()?;
         let theirs = if is_table { &request.table_settings } else { &request.settings };
         let key = own.keys().chain(theirs.keys()).find(|key| own.get(*key) != theirs.get(*key))?;
         let [here, there] = [&own, theirs].map(|all| all.get(key).map_or("unset", String::as_str));

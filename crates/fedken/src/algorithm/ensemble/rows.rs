@@ -1,5 +1,6 @@
 //! A site's training rows with their folds, and logits for some of them.
 
+use crate::data::units;
 use crate::support::numbers::{largest, place_of_largest, thinned};
 use crate::support::random::Random;
 
@@ -23,13 +24,7 @@ pub struct Rows {
 impl Rows {
     /// Deals units to folds, class by class. A unit is a group, or a row without one.
     pub fn deal(labels: &[usize], groups: impl Iterator<Item = Option<usize>>, random: &mut Random) -> Vec<usize> {
-        let (mut units, mut places) = (Vec::<Vec<usize>>::new(), std::collections::BTreeMap::new());
-        for (row, group) in groups.enumerate() {
-            match group.map_or(units.len(), |group| *places.entry(group).or_insert(units.len())) {
-                place if place == units.len() => units.push(vec![row]),
-                place => units[place].push(row),
-            }
-        }
+        let mut units = units(groups.enumerate());
         // One group alone would leave its fold's models nothing to learn from.
         if units.len() == 1 {
             units = (0..labels.len()).map(|row| vec![row]).collect();

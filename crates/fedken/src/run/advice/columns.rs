@@ -48,11 +48,11 @@ pub fn about_wild_cells(division: &Division, is_robust: bool) -> Option<String> 
     };
     let about = |(column, heading): (usize, &crate::data::Heading)| {
         let (mut clients, mut wild) = (Vec::new(), Vec::new());
-        for client in &division.clients {
+        for client in division.clients.iter().filter(|client| client.part(Part::Train).len() >= FEWEST_ROWS) {
             let number =
                 |&row: &usize| if let Cell::Number(number) = table.cell(row, column) { Some(number) } else { None };
             let found = wild_cells(&client.parts.iter().flatten().filter_map(number).collect::<Vec<_>>());
-            if client.part(Part::Train).len() >= FEWEST_ROWS && !found.is_empty() {
+            if !found.is_empty() {
                 clients.push(&client.name);
                 wild.extend(found);
             }
