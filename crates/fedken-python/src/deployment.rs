@@ -42,6 +42,11 @@ pub fn common_settings(py: Python, session: &Session, source: Source) -> PyResul
 }
 
 #[pyfunction]
+pub fn public_key(py: Python, session: &Session, folder: PathBuf) -> PyResult<String> {
+    session.run(py, |_| deployment::public_key(folder))
+}
+
+#[pyfunction]
 pub fn coordinate(
     py: Python,
     session: &Session,

@@ -125,6 +125,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
         wrap_pyfunction!(report, module),
         wrap_pyfunction!(detector::p_values, module),
         wrap_pyfunction!(deployment::common_settings, module),
+        wrap_pyfunction!(deployment::public_key, module),
         wrap_pyfunction!(deployment::coordinate, module),
         wrap_pyfunction!(deployment::answer, module),
     ] {

@@ -8,12 +8,13 @@ use regex_lite::Regex;
 use crate::support::files;
 
 /// From the bottom up. `docs/architecture.md` lists them in this order.
-const LAYERS: [&str; 21] = [
+const LAYERS: [&str; 22] = [
     "support",
     "config",
     "data",
     "engine",
     "protocol",
+    "privacy",
     "model",
     "algorithm",
     "unknown",

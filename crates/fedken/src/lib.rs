@@ -35,6 +35,7 @@ mod layering;
 mod model;
 mod onnx;
 mod predictor;
+mod privacy;
 mod protocol;
 mod report;
 mod run;
@@ -52,10 +53,10 @@ pub use config::{Config, Listing, preset, presets};
 pub use data::{Skipped, datasets};
 pub use evaluation::{
     Accuracies, Alone, ClassSummary, ClientFolds, ClientInfo, ClientSummary, ClientTable, Cost, DetectionMeasures,
-    Folds, HoldoutSite, Summary,
+    Folds, Guarantee, HoldoutSite, Summary,
 };
 pub use predictor::{FeatureDetector, Prediction, Predictions, SiteModel, p_values};
-pub use protocol::{Declared, DeclaredStep, Gathering, Shared};
+pub use protocol::{Declared, DeclaredStep, Gathering, Mechanism, Shared};
 #[doc(hidden)]
 pub use run::{Demo, EncoderSpeed, KernelSpeed, Speed, bench, bench_encoder, demo};
 pub use run::{Embeddings, Evaluation, Inspection, Joined, Run, embed, evaluate, inspect, train};

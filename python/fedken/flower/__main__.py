@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import json
+import os
 import shlex
 import signal
 import sys
@@ -63,6 +64,9 @@ def _deploy(arguments: argparse.Namespace) -> None:
 def main(words: list[str]) -> int:
     """Runs a command line, and gives the exit status."""
     arguments = _parser().parse_args(words)
+    # Flower's logs and files, too, are for their owner alone.
+    if arguments.command != "deploy":
+        os.umask(0o077)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if importlib.util.find_spec("flwr") is None:

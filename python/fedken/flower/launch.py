@@ -95,6 +95,8 @@ def _run_app(own: Coordinator, flower: Flower, superlink: subprocess.Popen[str],
         print(f"{client['name']}: {', '.join(shares) or 'no test data'}")
     for note in summary["notes"]:
         print(f"note: {note}")
+    for sentence in summary.get("privacy", {}).get("covered", []):
+        print(sentence)
     print(f"Each site has its own model. The report is {own.run / 'report.html'}.")
 
 

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sys
+import tempfile
 import tomllib
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from fedken._progress import session
 from fedken.errors import InputError
 from fedken.flower import keys
 from fedken.flower.layout import AUTHORITY, SETTINGS, split_address
+
+_SIGNING_KEY = "signing.key"
 
 _APP = """\
 # The app is fedken's own, which every machine has installed.
@@ -72,7 +75,7 @@ name = {name}
 data = {data}
 coordinator = {address}
 
-# Settings that are this site's own: the keys of `data`, `unknown.sets` and `evaluation.alone`.
+# Settings that are this site's own: the keys of `data`, `unknown.sets`, `evaluation.alone` and `privacy.ceiling`.
 [set]
 # unknown.sets.strays = "photos-of-other-things"
 """
@@ -109,6 +112,13 @@ def _data_paths(sites: list[str]) -> dict[str, str]:
     return paths
 
 
+def _signing_keys(sites: list[str]) -> tuple[dict[str, bytes], list[str]]:
+    """Each site's private key for secure sums, and the settings that hold the public ones."""
+    with tempfile.TemporaryDirectory() as folder:
+        roster = [f"privacy.roster.{name}={toml(_native.public_key(session(), Path(folder, name)))}" for name in sites]
+        return {name: Path(folder, name, _SIGNING_KEY).read_bytes() for name in sites}, roster
+
+
 def write_deployment(
     out: Path, source: tuple[str | None, list[str]], sites: list[str], address: str
 ) -> dict[str, Path]:
@@ -121,6 +131,10 @@ def write_deployment(
         raise InputError(f"`training.clients_per_round` is {wanted}; lower it, or name more sites")
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} is not empty, and keys are never replaced; give another --out")
+    signing_keys: dict[str, bytes] = {}
+    if tomllib.loads(settings).get("privacy", {}).get("secure_sum"):
+        signing_keys, roster = _signing_keys(list(data_paths))
+        settings = _native.common_settings(session(), (source[0] or "at-the-sites", source[1] + roster))
     tls = keys.tls_for(host)
 
     def common(role: str, name: str) -> dict[str, str | bytes]:
@@ -144,6 +158,9 @@ def write_deployment(
     for name, data in data_paths.items():
         private, coordinator[f"site-keys/{name}.pub"] = keys.node_keys()
         about = _SITE.format(name=toml(name), data=toml(data), address=toml(address))
-        _write(out / "sites" / name, common("site", name) | {"site.toml": about, "node.key": private})
+        own: dict[str, str | bytes] = {"site.toml": about, "node.key": private}
+        if signing_keys:
+            own[_SIGNING_KEY] = signing_keys[name]
+        _write(out / "sites" / name, common("site", name) | own)
     _write(out / "coordinator", coordinator)
     return {name: out / "sites" / name for name in data_paths}

@@ -21,7 +21,7 @@ pub fn inspection(found: &Inspection) -> String {
     for (step, part) in found.steps.iter().flat_map(|step| step.sends.iter().map(move |part| (step, part))) {
         shared.push(row([
             &step.name,
-            &part.kind.name(),
+            &step.handling(part),
             &part.shared.how,
             &part.shared.what,
             &values(part.shared.values),
@@ -31,12 +31,14 @@ pub fn inspection(found: &Inspection) -> String {
         0 => "",
         _ => "The body is the convolutions, the neck the hidden dense layers, and out the last layer.\n",
     };
+    let unprotected = "The server needs only the total of a sum, but it can read all of this, and peers read what is\n\
+                       published. Weights and statistics can reveal things about the data that they came from.\n\
+                       `privacy.secure_sum` and `privacy.epsilon` protect them.\n";
+    let protection = found.privacy.as_ref().map_or(unprotected.to_owned(), super::privacy::guarantee);
     let Inspection { algorithm, regularizer, model, parameters, .. } = found;
     format!(
         "{}: {}\n\n{}\n{}\nIt would train {algorithm} (regularizer: {regularizer}) {}, on {model} with {parameters} parameters,\n\
-         {}.\n\n{}{layers}\
-         The server needs only the total of a sum, but it can read all of this, and peers read what is\n\
-         published. Weights and statistics can reveal things about the data that they came from.\n",
+         {}.\n\n{}{layers}{protection}",
         count(found.classes.len(), "class", "classes"),
         names(&found.classes),
         counts(found),

@@ -2,6 +2,7 @@
 
 mod inspection;
 mod layout;
+mod privacy;
 mod summary;
 
 use std::path::Path;

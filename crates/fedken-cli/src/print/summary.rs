@@ -197,6 +197,10 @@ pub fn summary(summary: &Summary) -> String {
             cost.train_wall_seconds
         );
     }
+    let privacy = summary.privacy.as_ref().map(super::privacy::guarantee).unwrap_or_default();
+    if summary.results_stay_at_sites() {
+        return text + "Each site has its model and its results in its own folder.\n" + &privacy;
+    }
     text += &client_table(summary);
     if summary.client_count() > 1 {
         let (pooled, worst) = (percent(summary.test.pooled_accuracy), percent(summary.test.worst_decile_accuracy));
@@ -219,5 +223,5 @@ pub fn summary(summary: &Summary) -> String {
         text += &format!("Skipped {}.\n", count(summary.skipped.len(), "bad file or row", "bad files or rows"));
     }
     let verdict = summary.verdict().map(|verdict| verdict + "\n").unwrap_or_default();
-    text + &folds(summary) + &verdict + &held_out(summary) + "\n" + &detection(summary)
+    text + &folds(summary) + &verdict + &held_out(summary) + "\n" + &detection(summary) + &privacy
 }

@@ -14,6 +14,9 @@ pub struct Agreement {
     /// Every class that some client trains on. A network has an output for each.
     pub classes: Vec<String>,
     pub preprocessing: Preprocessing,
+    /// Under a budget, the number of sites, from which follows how often each trains.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sites: Option<usize>,
 }
 
 /// From the server, for a round or for predicting.

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::ensemble::SiteEnsemble;
+use super::ensemble::{BudgetedEnsemble, SiteEnsemble};
 use super::gaussian::OwnGaussians;
 use super::{Client, RunPlan, SharedState};
 use crate::data::{ClientData, Part};
@@ -55,6 +55,11 @@ impl<'a> Finishing<'a> {
         found.as_ref().map(Option::as_ref).map_err(Clone::clone)
     }
 
+    fn budgeted(&self) -> Result<Option<BudgetedEnsemble<'a>>> {
+        let applies = self.plan.settings.ensemble().and(self.plan.settings.privacy.budget);
+        applies.map(|_| BudgetedEnsemble::new(self.plan, self.data, self.shared, self.runtime)).transpose()
+    }
+
     /// How many times it counts its own statistics, under `gaussian`.
     pub fn own_weight(&self) -> Result<Option<f64>> {
         Ok(self.gaussians()?.map(|gaussians| gaussians.own_weight))
@@ -63,6 +68,9 @@ impl<'a> Finishing<'a> {
     /// Its model, still without a detector. `client` is asked for only if there were rounds.
     pub fn model(&self, client: impl FnOnce() -> Result<Arc<Client>>) -> Result<SiteModel> {
         if let Some(ensemble) = self.plan.settings.ensemble() {
+            if let Some(budgeted) = self.budgeted()? {
+                return budgeted.model(ensemble, self.shared, self.runtime);
+            }
             return SiteEnsemble::new(ensemble, self.plan, self.data, &self.shared.download, self.runtime)?
                 .model(self.data);
         }
@@ -80,7 +88,8 @@ impl<'a> Finishing<'a> {
     pub fn fit(&self, model: &SiteModel, profiles: impl Fn() -> Result<Arc<Profiles>>) -> Result<Fit> {
         let (detection, gathered) = (&self.plan.settings.detection, OnceCell::new());
         let profiles = || gathered.get_or_init(&profiles).clone();
-        let statistics = self.gaussians()?.map(|gaussians| &*gaussians.statistics);
+        let translated = self.budgeted()?.map(|budgeted| budgeted.statistics(self.runtime)).transpose()?.flatten();
+        let statistics = self.gaussians()?.map(|gaussians| &*gaussians.statistics).or(translated.as_ref());
         let mut results: BTreeMap<String, Tensors> = BTreeMap::new();
         let mut result_of = |exchange: &dyn Exchange| {
             let description = exchange.description();
@@ -157,8 +166,10 @@ impl<'a> Finishing<'a> {
     pub fn complete(&self, mut model: SiteModel, fit: Fit) -> (SiteModel, Vec<Fitted>) {
         let (Fit { mut detectors, vote, scores, thin_classes }, settings, empty) =
             (fit, &self.plan.settings, Pool::default());
+        let assumed = (settings.privacy.is_on() && settings.detection.pool_small_sites).then(Pool::assumed);
         for (index, (detector, own)) in detectors.iter_mut().zip(&scores).enumerate() {
-            let (pool, random) = (self.shared.pools.get(index).unwrap_or(&empty), settings.random().stream("pool"));
+            let (pool, random) =
+                (assumed.as_ref().or(self.shared.pools.get(index)).unwrap_or(&empty), settings.random().stream("pool"));
             let rate = settings.detection.false_alarm_rate;
             let calibration = Calibration::new(own, pool, rate, random.stream(&self.data.name));
             let leaves_out = settings.detection.leaves_out_for(&detector.named, self.data);

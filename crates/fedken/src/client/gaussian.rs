@@ -12,6 +12,7 @@ use crate::engine::algebra::to_double;
 use crate::engine::{Matrix, Tensors};
 use crate::model::Network;
 use crate::predictor::SiteModel;
+use crate::privacy::Unit;
 use crate::support::error::refuse;
 use crate::unknown::statistics::{view, with_whitened_means};
 use crate::{Result, Runtime};
@@ -36,13 +37,51 @@ impl RunPlan {
 
     /// The sums of the classes that a client has enough samples of to share.
     pub fn shared_sums(&self, data: &ClientData, runtime: &Runtime) -> Result<ClassSums> {
+        if let Some(budget) = self.settings.privacy.budget {
+            return self.bounded_sums(data, budget.unit, runtime);
+        }
         let mut labelled = self.labelled(data);
         let counts = self.site(&labelled).class_counts;
         labelled.retain(|&(_, class)| counts[class] >= self.settings.detection.fewest_shared);
         self.class_sums(data, &labelled, runtime)
     }
 
-    fn class_sums(&self, data: &ClientData, labelled: &[(usize, usize)], runtime: &Runtime) -> Result<ClassSums> {
+    /// Every unit of the data counts as one sample, and no row is longer than the public radius.
+    fn bounded_sums(&self, data: &ClientData, unit: Unit, runtime: &Runtime) -> Result<ClassSums> {
+        let mut sums = ClassSums::zeros(self.classes.len(), self.preprocessing.shape().size());
+        let weights: BTreeMap<usize, f64> = unit.weights(data).into_iter().collect();
+        for batch in self.labelled(data).chunks(self.preprocessing.batch_size()) {
+            runtime.monitor.check_stop()?;
+            let labels = batch.iter().map(|(sample, class)| (*class, weights[sample]));
+            sums.add_bounded(self.rows(data, batch)?, labels, self.preprocessing.radius());
+        }
+        Ok(sums)
+    }
+
+    /// The noisy totals as the sums of the other sites. This one knows its own exactly.
+    pub(super) fn others_sums(
+        &self,
+        totals: &ClassSums,
+        data: &ClientData,
+        shared: &SharedState,
+        runtime: &Runtime,
+    ) -> Result<ClassSums> {
+        if totals.sums.shape() != (self.classes.len(), self.preprocessing.shape().size()) {
+            refuse!("the shared sums do not fit the agreed classes and inputs");
+        }
+        if shared.absent.contains(&data.name) {
+            Ok(totals.clone())
+        } else {
+            Ok(totals.without(&self.shared_sums(data, runtime)?))
+        }
+    }
+
+    pub(super) fn class_sums(
+        &self,
+        data: &ClientData,
+        labelled: &[(usize, usize)],
+        runtime: &Runtime,
+    ) -> Result<ClassSums> {
         let mut sums = ClassSums::zeros(self.classes.len(), self.preprocessing.shape().size());
         for batch in labelled.chunks(self.preprocessing.batch_size()) {
             runtime.monitor.check_stop()?;
@@ -96,11 +135,16 @@ impl<'a> OwnGaussians<'a> {
         let (labelled, detection) = (plan.labelled(data), &plan.settings.detection);
         let (site, width) = (plan.site(&labelled), plan.preprocessing.shape().size());
         let nothing = || ClassSums::zeros(plan.classes.len(), width);
-        let totals = shared.class_sums.as_ref().map_or_else(|| Cow::Owned(nothing()), Cow::Borrowed);
+        let is_noisy = plan.settings.privacy.budget.is_some();
+        let totals = match &shared.class_sums {
+            Some(totals) if is_noisy => Cow::Owned(plan.others_sums(totals, data, shared, runtime)?),
+            Some(totals) => Cow::Borrowed(totals),
+            None => Cow::Owned(nothing()),
+        };
         if totals.sums.shape() != (plan.classes.len(), width) {
             refuse!("the shared sums do not fit the agreed classes and inputs");
         }
-        let took_part = shared.class_sums.is_some() && !shared.absent.contains(&data.name);
+        let took_part = !is_noisy && shared.class_sums.is_some() && !shared.absent.contains(&data.name);
         let is_shared = |class: usize| took_part && site.class_counts[class] >= detection.fewest_shared;
         let counted = |(class, &own): (usize, &usize)| {
             [totals.counts[class] + if is_shared(class) { 0.0 } else { own as f64 }, own as f64]

@@ -16,14 +16,22 @@ impl RunPlan {
         match (self.settings.gaussian(), self.settings.ensemble()) {
             (Some(_), _) => self.settings.detection.share_statistics,
             (_, Some(ensemble)) => !ensemble.is_alone(),
-            _ => self.settings.algorithm.method.global_network(&self.first_models(None), &[]).is_some(),
+            _ => {
+                !self.lacks_statistics()
+                    && self.settings.algorithm.method.global_network(&self.first_models(None), &[]).is_some()
+            }
         }
+    }
+
+    /// Under a budget, batch norm's running statistics stay at the sites.
+    fn lacks_statistics(&self) -> bool {
+        self.settings.update_clip().is_some() && self.initial.tensors().any(|(role, _)| !role.is_learned())
     }
 
     /// None if the sites share no whole model.
     fn global_classifier(&self, shared: &SharedState, statistics: &Tensors) -> Result<Option<SiteModel>> {
         if let Some(ensemble) = self.settings.ensemble() {
-            return self.has_global_model().then(|| self.global_ensemble(ensemble, &shared.download, NAME)).transpose();
+            return self.has_global_model().then(|| self.global_ensemble(ensemble, shared, NAME)).transpose();
         }
         let mut classes: Vec<usize> = (0..self.classes.len()).collect();
         let network = match shared.class_sums.as_ref().filter(|totals| totals.counts.sum() > 0.0) {
@@ -31,6 +39,7 @@ impl RunPlan {
                 classes.retain(|&class| totals.counts[class] > 0.0);
                 Some(self.linear_network(statistics, &self.log_prior(&classes, |class| totals.counts[class]))?)
             }
+            None if self.lacks_statistics() => None,
             None => {
                 let mut models = self.first_models(None);
                 self.load(&mut models, &shared.download.tensors)?;

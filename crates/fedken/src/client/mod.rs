@@ -175,8 +175,8 @@ impl Client {
             participation: download.participation,
         });
 
-        let weight = if settings.weigh_by_size { self.samples.len() as f32 } else { 1.0 };
-        let summand = settings.regularizer.method.summand(&self.site, &models[0], weight);
+        let summand =
+            settings.regularizer.method.summand(&self.site, &models[0], settings.weight_of(self.samples.len()) as f32);
         let update = Update { effort: total, weights: routes.outgoing(&models), summand };
         let parts = [routes.kept(&models), parameters, term.map_or(received.regularizer_memory, |term| term.memory())];
         let state = STATE.into_iter().zip(&parts).flat_map(|(name, part)| archive::nested(name, part)).collect();

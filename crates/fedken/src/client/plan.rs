@@ -23,6 +23,8 @@ pub struct RunPlan {
     /// Every class that some client trains on. A network has an output for each.
     pub classes: Vec<String>,
     pub preprocessing: Preprocessing,
+    /// Their number, under a budget.
+    pub sites: Option<usize>,
     pub initial: Network,
     pub models: Vec<ModelSpec>,
     pub routes: Routes,
@@ -35,12 +37,13 @@ pub struct RunPlan {
 }
 
 impl RunPlan {
-    pub fn new(settings: &Settings, Agreement { classes, preprocessing }: Agreement) -> Result<Self> {
+    pub fn new(settings: &Settings, Agreement { classes, preprocessing, sites }: Agreement) -> Result<Self> {
         let preprocessing = preprocessing.upgraded(settings.model.frozen_body().is_some());
         let (width, widest) = (preprocessing.shape().size(), settings.detection.widest_features);
-        if settings.gaussian().is_some() && width > widest {
+        if (settings.gaussian().is_some() || settings.sums_classes()) && width > widest {
+            let name = &settings.algorithm.name;
             refuse!(
-                "`gaussian` needs the covariance of {width} inputs, and `unknown.widest_features` is {widest}; raise \
+                "`{name}` needs the covariance of {width} inputs, and `unknown.widest_features` is {widest}; raise \
                  that, or give images an encoder with `model.weights` or a smaller `data.image_size`"
             );
         }
@@ -60,7 +63,16 @@ impl RunPlan {
         if settings.training.batch_size == 1 && initial.tensors().any(|(role, _)| role.kind == Kind::NormAffine) {
             refuse!("`training.batch_size` is 1, but the model's batch norm needs at least 2");
         }
-        let routes = Routes::new(algorithm, &*settings.regularizer.method, &models, &initial);
+        let mut routes = Routes::new(algorithm, &*settings.regularizer.method, &models, &initial);
+        if settings.update_clip().is_some() {
+            if settings.regularizer.method.summed(&initial).is_some() {
+                refuse!(
+                    "a budget covers the weights alone, and `{}` sends more; choose another regularizer",
+                    settings.regularizer.name
+                );
+            }
+            routes.keep_statistics_private();
+        }
         if !(routes.averages()
             || settings.ensemble().is_some()
             || (settings.server_optimizer.is_plain() && settings.aggregator.is_plain()))
@@ -74,6 +86,7 @@ impl RunPlan {
             settings: settings.clone(),
             classes,
             preprocessing,
+            sites,
             initial,
             models,
             routes,
@@ -85,7 +98,7 @@ impl RunPlan {
     }
 
     pub fn agreement(&self) -> Agreement {
-        Agreement { classes: self.classes.clone(), preprocessing: self.preprocessing.clone() }
+        Agreement { classes: self.classes.clone(), preprocessing: self.preprocessing.clone(), sites: self.sites }
     }
 
     pub fn class_index(&self, name: &str) -> Option<usize> {

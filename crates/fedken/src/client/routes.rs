@@ -53,6 +53,14 @@ impl Routes {
         Self { entries }
     }
 
+    /// Running statistics have a scale of their own, and noise could drive a variance below zero.
+    pub fn keep_statistics_private(&mut self) {
+        self.entries
+            .iter_mut()
+            .filter(|entry| !entry.role.is_learned())
+            .for_each(|entry| entry.sharing = Sharing::Private);
+    }
+
     /// The only way to the tensors of an upload.
     pub fn outgoing(&self, models: &[Network]) -> Tensors {
         self.pick(models, |entry| entry.sharing != Sharing::Private)

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::{COMPARISON, Comparison, ComparisonRow};
 use crate::report::page::{page, percent, table};
-use crate::report::plot::COLORS;
+use crate::report::plot::{Axis, COLORS, Plot, Ticks, color};
 use crate::report::{curves, write_run};
 use crate::run::{Run, pictures};
 use crate::store::{Folder, REPORT};
@@ -63,6 +63,7 @@ pub fn write(out: &Path, comparison: &Comparison) -> Result<()> {
             (best(comparison, "Which row is the most accurate?", |column| column == "accuracy"))
             (best(comparison, "Which finds unknown inputs best?", |column| column.starts_with("auroc")))
         }
+        (by_epsilon(comparison))
         h2 { "Results" }
         p.soft { (comparison.title()) "." }
         (grid(&comparison.results()))
@@ -81,6 +82,43 @@ pub fn write(out: &Path, comparison: &Comparison) -> Result<()> {
     let subtitle =
         format!("{}, with {} each", counted(comparison.rows.len(), "row"), counted(comparison.seeds, "seed"));
     files::write(&out.join(REPORT), page("fedken comparison", &subtitle, content).as_bytes())
+}
+
+/// Rows whose names differ only in `epsilon=…` make one line. One without a budget is drawn level.
+fn by_epsilon(comparison: &Comparison) -> Markup {
+    let mut lines: Vec<(String, Vec<(Option<f64>, f64)>)> = Vec::new();
+    for row in &comparison.rows {
+        let Some(accuracy) = row.cells.get("accuracy").map(|cell| cell.spread.mean) else { continue };
+        let name = row.name.split(' ').filter(|word| !word.starts_with("epsilon=")).collect::<Vec<_>>().join(" ");
+        match lines.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, points)) => points.push((row.epsilon, accuracy)),
+            None => lines.push((name, vec![(row.epsilon, accuracy)])),
+        }
+    }
+    lines.truncate(COLORS);
+    let all = || lines.iter().flat_map(|(_, points)| points);
+    let places: Vec<f64> = all().filter_map(|(epsilon, _)| epsilon.map(f64::log10)).collect();
+    if places.iter().all(|place| *place == places[0]) {
+        return html! {};
+    }
+    let x = Axis::over("ε, on a logarithmic scale", Ticks::Powers, places);
+    let mut plot = Plot::new(x, Axis::over("accuracy", Ticks::Percent, all().map(|&(_, accuracy)| accuracy)));
+    for (index, (name, points)) in lines.iter().enumerate() {
+        let mut curve: Vec<[f64; 2]> =
+            points.iter().filter_map(|&(epsilon, accuracy)| Some([epsilon?.log10(), accuracy])).collect();
+        curve.sort_by(|a, b| a[0].total_cmp(&b[0]));
+        plot.line(&curve, &color(index));
+        points
+            .iter()
+            .filter(|(epsilon, _)| epsilon.is_none())
+            .for_each(|&(_, level)| plot.dashed(&x.range().map(|end| [end, level])));
+        if !name.is_empty() {
+            plot.name("●", &color(index), name);
+        }
+    }
+    let level =
+        if all().any(|(epsilon, _)| epsilon.is_none()) { " A dashed line is a row without a budget." } else { "" };
+    html! { div.grid { (plot.figure("Accuracy against the privacy budget", &format!("A smaller ε is more private.{level}"))) } }
 }
 
 fn grid(cells: &[Vec<String>]) -> Markup {

@@ -84,7 +84,7 @@ impl<'a> RunCache<'a> {
     /// Where that run is, and its summary under these settings' detectors and unknown sets.
     pub fn scored(&mut self, settings: &Settings, row: &str) -> Result<(String, Summary)> {
         let run = self.trained(settings, row)?;
-        let job = self.job(&self.as_begun(settings, &run.folder)?)?;
+        let job = run.adopt(self.job(&self.as_begun(settings, &run.folder)?)?)?;
         let path = scores_path(run.path(), &job);
         if !path.exists() {
             self.runtime.monitor.emit(Event::Trial(format!("{row}, seed {}", settings.seed)));

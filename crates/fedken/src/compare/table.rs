@@ -38,6 +38,9 @@ pub struct ComparisonRow {
     pub chosen: BTreeMap<String, String>,
     /// The detector behind its columns, unless they name another. None if it diverged.
     pub detector: Option<String>,
+    /// The ε of its privacy budget, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub epsilon: Option<f64>,
     /// The folder of each seed's run, within the comparison's. There are none if it diverged.
     pub runs: Vec<String>,
     /// By column. One that some seed has no value for is absent.
@@ -105,6 +108,7 @@ impl Comparison {
             name: row.name.clone(),
             chosen: row.chosen.iter().cloned().collect(),
             detector: row.runs.first().map(|(_, summary)| summary.detector.clone()),
+            epsilon: row.runs.first().and_then(|(_, summary)| summary.privacy.as_ref()?.epsilon),
             runs: row.runs.iter().map(|(folder, _)| folder.clone()).collect(),
             cells: columns.iter().filter_map(|column| cell(row, column)).collect(),
         });

@@ -82,6 +82,8 @@ pub struct Dataset {
     pub classes: Vec<String>,
     /// The data's own clients, if it has any.
     pub sites: Vec<String>,
+    /// A hash of each group's name, which unlike its number does not depend on the other groups.
+    pub group_digests: Vec<u64>,
     /// Each class's superclass, where the format has them.
     pub superclasses: Option<Vec<usize>>,
     pub skipped: Vec<Skipped>,
@@ -100,9 +102,20 @@ impl Dataset {
 
     /// A data set with no records yet.
     pub fn of(inputs: Inputs) -> Self {
-        let (records, classes, sites, skipped, notes) = Default::default();
+        let (records, classes, sites, group_digests, skipped, notes) = Default::default();
         let (are_images, are_photos) = (inputs.images().is_some(), false);
-        Self { inputs, are_images, are_photos, records, classes, sites, superclasses: None, skipped, notes }
+        Self {
+            inputs,
+            are_images,
+            are_photos,
+            records,
+            classes,
+            sites,
+            group_digests,
+            superclasses: None,
+            skipped,
+            notes,
+        }
     }
 
     pub fn class_of(&self, sample: usize) -> usize {

@@ -29,7 +29,7 @@ pub enum Kind {
 #[derive(Clone, Debug, Default)]
 pub struct PartitionSettings {
     pub kind: Option<Kind>,
-    clients: Option<usize>,
+    pub clients: Option<usize>,
 }
 
 /// One client's samples, each still in the part that the data gave it.

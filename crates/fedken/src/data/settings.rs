@@ -1,5 +1,6 @@
 //! The `[data]` keys.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use super::{Encode, Framing};
 use crate::Result;
 use crate::config::Options;
 use crate::support::error::refuse;
-use crate::support::text::folded;
+use crate::support::text::{folded, natural_order};
 
 const MEGABYTE: usize = 1 << 20;
 
@@ -22,6 +23,7 @@ pub struct DataSettings {
     pub validation: f64,
     pub calibration: f64,
     pub test: f64,
+    pub splits_by_content: bool,
     pub max_train: Option<usize>,
     pub shots: Option<usize>,
     pub holdout_classes: Vec<String>,
@@ -39,6 +41,8 @@ pub struct ReadSettings {
     /// Whether the top folders of images are clients; `None` to tell from their depth.
     pub client_folders: Option<bool>,
     pub grouping: Grouping,
+    /// The public list, in natural order, if there is one.
+    pub classes: Option<Vec<String>>,
     pub table: TableSettings,
     pub wanted: Wanted,
     pub encoder: Option<Arc<dyn Encode>>,
@@ -109,6 +113,7 @@ impl ReadSettings {
             skip_bad_files: false,
             client_folders: None,
             grouping: Grouping::None,
+            classes: None,
             table: TableSettings::default(),
             wanted: Wanted::Anything,
             encoder: None,
@@ -123,10 +128,20 @@ impl ReadSettings {
             skip_bad_files: options.choice("data.on_bad_file", &[("stop", false), ("skip", true)])?,
             client_folders: options.choice("data.layout", &layouts)?,
             grouping: Grouping::read(options)?,
+            classes: options.optional("data.classes", |key| public_classes(options, key))?,
             table: TableSettings::read(options)?,
             ..Self::strict(Framing::stretched(options.count("data.image_size", 1..=LARGEST_SIDE)?))
         })
     }
+}
+
+fn public_classes(options: &Options, key: &str) -> Result<Vec<String>> {
+    let mut classes = options.list(key)?;
+    classes.sort_by_cached_key(|class| natural_order(class));
+    if classes.len() < 2 || classes.iter().collect::<BTreeSet<_>>().len() < classes.len() {
+        return Err(options.invalid(key, "must list two or more classes, each once"));
+    }
+    Ok(classes)
 }
 
 impl Grouping {
@@ -189,6 +204,9 @@ impl DataSettings {
             validation,
             calibration,
             test,
+            splits_by_content: options
+                .optional("data.splitting", |key| options.choice(key, &[("shares", false), ("by-content", true)]))?
+                .unwrap_or(false),
             max_train: options.optional("data.max_train", |key| options.count(key, 1..))?,
             shots: options.optional("data.shots", |key| options.count(key, 1..))?,
             holdout_classes: options.list("unknown.holdout_classes")?,

@@ -48,29 +48,20 @@ impl<'a> Splitter<'a> {
         let mut pool = units(pool.into_iter().map(|sample| (sample, records[sample].group)));
         random.shuffle(&mut pool);
 
-        // Something of each class is kept for training. The rest is cut at random and not by class,
-        // which keeps calibration and test samples exchangeable.
-        let mut seen = BTreeSet::new();
-        let mut brings_a_class =
-            |unit: &Vec<usize>| unit.iter().filter(|&&sample| seen.insert(records[sample].class)).count() > 0;
-        let (kept, mut spare): (Vec<_>, Vec<_>) = pool.into_iter().partition(&mut brings_a_class);
-        random.shuffle(&mut spare);
         let site = hand.samples.first().map_or(0, |&sample| records[sample].site);
         let DataSettings { test, calibration, validation, max_train, shots, .. } = *self.settings;
-        for (part, share) in [
-            (Part::Test, test),
-            (Part::Calibration, calibration),
-            (Part::Validation, if shots.is_some() { 0.0 } else { validation }),
-        ] {
-            let wanted = if self.given.contains(&(site, part)) { 0 } else { (share * total).round() as usize };
-            let taken = &mut parts[part as usize];
-            let brings_nearer =
-                |unit: &[usize], taken: usize| taken < wanted && (taken == 0 || 2 * taken + unit.len() <= 2 * wanted);
-            while let Some(unit) = spare.pop_if(|unit| brings_nearer(unit, taken.len())) {
-                taken.extend(unit);
-            }
+        let validation = if shots.is_some() { 0.0 } else { validation };
+        let shares = [(Part::Test, test), (Part::Calibration, calibration), (Part::Validation, validation)]
+            .map(|(part, share)| (part, if self.given.contains(&(site, part)) { 0.0 } else { share }));
+        match self.settings.splits_by_content {
+            true => self.cut_by_content(pool, shares, &mut parts, &random),
+            false => self.cut_by_shares(
+                pool,
+                shares.map(|(part, share)| (part, (share * total).round() as usize)),
+                &mut parts,
+                &mut random,
+            ),
         }
-        parts[Part::Train as usize].extend(kept.into_iter().chain(spare).flatten());
         for (part, samples) in Part::ALL.into_iter().zip(&parts) {
             self.placed.extend(samples.iter().filter_map(|&sample| Some((records[sample].group?, part))));
         }
@@ -84,6 +75,51 @@ impl<'a> Splitter<'a> {
             part.shrink_to_fit();
         }
         ClientData { name: hand.name, dataset: self.dataset.clone(), parts }
+    }
+
+    /// Something of each class is kept for training. The rest is cut at random and not by class, which keeps
+    /// calibration and test samples exchangeable.
+    fn cut_by_shares(
+        &self,
+        units: Vec<Vec<usize>>,
+        wanted: [(Part, usize); 3],
+        parts: &mut [Vec<usize>; 4],
+        random: &mut Random,
+    ) {
+        let (records, mut seen) = (&self.dataset.records, BTreeSet::new());
+        let mut brings_a_class =
+            |unit: &Vec<usize>| unit.iter().filter(|&&sample| seen.insert(records[sample].class)).count() > 0;
+        let (kept, mut spare): (Vec<_>, Vec<_>) = units.into_iter().partition(&mut brings_a_class);
+        random.shuffle(&mut spare);
+        for (part, wanted) in wanted {
+            let taken = &mut parts[part as usize];
+            let brings_nearer =
+                |unit: &[usize], taken: usize| taken < wanted && (taken == 0 || 2 * taken + unit.len() <= 2 * wanted);
+            while let Some(unit) = spare.pop_if(|unit| brings_nearer(unit, taken.len())) {
+                taken.extend(unit);
+            }
+        }
+        parts[Part::Train as usize].extend(kept.into_iter().chain(spare).flatten());
+    }
+
+    /// A unit's part follows from the seed and from its own content or name, so that adding one moves no other.
+    fn cut_by_content(
+        &self,
+        units: Vec<Vec<usize>>,
+        shares: [(Part, f64); 3],
+        parts: &mut [Vec<usize>; 4],
+        random: &Random,
+    ) {
+        let Dataset { records, inputs, group_digests, .. } = &**self.dataset;
+        for unit in units {
+            let digest = records[unit[0]].group.map_or(inputs.digests()[unit[0]], |group| group_digests[group]);
+            let mut draw = random.stream(digest).uniform();
+            let part = shares.into_iter().find(|(_, share)| {
+                draw -= share;
+                draw < 0.0
+            });
+            parts[part.map_or(Part::Train, |(part, _)| part) as usize].extend(unit);
+        }
     }
 
     /// The first `shots` of each class, for training and for validation. So a site has no other labels to choose by.

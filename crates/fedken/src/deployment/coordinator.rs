@@ -1,24 +1,30 @@
 //! The backend that carries a federation's steps to real sites, and the run that it keeps. It never reads a site's data.
 
-use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::ledger::Ledger;
 use super::roll_call::{Call, RollCall};
+use super::run_state::RunState;
 use super::wire::{Request, Task, VERSION, pack};
-use super::{Transport, check, without_data};
+use super::{Transport, check, key_ring, without_data};
 use crate::client::SharedState;
 use crate::config::Config;
 use crate::evaluation::{ClientSummary, Details, Summary, Tabulation};
+use crate::federation::protected::{Journal, KeyRing};
 use crate::federation::{Attendance, Backend, Program, Progress, Question, Receiver, Step};
+use crate::privacy::{Privacy, secret_bytes};
+use crate::protocol::DeclaredStep;
 use crate::report;
 use crate::settings::Settings;
 use crate::store::{Fingerprint, Folder, Manifest};
 use crate::support::error::refuse;
-use crate::support::text::{listed, natural_order};
+use crate::support::files;
+use crate::support::text::{hex, listed, natural_order};
 use crate::{Error, Result, Runtime};
 
 const STATE: &str = "coordinator.safetensors";
+/// The run's name, until the state has it. Sites that were asked under another would spend their budget again.
+const NAME: &str = ".run-name.json";
+const JOURNALS: &str = ".secure-sums";
 /// On top of an answer's tensors.
 const MOST_JSON_BYTES: usize = 1 << 24;
 /// For an exchange that does not declare its tensors.
@@ -28,6 +34,8 @@ struct Coordinator<'a> {
     settings: &'a Settings,
     roll: RollCall<'a>,
     run: String,
+    /// Of the secure sums since the state was last stored.
+    journals: PathBuf,
     best_round: Option<usize>,
     /// Whether the run has ended once, so that the last step is only for the sites that missed it.
     has_results: bool,
@@ -38,8 +46,25 @@ impl Backend for Coordinator<'_> {
         self.roll.sites.len()
     }
 
-    fn read_apart(&self) -> bool {
+    fn is_real(&self) -> bool {
         true
+    }
+
+    fn privacy(&self) -> &Privacy {
+        &self.settings.privacy
+    }
+
+    fn key_ring(&self) -> Result<KeyRing> {
+        Ok(key_ring(&self.settings.privacy, &self.run).0)
+    }
+
+    fn journal(&self, name: &str) -> Result<Journal> {
+        let path = self.journals.join(format!("{name}.json"));
+        if path.exists() { files::read_json(&path) } else { Ok(Journal::default()) }
+    }
+
+    fn keep_journal(&mut self, name: &str, journal: &Journal) -> Result<()> {
+        files::write_json(&self.journals.join(format!("{name}.json")), journal)
     }
 
     fn ask(&mut self, step: &Step, receive: &mut Receiver) -> Result<()> {
@@ -61,23 +86,28 @@ impl Backend for Coordinator<'_> {
                 settings: common(false)?,
                 table_settings: common(true)?,
                 task,
+                letters: if let Question::Masked(_, letters) = question { Some(letters) } else { None },
             };
             requests.push((site, pack(&request, payload.as_deref())?));
         }
         let quorum = match step.attendance {
             Attendance::Everyone => requests.len(),
             Attendance::Quorum if is_last && self.has_results => 0,
-            Attendance::Quorum => deployment.quorum_of(requests.len()),
+            Attendance::Quorum => deployment.quorum_of(requests.len()).max(step.fewest),
+            Attendance::Fewest => step.fewest,
         };
+        let declared = step.declared.between_real_sites();
         // In the last step a site may train alone as well, for all the rounds in one go.
         let rounds = if is_last && evaluation.alone != Some(false) { training.rounds } else { 0 };
-        let (timeout, tensor_bytes) =
-            (deployment.timeout.saturating_mul(rounds as u32 + 1), step.declared.tensor_bytes());
+        let (timeout, tensor_bytes) = (deployment.timeout.saturating_mul(rounds as u32 + 1), declared.tensor_bytes());
         let most_bytes = MOST_JSON_BYTES + tensor_bytes.unwrap_or(MOST_UNDECLARED_BYTES);
         let answers =
             self.roll.ask(Call { step: &step.label, requests, quorum, timeout, most_bytes }, |site, bytes| {
-                let message = step.declared.open(bytes, round)?;
-                (step.screen)(site, &message).map(|()| (message, bytes.len() as u64))
+                let message = declared.open(bytes, round)?;
+                if !declared.is_protected() {
+                    (step.screen)(site, &message)?;
+                }
+                Ok((message, bytes.len() as u64))
             })?;
         answers.into_iter().try_for_each(|(site, (message, bytes))| receive(site, message, bytes))
     }
@@ -106,6 +136,10 @@ pub fn coordinate(
     if names.len() < sites.len().max(afresh.training.clients_per_round.unwrap_or(1)) {
         refuse!("the sites must have different names, and be no fewer than `training.clients_per_round`");
     }
+    afresh.check_sites(names.len())?;
+    if afresh.privacy.secure_sum && key_ring(&afresh.privacy, "").1 != names {
+        refuse!("`privacy.roster` must hold the public key of each site and of no other; `fedken deploy` writes it");
+    }
     let _lock = folder.lock(false)?;
     let settings = &Settings::load(&folder.config_for(&given, true, runtime)?.0, runtime)?;
     if folder.is_finished() && !folder.has_reached(settings.training.rounds)? {
@@ -115,21 +149,25 @@ pub fn coordinate(
         ));
     }
     let roll = RollCall { transport, sites: &names, log: folder.0.join("faults.jsonl"), runtime };
-    let run = format!("{:016x}", RandomState::new().hash_one(0));
-    let mut coordinator = Coordinator { settings, roll, run, best_round: None, has_results: false };
-    let path = folder.state_path().join(STATE);
-    let (mut ledger, program, mut progress) = if path.exists() {
-        Ledger::load(&path, settings)?
+    let (path, journals) = (folder.state_path().join(STATE), folder.0.join(JOURNALS));
+    let run = if settings.privacy.is_on() { lasting_name(&folder)? } else { new_name()? };
+    let mut coordinator =
+        Coordinator { settings, roll, run, journals: journals.clone(), best_round: None, has_results: false };
+    let save = |state: &mut RunState, progress: &Progress| {
+        state.save(&path, progress).map(|()| _ = std::fs::remove_dir_all(&journals))
+    };
+    let (mut state, program, mut progress) = if path.exists() {
+        RunState::load(&path, settings)?
     } else {
         runtime.monitor.stage("waiting for every site", 0);
         let program = Program::agree(&mut coordinator, settings, &names, runtime)?;
-        (Ledger::new(coordinator.run.clone(), &program.roster), program.clone(), program.start())
+        (RunState::new(coordinator.run.clone(), &program.roster), program.clone(), program.start())
     };
-    if !ledger.members.iter().map(|member| &member.name).eq(&names) {
-        let before = listed(ledger.members.iter().map(|member| &member.name));
+    if !state.members.iter().map(|member| &member.name).eq(&names) {
+        let before = listed(state.members.iter().map(|member| &member.name));
         return Err(Error::in_file(&folder.0, format!("holds a run of other sites: {before}")));
     }
-    (coordinator.run, coordinator.has_results) = (ledger.run.clone(), !ledger.results.is_empty());
+    (coordinator.run, coordinator.has_results) = (state.run.clone(), names.iter().any(|name| state.has_finished(name)));
     coordinator.end_round(&progress)?;
     // With the algorithm that suits the sites' data.
     let settings = &program.plan.settings;
@@ -138,26 +176,27 @@ pub fn coordinate(
     }
 
     // The state is stored after each round, so a restart repeats at most the one that was under way.
-    ledger.save(&path, &progress)?;
+    save(&mut state, &progress)?;
     let mut log = folder.log(&progress.history.traces)?;
     program.run_rounds(&mut coordinator, &mut progress, "training", runtime, |progress| {
-        ledger.save(&path, progress).and_then(|()| progress.history.traces.last().map_or(Ok(()), &mut log))
+        save(&mut state, progress).and_then(|()| progress.history.traces.last().map_or(Ok(()), &mut log))
     })?;
-    if ledger.closing_bytes.is_none() {
+    if state.closing_bytes.is_none() {
         let gathered = program.gather(&mut coordinator, progress.kept().result()?, &mut progress.history, runtime)?;
-        (ledger.shared, ledger.closing_bytes) =
+        (state.shared, state.closing_bytes) =
             (Some(gathered.shared.save(&folder.shared_path())?), Some(gathered.bytes));
-        ledger.save(&path, &progress)?;
+        save(&mut state, &progress)?;
     }
-    let shared = SharedState::load(&folder.shared_path(), ledger.shared.as_ref())?;
-    let waiting: Vec<usize> = (0..names.len()).filter(|&site| !ledger.results.contains_key(&names[site])).collect();
+    let shared = SharedState::load(&folder.shared_path(), state.shared.as_ref())?;
+    let waiting: Vec<usize> = (0..names.len()).filter(|&site| !state.has_finished(&names[site])).collect();
     if !waiting.is_empty() {
-        let collect = |site: usize, results| _ = ledger.results.insert(names[site].clone(), results);
-        program.finish(&mut coordinator, &shared.header, waiting, collect, runtime)?;
-        ledger.save(&path, &progress)?;
+        let collect = |site: usize, results| _ = state.results.insert(names[site].clone(), results);
+        let done = program.finish(&mut coordinator, &shared.header, waiting, collect, runtime)?;
+        state.silent.extend(done.into_iter().filter(|_| settings.privacy.is_on()).map(|site| names[site].clone()));
+        save(&mut state, &progress)?;
     }
 
-    let summary = summary(&program, &progress, &ledger, &shared.header);
+    let summary = summary(&program, &progress, &state, &shared.header);
     runtime.tell(&summary.notes);
     folder.reopen(&settings.config)?;
     settings.model.pretrained.iter().try_for_each(|pretrained| pretrained.save(&folder.pretrained_path()))?;
@@ -166,23 +205,42 @@ pub fn coordinate(
     folder.finish(&summary, &Details::default(), manifest).map(|()| summary)
 }
 
-fn summary(program: &Program, progress: &Progress, ledger: &Ledger, shared: &SharedState) -> Summary {
+fn new_name() -> Result<String> {
+    Ok(hex(&secret_bytes()?[..8]))
+}
+
+fn lasting_name(folder: &Folder) -> Result<String> {
+    let path = folder.0.join(NAME);
+    if !path.exists() {
+        files::write_json(&path, &new_name()?)?;
+    }
+    files::read_json(&path)
+}
+
+fn summary(program: &Program, progress: &Progress, state: &RunState, shared: &SharedState) -> Summary {
     let (settings, history, sites) = (&program.plan.settings, &progress.history, &program.roster.members);
-    let mut summary =
-        Summary::of_training(&program.plan, history, progress.kept().round).with_steps(program.declarations());
-    summary.cost.detector_bytes_uploaded = ledger.closing_bytes.unwrap_or(0);
+    let steps = program
+        .declarations()
+        .iter()
+        .map(DeclaredStep::between_real_sites)
+        .filter(|step| !step.sends.is_empty())
+        .collect();
+    let mut summary = Summary::of_training(&program.plan, history, progress.kept().round).with_steps(steps);
+    summary.privacy = program.guarantee(true);
+    summary.cost.detector_bytes_uploaded = state.closing_bytes.unwrap_or(0);
     summary.cost.wall_seconds = summary.cost.train_wall_seconds;
     let asked = settings.training.clients_per_round.unwrap_or(sites.len());
     let short = listed(history.traces.iter().filter(|trace| trace.clients < asked).map(|trace| trace.round));
-    let absent = listed(sites.iter().map(|site| &site.name).filter(|name| !ledger.results.contains_key(*name)));
+    let absent = listed(sites.iter().map(|site| &site.name).filter(|name| !state.has_finished(name)));
     let notes = [
         (!short.is_empty()).then(|| format!("some sites are missing from the rounds {short}; see faults.jsonl")),
         (!absent.is_empty())
             .then(|| format!("no model yet at {absent}; start the coordinator again once they are back")),
     ];
-    summary.notes.extend(notes.into_iter().flatten().chain(Program::notes(shared)));
+    summary.notes.extend(notes.into_iter().flatten().chain(program.notes(shared)));
     let results = sites.iter().enumerate().filter_map(|(index, site)| {
-        Some(ClientSummary { bytes_uploaded: history.bytes_of(index), ..ledger.results.get(&site.name)?.clone() })
+        Some(ClientSummary { bytes_uploaded: history.bytes_of(index), ..state.results.get(&site.name)?.clone() })
     });
-    Tabulation::of(results).finish(summary, &settings.detection).0
+    let summary = Tabulation::of(results).finish(summary, &settings.detection).0;
+    if summary.results_stay_at_sites() { Summary { weights_sha256: String::new(), ..summary } } else { summary }
 }

@@ -1,128 +1,100 @@
-//! All that a restarted coordinator needs.
+//! What a real site has spent of its privacy, over all runs. It stands beside `state`, which may be deleted.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
-use crate::client::Agreement;
-use crate::encoder::Preprocessing;
-use crate::engine::Tensors;
-use crate::engine::archive::{self, Checksum};
-use crate::evaluation::{ClientSummary, History};
-use crate::federation::{Member, Program, Progress, Roster};
-use crate::settings::Settings;
+use crate::privacy::accountant::{cost_within, epsilon_of};
+use crate::privacy::{Budget, Privacy, Unit};
+use crate::protocol::Mechanism;
+use crate::support::files;
+use crate::support::text::short_hash;
+use crate::{Error, Result};
+
+const FILE: &str = "privacy-ledger.json";
+/// Shares of a budget add up to it only as nearly as floating point lets them.
+const ROUNDING: f64 = 1e-9;
 
 #[derive(Serialize, Deserialize)]
-pub struct Ledger {
-    pub run: String,
-    pub members: Vec<StoredMember>,
-    agreement: Agreement,
-    /// Whether some site must borrow calibration scores.
-    pools_scores: bool,
-    /// Format version 1 lacks this and the next, and asked every site for its scores.
-    #[serde(default)]
-    lenders: Option<Vec<usize>>,
-    #[serde(default)]
-    columns: Option<usize>,
-    history: History,
-    /// The best validation accuracy and its round, if that round is the one to keep.
-    best: Option<(f64, usize)>,
-    /// What sites sent after the rounds; none until that is all done.
-    pub closing_bytes: Option<u64>,
-    /// Of the file with what they worked out in those steps.
-    #[serde(default)]
-    pub shared: Option<Checksum>,
-    pub results: BTreeMap<String, ClientSummary>,
+struct Entry {
+    time: u64,
+    run: String,
+    step: String,
+    unit: Unit,
+    noise_multiplier: f64,
+    /// A hash of the answer, which is paid for once however often it is sent.
+    answer: String,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct StoredMember {
-    pub name: String,
-    classes: Vec<String>,
-    samples: usize,
+pub struct Ledger<'a> {
+    path: PathBuf,
+    entries: Vec<Entry>,
+    budget: Budget,
+    ceiling: f64,
+    run: &'a str,
 }
 
-impl Ledger {
-    pub fn new(run: String, roster: &Roster) -> Self {
-        let stored = |Member { name, classes, samples }: &Member| StoredMember {
-            name: name.clone(),
-            classes: classes.iter().map(|&class| roster.agreement.classes[class].clone()).collect(),
-            samples: *samples,
-        };
-        Self {
-            run,
-            members: roster.members.iter().map(stored).collect(),
-            agreement: roster.agreement.clone(),
-            pools_scores: !roster.lenders.is_empty(),
-            lenders: Some(roster.lenders.clone()),
-            columns: roster.columns,
-            history: History::default(),
-            best: None,
-            closing_bytes: None,
-            shared: None,
-            results: BTreeMap::new(),
+impl<'a> Ledger<'a> {
+    /// Nothing without a budget.
+    pub fn open(folder: &Path, privacy: &Privacy, run: &'a str) -> Result<Option<Self>> {
+        let (Some(budget), path) = (privacy.budget, folder.join(FILE)) else { return Ok(None) };
+        let entries: Vec<Entry> = if path.exists() { files::read_json(&path)? } else { Vec::new() };
+        if let Some(other) = entries.iter().find(|entry| entry.unit != budget.unit) {
+            let (before, now) = (other.unit.name(), budget.unit.name());
+            let problem = format!(
+                "counts what was spent for each {before}, which cannot be added to a budget for each {now}; keep `privacy.unit` as it was"
+            );
+            return Err(Error::in_file(&path, problem).past_ceiling());
         }
+        Ok(Some(Self { path, entries, budget, ceiling: privacy.ceiling.unwrap_or(budget.epsilon), run }))
     }
 
-    pub fn load(path: &Path, settings: &Settings) -> Result<(Self, Program, Progress)> {
-        let (ledger, tensors): (Self, Tensors) = archive::load(path)?;
-        let program = Program::new(settings, ledger.roster())?;
-        let server = |prefix: &str, round: usize| {
-            let mut server = program.start().latest;
-            if round > 0 {
-                server.restore(round, &archive::under(prefix, &tensors))?;
-                (0..ledger.members.len()).try_for_each(|site| {
-                    server.restore_published(site, archive::under(&format!("{prefix}/{site}"), &tensors))
-                })?;
-            }
-            Ok::<_, crate::Error>(server)
-        };
-        let progress = Progress {
-            latest: server("latest", ledger.history.traces.len())?,
-            best: ledger
-                .best
-                .map(|(accuracy, round)| server("best", round).map(|best| (accuracy, best)))
-                .transpose()?,
-            history: ledger.history.clone(),
-        };
-        Ok((ledger, program, progress))
+    fn cost(&self, counts: impl Fn(&Entry) -> bool) -> f64 {
+        self.entries.iter().filter(|entry| counts(entry)).map(|entry| entry.noise_multiplier.powi(-2)).sum()
     }
 
-    pub fn save(&mut self, path: &Path, progress: &Progress) -> Result<()> {
-        (self.history, self.best) =
-            (progress.history.clone(), progress.best.as_ref().map(|(accuracy, best)| (*accuracy, best.round)));
-        let mut tensors = Tensors::new();
-        for (prefix, server) in
-            [("latest", &progress.latest)].into_iter().chain(progress.best.iter().map(|(_, best)| ("best", best)))
-        {
-            tensors.extend(archive::nested(prefix, &server.state()));
-            for site in 0..self.members.len() {
-                tensors.extend(archive::nested(&format!("{prefix}/{site}"), &server.published(site)?));
-            }
+    /// Refuses a run whose whole budget does not fit under the ceiling.
+    pub fn check_room(&self) -> Result<()> {
+        let (Budget { delta, .. }, earlier) = (self.budget, self.cost(|entry| entry.run != self.run));
+        if earlier + self.budget.cost() <= cost_within(self.ceiling, delta) * (1.0 + ROUNDING) {
+            return Ok(());
         }
-        archive::save(path, self, &tensors).map(drop)
+        let [before, after] = [earlier, earlier + self.budget.cost()].map(|cost| epsilon_of(cost, delta));
+        let problem = format!(
+            "this site has spent ε = {before:.3}, and this run would bring that to {after:.3}, past its ceiling of {}; if that is \
+             acceptable, raise `privacy.ceiling` in the site's own settings",
+            self.ceiling
+        );
+        Err(Error::in_file(&self.path, problem).past_ceiling())
     }
 
-    fn roster(&self) -> Roster {
-        let index = |class: &String| self.agreement.classes.iter().position(|agreed| agreed == class);
-        let member = |StoredMember { name, classes, samples }: &StoredMember| Member {
-            name: name.clone(),
-            classes: classes.iter().filter_map(index).collect(),
-            samples: *samples,
-        };
-        let everyone = || (0..self.members.len()).filter(|_| self.pools_scores).collect();
-        let used = if let Preprocessing::Columns(columns) = &self.agreement.preprocessing {
-            Some(columns.len())
-        } else {
-            None
-        };
-        Roster {
-            members: self.members.iter().map(member).collect(),
-            agreement: self.agreement.clone(),
-            lenders: self.lenders.clone().unwrap_or_else(everyone),
-            columns: self.columns.or(used),
+    /// Refuses an answer that would pass the run's budget or the ceiling.
+    pub fn check(&self, mechanism: &Mechanism) -> Result<()> {
+        if self.cost(|entry| entry.run == self.run) + mechanism.cost() > self.budget.cost() * (1.0 + ROUNDING) {
+            return Err(Error::in_file(&self.path, "this run has spent its budget, and asks for more").past_ceiling());
         }
+        self.check_room()
+    }
+
+    /// It must be called before the answer leaves.
+    pub fn charge(&mut self, mechanism: &Mechanism, answer: &[u8]) -> Result<()> {
+        let answer = short_hash(&answer);
+        if self.entries.iter().any(|entry| entry.run == self.run && entry.answer == answer) {
+            return Ok(());
+        }
+        self.check(mechanism)?;
+        let (run, step, noise_multiplier) = (self.run.to_owned(), mechanism.step.clone(), mechanism.noise_multiplier);
+        self.entries.push(Entry { time: super::now(), run, step, unit: self.budget.unit, noise_multiplier, answer });
+        files::write_json(&self.path, &self.entries)
+    }
+
+    pub fn note(&self) -> String {
+        let Budget { delta, unit, .. } = self.budget;
+        let spent = epsilon_of(self.cost(|_| true), delta);
+        format!(
+            "over all its runs this site has spent ε = {spent:.3} for each {} at δ = {delta:e}, of its ceiling of {}",
+            unit.name(),
+            self.ceiling
+        )
     }
 }

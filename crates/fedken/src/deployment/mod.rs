@@ -6,22 +6,28 @@
 mod coordinator;
 mod ledger;
 mod roll_call;
+mod run_state;
 mod site;
 mod site_data;
 mod site_log;
 mod site_store;
+mod site_vault;
 #[cfg(test)]
 mod tests;
 mod wire;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use coordinator::coordinate;
 pub use site::Site;
+pub use site_vault::public_key;
 
 use crate::config::Config;
+use crate::federation::protected::KeyRing;
+use crate::privacy::Privacy;
 use crate::settings::Settings;
 use crate::support::error::refuse;
+use crate::support::text::natural_order;
 use crate::unknown::regularizer::Outliers;
 use crate::{Result, Runtime};
 
@@ -51,7 +57,19 @@ fn without_data(config: &Config) -> Config {
     config
 }
 
+/// With the sites' names, in the order of their numbers.
+fn key_ring(privacy: &Privacy, run: &str) -> (KeyRing, Vec<String>) {
+    let mut names: Vec<String> = privacy.roster.keys().cloned().collect();
+    names.sort_by_cached_key(|name| natural_order(name));
+    (KeyRing { run: run.to_owned(), keys: names.iter().map(|name| privacy.roster[name]).collect() }, names)
+}
+
 fn check(settings: &Settings) -> Result<()> {
+    if settings.privacy.ceiling.is_some() && settings.privacy.budget.is_none() {
+        refuse!(
+            "`privacy.ceiling` is set, and a run without `privacy.epsilon` would pass any ceiling; set both or neither"
+        );
+    }
     if settings.algorithm.method.pools_data() {
         refuse!("algorithm `{}` pools the sites' data, which only a simulation can do", settings.algorithm.name);
     }
@@ -70,4 +88,9 @@ fn check(settings: &Settings) -> Result<()> {
         refuse!("`evaluation.folds` is for a simulation; leave it out");
     }
     Ok(())
+}
+
+/// Seconds since 1970.
+fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }

@@ -1,10 +1,8 @@
 //! Asking sites until enough of them have given a sound answer.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -12,6 +10,7 @@ use super::Transport;
 use super::wire::{Reply, unpack};
 use crate::settings::LONGEST_WAIT;
 use crate::support::error::{contained, refuse};
+use crate::support::files;
 use crate::support::text::listed;
 use crate::{Error, Result, Runtime};
 
@@ -103,9 +102,7 @@ impl RollCall<'_> {
     fn note(&self, step: &str, site: usize, kind: &str, cause: &str) -> Result<()> {
         let (site, cause) = (&self.sites[site], cause.replace(char::is_control, " "));
         self.runtime.tell(&[format!("{step}: the answer of `{site}` is {kind}: {cause}")]);
-        let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        let line = json!({ "time": time, "step": step, "site": site, "answer": kind, "cause": cause });
-        let file = File::options().create(true).append(true).open(&self.log);
-        file.and_then(|mut file| writeln!(file, "{line}")).map_err(|error| Error::io("write", &self.log, &error))
+        let line = json!({ "time": super::now(), "step": step, "site": site, "answer": kind, "cause": cause });
+        files::append(&self.log, &line.to_string())
     }
 }

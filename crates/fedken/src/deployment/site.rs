@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use super::site_log::record;
 use super::site_store::Store;
+use super::site_vault::SiteVault;
 use super::wire::{Payload, Reply, Request, Task, VERSION, pack, unpack};
 use crate::client::{Client, OutlierSamples, RunPlan};
 use crate::config::Config;
 use crate::data::{ClientData, Dataset, Division};
-use crate::evaluation::{ClientSummary, Summary, Tabulation, TestSets};
-use crate::federation::{Participant, Premises};
+use crate::evaluation::{ClientSummary, Guarantee, Summary, Tabulation, TestSets};
+use crate::federation::protected::Vault;
+use crate::federation::{Participant, Premises, Program, Question};
 use crate::predictor::{Fitted, SiteModel};
 use crate::protocol::DeclaredStep;
 use crate::run::{advice, alone_at_site, divide_site};
@@ -67,6 +69,13 @@ impl Site {
                     runtime.tell(&[format!("cannot {task}: {error}")]);
                     match error.kind() {
                         ErrorKind::Interrupted => Err(error),
+                        _ if error.is_past_ceiling() => {
+                            failure("its privacy budget does not allow it; its own log has the cause")
+                        }
+                        // These say nothing of its data.
+                        ErrorKind::Input if matches!(request.task, Task::Keys(_)) => {
+                            failure(&error.to_string().replace(&*self.folder.to_string_lossy(), ""))
+                        }
                         _ if error.is_divergence() => failure("its training diverged; lower `training.learning_rate`"),
                         ErrorKind::Input => failure("its data or its settings are at fault; its own log has the cause"),
                         _ => failure("its machine failed, as with a full disk; its own log has the cause"),
@@ -89,10 +98,23 @@ impl Site {
 
     fn work(&self, request: &Request, frame: Option<&[u8]>, runtime: &Runtime) -> Result<(DeclaredStep, Vec<u8>)> {
         let (store, payload) = (Store::open(&self.folder, &request.run)?, request.task.read(frame)?);
-        let (settings, division) = match request.task {
+        let (name, folder, run) = (&*self.name, &*self.folder, &*request.run);
+        let (settings, division) = match &request.task {
             Task::Hello => self.begin(request, &store, runtime)?,
+            Task::Keys(call) => {
+                let settings = &Settings::new(&self.settings_of_run(&store, runtime)?, &runtime.registry)?;
+                return Ok((
+                    call.stage.declare(),
+                    call.answer(settings, &SiteVault { name, folder, store: &store, settings, run })?,
+                ));
+            }
             _ => self.go_on(request, &store, runtime)?,
         };
+        let vault = &SiteVault { name, folder, store: &store, settings: &settings, run };
+        if let Task::Hello = request.task {
+            vault.ledger()?.iter().try_for_each(|ledger| ledger.check_room())?;
+            settings.privacy.secure_sum.then(|| vault.identity()).transpose()?;
+        }
         let plan =
             request.agreement.clone().map(|agreement| RunPlan::new(&settings, agreement).map(Arc::new)).transpose()?;
         let result =
@@ -103,7 +125,8 @@ impl Site {
             settings: &settings,
             plan: plan.as_ref(),
             division,
-            store,
+            store: &store,
+            vault,
             best_round,
             result,
             memo,
@@ -111,8 +134,12 @@ impl Site {
         };
         let (question, site) = (
             request.task.question(&payload)?,
-            Participant { premises, settings: &settings, plan: plan.as_ref(), runtime },
+            Participant { premises, vault, settings: &settings, plan: plan.as_ref(), runtime },
         );
+        let question = request
+            .letters
+            .iter()
+            .fold(question, |question, letters| Question::Masked(Box::new(question), letters.clone()));
         let declared = question.declared_by(&site)?;
         question.answer(&declared, &site).map(|sealed| (declared, sealed))
     }
@@ -131,14 +158,25 @@ impl Site {
         division.dataset.store(&store.path(DATA)).map(|()| (settings, division))
     }
 
-    /// The defaults and the data that the run began with.
-    fn go_on(&self, request: &Request, store: &Store, runtime: &Runtime) -> Result<(Settings, Division)> {
+    /// With the defaults that the run began with.
+    fn settings_of_run(&self, store: &Store, runtime: &Runtime) -> Result<Config> {
         let (path, given) = (store.path(SETTINGS), self.settings.config.only(|key| self.settings.config.is_given(key)));
         let stored = match path.exists() {
             true => StoredSettings::read(&path)?,
+            false if self.settings.privacy.is_on() => refuse!("this site has not been introduced to that run"),
             false => StoredSettings::unwritten(&given, &runtime.registry)?,
         };
-        let settings = Settings::load(&stored.continued(&given, &runtime.registry), runtime)?;
+        Ok(stored.continued(&given, &runtime.registry))
+    }
+
+    /// The settings and the data that the run began with.
+    fn go_on(&self, request: &Request, store: &Store, runtime: &Runtime) -> Result<(Settings, Division)> {
+        let settings = Settings::load(&self.settings_of_run(store, runtime)?, runtime)?;
+        // By leaving classes out in turn, a coordinator could find which ones the site has.
+        let public = settings.data.reading.classes.as_ref();
+        if request.agreement.as_ref().zip(public).is_some_and(|(agreement, public)| agreement.classes != *public) {
+            refuse!("the request's classes are not those of `data.classes`");
+        }
         let mut dataset = Dataset::stored(&store.path(DATA))?;
         request.agreement.iter().for_each(|agreement| dataset.adopt_spellings(&agreement.classes));
         let division = divide_site(&settings, &self.name, dataset, runtime)?;
@@ -177,7 +215,8 @@ struct OnDisk<'a> {
     settings: &'a Settings,
     plan: Option<&'a Arc<RunPlan>>,
     division: Division,
-    store: Store,
+    store: &'a Store,
+    vault: &'a SiteVault<'a>,
     best_round: Option<usize>,
     /// A hash of the weights that its model is made of.
     result: String,
@@ -242,7 +281,18 @@ impl Premises for OnDisk<'_> {
             alone_accuracy: alone_at_site(settings, division, rounds_trained, runtime)?,
             ..test_sets.score(0, (model, detectors), self.data(), runtime)?
         };
-        let training = Summary { notes, skipped: test_sets.skipped, ..Summary::of_model(model) };
+        if let Some(ledger) = self.vault.ledger()? {
+            notes.push(ledger.note());
+            runtime.tell(&notes[notes.len() - 1..]);
+        }
+        let privacy = self.plan.and_then(|plan| {
+            let (sites, columns) = (
+                plan.sites.unwrap_or(settings.privacy.roster.len()),
+                division.dataset.inputs.rows().map(|(width, _)| width),
+            );
+            Guarantee::of(settings, &Program::steps_of(plan, columns, false), sites, true)
+        });
+        let training = Summary { notes, privacy, skipped: test_sets.skipped, ..Summary::of_model(model) };
         let (summary, _) = Tabulation::of([results.clone()]).finish(training, &settings.detection);
         // A later run replaces the files at the top, so each run keeps its own too.
         for folder in [self.store.path(""), self.site.folder.clone()] {

@@ -1,6 +1,5 @@
 //! A data set as it was read, in a folder, for a site whose every request starts a new process.
 
-use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
@@ -22,6 +21,8 @@ struct Index {
     are_images: bool,
     records: Vec<Record>,
     classes: Vec<String>,
+    #[serde(default)]
+    group_digests: Vec<u64>,
     skipped: Vec<Skipped>,
     notes: Vec<String>,
 }
@@ -62,7 +63,7 @@ impl Dataset {
             Inputs::Images(images) => {
                 files::create_folder(folder)?;
                 let failed = |error| Error::io("write", &path, &error);
-                let mut file = BufWriter::new(File::create(&path).map_err(failed)?);
+                let mut file = BufWriter::new(files::owner_only().truncate(true).open(&path).map_err(failed)?);
                 (0..images.len()).try_for_each(|sample| file.write_all(&images.get(sample)?).map_err(failed))?;
                 file.flush().and_then(|()| file.get_ref().sync_all()).map_err(failed)?;
                 Form::Images { side: images.side, digests: images.digests.clone() }
@@ -75,12 +76,13 @@ impl Dataset {
                 Form::Features { width: *width, digests: digests.clone(), digest: write_values(&path, values)? }
             }
         };
-        let Self { are_images, records, classes, skipped, notes, .. } = self;
+        let Self { are_images, records, classes, group_digests, skipped, notes, .. } = self;
         let index = Index {
             form,
             are_images: *are_images,
             records: records.clone(),
             classes: classes.clone(),
+            group_digests: group_digests.clone(),
             skipped: skipped.clone(),
             notes: notes.clone(),
         };
@@ -88,7 +90,8 @@ impl Dataset {
     }
 
     pub fn stored(folder: &Path) -> Result<Self> {
-        let (Index { form, are_images, records, classes, skipped, notes }, _) = archive::load(&folder.join(INDEX))?;
+        let (Index { form, are_images, records, classes, group_digests, skipped, notes }, _) =
+            archive::load(&folder.join(INDEX))?;
         let path = folder.join(CONTENT);
         let (inputs, is_whole) = match form {
             Form::Images { side, digests } => {
@@ -115,6 +118,6 @@ impl Dataset {
         if !is_whole {
             return Err(Error::in_file(&path, "is damaged; restore it, or start a new run"));
         }
-        Ok(Self { are_images, records, classes, skipped, notes, ..Self::of(inputs) })
+        Ok(Self { are_images, records, classes, group_digests, skipped, notes, ..Self::of(inputs) })
     }
 }

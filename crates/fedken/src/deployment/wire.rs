@@ -9,12 +9,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::client::{Agreement, Download, SharedState};
+use crate::encoder::Window;
 use crate::federation::Question;
+use crate::federation::protected::KeyCall;
+use crate::privacy::masking::{Blob, BySite};
 use crate::support::error::refuse;
 use crate::{Error, Result};
 
 /// Both ends must have the same. The second part counts the changes to what they send.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 3");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 4");
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
@@ -26,6 +29,9 @@ pub struct Request {
     /// The round that was best so far, whose private state a site must keep.
     pub best_round: Option<usize>,
     pub task: Task,
+    /// If the answer is to be masked, the shares that the site's peers sealed for it.
+    #[serde(default)]
+    pub letters: Option<BySite<Blob>>,
     /// In the first request, the settings that all must have alike.
     #[serde(default)]
     pub settings: BTreeMap<String, String>,
@@ -40,12 +46,14 @@ pub struct Request {
 pub enum Task {
     Hello,
     Columns { center: Vec<f64> },
+    Histograms { windows: Option<Vec<Option<Window>>> },
     Train,
     Validate,
     Statistics,
     Share { exchange: String, round: usize },
     Calibrate,
     Finish,
+    Keys(KeyCall),
 }
 
 /// Those tensors, as a site has read them.
@@ -61,6 +69,9 @@ impl Task {
         Ok(match *question {
             Question::Hello => (Self::Hello, None),
             Question::Columns { center } => (Self::Columns { center: center.to_vec() }, None),
+            Question::Histograms { windows } => (Self::Histograms { windows: windows.map(<[_]>::to_vec) }, None),
+            Question::Keys(call) => (Self::Keys(call.clone()), None),
+            Question::Masked(ref question, _) => Self::of(question)?,
             Question::Train(ref download) => (Self::Train, Some(download.encode()?)),
             Question::Validate(result) => (Self::Validate, Some(result.encode()?)),
             Question::Statistics => (Self::Statistics, None),
@@ -84,6 +95,7 @@ impl Task {
         Ok(match (self, payload) {
             (Self::Hello, _) => Question::Hello,
             (Self::Columns { center }, _) => Question::Columns { center },
+            (Self::Histograms { windows }, _) => Question::Histograms { windows: windows.as_deref() },
             (Self::Train, Payload::Download(download)) => Question::Train(download.clone()),
             (Self::Validate, Payload::Download(result)) => Question::Validate(result),
             (Self::Statistics, _) => Question::Statistics,
@@ -100,6 +112,8 @@ impl Task {
         match self {
             Self::Hello => "hello",
             Self::Columns { .. } => "columns",
+            Self::Histograms { .. } => "histograms",
+            Self::Keys(call) => call.stage.name(),
             Self::Train => "train",
             Self::Validate => "validate",
             Self::Statistics => "statistics",

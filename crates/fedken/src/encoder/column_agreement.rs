@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Coding, Column, ColumnSums};
 use crate::Result;
-use crate::data::{Cell, Table};
+use crate::data::{Cell, Inputs, Table};
 use crate::support::error::refuse;
 
 /// A client names a category only if this many of its training rows have it. That keeps names and
@@ -68,6 +68,16 @@ impl ColumnNames {
         own
     }
 
+    /// The coding that one site would choose by itself.
+    pub fn own_columns(inputs: &Inputs, rows: &[usize], is_robust: bool) -> Option<Vec<Column>> {
+        let names = Self::of(inputs.table()?, rows);
+        let sums = |center: Vec<f64>| {
+            ColumnSums::from_totals(&ColumnSums::of(inputs, rows, &center, FEWEST_OF_CATEGORY, is_robust), center)
+        };
+        let first = sums(vec![0.0; names.names.len()]);
+        names.into_columns(&first.better_center().map_or(first, sums)).ok()
+    }
+
     /// Adds those of `client` to those of the clients from `first` on.
     pub fn add(&mut self, own: Self, [first, client]: [&str; 2]) -> Result<()> {
         if self.names != own.names {
@@ -119,7 +129,7 @@ impl ColumnNames {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::data::{Heading, Inputs};
+    use crate::data::Heading;
     use crate::encoder::Scale;
 
     #[test]

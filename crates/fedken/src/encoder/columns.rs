@@ -5,11 +5,13 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::data::Cell;
 use crate::support::error::refuse;
+use crate::support::text::digest;
 
 /// In deviations from the mean: far enough to stand out, and near enough not to overflow.
 pub const FURTHEST: f32 = 1e3;
 /// Beyond so many deviations, a column with wild cells goes on logarithmically. That keeps their order.
 pub const KNEE: f32 = 4.0;
+pub const BUCKETS: usize = 256;
 
 /// How a column becomes a network's inputs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +31,20 @@ pub enum Coding {
     Category {
         categories: Vec<String>,
     },
+    /// The same for categories that no site may name, and that are known by [`bucket_of`].
+    Hashed {
+        buckets: Vec<usize>,
+    },
+}
+
+impl Coding {
+    pub fn is_number(&self) -> bool {
+        matches!(self, Self::Number(_))
+    }
+}
+
+pub fn bucket_of(category: &str) -> usize {
+    (digest(category.as_bytes()) % BUCKETS as u64) as usize
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +75,7 @@ impl Column {
                 [offset, mean, deviation].iter().all(|value| value.is_finite()) && *deviation > 0.0
             }
             Coding::Category { categories } => !categories.is_empty() && categories.is_sorted(),
+            Coding::Hashed { buckets } => (self.marks_missing || !buckets.is_empty()) && buckets.is_sorted(),
         }
     }
 
@@ -68,6 +85,7 @@ impl Column {
             + match &self.coding {
                 Coding::Number(_) => 1,
                 Coding::Category { categories } => categories.len(),
+                Coding::Hashed { buckets } => buckets.len(),
             }
     }
 
@@ -80,13 +98,14 @@ impl Column {
             (Cell::Category(text), Coding::Number(_)) => {
                 refuse!("the column `{}` holds `{text}`, and the model needs a number there", self.name)
             }
-            (Cell::Number(number), Coding::Category { .. }) => {
-                self.encode(Cell::Category(&(number as f32).to_string()), inputs)?
-            }
+            (Cell::Number(number), _) => self.encode(Cell::Category(&(number as f32).to_string()), inputs)?,
             (Cell::Category(text), Coding::Category { categories }) => {
                 if let Ok(index) = categories.binary_search_by(|known| known.as_str().cmp(text)) {
                     inputs[index] = 1.0;
                 }
+            }
+            (Cell::Category(text), Coding::Hashed { buckets }) => {
+                buckets.binary_search(&bucket_of(text)).into_iter().for_each(|index| inputs[index] = 1.0)
             }
         }
         Ok(())

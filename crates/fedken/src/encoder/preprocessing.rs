@@ -124,7 +124,7 @@ impl Preprocessing {
     pub fn upgraded(self, is_frozen: bool) -> Self {
         let scale = |column: &Column| match column.coding {
             Coding::Number(scale) => [scale.mean, scale.deviation],
-            Coding::Category { .. } => [0.0, 1.0],
+            _ => [0.0, 1.0],
         };
         match &self {
             Self::Columns(columns) if is_frozen => {
@@ -150,6 +150,15 @@ impl Preprocessing {
             Self::Images(pixels) => pixels.shape(),
             Self::Columns(columns) => Shape::vector(columns.iter().map(Column::width).sum()),
             Self::Features(scaling) => Shape::vector(scaling.width()),
+        }
+    }
+
+    /// The length that a row is cut to under a budget: about that of a usual one.
+    pub fn radius(&self) -> f64 {
+        match self {
+            Self::Features(Scaling::UnitLength(_)) => 1.0,
+            Self::Columns(columns) => (columns.len() as f64).sqrt(),
+            _ => (self.shape().size() as f64).sqrt(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Coding, Preprocessing, Pretrained};
+use super::{Preprocessing, Pretrained};
 use crate::data::{Dataset, Encode, Grouping, Inputs, ReadSettings, Unlabelled, Wanted};
 use crate::support::parallel;
 use crate::{Result, Runtime};
@@ -18,12 +18,19 @@ pub struct Reader {
 
 impl Reader {
     pub fn dataset(&self, path: &Path, runtime: &Runtime) -> Result<Dataset> {
-        self.pass(runtime, |settings| Dataset::read(path, settings, &runtime.monitor)).map(with_note)
+        self.pass(runtime, |settings| Dataset::read(path, settings, &runtime.monitor)).map(|read| self.completed(read))
     }
 
     /// The data of one named client.
     pub fn site(&self, path: &Path, name: &str, runtime: &Runtime) -> Result<Dataset> {
-        self.pass(runtime, |settings| Dataset::read_site(path, name, settings, &runtime.monitor)).map(with_note)
+        self.pass(runtime, |settings| Dataset::read_site(path, name, settings, &runtime.monitor))
+            .map(|read| self.completed(read))
+    }
+
+    fn completed(&self, (mut dataset, note): (Dataset, Option<String>)) -> Dataset {
+        dataset.notes.extend(note);
+        self.settings.classes.iter().for_each(|public| dataset.adopt_spellings(public));
+        dataset
     }
 
     pub fn unlabelled(&self, path: &Path, runtime: &Runtime) -> Result<Unlabelled> {
@@ -75,9 +82,7 @@ impl Reader {
         match preprocessing {
             Preprocessing::Images(pixels) => self.settings.framing = pixels.framing,
             Preprocessing::Columns(columns) if self.frozen.is_none() => {
-                let kinds = columns
-                    .iter()
-                    .map(|column| (column.name.clone(), matches!(column.coding, Coding::Category { .. })));
+                let kinds = columns.iter().map(|column| (column.name.clone(), !column.coding.is_number()));
                 self.settings.wanted = Wanted::Columns(kinds.collect());
             }
             _ => {}
@@ -111,9 +116,4 @@ impl Reader {
         let (read, note) = (read(&settings), running.and_then(|running| running.end_pass()));
         Ok((read?, note))
     }
-}
-
-fn with_note((mut dataset, note): (Dataset, Option<String>)) -> Dataset {
-    dataset.notes.extend(note);
-    dataset
 }

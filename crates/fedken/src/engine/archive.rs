@@ -184,6 +184,12 @@ pub fn decode_with_doubles<H: DeserializeOwned>(bytes: &[u8]) -> Result<(H, Tens
     Ok((parse_header(&header)?, tensors, doubles))
 }
 
+pub fn decode_with_files<H: DeserializeOwned>(bytes: &[u8]) -> Result<(H, Tensors, Doubles, Files)> {
+    let mut files = Files::new();
+    let (header, tensors, doubles) = deserialize(bytes, |_| Ok(()), Some(&mut files))?;
+    Ok((parse_header(&header)?, tensors, doubles, files))
+}
+
 /// Writes a file in which [`load`] will notice any damage, and gives its checksum.
 pub fn save(path: &Path, header: &impl Serialize, tensors: &Tensors) -> Result<Checksum> {
     save_all(path, header, Contents::of(tensors))

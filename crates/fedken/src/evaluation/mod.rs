@@ -2,6 +2,7 @@
 
 mod by_class;
 mod details;
+mod guarantee;
 mod history;
 mod measures;
 mod standing;
@@ -11,6 +12,7 @@ mod test_sets;
 
 pub use by_class::ClassSummary;
 pub use details::{ClientDetails, CloudKind, Details, Portraits};
+pub use guarantee::Guarantee;
 pub use history::{History, Trace};
 pub use measures::{Accuracies, DetectionMeasures};
 pub use standing::{Standing, Verdict};

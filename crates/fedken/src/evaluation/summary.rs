@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Accuracies, ClassSummary, DetectionMeasures, History};
+use super::{Accuracies, ClassSummary, DetectionMeasures, Guarantee, History};
 use crate::client::RunPlan;
 use crate::data::{ClientData, Part, Skipped};
 use crate::predictor::{SiteModel, Tally};
@@ -69,6 +69,9 @@ pub struct Summary {
     /// The same, step by step, with every field and tensor.
     #[serde(default)]
     pub steps: Vec<DeclaredStep>,
+    /// What secure sums and a budget promise, if the run has either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub privacy: Option<Guarantee>,
     /// A hash over each client's hash of its final weights.
     pub weights_sha256: String,
     /// Files that could not be read.
@@ -271,7 +274,17 @@ impl Alone {
 impl Summary {
     /// The number of clients, whether they are listed or in a table.
     pub fn client_count(&self) -> usize {
-        self.client_table.as_ref().map_or(self.clients.len(), |table| table.clients)
+        match (&self.client_table, &self.privacy) {
+            (Some(table), _) => table.clients,
+            (None, Some(privacy)) if self.results_stay_at_sites() => privacy.sites,
+            _ => self.clients.len(),
+        }
+    }
+
+    /// Whether it is a coordinator's under a protection, and so has no site's results.
+    #[doc(hidden)]
+    pub fn results_stay_at_sites(&self) -> bool {
+        self.privacy.is_some() && self.clients.is_empty() && self.client_table.is_none()
     }
 
     /// `30 rounds`, or `no rounds`.

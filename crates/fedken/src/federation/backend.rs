@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use super::protected::{Journal, KeyRing, secure_sum};
 use super::{Progress, Question};
 use crate::Result;
 use crate::client::RunPlan;
-use crate::protocol::{DeclaredStep, Message, Totals};
+use crate::privacy::{Privacy, noise};
+use crate::protocol::{DeclaredStep, Message, STEP, Totals};
 
 /// Takes each site that answered, with its message and that one's size in bytes.
 pub type Receiver<'a> = dyn FnMut(usize, Message, u64) -> Result<()> + Send + 'a;
@@ -16,8 +18,21 @@ type Screen<'a> = dyn Fn(usize, &Message) -> Result<()> + Sync + 'a;
 pub trait Backend {
     fn sites(&self) -> usize;
 
-    /// Whether the sites read their files apart, and so may spell one class in different ways.
-    fn read_apart(&self) -> bool;
+    /// Whether the sites are those of a deployment, which read their files apart and keep what a protection lets them.
+    fn is_real(&self) -> bool;
+
+    fn privacy(&self) -> &Privacy;
+
+    fn key_ring(&self) -> Result<KeyRing>;
+
+    /// How far the secure sum of that name had come before a restart.
+    fn journal(&self, _name: &str) -> Result<Journal> {
+        Ok(Journal::default())
+    }
+
+    fn keep_journal(&mut self, _name: &str, _journal: &Journal) -> Result<()> {
+        Ok(())
+    }
 
     /// Hands over the answers in the order of the step's sites, each opened by its declaration.
     fn ask(&mut self, step: &Step, receive: &mut Receiver) -> Result<()>;
@@ -31,6 +46,8 @@ pub trait Backend {
 pub enum Attendance {
     Everyone,
     Quorum,
+    /// No more than the step cannot do without.
+    Fewest,
 }
 
 pub struct Step<'a> {
@@ -41,10 +58,12 @@ pub struct Step<'a> {
     pub plan: Option<&'a Arc<RunPlan>>,
     pub sites: Vec<usize>,
     pub attendance: Attendance,
+    pub fewest: usize,
     pub question: Box<dyn Fn(usize) -> Result<Question<'a>> + Sync + 'a>,
     /// A site's weight in an average.
     pub weight: Box<dyn Fn(usize) -> f64 + Sync + 'a>,
-    /// Refuses an answer that is as declared, and that no sound site would give. Only real sites need it.
+    /// Refuses an answer that is as declared, and that no sound site would give. Only real sites need it, and masks
+    /// or noise leave nothing to check.
     pub screen: Box<Screen<'a>>,
 }
 
@@ -57,6 +76,7 @@ impl<'a> Step<'a> {
             plan: None,
             sites,
             attendance: Attendance::Quorum,
+            fewest: 0,
             question: Box::new(move |_| Ok(question.clone())),
             weight: Box::new(|_| 1.0),
             screen: Box::new(|_, _| Ok(())),
@@ -77,13 +97,38 @@ impl<'a> Step<'a> {
         backend: &mut dyn Backend,
         mut collect: impl FnMut(usize, Message) -> Result<()> + Send,
     ) -> Result<Totals> {
-        let mut totals = Totals::default();
-        backend.ask(&self, &mut |site, mut message, bytes| {
-            totals.absorb(self.declared, &mut message, (self.weight)(site));
-            totals.sites.push(site);
-            totals.bytes.push(bytes);
-            collect(site, message)
-        })?;
+        let (mut totals, declared, privacy) = (Totals::default(), self.declared, backend.privacy().clone());
+        privacy.admit(declared)?;
+        let variance = |sites| match &declared.noise {
+            Some(mechanism) => privacy
+                .sharers(sites)
+                .map(|sharers| (noise::share(mechanism, declared.words(), sharers) * STEP).powi(2)),
+            None => Ok(0.0),
+        };
+        if !declared.masked {
+            backend.ask(&self, &mut |site, mut message, bytes| {
+                totals.absorb(declared, &mut message, (self.weight)(site));
+                if declared.is_protected() {
+                    totals.absorb_words(declared, &message.words, 1)?;
+                    totals.noise_variance += variance(1)?;
+                }
+                totals.sites.push(site);
+                totals.bytes.push(bytes);
+                collect(site, message)
+            })?;
+            return Ok(totals);
+        }
+        for sites in Privacy::circles(&self.sites) {
+            let share = variance(sites.len())?;
+            let (words, sent) = secure_sum(backend, &self, sites, &mut |site, mut message| {
+                totals.absorb(declared, &mut message, 0.0);
+                collect(site, message)
+            })?;
+            totals.absorb_words(declared, &words, sent.len())?;
+            totals.noise_variance += share * sent.len() as f64;
+            totals.sites.extend(sent.keys());
+            totals.bytes.extend(sent.values());
+        }
         Ok(totals)
     }
 }

@@ -10,6 +10,7 @@
 mod backend;
 mod participant;
 mod program;
+pub mod protected;
 mod question;
 mod roster;
 mod server;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::protected::Vault;
 use crate::client::{Client, Finishing, Fit, RunPlan, SharedState};
 use crate::data::ClientData;
 use crate::evaluation::ClientSummary;
@@ -38,6 +39,7 @@ pub trait Premises {
 
 pub struct Participant<'a> {
     pub premises: &'a dyn Premises,
+    pub vault: &'a dyn Vault,
     pub settings: &'a Settings,
     /// None until the sites have agreed.
     pub plan: Option<&'a Arc<RunPlan>>,
@@ -57,6 +59,11 @@ pub struct Closing<'a> {
 impl<'a> Participant<'a> {
     pub fn plan(&self) -> Result<&'a Arc<RunPlan>> {
         self.plan.ok_or_else(|| Error::input("the request does not say what the sites agreed on"))
+    }
+
+    /// Whether its own counts and results stay with it.
+    pub fn keeps_results(&self) -> bool {
+        self.vault.is_real() && self.settings.privacy.is_on()
     }
 
     pub fn closing(&self, shared: &'a SharedState, needed_again: bool) -> Result<Closing<'a>> {

@@ -6,13 +6,13 @@ use std::time::Instant;
 
 use cpu_time::ProcessTime;
 
+use super::protected::Stage;
 use super::steps::hello::Introductions;
-use super::steps::{calibrate, columns, finish, hello, share, statistics, train, validate};
+use super::steps::{calibrate, columns, finish, hello, histograms, share, statistics, train, validate};
 use super::{Backend, Roster, Server};
-use crate::algorithm::gaussian::ClassSums;
 use crate::client::{Agreement, Download, RunPlan, SharedState};
-use crate::encoder::{Coding, Pixels, Preprocessing, Scaling};
-use crate::evaluation::{ClientSummary, History, Trace};
+use crate::encoder::{Coding, ColumnNames, Pixels, Preprocessing, Scaling};
+use crate::evaluation::{ClientSummary, Guarantee, History, Trace};
 use crate::protocol::{Declared, DeclaredStep, Gathering};
 use crate::settings::Settings;
 use crate::support::error::refuse;
@@ -59,27 +59,23 @@ impl Program {
             let sites = counted(backend.sites(), "client");
             refuse!("`training.clients_per_round` is {wanted}, but there is data for only {sites}");
         }
-        let Introductions { arrivals, columns, mut lenders, someone_borrows } = hello::run(backend, names)?;
+        settings.check_sites(backend.sites())?;
+        let Introductions { mut arrivals, columns, mut lenders, someone_borrows } =
+            hello::run(backend, settings, names)?;
         let settings = &settings.clone().suited_to(columns.is_some(), &runtime.registry)?;
-        let (members, classes) = arrivals.close(backend.read_apart(), runtime);
+        let public = settings.data.reading.classes.as_ref();
+        public.into_iter().for_each(|classes| arrivals.expect(classes));
+        let (members, classes) = arrivals.close(backend.is_real() && public.is_none(), runtime);
         if let [only] = classes.as_slice() {
             refuse!(
                 "all training data is of the one class `{only}`, so there is nothing to tell apart; check `data.layout`"
             );
         }
-        let features = settings.model.frozen_body().map(|body| body.width());
-        let width = columns.as_ref().map(|columns| columns.names.len()).or(features);
-        let sums = width
-            .and_then(|width| Some(columns::run(backend, &columns::declare(settings, width)?, width)))
-            .transpose()?;
-        let preprocessing =
-            match (columns, sums, features, settings.model.pretrained.as_ref().and_then(|body| body.pixels())) {
-                (Some(columns), Some(sums), ..) => Preprocessing::Columns(columns.into_columns(&sums)?),
-                (_, Some(sums), ..) => Preprocessing::Features(sums.into_scaling()),
-                (_, _, Some(width), _) => Preprocessing::Features(Scaling::UnitLength(width)),
-                (.., Some(pixels)) => Preprocessing::Images(pixels),
-                _ => Preprocessing::Images(Pixels::plain(settings.data.reading.framing.image_size)),
-            };
+        let width = columns
+            .as_ref()
+            .map(|columns| columns.names.len())
+            .or(settings.model.frozen_body().map(|body| body.width()));
+        let preprocessing = Self::agree_on_inputs(backend, settings, columns, width)?;
         if !preprocessing.is_sound() {
             refuse!("the numbers of some column are too large to scale");
         }
@@ -88,21 +84,53 @@ impl Program {
             lenders = settings.random().stream("lenders").subset(&lenders, MOST_LENDERS);
             lenders.sort_unstable();
         }
-        let agreement = Agreement { classes, preprocessing };
+        let agreement = Agreement { classes, preprocessing, sites: settings.privacy.budget.map(|_| members.len()) };
         Self::new(settings, Roster { members: members.into(), agreement, lenders, columns: width })
+    }
+
+    /// `width` is that of the table, or of a frozen network's features.
+    fn agree_on_inputs(
+        backend: &mut dyn Backend,
+        settings: &Settings,
+        table: Option<ColumnNames>,
+        width: Option<usize>,
+    ) -> Result<Preprocessing> {
+        if let Some(table) = &table
+            && let Some(columns) = histograms::run(backend, settings, &table.names)?
+        {
+            return Ok(Preprocessing::Columns(columns));
+        }
+        let sums = width.and_then(|width| Some(columns::run(backend, &columns::declare(settings, width)?, width)));
+        Ok(match (table, sums.transpose()?, width, settings.model.pretrained.as_ref().and_then(|body| body.pixels())) {
+            (Some(table), Some(sums), ..) => Preprocessing::Columns(table.into_columns(&sums)?),
+            (_, Some(sums), ..) => Preprocessing::Features(sums.into_scaling()),
+            (_, _, Some(width), _) => Preprocessing::Features(Scaling::UnitLength(width)),
+            (.., Some(pixels)) => Preprocessing::Images(pixels),
+            _ => Preprocessing::Images(Pixels::plain(settings.data.reading.framing.image_size)),
+        })
     }
 
     pub fn new(settings: &Settings, roster: Roster) -> Result<Self> {
         Ok(Self { plan: Arc::new(RunPlan::new(settings, roster.agreement.clone())?), roster })
     }
 
+    /// What its protections promise, if it has any.
+    pub fn guarantee(&self, is_real: bool) -> Option<Guarantee> {
+        Guarantee::of(&self.plan.settings, &self.declarations(), self.roster.members.len(), is_real)
+    }
+
     /// Every step that it asks, in order, with all that leaves a site.
     pub fn declarations(&self) -> Vec<DeclaredStep> {
-        let (plan, settings) = (&*self.plan, &self.plan.settings);
+        Self::steps_of(&self.plan, self.roster.columns, !self.roster.lenders.is_empty())
+    }
+
+    /// The same for a table or features of so many columns, and with or without sites that lend their scores.
+    pub fn steps_of(plan: &RunPlan, columns: Option<usize>, has_lenders: bool) -> Vec<DeclaredStep> {
+        let settings = &plan.settings;
         let table = if let Preprocessing::Columns(columns) = &plan.preprocessing { Some(columns) } else { None };
         let has_categories =
             table.iter().copied().flatten().any(|column| matches!(column.coding, Coding::Category { .. }));
-        let mut hello = hello::declare(table.is_some(), has_categories);
+        let mut hello = hello::declare(settings, table.is_some(), has_categories);
         if plan.routes.publishes() {
             // What a site publishes goes to its peers under its name and with its classes.
             hello.sends[0].shared.how = "published".into();
@@ -110,25 +138,26 @@ impl Program {
         let pools_data = settings.algorithm.method.pools_data();
         let raw =
             DeclaredStep::new("pool", [Declared::new(Gathering::Collect, "its training samples and labels", "raw")]);
+        let histograms =
+            |is_second| table.and(columns).and_then(|width| histograms::declare(settings, width, is_second));
         let steps = [
             Some(hello),
-            self.roster.columns.and_then(|width| columns::declare(settings, width)),
+            columns.and_then(|width| columns::declare(settings, width)),
+            histograms(false),
+            histograms(true),
             (pools_data || settings.regularizer.method.outliers() == Outliers::ExternalClasses).then_some(raw),
             train::declare(plan).filter(|_| !pools_data),
             validate::declare(settings, settings.evaluation.tests_after(settings.training.rounds)),
             statistics::declare(plan),
         ];
-        let last = [self.calibration(), Some(finish::declare())];
+        let last = [calibrate::declare(settings).filter(|_| has_lenders), Some(finish::declare(settings))];
         steps
             .into_iter()
             .flatten()
             .chain(share::declare(plan).into_values())
             .chain(last.into_iter().flatten())
+            .chain(Stage::declare_all().into_iter().filter(|_| settings.privacy.secure_sum))
             .collect()
-    }
-
-    fn calibration(&self) -> Option<DeclaredStep> {
-        calibrate::declare(&self.plan.settings).filter(|_| !self.roster.lenders.is_empty())
     }
 
     /// Before the first round.
@@ -191,13 +220,17 @@ impl Program {
     ) -> Result<Gathered> {
         let (plan, members) = (&self.plan, &self.roster.members);
         let mut shared = SharedState::new(plan.agreement(), result);
-        if let Some((declared, gaussian)) = statistics::declare(plan).zip(plan.gaussian()) {
+        if let Some(declared) = statistics::declare(plan) {
             let (start, processor) = (Instant::now(), ProcessTime::now());
             let totals = statistics::run(backend, &declared, plan, members, runtime)?;
             let absent = (0..members.len()).filter(|site| totals.sites.binary_search(site).is_err());
             shared.absent = absent.map(|site| members[site].name.clone()).collect();
-            shared.class_sums = ClassSums::from_doubles(&totals.doubles);
-            let pooled = shared.class_sums.iter().map(|sums| plan.pooled_statistics(gaussian, sums));
+            shared.class_sums = statistics::class_sums(plan, &totals);
+            let pooled = shared
+                .class_sums
+                .iter()
+                .zip(plan.gaussian())
+                .map(|(sums, gaussian)| plan.pooled_statistics(gaussian, sums));
             shared.results.extend(pooled.map(|pooled| (plan.settings.detection.class_statistics.clone(), pooled)));
             history.count_uploads(&totals);
             history.cpu_seconds += processor.elapsed().as_secs_f64();
@@ -205,27 +238,30 @@ impl Program {
             history.exchange = Some(Trace { images, seconds: start.elapsed().as_secs_f64(), ..Trace::default() });
         }
         let mut bytes = share::run(backend, plan, &mut shared, runtime)?;
-        if let Some(declared) = self.calibration() {
+        if let Some(declared) = calibrate::declare(&plan.settings).filter(|_| !self.roster.lenders.is_empty()) {
             bytes += calibrate::run(backend, &declared, (plan, &self.roster.lenders), &mut shared, runtime)?;
         }
         Ok(Gathered { shared, bytes })
     }
 
-    /// Has each of `sites` make its model, and hands over its results.
+    /// Has each of `sites` make its model, and hands over the results of any that does not keep them. Gives those that answered.
     pub fn finish(
         &self,
         backend: &mut dyn Backend,
         shared: &SharedState,
         sites: Vec<usize>,
-        collect: impl FnMut(usize, ClientSummary) + Send,
+        mut collect: impl FnMut(usize, ClientSummary) + Send,
         runtime: &Runtime,
-    ) -> Result<()> {
+    ) -> Result<Vec<usize>> {
+        let collect = |site, results: Option<_>| results.into_iter().for_each(|results| collect(site, results));
         finish::run(backend, (&self.plan, &self.roster.members), shared, sites, collect, runtime)
     }
 
-    /// What the user should know of the totals of `gaussian`.
-    pub fn notes(shared: &SharedState) -> Vec<String> {
-        let counts = shared.class_sums.iter().flat_map(|sums| sums.counts.iter().zip(&shared.agreement.classes));
+    /// What the user should know of the totals.
+    pub fn notes(&self, shared: &SharedState) -> Vec<String> {
+        let has_budget = self.plan.settings.privacy.budget.is_some();
+        let exact = shared.class_sums.iter().filter(|_| !has_budget);
+        let counts = exact.flat_map(|sums| sums.counts.iter().zip(&shared.agreement.classes));
         let thin: BTreeSet<String> = counts
             .filter(|(count, _)| (1.0..FEWEST_BEHIND_A_MEAN).contains(*count))
             .map(|(count, class)| format!("`{class}` ({count})"))
@@ -236,9 +272,34 @@ impl Program {
             thin.iter().cloned().collect::<Vec<_>>().join(", ")
         );
         let about_absent = format!("the class statistics lack those of {}; see faults.jsonl", listed(&shared.absent));
-        [(!thin.is_empty()).then_some(about_thin), (!shared.absent.is_empty()).then_some(about_absent)]
-            .into_iter()
-            .flatten()
-            .collect()
+        [
+            self.about_noise(shared).filter(|_| has_budget),
+            (!thin.is_empty()).then_some(about_thin),
+            (!shared.absent.is_empty()).then_some(about_absent),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
+    /// What the noise has hidden.
+    fn about_noise(&self, shared: &SharedState) -> Option<String> {
+        let columns = match (&self.plan.preprocessing, self.roster.columns) {
+            (Preprocessing::Columns(used), Some(all)) if used.len() < all => {
+                Some(format!("{} of the {all} columns", all - used.len()))
+            }
+            _ => None,
+        };
+        let counts = shared.class_sums.iter().flat_map(|sums| sums.counts.iter().zip(&self.plan.classes));
+        let classes = listed(counts.filter(|(count, _)| **count == 0.0).map(|(_, class)| class));
+        let hidden: Vec<String> =
+            columns.into_iter().chain((!classes.is_empty()).then(|| format!("the classes {classes}"))).collect();
+        (!hidden.is_empty()).then(|| {
+            format!(
+                "there are too few samples to show {} through the noise, so the shared model lacks them. A larger \
+                 `privacy.epsilon` helps, and so do secure sums with `privacy.dropouts` = 0",
+                hidden.join(" and ")
+            )
+        })
     }
 }

@@ -10,7 +10,7 @@ use crate::support::text::{folded, natural_order};
 #[derive(Clone, Debug)]
 pub struct Member {
     pub name: String,
-    /// Those in its training data, as indices of the agreed ones.
+    /// Those in its training data, as indices of the agreed ones. A protection may leave this empty, and `samples` zero.
     pub classes: Vec<usize>,
     pub samples: usize,
 }
@@ -41,12 +41,18 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
+    /// Makes these the classes, whether or not some site has each.
+    pub fn expect(&mut self, classes: &[String]) {
+        classes.iter().for_each(|class| _ = self.number(class.clone()));
+    }
+
+    fn number(&mut self, class: String) -> usize {
+        let next = self.spellings.len();
+        *self.spellings.entry(class).or_insert(next)
+    }
+
     pub fn add(&mut self, name: String, classes: Vec<String>, samples: usize) {
-        let number = |class| {
-            let next = self.spellings.len();
-            *self.spellings.entry(class).or_insert(next)
-        };
-        let classes = classes.into_iter().map(number).collect();
+        let classes = classes.into_iter().map(|class| self.number(class)).collect();
         self.members.push(Member { name, classes, samples });
     }
 

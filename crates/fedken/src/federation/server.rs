@@ -92,8 +92,7 @@ impl Server {
     /// This round's clients, in the order that their uploads are to be received in. The largest
     /// come first, so that no thread is left with a long job at the end.
     pub fn draw_clients(&self) -> Vec<usize> {
-        let mut random = self.plan.settings.random().stream("participants").stream(self.round);
-        let mut drawn = random.choose(self.members.len(), self.clients_per_round());
+        let mut drawn = self.plan.settings.drawn_for(self.round, self.members.len());
         drawn.sort_by_key(|&client| Reverse(self.members[client].samples));
         drawn
     }
@@ -117,7 +116,7 @@ impl Server {
 
     /// A client's weight in an average.
     pub fn weight(&self, client: usize) -> f64 {
-        if self.plan.settings.weigh_by_size { self.members[client].samples as f64 } else { 1.0 }
+        self.plan.settings.weight_of(self.members[client].samples) as f64
     }
 
     /// Takes a client's collected tensors, and its steps if the regularizer reads each client.
@@ -171,6 +170,9 @@ impl Server {
             let mean =
                 totals.mean(&entry.name).or_else(|| inbox.average.take(settings.aggregator, &entry.name, entry.shape));
             let Some(mut next) = mean else { continue };
+            if let Some(clip) = settings.update_clip() {
+                next = next * clip as f32 + &self.averaged[&entry.name];
+            }
             // Momentum could drive a variance below zero, and sums of gradients are not weights.
             if entry.role.is_learned() && models[entry.model].start != Start::Zeros {
                 next = settings.server_optimizer.step(
@@ -209,10 +211,6 @@ impl Server {
         })
     }
 
-    fn clients_per_round(&self) -> usize {
-        self.plan.settings.training.clients_per_round.unwrap_or(usize::MAX).min(self.members.len())
-    }
-
     fn with_peers(&self, peers: &[usize]) -> Result<Download> {
         let mut tensors = self.averaged.clone();
         tensors.extend(archive::nested(BROADCAST, &self.broadcast));
@@ -223,7 +221,7 @@ impl Server {
             name: self.members[peer].name.clone(),
             classes: self.members[peer].classes.clone(),
         });
-        let participation = self.clients_per_round() as f32 / self.members.len() as f32;
+        let participation = self.plan.settings.clients_per_round(self.members.len()) as f32 / self.members.len() as f32;
         Ok(Download { round: self.round, participation, peers: peers.collect(), tensors })
     }
 }

@@ -141,8 +141,9 @@ fn encoded<'g>(graph: &'g Graph, columns: &[Column]) -> Flow<'g> {
     for (index, column) in columns.iter().enumerate() {
         match &column.coding {
             Coding::Number(scale) => inputs.push((index, *scale, 0)),
-            Coding::Category { categories } => {
-                inputs.extend((0..categories.len()).map(|category| (index, around(category), 1)))
+            _ => {
+                let categories = 0..column.width() - usize::from(column.marks_missing);
+                inputs.extend(categories.map(|category| (index, around(category), 1)))
             }
         }
         inputs.extend(column.marks_missing.then_some((index, around(0), 2)));
@@ -175,6 +176,7 @@ fn metadata(model: &SiteModel) -> Vec<proto::Property> {
             let about = |column: &Column| match &column.coding {
                 Coding::Number(_) => json!({ "name": column.name }),
                 Coding::Category { categories } => json!({ "name": column.name, "categories": categories }),
+                Coding::Hashed { buckets } => json!({ "name": column.name, "buckets": buckets }),
             };
             ("columns", columns.iter().map(about).collect())
         }

@@ -50,9 +50,29 @@ pub struct Declared {
     pub tensors: Option<Shapes>,
     /// The bits of each value in those.
     pub bits: u8,
+    /// Whether a protection keeps it at a real site, so that only a simulation reports it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub simulation_only: bool,
     /// Whether it counts by its site's weight in an average.
     #[serde(skip)]
     pub(crate) is_weighted: bool,
+    /// Whether its values may be of any size, since they are in the units of the user's data.
+    #[serde(skip)]
+    pub(crate) is_unscaled: bool,
+}
+
+/// The Gaussian noise of one step. One unit of the data moves that step's sums by an L2 length of at most 1.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Mechanism {
+    /// What is summed.
+    pub step: String,
+    /// The deviation of the noise that the guarantee counts on, over the L2 sensitivity.
+    pub noise_multiplier: f64,
+    /// Always 1: the coordinator knows who takes part, so nothing is claimed for sampling.
+    pub sampling_rate: f64,
+    /// The most times that one site answers it.
+    pub count: usize,
 }
 
 /// One kind of request, with all that a site's answer to it may hold.
@@ -63,12 +83,19 @@ pub struct DeclaredStep {
     pub name: String,
     /// The parts of the answer.
     pub sends: Vec<Declared>,
+    /// Whether its sums leave under masks, so that the coordinator learns just their total.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub masked: bool,
+    /// The noise that its sums get.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noise: Option<Mechanism>,
 }
 
 impl Declared {
     pub(crate) fn new(kind: Gathering, what: &str, how: &str) -> Self {
         let shared = Shared { what: what.to_owned(), how: how.to_owned(), values: None };
-        Self { shared, kind, fields: Vec::new(), tensors: Some(Shapes::new()), bits: 32, is_weighted: false }
+        let (fields, tensors) = (Vec::new(), Some(Shapes::new()));
+        Self { shared, kind, fields, tensors, bits: 32, simulation_only: false, is_weighted: false, is_unscaled: false }
     }
 
     pub(crate) fn with_fields(self, fields: &[&str]) -> Self {
@@ -84,6 +111,15 @@ impl Declared {
         Self { bits: 64, ..self.with_tensors(Some(shapes)) }
     }
 
+    pub(crate) fn kept_at_home_if(self, simulation_only: bool) -> Self {
+        Self { simulation_only, ..self }
+    }
+
+    /// Whether it is a sum that a real site sends.
+    pub(crate) fn is_sent_sum(&self) -> bool {
+        self.kind == Gathering::Sum && !self.simulation_only
+    }
+
     pub(crate) fn shapes(&self) -> impl Iterator<Item = (&String, &[usize; 2])> {
         self.tensors.iter().flatten()
     }
@@ -91,11 +127,36 @@ impl Declared {
 
 impl DeclaredStep {
     pub(crate) fn new(name: &str, sends: impl IntoIterator<Item = Declared>) -> Self {
-        Self { name: name.to_owned(), sends: sends.into_iter().collect() }
+        Self { name: name.to_owned(), sends: sends.into_iter().collect(), masked: false, noise: None }
+    }
+
+    /// What becomes of one of its parts, in a word or three.
+    #[doc(hidden)]
+    pub fn handling(&self, part: &Declared) -> &'static str {
+        match (part.simulation_only, self.masked, self.noise.is_some()) {
+            (true, ..) => "simulation only",
+            (_, true, true) => "noisy masked sum",
+            (_, true, _) => "masked sum",
+            (_, _, true) => "noisy sum",
+            _ => part.kind.name(),
+        }
+    }
+
+    /// Whether its sums travel as whole numbers.
+    pub(crate) fn is_protected(&self) -> bool {
+        self.masked || self.noise.is_some()
+    }
+
+    /// With just what a real site sends.
+    pub(crate) fn between_real_sites(&self) -> Self {
+        Self { sends: self.sends.iter().filter(|part| !part.simulation_only).cloned().collect(), ..self.clone() }
     }
 
     /// The bytes of its tensors, if all are declared.
     pub(crate) fn tensor_bytes(&self) -> Option<usize> {
+        if self.is_protected() {
+            return Some(size_of::<u64>() * self.words());
+        }
         let bytes = |part: &Declared| {
             part.tensors.as_ref().map(|_| part.shared.values.unwrap_or(0) * usize::from(part.bits / 8))
         };

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Declared, DeclaredStep, Gathering};
+use super::{Declared, DeclaredStep, Gathering, from_bytes, to_bytes};
 use crate::engine::algebra::Doubles;
 use crate::engine::{Tensors, archive};
 use crate::support::error::refuse;
@@ -12,12 +12,15 @@ use crate::{Error, Result};
 
 /// It says which request a message answers, and nothing about the site.
 const ROUND: &str = "round";
+const WORDS: &str = "sums";
 
 #[derive(Clone, Debug, Default)]
 pub struct Message {
     pub fields: Map<String, Value>,
     pub tensors: Tensors,
     pub doubles: Doubles,
+    /// In a protected step, all of its sums in fixed point, in the place of their fields and tensors.
+    pub words: Vec<u64>,
 }
 
 impl Message {
@@ -32,11 +35,22 @@ impl Message {
             .map_err(|error| Error::input(format!("its `{field}` makes no sense ({error})")))
     }
 
+    /// Unchecked.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let (fields, tensors, doubles, mut files) = archive::decode_with_files(bytes)?;
+        let words = files.remove(WORDS).map_or(Ok(Vec::new()), |bytes| from_bytes(&bytes))?;
+        match files.keys().next() {
+            Some(name) => refuse!("its tensor `{name}` is not a matrix of floats"),
+            None => Ok(Self { fields, tensors, doubles, words }),
+        }
+    }
+
     /// Whether it has anything of a declared part.
     pub fn holds(&self, part: &Declared) -> bool {
         part.fields.iter().any(|field| self.fields.contains_key(field))
             || part.shapes().next().is_some()
             || part.tensors.is_none()
+            || (part.is_sent_sum() && !self.words.is_empty())
     }
 }
 
@@ -45,12 +59,13 @@ impl DeclaredStep {
     pub(crate) fn seal(&self, mut message: Message, round: Option<usize>) -> Result<Vec<u8>> {
         self.check(&message).map_err(|error| error.within(format!("the step `{}`", self.name)))?;
         message.fields.extend(round.map(|round| (ROUND.to_owned(), round.into())));
-        archive::encode_all(&message.fields, archive::Contents::of(&message.tensors).with_doubles(&message.doubles))
+        let words = self.is_protected().then(|| (WORDS.to_owned(), to_bytes(&message.words))).into_iter().collect();
+        let contents = archive::Contents::of(&message.tensors).with_doubles(&message.doubles).with_files(&words);
+        archive::encode_all(&message.fields, contents)
     }
 
     pub(crate) fn open(&self, bytes: &[u8], round: Option<usize>) -> Result<Message> {
-        let (fields, tensors, doubles) = archive::decode_with_doubles(bytes)?;
-        let mut message = Message { fields, tensors, doubles };
+        let mut message = Message::decode(bytes)?;
         match message.field::<Option<usize>>(ROUND)? {
             found if found == round => drop(message.fields.remove(ROUND)),
             Some(found) => refuse!("its upload is for round {}", found.saturating_add(1)),
@@ -60,12 +75,17 @@ impl DeclaredStep {
     }
 
     fn check(&self, message: &Message) -> Result<()> {
-        let is_declared = |field: &&String| self.sends.iter().any(|part| part.fields.contains(field));
+        let words = if self.is_protected() { self.words() } else { 0 };
+        if message.words.len() != words {
+            refuse!("its upload has {} protected values, and {words} are declared", message.words.len());
+        }
+        let parts = || self.sends.iter().filter(|part| !(self.is_protected() && part.is_sent_sum()));
+        let is_declared = |field: &&String| parts().any(|part| part.fields.contains(field));
         if let Some(field) = message.fields.keys().find(|field| !is_declared(field)) {
             refuse!("its upload has the field `{field}`, which is not declared");
         }
         let mut declared = 0;
-        for part in &self.sends {
+        for part in parts() {
             for field in part.fields.iter().filter(|_| part.kind == Gathering::Sum) {
                 message.field::<f64>(field)?;
             }

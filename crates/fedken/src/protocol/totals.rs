@@ -15,15 +15,18 @@ pub struct Totals {
     /// What each of them sent.
     pub bytes: Vec<u64>,
     pub doubles: Doubles,
-    weight: f64,
-    fields: BTreeMap<String, f64>,
-    tensors: BTreeMap<String, ([usize; 2], Vec<f64>)>,
+    /// Of the noise in each summed value.
+    pub noise_variance: f64,
+    pub(super) weight: f64,
+    pub(super) fields: BTreeMap<String, f64>,
+    pub(super) tensors: BTreeMap<String, ([usize; 2], Vec<f64>)>,
 }
 
 impl Totals {
     /// Takes the summed parts out of a message that the step has opened, and leaves those that are collected.
     pub fn absorb(&mut self, step: &DeclaredStep, message: &mut Message, weight: f64) {
-        self.weight += weight;
+        // A protected message brings its weight among its words.
+        self.weight += if step.is_protected() { 0.0 } else { weight };
         for part in step.sends.iter().filter(|part| part.kind == Gathering::Sum) {
             for (field, value) in part.fields.iter().filter_map(|field| message.fields.remove_entry(field)) {
                 *self.fields.entry(field).or_default() += value.as_f64().unwrap_or(0.0);

@@ -7,16 +7,17 @@ pub mod curves;
 mod detection;
 pub mod page;
 pub mod plot;
+mod privacy;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use maud::{Markup, html};
+use maud::html;
 
 use crate::Result;
 use crate::evaluation::{Details, Summary};
 use crate::store::{Folder, REPORT};
 use crate::support::files;
 use crate::support::text::counted;
-use page::{bytes, page, percent, range, table};
+use page::{page, percent, range, table};
 
 const MOST_NOTES: usize = 30;
 
@@ -26,8 +27,13 @@ pub type Pictures = (String, Vec<Vec<u8>>);
 pub fn write_run(folder: &Folder, summary: &Summary, details: &Details, pictures: &[Pictures]) -> Result<()> {
     // A skipped file's name can say who is in it.
     let notes: Vec<&String> = summary.notes.iter().filter(|note| !note.starts_with("skipped ")).collect();
+    let has_results = !summary.results_stay_at_sites();
+    let has_curves = summary.rounds > 0
+        && (has_results || summary.privacy.as_ref().is_some_and(|privacy| privacy.epsilon.is_none()));
     let content = html! {
-        (answers::section(summary))
+        @if has_results { (answers::section(summary)) } @else {
+            p { "Each site has its model and its results in its own folder. They were not sent here." }
+        }
         @if !notes.is_empty() || !summary.skipped.is_empty() { details {
             summary { "Notes on the data and the run" }
             ul {
@@ -36,11 +42,11 @@ pub fn write_run(folder: &Folder, summary: &Summary, details: &Details, pictures
                 @if !summary.skipped.is_empty() { li { "skipped files or rows, which summary.json lists: " (summary.skipped.len()) } }
             }
         } }
-        @if summary.rounds > 0 { (curves::section(&[("", folder.traces(summary.rounds)?)], curves::caption(summary))) }
+        @if has_curves { (curves::section(&[("", folder.traces(summary.rounds)?)], curves::caption(summary))) }
         @if let Some(table) = &summary.client_table {
             h2 { "Sites" }
             p { "The results of each of the " (table.clients) " sites are in " (table.file) "." }
-        } @else {
+        } @else if has_results {
             (classes::holdings(summary))
             (clients::section(summary))
         }
@@ -50,9 +56,11 @@ pub fn write_run(folder: &Folder, summary: &Summary, details: &Details, pictures
                 th { (site.name) } td { (percent(site.accuracy)) } td.soft { (range(site.accuracy_interval)) } td { (site.test) }
             })))
         }
-        (classes::confusions(summary))
-        (detection::section(summary, details))
-        (traffic(summary))
+        @if has_results {
+            (classes::confusions(summary))
+            (detection::section(summary, details))
+        }
+        (privacy::section(summary))
         @if !pictures.is_empty() {
             h2 { "Samples" }
             @for (class, pngs) in pictures {
@@ -62,7 +70,7 @@ pub fn write_run(folder: &Folder, summary: &Summary, details: &Details, pictures
         }
         h2 { "Settings" }
         details { summary { "Every key, defaults included" } pre { (folder.config()?.to_toml()) } }
-        p.soft { "fedken " (env!("CARGO_PKG_VERSION")) ", weights " (summary.weights_sha256) }
+        p.soft { "fedken " (env!("CARGO_PKG_VERSION")) @if has_results { ", weights " (summary.weights_sha256) } }
     };
     let [algorithm, regularizer, model] =
         [&summary.algorithm, &summary.regularizer, &summary.model].map(|name| name.as_deref().unwrap_or(""));
@@ -71,25 +79,4 @@ pub fn write_run(folder: &Folder, summary: &Summary, details: &Details, pictures
     let subtitle =
         format!("{algorithm}{with} on {model}: {sites}, {rounds}, {:.0} s", summary.cost.wall_seconds.ceil());
     files::write(&folder.0.join(REPORT), page("fedken report", &subtitle, content).as_bytes())
-}
-
-fn traffic(summary: &Summary) -> Markup {
-    let most = summary.clients.iter().map(|client| client.bytes_uploaded).max();
-    let parts = summary.steps.iter().flat_map(|step| &step.sends);
-    let kinds: Vec<&str> = parts.map(|part| part.kind.name()).collect();
-    html! {
-        h2 { "What left each site" }
-        p {
-            "To train, all sites together sent " (bytes(summary.cost.bytes_uploaded))
-            @if let Some(most) = most { ", and none more than " (bytes(most)) }
-            ". For detectors and thresholds they sent " (bytes(summary.cost.detector_bytes_uploaded)) "."
-        }
-        (table(&["how", "kind", "values each time", ""], summary.shared.iter().enumerate().map(|(index, item)| html! {
-            th { (item.how) } td { (kinds.get(index).unwrap_or(&"")) } td { @if let Some(values) = item.values { (values) } } td.text { (item.what) }
-        })))
-        p.soft {
-            "The server reads all of this, and other sites read what is published. There is no differential privacy and no \
-             secure aggregation: weights and statistics can reveal things about the data behind them."
-        }
-    }
 }

@@ -24,6 +24,8 @@ pub enum Ticks {
     Plain,
     Whole,
     Percent,
+    /// The values are logarithms to the base 10.
+    Powers,
     None,
 }
 
@@ -52,6 +54,14 @@ impl<'a> Axis<'a> {
 
     /// Round values, about five of them.
     fn marks(self) -> Vec<(f64, String)> {
+        if self.ticks == Ticks::Powers {
+            let leads: &[u8] = if self.high - self.low > 2.0 { &[1] } else { &[1, 2, 5] };
+            let powers = self.low.floor() as i32..=self.high.floor() as i32;
+            let values = powers
+                .flat_map(|power| leads.iter().filter_map(move |lead| format!("{lead}e{power}").parse::<f64>().ok()));
+            let marks = values.map(|value| (value.log10(), value.to_string()));
+            return marks.filter(|(place, _)| (self.low - 1e-9..=self.high + 1e-9).contains(place)).collect();
+        }
         let rough = ((self.high - self.low) / 5.0).max(if self.ticks == Ticks::Whole { 1.0 } else { 0.0 });
         let unit = 10_f64.powf(rough.log10().floor());
         let step = [1.0, 2.0, 5.0].into_iter().find(|factor| factor * unit >= rough * 0.999).unwrap_or(10.0) * unit;

@@ -45,7 +45,9 @@ impl Run {
             };
             let finish = |simulator: &Simulator, gathered: &Gathered| {
                 let clients = (0..job.division.clients.len()).collect();
-                job.program.finish(&mut simulator.settling(&write), &gathered.shared, clients, |_, _| {}, runtime)
+                job.program
+                    .finish(&mut simulator.settling(&write), &gathered.shared, clients, |_, _| {}, runtime)
+                    .map(drop)
             };
             self.replay(&job, finish, runtime)
         })

@@ -1,13 +1,16 @@
 //! What a run would read, train and share.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use super::Job;
 use super::job::check_learnable;
 use crate::config::Config;
 use crate::data::Skipped;
-use crate::encoder::{Coding, Preprocessing};
-use crate::evaluation::ClientInfo;
+use crate::encoder::Preprocessing;
+use crate::evaluation::{ClientInfo, Guarantee};
+use crate::federation::Program;
 use crate::protocol::{DeclaredStep, Shared};
 use crate::settings::Settings;
 use crate::{Result, Runtime};
@@ -26,6 +29,9 @@ pub struct Inspection {
     pub shared: Vec<Shared>,
     /// The same, step by step, with every field and tensor.
     pub steps: Vec<DeclaredStep>,
+    /// What secure sums and a budget would promise, if there is either.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub privacy: Option<Guarantee>,
     /// The algorithm's name.
     pub algorithm: String,
     /// The regularizer's name.
@@ -52,18 +58,35 @@ pub struct Inspection {
     pub notes: Vec<String>,
 }
 
+/// With a roster the data is that of one real site, which has no peers here to mask with.
+fn read(settings: Settings, runtime: &Runtime) -> Result<Job> {
+    if settings.privacy.roster.is_empty() {
+        return Job::read(settings, runtime);
+    }
+    let dataset = Arc::new(settings.reader().dataset(&settings.data.path, runtime)?);
+    let settings = settings.suited_to(dataset.inputs.table().is_some(), &runtime.registry)?;
+    let mut by_itself = settings.clone();
+    (by_itself.privacy.secure_sum, by_itself.training.clients_per_round) = (false, None);
+    let mut job = Job::new(by_itself, dataset, runtime)?;
+    job.program.roster.agreement.sites = settings.privacy.budget.map(|_| settings.privacy.roster.len());
+    Ok(Job { program: Program::new(&settings, job.program.roster)?, settings, ..job })
+}
+
 /// Reads and checks all that [`train`](crate::train) would, and trains nothing.
 pub fn inspect(config: &Config, runtime: &Runtime) -> Result<Inspection> {
-    let job = runtime.install(|| Job::read(Settings::load(config, runtime)?, runtime))?;
+    let job = runtime.install(|| read(Settings::load(config, runtime)?, runtime))?;
     check_learnable(&job.settings, &job.division)?;
-    let steps = job.program.declarations();
+    let (steps, real_sites) = (job.program.declarations(), job.settings.privacy.roster.len());
+    let privacy = match real_sites {
+        0 => job.program.guarantee(false),
+        _ => Guarantee::of(&job.settings, &steps, real_sites, true),
+    };
     let Job { settings, division, program, test_sets, notes, .. } = job;
     runtime.tell(&notes);
     let (plan, are_images) = (&program.plan, division.dataset.are_images);
     let columns = |categorical: bool| match &plan.preprocessing {
         Preprocessing::Columns(columns) => {
-            let of_kind =
-                columns.iter().filter(|column| matches!(column.coding, Coding::Category { .. }) == categorical);
+            let of_kind = columns.iter().filter(|column| column.coding.is_number() != categorical);
             of_kind.map(|column| column.name.clone()).collect()
         }
         _ => Vec::new(),
@@ -74,6 +97,7 @@ pub fn inspect(config: &Config, runtime: &Runtime) -> Result<Inspection> {
         skipped: test_sets.skipped,
         shared: DeclaredStep::all_shared(&steps),
         steps,
+        privacy,
         algorithm: settings.algorithm.name,
         regularizer: settings.regularizer.name,
         model: settings.model.name_for(&plan.preprocessing),

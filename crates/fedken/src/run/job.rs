@@ -3,21 +3,22 @@
 use std::sync::{Arc, OnceLock};
 
 use super::advice;
-use crate::client::SharedState;
+use crate::client::{Agreement, SharedState};
 use crate::config::Config;
 use crate::data::{Dataset, Division, Part, PartitionSettings, Table};
 use crate::evaluation::{Cost, HoldoutSite, Summary, Tabulation, TestSets};
-use crate::federation::{Gathered, Program};
+use crate::federation::{Gathered, Program, Roster};
 use crate::settings::Settings;
 use crate::simulation::{Settle, Simulator};
-use crate::store::Fingerprint;
+use crate::store::{Fingerprint, Folder};
 use crate::support::error::refuse;
-use crate::support::parallel;
+use crate::support::{files, parallel};
 use crate::unknown::regularizer::Outliers;
 use crate::{ClientSummary, Error, Result, Runtime};
 
 /// Up to this many training samples, clients also train alone unless told not to. Under `ensemble` that takes no rounds, and they always do.
 const SMALL_DATA: usize = 10_000;
+const AGREEMENT: &str = "agreement.json";
 
 pub struct Job {
     pub settings: Settings,
@@ -46,6 +47,25 @@ impl Job {
         notes.extend(test_sets.skipped.iter().map(ToString::to_string));
         notes.extend(advice::before_training(&program.plan, &division, &test_sets));
         Ok(Self { settings, division, program, test_sets, notes, inputs: OnceLock::new() })
+    }
+
+    /// Under a budget, sites that agree again draw other noise. So work on a stored run goes by what they agreed on then.
+    pub fn agreeing_on(self, agreement: impl FnOnce() -> Result<Agreement>) -> Result<Self> {
+        if self.settings.privacy.budget.is_none() {
+            return Ok(self);
+        }
+        Ok(Self {
+            program: Program::new(&self.settings, Roster { agreement: agreement()?, ..self.program.roster })?,
+            ..self
+        })
+    }
+
+    /// With the agreement that a run in this folder began with. A new run's is stored.
+    pub fn begun_in(self, folder: &Folder) -> Result<Self> {
+        let (path, own) = (folder.state_path().join(AGREEMENT), self.program.plan.agreement());
+        self.agreeing_on(|| {
+            if path.exists() { files::read_json(&path) } else { files::write_json(&path, &own).map(|()| own) }
+        })
     }
 
     /// How the global model does at the sites that took no part.
@@ -99,7 +119,12 @@ impl Job {
             runtime,
         )?;
         let cost = Cost { detector_bytes_uploaded: gathered.bytes, ..training.cost };
-        let training = Summary { cost, skipped: self.test_sets.skipped.clone(), ..training };
+        let training = Summary {
+            cost,
+            skipped: self.test_sets.skipped.clone(),
+            privacy: self.program.guarantee(false),
+            ..training
+        };
         Ok(all.finish(training.with_steps(self.program.declarations()), &self.settings.detection))
     }
 

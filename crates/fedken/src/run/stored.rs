@@ -11,7 +11,7 @@ use crate::data::Dataset;
 use crate::encoder::{Pretrained, Reader};
 use crate::engine::archive::OF_ANOTHER_RUN;
 use crate::evaluation::{History, Summary};
-use crate::federation::{Gathered, Program};
+use crate::federation::Gathered;
 use crate::predictor::{Fitted, SiteModel};
 use crate::settings::Settings;
 use crate::simulation::Simulator;
@@ -177,7 +177,12 @@ impl Run {
                 "its config.toml, or a file named there, no longer gives the split that it was trained on",
             ));
         }
-        Ok(job)
+        self.adopt(job)
+    }
+
+    /// The job as this run's sites agreed on it.
+    pub(crate) fn adopt(&self, job: Job) -> Result<Job> {
+        job.agreeing_on(|| Ok(self.shared()?.agreement))
     }
 
     /// Runs the steps after the rounds again on the stored models, with the job's detectors, up to the last, which is `finish`'s.
@@ -189,6 +194,10 @@ impl Run {
     ) -> Result<T> {
         let stored = |index| self.model_at(index, runtime);
         let simulator = job.simulator(runtime).with_models(&stored);
+        // Asking again would draw other noise.
+        if job.settings.privacy.budget.is_some() {
+            return finish(&simulator, &Gathered { shared: self.shared()?, bytes: 0 });
+        }
         // The stored models stand in for the server's weights.
         let result = Download {
             round: self.summary.kept_round,
@@ -205,7 +214,7 @@ impl Run {
             job.test_sets.score(index, (model, detectors), &job.division.clients[index], runtime)
         };
         let finish = |simulator: &Simulator, gathered: &Gathered| {
-            let notes = [job.notes.clone(), Program::notes(&gathered.shared)].concat();
+            let notes = [job.notes.clone(), job.program.notes(&gathered.shared)].concat();
             job.finish((simulator, &score), gathered, Summary { notes, ..self.summary.clone() }, |_, _| {}, runtime)
         };
         let (mut summary, _) = self.replay(job, finish, runtime)?;

@@ -11,7 +11,7 @@ use crate::algorithm::{duet, ensemble};
 use crate::config::Config;
 use crate::engine::archive::OF_ANOTHER_RUN;
 use crate::evaluation::{CLIENT_TABLE, Details, Portraits, Summary};
-use crate::federation::{Program, Progress};
+use crate::federation::Progress;
 use crate::predictor::{Fitted, SiteModel};
 use crate::report;
 use crate::settings::Settings;
@@ -60,8 +60,7 @@ pub enum Purpose {
 
 impl Job {
     /// Fills a folder that the caller has locked. A finished run in it stays whole until the new models are done.
-    pub fn train(&self, folder: &Folder, purpose: Purpose, start: Instant, runtime: &Runtime) -> Result<Summary> {
-        let was_finished = folder.is_finished();
+    pub fn train(self, folder: &Folder, purpose: Purpose, start: Instant, runtime: &Runtime) -> Result<Summary> {
         if !folder.is_started() {
             check_learnable(&self.settings, &self.division)?;
             if self.division.clients.len() > self.settings.storage.listed_clients
@@ -74,6 +73,11 @@ impl Job {
             }
             folder.write_config(&self.settings.config)?;
         }
+        self.begun_in(folder)?.fill(folder, purpose, start, runtime)
+    }
+
+    fn fill(&self, folder: &Folder, purpose: Purpose, start: Instant, runtime: &Runtime) -> Result<Summary> {
+        let was_finished = folder.is_finished();
         if was_finished && !Checkpoint::is_in(&folder.state_path()) {
             return Err(Error::in_file(
                 &folder.0,
@@ -131,7 +135,7 @@ impl Job {
             self.program.gather(&mut simulator.backend(), progress.kept().result()?, &mut progress.history, runtime)?;
 
         let mut notes: Vec<String> = advice::after_training(simulator, &progress).into_iter().collect();
-        notes.extend(Program::notes(&gathered.shared));
+        notes.extend(self.program.notes(&gathered.shared));
         if let [earlier @ .., _] = &checkpoint.targets[..] {
             notes.extend(earlier.iter().map(|round| format!("the run ended at round {round}, and was then extended")));
         }

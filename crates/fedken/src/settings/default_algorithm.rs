@@ -37,7 +37,8 @@ impl Settings {
             ensemble::NAME
         );
         let notes = self.notes.iter().cloned().chain(is_table.then_some(note)).collect();
-        Ok(Self { undecided: None, notes, ..self })
+        let settled = Self { undecided: None, notes, ..self };
+        settled.check_protection(&Options::new(&settled.config, "")).map(|()| settled)
     }
 
     /// These settings with that algorithm, unless they have one already.

@@ -2,6 +2,7 @@
 
 mod default_algorithm;
 mod model;
+mod protection;
 mod recommended;
 mod sections;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use crate::algorithm::{Aggregator, Algorithm, ServerOptimizer};
 use crate::config::{Config, Meaning, Method, Named, Options, general_keys};
 use crate::data::{Content, DataSettings, PartitionSettings};
 use crate::encoder::{Pixels, Pretrained, Reader, WeightSource};
+use crate::privacy::Privacy;
 use crate::support::error::refuse;
 use crate::support::random::Random;
 use crate::support::text::nearest;
@@ -60,6 +62,7 @@ pub struct Settings {
     pub training: Training,
     pub detection: DetectionSettings,
     pub evaluation: EvaluationSettings,
+    pub privacy: Privacy,
     pub storage: StorageSettings,
     pub deployment: DeploymentSettings,
     /// The keys that the chosen model, algorithm and regularizer read.
@@ -133,6 +136,8 @@ impl Settings {
         }
         let is_sized = config.entries.contains_key("data.image_size");
         let detector = select(&mut config, "unknown.detector", &registry.detectors)?;
+        let privacy = Privacy::read(&mut config)?;
+        protection::imply(&privacy, &mut config);
         config.set_general_defaults();
 
         let mut methods = vec![detector];
@@ -155,6 +160,7 @@ impl Settings {
         let partition = PartitionSettings::read(&config)?;
         let is_used = |key: &str| match key.starts_with("partition.") {
             true => partition.reads(key),
+            false if key.starts_with("privacy.") => privacy.reads(key),
             false if is_gaussian && Meaning::Rounds.of(key) => false,
             false if ensemble.is_some() && IDLE_IN_ENSEMBLE.iter().any(|idle| key.starts_with(idle)) => false,
             false if key == "algorithm.statistics_vote" => {
@@ -189,7 +195,7 @@ impl Settings {
             &Options::new(&config, "evaluation."),
             if is_gaussian { 0 } else { training.rounds },
         )?;
-        if is_gaussian || ensemble.is_some_and(Ensemble::is_alone) {
+        if is_gaussian || ensemble.is_some_and(|ensemble| ensemble.is_alone() || privacy.budget.is_some()) {
             training.rounds = 0;
         }
         if is_gaussian || ensemble.is_some() {
@@ -199,8 +205,10 @@ impl Settings {
             (evaluation.keep_best, evaluation.test_from_round) = (false, None);
         }
         let votes = options.flag("algorithm.statistics_vote")? && training.masked && !is_gaussian && ensemble.is_none();
-        let detection =
+        let mut detection =
             DetectionSettings::read(&options, detectors, votes.then(|| Voter::read(&options)).transpose()?)?;
+        // A budget that is spent on rounds has nothing left for detectors.
+        detection.share_statistics &= privacy.budget.is_none() || training.rounds == 0;
         if detection.leaves_out && !is_gaussian {
             return Err(
                 options.invalid("unknown.small_sites", "only `gaussian` can leave a sample out without training again")
@@ -221,6 +229,7 @@ impl Settings {
             server_optimizer: ServerOptimizer::read(&Options::new(&config, "server."))?,
             detection,
             evaluation,
+            privacy,
             storage: StorageSettings::read(&Options::new(&config, "storage."))?,
             deployment: DeploymentSettings::read(&Options::new(&config, "deployment."))?,
             training,
@@ -230,8 +239,14 @@ impl Settings {
             notes,
             config: config.clone(),
         };
+        settings.check_protection(&options)?;
         settings.pin_values()?;
         Ok(settings)
+    }
+
+    /// What a site with so many training samples counts for in an average.
+    pub fn weight_of(&self, samples: usize) -> usize {
+        if self.weigh_by_size { samples } else { 1 }
     }
 
     pub fn random(&self) -> Random {

@@ -17,6 +17,8 @@ use crate::unknown::{Calibration, FEWEST_TO_BORROW, NamedDetector, Voter};
 /// Sets that the evaluation makes by itself.
 pub const EXTERNAL_SET: &str = "external";
 pub const HOLDOUT_SET: &str = "holdout";
+/// Validation that only shows progress asks at most this many sites.
+pub const PROGRESS_SITES: usize = 100;
 pub const LONGEST_WAIT: Duration = Duration::from_secs(1_000_000);
 
 #[derive(Clone)]

@@ -5,19 +5,23 @@ mod checkpoint;
 mod premises;
 #[cfg(test)]
 mod tests;
+mod vault;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use checkpoint::{Checkpoint, Origin};
 use premises::SimulatedSite;
+use vault::{Keys, SimulatedVault};
 
 use crate::client::{Client, OutlierSamples, RunPlan};
 use crate::data::{ClientData, Division, Part};
 use crate::engine::shelf::Shelved;
 use crate::evaluation::ClientSummary;
+use crate::federation::protected::{KeyRing, Stage};
 use crate::federation::{Backend, Participant, Progress, Receiver, Step};
 use crate::predictor::{Fitted, ModelHeader, SiteModel};
+use crate::privacy::Privacy;
 use crate::settings::Settings;
 use crate::support::memo::Memo;
 use crate::support::parallel;
@@ -51,6 +55,7 @@ pub struct Simulator<'a> {
     /// Models that were costly to make.
     models: Mutex<BTreeMap<usize, (ModelHeader, Shelved)>>,
     memo: Memo,
+    keys: Keys,
     given_outliers: OutlierSamples,
     /// Others' training samples, by the classes that they are not of.
     lent: Mutex<BTreeMap<BTreeSet<usize>, Arc<[usize]>>>,
@@ -70,6 +75,7 @@ impl<'a> Simulator<'a> {
             stored: None,
             models: Mutex::default(),
             memo: Memo::new(settings.training.memory),
+            keys: Keys::default(),
             given_outliers: OutlierSamples::given(division.outliers.clone()),
             lent: Mutex::default(),
         }
@@ -156,18 +162,35 @@ impl Backend for Carrier<'_> {
         self.simulator.division.clients.len()
     }
 
-    fn read_apart(&self) -> bool {
+    fn is_real(&self) -> bool {
         false
+    }
+
+    fn privacy(&self) -> &Privacy {
+        &self.simulator.settings.privacy
+    }
+
+    fn key_ring(&self) -> Result<KeyRing> {
+        self.simulator.keys.identities(self.sites()).map(|(ring, _)| ring.clone())
     }
 
     fn ask(&mut self, step: &Step, receive: &mut Receiver) -> Result<()> {
         let (simulator, settle) = (self.simulator, self.settle);
         let Simulator { settings, division, runtime, .. } = *simulator;
+        if step.declared.name == Stage::Advertise.name() {
+            simulator.keys.begin_sum();
+        }
         let answer = |index: usize| {
             runtime.monitor.check_stop()?;
             let (question, premises) = ((step.question)(index)?, &SimulatedSite { simulator, index, settle });
+            let vault = &SimulatedVault {
+                keys: &simulator.keys,
+                site: index,
+                sites: division.clients.len(),
+                asked: &step.sites,
+            };
             let bytes =
-                question.answer(step.declared, &Participant { premises, settings, plan: step.plan, runtime })?;
+                question.answer(step.declared, &Participant { premises, vault, settings, plan: step.plan, runtime })?;
             Ok((index, step.declared.open(&bytes, question.round())?, bytes.len() as u64))
         };
         parallel::in_order(

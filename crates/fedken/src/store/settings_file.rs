@@ -101,6 +101,14 @@ impl StoredSettings {
         for key in stored.keys().chain(wanted.keys()).map(String::as_str) {
             let [before, now] = [&stored, &wanted].map(|texts| texts.get(key).map_or("unset", String::as_str));
             match finished {
+                _ if Length.of(key) && before != now && settings.privacy.budget.is_some() => {
+                    return refuse(
+                        key,
+                        before,
+                        now,
+                        "its budget was shared out over those rounds, so give another --out",
+                    );
+                }
                 Some(done) if Length.of(key) && settings.training.rounds < done => {
                     return refuse(key, &done.to_string(), now, "a run can only be extended, so give another --out");
                 }

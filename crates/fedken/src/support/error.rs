@@ -34,6 +34,7 @@ pub struct Error {
 enum Cause {
     Divergence,
     NoLabels,
+    Ceiling,
     Other,
 }
 
@@ -73,6 +74,15 @@ impl Error {
 
     pub(crate) fn lacks_labels(&self) -> bool {
         self.cause == Cause::NoLabels
+    }
+
+    /// Marks that a site's privacy budget does not allow it.
+    pub(crate) fn past_ceiling(self) -> Self {
+        Self { cause: Cause::Ceiling, ..self }
+    }
+
+    pub(crate) fn is_past_ceiling(&self) -> bool {
+        self.cause == Cause::Ceiling
     }
 
     pub(crate) fn interrupted() -> Self {

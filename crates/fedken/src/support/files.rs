@@ -1,6 +1,6 @@
 //! Reading and writing, with errors that name the file.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -90,7 +90,7 @@ pub fn create_folder(path: &Path) -> Result<()> {
 pub fn lock(folder: &Path, wait: bool) -> Result<File> {
     create_folder(folder)?;
     let path = folder.join(".lock");
-    let file = File::create(&path).map_err(|error| Error::io("write", &path, &error))?;
+    let file = owner_only().open(&path).map_err(|error| Error::io("write", &path, &error))?;
     match if wait { file.lock().map_err(TryLockError::Error) } else { file.try_lock() } {
         Err(TryLockError::WouldBlock) => {
             Err(Error::in_file(folder, "is in use by another fedken; wait for it, or give another folder"))
@@ -109,11 +109,38 @@ pub fn remove_partial(folder: &Path) {
     }
 }
 
+/// Nearly all that fedken writes holds something of a site's data, so a new file is for its owner alone.
+pub fn owner_only() -> OpenOptions {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true).write(true);
+    options
+}
+
+/// Adds a line to a log.
+pub fn append(path: &Path, line: &str) -> Result<()> {
+    let written =
+        owner_only().append(true).open(path).and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()));
+    written.map_err(|error| Error::io("write", path, &error))
+}
+
 /// Writes the whole file or leaves what was there, and makes its parent folders.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_with(&mut owner_only(), path, bytes)
+}
+
+/// The same for a cache of public files, which other accounts may share.
+pub fn write_public(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_with(File::options().create(true).write(true), path, bytes)
+}
+
+fn write_with(options: &mut OpenOptions, path: &Path, bytes: &[u8]) -> Result<()> {
     create_folder(path.parent().unwrap_or(Path::new("")))?;
     let temporary = path.with_file_name(format!(".{}.{}{PARTIAL}", name(path), std::process::id()));
-    let written = File::create(&temporary)
+    let written = options
+        .truncate(true)
+        .open(&temporary)
         .and_then(|mut file| put(&mut file, path, bytes).and_then(|()| file.sync_all()))
         .and_then(|()| fs::rename(&temporary, path));
     written.map_err(|error| {

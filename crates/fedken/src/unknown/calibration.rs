@@ -67,6 +67,11 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// Where no site may lend its scores. It has an exponential distribution's, whose long tail errs towards fewer alarms.
+    pub fn assumed() -> Self {
+        vec![(1..2 * BORROWED).map(|rank| -(rank as f64 / (2 * BORROWED) as f64).ln()).collect()].into()
+    }
+
     pub fn add(&mut self, groups: Vec<Vec<f64>>) {
         for group in groups.into_iter().filter(|group| group.len() > FEWEST_TO_BORROW) {
             self.scores += group.len();

@@ -17,7 +17,7 @@ const FLOOR: f64 = 1e-3;
 /// Whitens all classes as one.
 pub const BACKGROUND: &str = "whiten-all";
 /// Whitened, with a row for each class.
-const MEANS: &str = "means";
+pub const MEANS: &str = "means";
 
 /// Shares each class's count and sum, and one scatter matrix.
 pub struct ClassStatistics {

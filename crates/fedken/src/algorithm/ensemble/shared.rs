@@ -92,6 +92,15 @@ impl SharedModels {
         tensors
     }
 
+    /// Makes these coefficients those of every fold, and the linear model the only shared one.
+    pub fn take_linear(&mut self, coefficients: &DMatrix<f64>) {
+        let classes = coefficients.ncols();
+        self.coefficients = DMatrix::from_fn(coefficients.nrows(), FOLDS * classes, |row, column| {
+            coefficients[(row, column % classes)]
+        });
+        self.losses = [1.0, f64::INFINITY, f64::INFINITY];
+    }
+
     /// Those of these classes alone. A class that the federation lacks gets zeros.
     pub fn coefficients_of(&self, classes: &[usize]) -> DMatrix<f64> {
         let all = self.coefficients.ncols() / FOLDS;

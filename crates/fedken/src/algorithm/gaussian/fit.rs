@@ -62,11 +62,20 @@ impl Gaussians {
         centered * &self.whiten
     }
 
-    /// The classifier, and the statistics under the names that detectors know them by.
-    pub fn to_tensors(&self, classes: &[String]) -> Tensors {
+    /// The classifier without a prior: a column for each class, with the intercept in its last row.
+    pub fn coefficients(&self) -> DMatrix<f64> {
         let whitened = &self.means * &self.whiten;
         let weight = &self.whiten * whitened.transpose();
         let bias = -(&self.center * &weight) - whitened.component_mul(&whitened).column_sum().transpose() / 2.0;
+        let (width, mut coefficients) = (weight.nrows(), weight.insert_row(self.whiten.nrows(), 0.0));
+        coefficients.set_row(width, &bias);
+        coefficients
+    }
+
+    /// The classifier, and the statistics under the names that detectors know them by.
+    pub fn to_tensors(&self, classes: &[String]) -> Tensors {
+        let (coefficients, width) = (self.coefficients(), self.whiten.nrows());
+        let (weight, bias) = (coefficients.rows(0, width).into_owned(), coefficients.row(width).into_owned());
         let row = |row: RowDVector<f64>| DMatrix::from_row_slice(1, row.len(), row.as_slice());
         let present = classes.iter().enumerate().filter(|&(class, _)| self.counts[class] > 0.0);
         let means = present.map(|(class, name)| (format!("mean/{name}"), row(self.means.row(class) + &self.center)));

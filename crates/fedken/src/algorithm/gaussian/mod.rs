@@ -2,12 +2,14 @@
 //! is the pooled model, however the samples are divided. Related work: Fed3R (Fanì et al., 2024).
 
 mod fit;
+mod noised;
 mod own_weight;
 mod sums;
 #[cfg(test)]
 mod tests;
 
 pub use fit::{BIAS, WEIGHT};
+pub use noised::knob;
 pub use own_weight::{FEWEST_TO_WEIGH, LeftOut, MOST_LEFT_OUT, Mixture};
 pub use sums::ClassSums;
 

@@ -38,6 +38,24 @@ impl ClassSums {
         self.products.gemm(1.0, &samples.transpose(), samples, 1.0);
     }
 
+    /// The same with a weight for each row, which is first cut to the length `radius`.
+    pub fn add_bounded(
+        &mut self,
+        mut samples: DMatrix<f64>,
+        labels: impl IntoIterator<Item = (usize, f64)>,
+        radius: f64,
+    ) {
+        samples.apply(|value| *value = if value.is_finite() { *value } else { 0.0 });
+        for (mut sample, (class, weight)) in samples.row_iter_mut().zip(labels) {
+            sample *= (radius / sample.norm()).min(1.0);
+            self.counts[class] += weight;
+            let mut sum = self.sums.row_mut(class);
+            sum += &sample * weight;
+            sample *= weight.sqrt();
+        }
+        self.products.gemm(1.0, &samples.transpose(), &samples, 1.0);
+    }
+
     pub fn plus(&self, weight: f64, other: &Self) -> Self {
         Self {
             counts: &self.counts + &other.counts * weight,

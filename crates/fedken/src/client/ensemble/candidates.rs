@@ -12,6 +12,8 @@ use crate::predictor::{CrossValidation, SiteModel};
 
 /// Before its own rows say otherwise, a site gives so much to the models that it learned alone.
 const EXPECTED_OF_OWN: f64 = 0.15;
+/// The same where just a noisy linear model is shared.
+const EXPECTED_BESIDE_NOISE: f64 = 0.6;
 
 struct Candidate {
     name: String,
@@ -43,7 +45,11 @@ impl SiteEnsemble<'_> {
     fn candidates(&self) -> Result<Vec<Candidate>> {
         let (rows, shares, mut all) = (&self.rows, self.shared.shares(), Vec::new());
         let is_shared = |family: Family| self.shared.losses[family as usize].is_finite();
-        let own_share = if Family::ALL.into_iter().any(is_shared) { EXPECTED_OF_OWN } else { 1.0 };
+        let own_share = match self.plan.settings.privacy.budget {
+            _ if !Family::ALL.into_iter().any(is_shared) => 1.0,
+            Some(_) => crate::algorithm::gaussian::knob("OWN", EXPECTED_BESIDE_NOISE),
+            None => EXPECTED_OF_OWN,
+        };
         let mut add = |family: Family, shared: bool, (model, held_out)| {
             let name = format!("{} {}", if shared { "shared" } else { "own" }, family.name());
             let expected = if shared { (1.0 - own_share) * shares[family as usize] } else { own_share / 3.0 };

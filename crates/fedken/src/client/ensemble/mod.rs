@@ -1,5 +1,6 @@
 //! A site's part in `ensemble`: its sums in a round, and its own model from the shared ones.
 
+mod budgeted;
 mod candidates;
 mod networks;
 mod round;
@@ -9,7 +10,8 @@ use std::sync::Arc;
 
 use nalgebra::DMatrix;
 
-use super::{BROADCAST, Download, RunPlan};
+pub use self::budgeted::BudgetedEnsemble;
+use super::{BROADCAST, Download, RunPlan, SharedState};
 use crate::algorithm::Classes;
 use crate::algorithm::ensemble::{Ensemble, FOLDS, Family, Logits, Rows, SharedModels, mean_over_folds};
 use crate::data::ClientData;
@@ -104,8 +106,10 @@ impl RunPlan {
     }
 
     /// The shared models, each by its loss over all sites.
-    pub(super) fn global_ensemble(&self, ensemble: Ensemble, download: &Download, name: &str) -> Result<SiteModel> {
-        let (shared, networks) = self.shared_models(ensemble, download)?;
+    pub(super) fn global_ensemble(&self, ensemble: Ensemble, state: &SharedState, name: &str) -> Result<SiteModel> {
+        let download = &state.download;
+        let (mut shared, networks) = self.shared_models(ensemble, download)?;
+        state.class_sums.iter().for_each(|totals| shared.take_linear(&budgeted::with_prior(totals)));
         let (shares, count) = (shared.shares(), self.classes.len());
         let mut sum = Sum::linear(mean_over_folds(&shared.coefficients) * shares[Family::Linear as usize]);
         let intercepts = DMatrix::from_row_slice(1, 3, &shares) * to_double(&shared.intercepts);

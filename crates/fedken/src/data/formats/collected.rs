@@ -189,7 +189,7 @@ impl<'a> Collected<'a> {
         }
         let (are_images, inputs) =
             (self.table.digests.is_empty() && self.settings.table.text_column.is_none(), self.take_inputs()?);
-        let (records, sites, classes) = self.labels.into_records(&mut self.notes)?;
+        let (records, [sites, classes, groups]) = self.labels.into_records(&mut self.notes)?;
         if self.depths.len() > 1 {
             let depths = listed(&self.depths);
             self.notes.push(format!("16-bit images were taken to use {depths} bits, each by its brightest pixel; `data.bit_depth` sets one depth for all"));
@@ -202,6 +202,7 @@ impl<'a> Collected<'a> {
             are_photos: self.has_photos,
             classes,
             sites,
+            group_digests: groups.iter().map(|group| crate::support::text::digest(group.as_bytes())).collect(),
             skipped: self.skipped,
             notes: self.notes,
         })

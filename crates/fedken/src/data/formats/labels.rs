@@ -76,7 +76,7 @@ impl Labels {
     }
 
     /// A record for each sample, with the sites and the classes that its numbers stand for.
-    pub fn into_records(self, notes: &mut Vec<String>) -> Result<(Vec<Record>, Vec<String>, Vec<String>)> {
+    pub fn into_records(self, notes: &mut Vec<String>) -> Result<(Vec<Record>, [Vec<String>; 3])> {
         let (mut sites, mut classes) = (self.sites.into_list(), self.classes.into_list());
         unify_classes(&mut classes, &self.samples, notes);
         if !sites.is_empty() && self.samples.iter().any(|sample| sample.site.is_none()) {
@@ -85,7 +85,7 @@ impl Labels {
             );
         }
         unify_sites(&mut sites, notes);
-        let [(sites, site_index), (classes, class_index), (_, group_index)] =
+        let [(sites, site_index), (classes, class_index), (groups, group_index)] =
             [sites, classes, self.groups.into_list()].map(in_natural_order);
         let records = self.samples.into_iter().map(|sample| Record {
             site: sample.site.map_or(0, |site| site_index[site as usize]),
@@ -93,7 +93,7 @@ impl Labels {
             class: class_index[sample.class as usize],
             group: sample.group.map(|group| group_index[group as usize]),
         });
-        Ok((records.collect(), sites, classes))
+        Ok((records.collect(), [sites, classes, groups]))
     }
 }
 

@@ -133,12 +133,12 @@ impl<'a> Snapshot<'a> {
         if let Some(commit) =
             header(&about, "X-Repo-Commit").filter(|commit| self.commit.is_none() && is_hex(commit, COMMIT_DIGITS))
         {
-            files::write(&self.folder.join("refs").join(self.revision), commit.as_bytes())?;
+            files::write_public(&self.folder.join("refs").join(self.revision), commit.as_bytes())?;
             self.commit = Some(commit.to_owned());
         }
         let lacking = |own: &Self| match own.place("snapshots", "").exists() && about.status() == 404 && name != WEIGHTS
         {
-            true => files::write(&own.place(".no_exist", name), b"").map(|()| None),
+            true => files::write_public(&own.place(".no_exist", name), b"").map(|()| None),
             false => Ok(None),
         };
         if is_refusal(&about) {

@@ -20,7 +20,7 @@ pub fn declare(settings: &Settings) -> Option<DeclaredStep> {
         false => "the scores of its calibration samples",
     };
     let part = Declared::new(Collect, what, "published").with_fields(&["scores"]);
-    settings.detection.pool_small_sites.then(|| DeclaredStep::new("calibrate", [part]))
+    (settings.detection.pool_small_sites && !settings.privacy.is_on()).then(|| DeclaredStep::new("calibrate", [part]))
 }
 
 pub fn answer(site: &Participant, shared: &SharedState) -> Result<Message> {

@@ -9,9 +9,10 @@ use crate::protocol::{Declared, DeclaredStep, Message};
 use crate::settings::Settings;
 use crate::support::error::refuse;
 
-/// `gaussian` gives features the length one instead.
+/// `gaussian` and a budget give features the length one instead. Under a budget, a table has the step `histograms`.
 pub fn declare(settings: &Settings, width: usize) -> Option<DeclaredStep> {
     let what = match settings.model.frozen_body() {
+        _ if settings.privacy.budget.is_some() => return None,
         Some(_) if settings.gaussian().is_some() => return None,
         Some(_) => "the mean and deviation of each pretrained feature",
         None if is_robust(settings) => {
@@ -20,7 +21,8 @@ pub fn declare(settings: &Settings, width: usize) -> Option<DeclaredStep> {
         None => "each column's mean, deviation and missing count",
     };
     let shapes = ColumnSums::shapes(width, is_robust(settings));
-    Some(DeclaredStep::new("columns", [Declared::new(Sum, what, "averaged").with_doubles(shapes)]))
+    let part = Declared { is_unscaled: true, ..Declared::new(Sum, what, "averaged").with_doubles(shapes) };
+    Some(settings.privacy.cover(DeclaredStep::new("columns", [part]), |_| None))
 }
 
 fn is_robust(settings: &Settings) -> bool {

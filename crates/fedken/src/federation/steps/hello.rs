@@ -1,65 +1,119 @@
 //! Every site introduces itself, since the classes and the columns come from all.
 
-use crate::Result;
-use crate::data::Part;
-use crate::encoder::ColumnNames;
-use crate::encoder::FEWEST_OF_CATEGORY;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+
+use crate::data::{ClientData, Part};
+use crate::encoder::{ColumnNames, FEWEST_OF_CATEGORY, Holds};
 use crate::federation::roster::Arrivals;
 use crate::federation::{Attendance, Backend, Participant, Question, Step};
+use crate::privacy::Unit;
 use crate::protocol::Gathering::Collect;
 use crate::protocol::{Declared, DeclaredStep, Message};
+use crate::settings::Settings;
 use crate::support::error::refuse;
+use crate::{Error, Result};
 
-/// Only a site with a table names columns, and only one with common categories names those.
-pub fn declare(has_table: bool, has_categories: bool) -> DeclaredStep {
-    let categories = format!("the categories in {FEWEST_OF_CATEGORY} or more of its rows, with counts");
+/// Only a site with a table names columns, and only one with common categories names those. A protection keeps all
+/// counts at home, and a budget all that depends on any sample.
+pub fn declare(settings: &Settings, has_table: bool, has_categories: bool) -> DeclaredStep {
+    let (is_protected, has_budget) = (settings.privacy.is_on(), settings.privacy.budget.is_some());
+    let names_classes = !(is_protected && settings.data.reading.classes.is_some());
+    let categories = format!(
+        "the categories in {FEWEST_OF_CATEGORY} or more of its rows{}",
+        if is_protected { "" } else { ", with counts" }
+    );
     let parts = [
-        (true, "its name and its class names", "observed", &["name", "classes"][..]),
-        (true, "how much it has to train on and to calibrate with", "observed", &["samples", "borrows", "lends"]),
-        (has_table, "each column's name, and whether it holds numbers or text", "observed", &["columns", "holds"]),
-        (has_categories, &categories, "published", &["categories"]),
+        (names_classes, "its name and its class names", "observed", &["name", "classes"][..]),
+        (!names_classes, "its name", "observed", &["name"]),
+        (
+            !is_protected,
+            "how much it has to train on and to calibrate with",
+            "observed",
+            &["samples", "borrows", "lends"],
+        ),
+        (
+            has_table && !has_budget,
+            "each column's name, and whether it holds numbers or text",
+            "observed",
+            &["columns", "holds"],
+        ),
+        (has_table && has_budget, "each column's name", "observed", &["columns"]),
+        (has_categories && !has_budget, &categories, "published", &["categories"]),
     ];
     let sent = parts.into_iter().filter(|(is_sent, ..)| *is_sent);
     DeclaredStep::new("hello", sent.map(|(_, what, how, fields)| Declared::new(Collect, what, how).with_fields(fields)))
 }
 
-pub fn answer(site: &Participant) -> Message {
-    let (data, detection) = (site.premises.data(), &site.settings.detection);
-    let message = Message::default()
+pub fn answer(site: &Participant) -> Result<Message> {
+    let (data, settings @ Settings { detection, privacy, .. }) = (site.premises.data(), site.settings);
+    check_data(data, settings)?;
+    let mut message = Message::default()
         .with("name", &data.name)
         .with("classes", data.own_class_names())
         .with("samples", data.part(Part::Train).len())
         .with("borrows", detection.borrows(data))
         .with("lends", detection.lends(data));
-    let Some(table) = data.dataset.inputs.table() else { return message };
-    let ColumnNames { names, holds, categories } = ColumnNames::of(table, data.part(Part::Train));
-    let message = message.with("columns", names).with("holds", holds);
-    if categories.is_empty() { message } else { message.with("categories", categories) }
+    if let Some(table) = data.dataset.inputs.table() {
+        let ColumnNames { names, holds, mut categories } = ColumnNames::of(table, data.part(Part::Train));
+        categories.values_mut().flat_map(BTreeMap::values_mut).filter(|_| privacy.is_on()).for_each(|count| *count = 1);
+        message = message.with("columns", names).with("holds", holds);
+        message = if categories.is_empty() { message } else { message.with("categories", categories) };
+    }
+    let declared = declare(settings, true, true);
+    message.fields.retain(|field, _| declared.sends.iter().any(|part| part.fields.contains(field)));
+    Ok(message)
 }
 
+/// Refuses data that the public list of classes, or the unit of a budget, does not fit.
+fn check_data(data: &ClientData, settings: &Settings) -> Result<()> {
+    let (public, records) = (settings.data.reading.classes.as_ref(), &data.dataset.records);
+    if let Some(class) =
+        data.class_counts().into_keys().find(|class| public.is_some_and(|public| !public.contains(class)))
+    {
+        refuse!("`data.classes` lacks the class `{class}`; add it there, or list it in `unknown.holdout_classes`");
+    }
+    let was_moved = |&sample: &usize| records[sample].part == Part::Train && records[sample].group.is_some();
+    let is_given = |&sample: &usize| records[sample].part != Part::Train && records[sample].group.is_some();
+    let groups = |wanted: &dyn Fn(&usize) -> bool| {
+        data.parts
+            .iter()
+            .flatten()
+            .filter(|sample| wanted(sample))
+            .map(|&sample| records[sample].group)
+            .collect::<BTreeSet<_>>()
+    };
+    match settings.privacy.budget.map(|budget| budget.unit) {
+        Some(Unit::Group) if data.dataset.group_digests.is_empty() => refuse!(
+            "`privacy.unit` is group, and the data has no groups; set `data.group_column`, `data.group_folder` or `data.group_pattern`"
+        ),
+        Some(Unit::Sample) if !groups(&was_moved).is_disjoint(&groups(&is_given)) => refuse!(
+            "a group has samples both in the data's own test part and outside it, so one sample decides where the others go; \
+             set `privacy.unit` to \"group\""
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// What a protection keeps at home is empty or zero.
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Hello {
     name: String,
     classes: Vec<String>,
     samples: usize,
     borrows: bool,
     lends: bool,
-    columns: Option<ColumnNames>,
+    columns: Option<Vec<String>>,
+    holds: Vec<Holds>,
+    categories: BTreeMap<String, BTreeMap<String, usize>>,
 }
 
 impl Hello {
     fn read(message: &Message) -> Result<Self> {
-        let columns = |names| {
-            let (holds, categories) = (message.field("holds")?, message.field::<Option<_>>("categories")?);
-            Ok::<_, crate::Error>(ColumnNames { names, holds, categories: categories.unwrap_or_default() })
-        };
-        Ok(Self {
-            name: message.field("name")?,
-            classes: message.field("classes")?,
-            samples: message.field("samples")?,
-            borrows: message.field("borrows")?,
-            lends: message.field("lends")?,
-            columns: message.field::<Option<_>>("columns")?.map(columns).transpose()?,
-        })
+        Self::deserialize(&message.fields)
+            .map_err(|error| Error::input(format!("its introduction makes no sense ({error})")))
     }
 }
 
@@ -75,7 +129,8 @@ pub struct Introductions {
 
 impl Introductions {
     fn add(&mut self, site: usize, hello: Hello) -> Result<()> {
-        match (self.arrivals.members.first(), &mut self.columns, hello.columns) {
+        let own = hello.columns.map(|names| ColumnNames { names, holds: hello.holds, categories: hello.categories });
+        match (self.arrivals.members.first(), &mut self.columns, own) {
             (None, all, own) => *all = own,
             (Some(first), Some(all), Some(own)) => all.add(own, [&first.name, &hello.name])?,
             (Some(_), None, None) => {}
@@ -92,18 +147,19 @@ impl Introductions {
 }
 
 /// `names` are those that the sites must give, if they are known.
-pub fn run(backend: &mut dyn Backend, names: &[String]) -> Result<Introductions> {
+pub fn run(backend: &mut dyn Backend, settings: &Settings, names: &[String]) -> Result<Introductions> {
+    let (declared, mut all) = (declare(settings, true, true), Introductions::default());
+    let has = |field: &str| declared.sends.iter().any(|part| part.fields.iter().any(|own| own == field));
     let screen = |site: usize, message: &Message| {
-        let Hello { name, classes, samples, columns, .. } = Hello::read(message)?;
+        let Hello { name, classes, samples, columns, holds, .. } = Hello::read(message)?;
         let is_uneven =
-            columns.is_some_and(|columns| columns.names.is_empty() || columns.names.len() != columns.holds.len());
-        if names.get(site).is_some_and(|expected| *expected != name) || samples == 0 || classes.is_empty() || is_uneven
-        {
+            columns.is_some_and(|columns| columns.is_empty() || (has("holds") && columns.len() != holds.len()));
+        let is_empty = (has("samples") && samples == 0) || (has("classes") && classes.is_empty());
+        if names.get(site).is_some_and(|expected| *expected != name) || is_empty || is_uneven {
             refuse!("it is from `{name}`, with {samples} training samples");
         }
         Ok(())
     };
-    let (declared, mut all) = (declare(true, true), Introductions::default());
     let step = Step::new(&declared, "the introduction", (0..backend.sites()).collect(), Question::Hello);
     let step = Step { attendance: Attendance::Everyone, screen: Box::new(screen), ..step };
     step.run(backend, |site, message| all.add(site, Hello::read(&message)?))?;

@@ -4,6 +4,7 @@ pub mod calibrate;
 pub mod columns;
 pub mod finish;
 pub mod hello;
+pub mod histograms;
 pub mod share;
 pub mod statistics;
 pub mod train;

@@ -12,18 +12,18 @@ use crate::support::error::refuse;
 use crate::unknown::detector::Exchange;
 use crate::{Result, Runtime};
 
-/// By the description of each exchange. Under `gaussian` the class statistics are there already.
+/// By the description of each exchange. Under `gaussian` the class statistics are there already, and a budget covers no other.
 pub fn declare(plan: &RunPlan) -> BTreeMap<String, DeclaredStep> {
     let (detection, mut exchanges) = (&plan.settings.detection, plan.settings.detection.exchanges());
     exchanges.retain(|description, _| plan.settings.gaussian().is_none() || *description != detection.class_statistics);
-    if exchanges.is_empty() || !plan.shares_features() {
+    if exchanges.is_empty() || plan.settings.privacy.budget.is_some() || !plan.shares_features() {
         return BTreeMap::new();
     }
     let layout = plan.layout();
     let declare = |(description, exchange): (String, Arc<dyn Exchange>)| {
         let shapes = exchange.shapes(&layout);
         let part = Declared::new(if shapes.is_some() { Sum } else { Collect }, &description, "averaged");
-        (description, DeclaredStep::new("share", [part.with_tensors(shapes)]))
+        (description, plan.settings.privacy.cover(DeclaredStep::new("share", [part.with_tensors(shapes)]), |_| None))
     };
     exchanges.into_iter().map(declare).collect()
 }

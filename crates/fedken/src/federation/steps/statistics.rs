@@ -1,30 +1,39 @@
-//! The one exchange of `gaussian`.
+//! The one exchange of `gaussian`, and under a budget that of `ensemble`.
 
 use std::sync::Arc;
 
+use super::histograms;
 use crate::algorithm::gaussian::ClassSums;
 use crate::client::RunPlan;
 use crate::encoder::FURTHEST;
 use crate::federation::{Backend, Member, Participant, Question, Step};
+use crate::privacy::Budget;
 use crate::protocol::Gathering::Sum;
 use crate::protocol::{Declared, DeclaredStep, Message, Totals};
 use crate::support::error::refuse;
 use crate::{Result, Runtime};
 
 pub fn declare(plan: &RunPlan) -> Option<DeclaredStep> {
-    let detection = &plan.settings.detection;
-    plan.settings.gaussian().filter(|_| detection.share_statistics)?;
-    let shapes = ClassSums::shapes(plan.classes.len(), plan.preprocessing.shape().size());
-    Some(DeclaredStep::new(
-        "statistics",
-        [Declared::new(Sum, &detection.class_statistics, "averaged").with_doubles(shapes)],
-    ))
+    let (settings, shapes) = (&plan.settings, ClassSums::shapes(plan.classes.len(), plan.preprocessing.shape().size()));
+    let part = Declared::new(Sum, &settings.detection.class_statistics, "averaged").with_doubles(shapes);
+    let noise = |budget: Budget| Some(budget.mechanism("class statistics", histograms::share_left(plan), 1));
+    settings.sums_classes().then(|| settings.privacy.cover(DeclaredStep::new("statistics", [part]), noise))
 }
 
 pub fn answer(site: &Participant) -> Result<Message> {
-    Ok(Message {
-        doubles: site.plan()?.shared_sums(site.premises.data(), site.runtime)?.to_doubles(),
-        ..Message::default()
+    let plan = site.plan()?;
+    let sums = plan.shared_sums(site.premises.data(), site.runtime)?;
+    let sums = if plan.settings.privacy.budget.is_some() { sums.normalized(plan.preprocessing.radius()) } else { sums };
+    Ok(Message { doubles: sums.to_doubles(), ..Message::default() })
+}
+
+/// What the totals say of the samples.
+pub fn class_sums(plan: &RunPlan, totals: &Totals) -> Option<ClassSums> {
+    let (sums, radius) = (ClassSums::from_doubles(&totals.doubles)?, plan.preprocessing.radius());
+    Some(if plan.settings.privacy.budget.is_some() {
+        sums.denoised(radius, totals.noise_variance.sqrt())
+    } else {
+        sums
     })
 }
 

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use super::histograms;
 use crate::Result;
 use crate::algorithm::Sharing;
 use crate::algorithm::ensemble::Summands;
 use crate::client::{Download, Route, RunPlan};
-use crate::engine::{Shapes, archive};
+use crate::engine::algebra::{from_double, to_double};
+use crate::engine::{Matrix, Shapes, Tensors, archive};
 use crate::federation::server::Inbox;
 use crate::federation::{Backend, Participant, Question, Server, Step};
 use crate::model::Kind;
+use crate::privacy::{Budget, Unit};
 use crate::protocol::Gathering::{Collect, Sum};
 use crate::protocol::{Declared, DeclaredStep, Message, Totals};
 use crate::support::error::refuse;
@@ -59,12 +62,28 @@ pub fn declare(plan: &RunPlan) -> Option<DeclaredStep> {
         parts.push(summands(what, shapes));
     }
     let effort = Declared::new(Sum, "its steps, its samples and its loss", "observed");
-    parts.push(effort.with_fields(&["steps", "images", "loss"]));
+    parts.push(effort.with_fields(&["steps", "images", "loss"]).kept_at_home_if(settings.privacy.budget.is_some()));
     if regularizer.reads_clients() {
         parts
             .push(Declared::new(Collect, "its own steps, for the regularizer", "observed").with_fields(&["own_steps"]));
     }
-    (settings.training.rounds > 0).then(|| DeclaredStep::new("train", parts))
+    let noise = |budget: Budget| {
+        let sites = plan.sites.unwrap_or(1).max(1);
+        let turns = settings.training.rounds.saturating_mul(settings.clients_per_round(sites)).div_ceil(sites);
+        (budget.unit == Unit::Site).then(|| budget.mechanism("weight changes", histograms::share_left(plan), turns))
+    };
+    (settings.training.rounds > 0).then(|| settings.privacy.cover(DeclaredStep::new("train", parts), noise))
+}
+
+/// The way from the weights that were sent to the trained ones, in units of `clip` and no longer than 1.
+fn bounded_change(trained: &Tensors, sent: &Tensors, clip: f64) -> Result<Tensors> {
+    let change = |(name, new): (&String, &Matrix)| match sent.get(name).filter(|old| old.shape() == new.shape()) {
+        Some(old) => Ok((name.clone(), to_double(new) - to_double(old))),
+        None => refuse!("the request lacks the tensor `{name}`"),
+    };
+    let changes = trained.iter().map(change).collect::<Result<Vec<_>>>()?;
+    let length = changes.iter().map(|(_, change)| change.norm_squared()).sum::<f64>().sqrt();
+    Ok(changes.into_iter().map(|(name, change)| (name, from_double(&(change / length.max(clip))))).collect())
 }
 
 pub fn answer(site: &Participant, download: &Download) -> Result<Message> {
@@ -73,10 +92,15 @@ pub fn answer(site: &Participant, download: &Download) -> Result<Message> {
         let update = client.train(download, site.runtime)?;
         let (effort, mut tensors) = (update.effort, update.weights);
         tensors.extend(archive::nested(summand_prefix(site.plan()?), &update.summand));
-        message = Message { tensors, ..Message::default() }
-            .with("steps", effort.steps)
-            .with("images", effort.images)
-            .with("loss", effort.loss / effort.steps.max(1) as f64);
+        let clip = site.settings.update_clip();
+        message.tensors = clip.map_or(Ok(tensors.clone()), |clip| bounded_change(&tensors, &download.tensors, clip))?;
+        if clip.is_none() || !site.keeps_results() {
+            let loss = effort.loss / effort.steps.max(1) as f64;
+            message = std::mem::take(&mut message)
+                .with("steps", effort.steps)
+                .with("images", effort.images)
+                .with("loss", loss);
+        }
         if site.settings.regularizer.method.reads_clients() {
             message.fields.insert("own_steps".into(), effort.steps.into());
         }

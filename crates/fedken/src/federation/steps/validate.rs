@@ -7,24 +7,32 @@ use crate::federation::{Backend, Participant, Question, Server, Step};
 use crate::predictor::Tally;
 use crate::protocol::Gathering::{Collect, Sum};
 use crate::protocol::{Declared, DeclaredStep, Message};
-use crate::settings::Settings;
+use crate::settings::{PROGRESS_SITES, Settings};
 use crate::support::error::refuse;
-
-/// Validation that only shows progress asks at most this many sites.
-const PROGRESS_SITES: usize = 100;
 
 pub fn declare(settings: &Settings, testing: bool) -> Option<DeclaredStep> {
     let validation =
         Declared::new(Sum, "its accuracy on validation data", "observed").with_fields(&["accuracy", "validates"]);
     let test =
         Declared::new(Collect, "its correct answers on test data, in late rounds", "observed").with_fields(&["test"]);
+    let privacy = &settings.privacy;
+    let (validation, test) =
+        (validation.kept_at_home_if(privacy.budget.is_some()), test.kept_at_home_if(privacy.is_on()));
     // `ensemble` tells its losses on held-out rows along with its sums.
-    (settings.training.rounds > 0 && settings.ensemble().is_none())
-        .then(|| DeclaredStep::new("validate", [validation].into_iter().chain(testing.then_some(test))))
+    (settings.training.rounds > 0 && settings.ensemble().is_none()).then(|| {
+        privacy.cover(DeclaredStep::new("validate", [validation].into_iter().chain(testing.then_some(test))), |_| None)
+    })
+}
+
+/// The sites that validate after so many rounds.
+pub fn asked(settings: &Settings, round: usize, sites: usize) -> Vec<usize> {
+    let evaluation = &settings.evaluation;
+    let most = if evaluation.tests_after(round) || evaluation.keep_best { usize::MAX } else { PROGRESS_SITES };
+    settings.random().stream("validation").choose(sites, most)
 }
 
 pub fn answer(site: &Participant, result: &Download) -> Result<Message> {
-    let testing = site.settings.evaluation.tests_after(result.round);
+    let testing = site.settings.evaluation.tests_after(result.round) && !site.keeps_results();
     let [validation, test] =
         site.premises.client(site.plan()?, result.round)?.accuracy(result, testing, site.runtime)?;
     let message = Message::default().with("accuracy", validation.share().unwrap_or(0.0));
@@ -49,9 +57,9 @@ fn screen(message: &Message) -> Result<()> {
 pub fn run(backend: &mut dyn Backend, server: &Server, trace: &mut Trace) -> Result<()> {
     let (settings, result) = (&server.plan.settings, server.result()?);
     let testing = settings.evaluation.tests_after(server.round);
-    let Some(declared) = declare(settings, testing) else { return Ok(()) };
-    let most = if testing || settings.evaluation.keep_best { usize::MAX } else { PROGRESS_SITES };
-    let sites = settings.random().stream("validation").choose(backend.sites(), most);
+    let is_sent = |declared: &DeclaredStep| !(backend.is_real() && declared.between_real_sites().sends.is_empty());
+    let Some(declared) = declare(settings, testing).filter(is_sent) else { return Ok(()) };
+    let sites = asked(settings, server.round, backend.sites());
     let step = Step {
         plan: Some(&server.plan),
         screen: Box::new(|_, message| screen(message)),
@@ -62,6 +70,6 @@ pub fn run(backend: &mut dyn Backend, server: &Server, trace: &mut Trace) -> Res
         step.run(backend, |_, message| message.field::<Option<Tally>>("test").map(|test| tests.extend(test)))?;
     trace.validation_accuracy =
         Some(totals.field("validates")).filter(|&sites| sites > 0.0).map(|sites| totals.field("accuracy") / sites);
-    trace.test = testing.then(|| Accuracies::over(tests.into_iter()));
+    trace.test = (!tests.is_empty()).then(|| Accuracies::over(tests.into_iter()));
     Ok(())
 }

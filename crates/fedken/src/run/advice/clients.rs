@@ -32,8 +32,11 @@ pub fn about_clients(plan: &RunPlan, all: &[ClientData]) -> Vec<String> {
     let calibration = |client: &Client| client.calibration[0];
     let in_all = |client: &Client| client.calibration[1];
     let pool: usize = clients.iter().map(in_all).filter(|&samples| samples > FEWEST_TO_BORROW).sum();
-    let borrows =
-        |client: &Client| settings.detection.pool_small_sites && pool >= fewest && in_all(client) >= FEWEST_TO_BORROW;
+    let borrows = |client: &Client| {
+        settings.detection.pool_small_sites
+            && (pool >= fewest || settings.privacy.is_on())
+            && in_all(client) >= FEWEST_TO_BORROW
+    };
     let each = if settings.detection.calibrate_by_class { " of each class" } else { "" };
     let short = |borrowing: bool, outcome: &str| {
         let applies = |client: &Client| {
@@ -51,12 +54,15 @@ pub fn about_clients(plan: &RunPlan, all: &[ClientData]) -> Vec<String> {
         );
         about(clients, applies, &format!("too few calibration samples, {outcome}. {advice}"))
     };
+    let basis = if settings.privacy.is_on() { "an assumed shape of the scores" } else { "other clients' scores" };
     let is_pooled = settings.algorithm.method.pools_data();
     let notes = [
         about(clients, |client| calibration(client) == 0, "no calibration data, so no threshold for unknown inputs"),
         short(
             true,
-            "so the threshold is approximate: it rests on other clients' scores too, and may flag too much or next to nothing",
+            &format!(
+                "so the threshold is approximate: it rests on {basis} too, and may flag too much or next to nothing"
+            ),
         ),
         about(
             clients,

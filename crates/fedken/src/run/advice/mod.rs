@@ -14,6 +14,7 @@ use crate::algorithm::ensemble::{Family, Growth};
 use crate::client::RunPlan;
 use crate::data::{Division, Part};
 use crate::evaluation::TestSets;
+use crate::privacy::Unit;
 use crate::settings::FOR_IMAGES;
 use crate::support::text::listed;
 
@@ -45,7 +46,13 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
             "only sites that are held out have these classes, whose samples therefore count as mistakes: {untrained}"
         ));
     }
-    notes.extend(columns::about_scattered_categories(&plan.preprocessing, division));
+    match settings.privacy.budget {
+        None => notes.extend(columns::about_scattered_categories(&plan.preprocessing, division)),
+        Some(budget) if budget.unit == Unit::Sample && !division.dataset.group_digests.is_empty() => notes.push(
+            "the budget hides each sample, and not a whole group; set `privacy.unit` to \"group\" for that".to_owned(),
+        ),
+        Some(_) => {}
+    }
     notes.extend(about_ensemble(plan, division));
     let (detection, input) = (&settings.detection, plan.initial.input());
     let width = plan.initial.feature_width().max(if input.is_vector() { input.size() } else { 0 });

@@ -1,0 +1,15 @@
+//! A run's guarantee, in words.
+
+use fedken::Guarantee;
+
+const WIDTH: usize = 110;
+
+fn bullet(sentence: &String) -> String {
+    textwrap::fill(sentence, textwrap::Options::new(WIDTH).initial_indent("- ").subsequent_indent("  ")) + "\n"
+}
+
+pub fn guarantee(privacy: &Guarantee) -> String {
+    let [covered, not_covered] =
+        [&privacy.covered, &privacy.not_covered].map(|all| all.iter().map(bullet).collect::<String>());
+    format!("\nWhat is protected:\n{covered}What is not covered:\n{not_covered}")
+}

@@ -1,0 +1,77 @@
+//! Class sums under a budget: as one vector that a sample moves by a length of at most 1, and back from its noisy total.
+
+use std::f64::consts::SQRT_2;
+
+use nalgebra::{DMatrix, DVector};
+
+use super::ClassSums;
+
+/// The shares of that squared length that go to the counts, the sums and the products.
+const SHARES: [f64; 3] = [0.05, 0.55, 0.4];
+/// A class is taken to be there if its count is so many deviations of the noise.
+const CLEAR_COUNT: f64 = 2.0;
+
+impl ClassSums {
+    /// Just one triangle of the products is sent, so a value off the diagonal stands for two.
+    fn scaled(&self, radius: f64, power: i32) -> Self {
+        let [counts, sums, products] = [0, 1, 2].map(|degree| SHARES[degree].sqrt() / radius.powi(degree as i32));
+        let factor = |row: usize, column: usize| if row == column { products } else { products * SQRT_2 }.powi(power);
+        Self {
+            counts: &self.counts * counts.powi(power),
+            sums: &self.sums * sums.powi(power),
+            products: self.products.map_with_location(|row, column, value| value * factor(row, column)),
+        }
+    }
+
+    /// Of rows that are no longer than `radius`.
+    pub fn normalized(&self, radius: f64) -> Self {
+        self.scaled(radius, 1)
+    }
+
+    /// Sums that some samples could have, from a total of normalized ones with noise of this deviation.
+    pub fn denoised(&self, radius: f64, noise: f64) -> Self {
+        let (mut totals, width) = (self.scaled(radius, -1), self.products.ncols());
+        let mut ranked: Vec<f64> = totals.counts.iter().copied().collect();
+        ranked.sort_by(|a, b| b.total_cmp(a));
+        let clear = (CLEAR_COUNT * noise / SHARES[0].sqrt()).max(0.5);
+        // Two classes always stay, so that there is a model.
+        let least = ranked.get(1).map_or(clear, |second| second.min(clear));
+        for (count, mut sum) in totals.counts.iter_mut().zip(totals.sums.row_iter_mut()) {
+            *count = if *count >= least { count.max(clear) } else { 0.0 };
+            sum *= f64::from(*count > 0.0);
+        }
+        let between = totals.between();
+        let mut within = (&totals.products - &between).symmetric_eigen();
+        // About the largest eigenvalue of the noise. Variances under it cannot be told apart.
+        let ridge = knob("RIDGE", 1.0) * noise * radius.powi(2) * (2.0 * width as f64 / SHARES[2]).sqrt();
+        within.eigenvalues.apply(|variance| {
+            *variance = if knob("FLAT", 0.0) > 0.0 { variance.max(ridge) } else { variance.max(0.0) + ridge }
+        });
+        Self { products: within.recompose() + between, ..totals }
+    }
+
+    /// What the products would be if each sample were its class's mean.
+    fn between(&self) -> DMatrix<f64> {
+        let roots: DVector<f64> = self.counts.map(|count| if count > 0.0 { count.sqrt().recip() } else { 0.0 });
+        let scaled = self.sums.map_with_location(|class, _, sum| sum * roots[class]);
+        scaled.transpose() * scaled
+    }
+
+    /// Denoised totals without one site's part in them. Where little is left of a class, that is noise.
+    pub fn without(&self, own: &Self) -> Self {
+        let mut others = self.plus(-1.0, own);
+        for (class, mut sum) in others.sums.row_iter_mut().enumerate() {
+            if others.counts[class] < 0.1 * self.counts[class] || self.counts[class] == 0.0 {
+                others.counts[class] = 0.0;
+                sum.fill(0.0);
+            }
+        }
+        // The spread within classes stays that of all, which the noise's ridge keeps positive.
+        let share = others.counts.sum() / self.counts.sum().max(1.0);
+        Self { products: (&self.products - self.between()) * share + others.between(), ..others }
+    }
+}
+
+pub fn knob(name: &str, default: f64) -> f64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}

@@ -1,0 +1,133 @@
+//! All that a restarted coordinator needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::client::Agreement;
+use crate::encoder::Preprocessing;
+use crate::engine::Tensors;
+use crate::engine::archive::{self, Checksum};
+use crate::evaluation::{ClientSummary, History};
+use crate::federation::{Member, Program, Progress, Roster};
+use crate::settings::Settings;
+
+#[derive(Serialize, Deserialize)]
+pub struct RunState {
+    pub run: String,
+    pub members: Vec<StoredMember>,
+    agreement: Agreement,
+    /// Whether some site must borrow calibration scores.
+    pools_scores: bool,
+    /// Format version 1 lacks this and the next, and asked every site for its scores.
+    #[serde(default)]
+    lenders: Option<Vec<usize>>,
+    #[serde(default)]
+    columns: Option<usize>,
+    history: History,
+    /// The best validation accuracy and its round, if that round is the one to keep.
+    best: Option<(f64, usize)>,
+    /// What sites sent after the rounds; none until that is all done.
+    pub closing_bytes: Option<u64>,
+    /// Of the file with what they worked out in those steps.
+    #[serde(default)]
+    pub shared: Option<Checksum>,
+    pub results: BTreeMap<String, ClientSummary>,
+    /// The sites that have finished, and kept their results.
+    #[serde(default)]
+    pub silent: BTreeSet<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredMember {
+    pub name: String,
+    classes: Vec<String>,
+    samples: usize,
+}
+
+impl RunState {
+    pub fn new(run: String, roster: &Roster) -> Self {
+        let stored = |Member { name, classes, samples }: &Member| StoredMember {
+            name: name.clone(),
+            classes: classes.iter().map(|&class| roster.agreement.classes[class].clone()).collect(),
+            samples: *samples,
+        };
+        Self {
+            run,
+            members: roster.members.iter().map(stored).collect(),
+            agreement: roster.agreement.clone(),
+            pools_scores: !roster.lenders.is_empty(),
+            lenders: Some(roster.lenders.clone()),
+            columns: roster.columns,
+            history: History::default(),
+            best: None,
+            closing_bytes: None,
+            shared: None,
+            results: BTreeMap::new(),
+            silent: BTreeSet::new(),
+        }
+    }
+
+    pub fn load(path: &Path, settings: &Settings) -> Result<(Self, Program, Progress)> {
+        let (state, tensors): (Self, Tensors) = archive::load(path)?;
+        let program = Program::new(settings, state.roster())?;
+        let server = |prefix: &str, round: usize| {
+            let mut server = program.start().latest;
+            if round > 0 {
+                server.restore(round, &archive::under(prefix, &tensors))?;
+                (0..state.members.len()).try_for_each(|site| {
+                    server.restore_published(site, archive::under(&format!("{prefix}/{site}"), &tensors))
+                })?;
+            }
+            Ok::<_, crate::Error>(server)
+        };
+        let progress = Progress {
+            latest: server("latest", state.history.traces.len())?,
+            best: state.best.map(|(accuracy, round)| server("best", round).map(|best| (accuracy, best))).transpose()?,
+            history: state.history.clone(),
+        };
+        Ok((state, program, progress))
+    }
+
+    pub fn save(&mut self, path: &Path, progress: &Progress) -> Result<()> {
+        (self.history, self.best) =
+            (progress.history.clone(), progress.best.as_ref().map(|(accuracy, best)| (*accuracy, best.round)));
+        let mut tensors = Tensors::new();
+        for (prefix, server) in
+            [("latest", &progress.latest)].into_iter().chain(progress.best.iter().map(|(_, best)| ("best", best)))
+        {
+            tensors.extend(archive::nested(prefix, &server.state()));
+            for site in 0..self.members.len() {
+                tensors.extend(archive::nested(&format!("{prefix}/{site}"), &server.published(site)?));
+            }
+        }
+        archive::save(path, self, &tensors).map(drop)
+    }
+
+    pub fn has_finished(&self, site: &String) -> bool {
+        self.results.contains_key(site) || self.silent.contains(site)
+    }
+
+    fn roster(&self) -> Roster {
+        let index = |class: &String| self.agreement.classes.iter().position(|agreed| agreed == class);
+        let member = |StoredMember { name, classes, samples }: &StoredMember| Member {
+            name: name.clone(),
+            classes: classes.iter().filter_map(index).collect(),
+            samples: *samples,
+        };
+        let everyone = || (0..self.members.len()).filter(|_| self.pools_scores).collect();
+        let used = if let Preprocessing::Columns(columns) = &self.agreement.preprocessing {
+            Some(columns.len())
+        } else {
+            None
+        };
+        Roster {
+            members: self.members.iter().map(member).collect(),
+            agreement: self.agreement.clone(),
+            lenders: self.lenders.clone().unwrap_or_else(everyone),
+            columns: self.columns.or(used),
+        }
+    }
+}

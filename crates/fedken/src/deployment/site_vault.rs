@@ -1,0 +1,133 @@
+//! A real site's signing key, and its memory of every protected answer.
+
+use std::path::{Path, PathBuf};
+
+use ed25519_dalek::SigningKey;
+
+use super::key_ring;
+use super::ledger::Ledger;
+use super::site_store::Store;
+use crate::federation::protected::{KeyRing, Subject, Topic, Vault};
+use crate::privacy::masking::{Blob, Secrets, Survivors};
+use crate::privacy::secret_bytes;
+use crate::protocol::Mechanism;
+use crate::settings::Settings;
+use crate::support::error::refuse;
+use crate::support::files;
+use crate::support::text::{listed, short_hash};
+use crate::{Error, Result};
+
+const KEY: &str = "signing.key";
+
+fn signing_key(folder: &Path) -> Result<SigningKey> {
+    let path = folder.join(KEY);
+    let key = Blob::try_from(files::read_text(&path)?.trim().to_owned()).ok().and_then(|key| key.key().ok());
+    key.map(|key| SigningKey::from_bytes(&key)).ok_or_else(|| Error::in_file(&path, "is damaged; restore it"))
+}
+
+/// The public key with which the site in `folder` takes part in secure sums, as `privacy.roster.NAME` takes it. The
+/// private half is made if the folder has none, and stays there.
+pub fn public_key(folder: impl AsRef<Path>) -> Result<String> {
+    let folder = folder.as_ref();
+    if !folder.join(KEY).exists() {
+        files::write(&folder.join(KEY), (String::from(Blob(secret_bytes()?.into())) + "\n").as_bytes())?;
+    }
+    Ok(Blob(signing_key(folder)?.verifying_key().to_bytes().into()).into())
+}
+
+pub struct SiteVault<'a> {
+    pub name: &'a str,
+    pub folder: &'a Path,
+    pub store: &'a Store,
+    pub settings: &'a Settings,
+    pub run: &'a str,
+}
+
+impl SiteVault<'_> {
+    pub fn ledger(&self) -> Result<Option<Ledger<'_>>> {
+        Ledger::open(self.folder, &self.settings.privacy, self.run)
+    }
+
+    fn path(&self, topic: &Topic, kind: &str) -> PathBuf {
+        self.store.path("sums").join(format!("{}.{kind}", topic.name()))
+    }
+
+    /// A coordinator repeats at most the round that was under way, so the large answers of earlier ones can go. The
+    /// note that they were given stays.
+    fn forget_answers_before(&self, round: usize) {
+        for path in files::entries(&self.store.path("sums")).unwrap_or_default() {
+            let earlier =
+                files::name(&path).strip_prefix("train-").and_then(|name| name.strip_suffix(".answer")?.parse().ok());
+            if earlier.is_some_and(|earlier: usize| earlier < round) {
+                let _ = std::fs::remove_file(path);
+            }
+        }
+    }
+}
+
+impl Vault for SiteVault<'_> {
+    fn is_real(&self) -> bool {
+        true
+    }
+
+    fn identity(&self) -> Result<(KeyRing, usize, SigningKey)> {
+        let ((ring, names), key) = (key_ring(&self.settings.privacy, self.run), signing_key(self.folder)?);
+        match names.iter().position(|name| name == self.name).filter(|&site| ring.keys[site] == key.verifying_key()) {
+            Some(site) => Ok((ring, site, key)),
+            None => refuse!("`privacy.roster.{}` is not the public half of this site's {KEY}", self.name),
+        }
+    }
+
+    fn secrets(&self, topic: &Topic) -> Result<Option<Secrets>> {
+        let path = self.path(topic, "secrets");
+        path.exists().then(|| files::read_json(&path)).transpose()
+    }
+
+    fn keep_secrets(&self, topic: &Topic, secrets: &Secrets) -> Result<()> {
+        files::write_json(&self.path(topic, "secrets"), secrets)
+    }
+
+    fn vouch(&self, subject: &Subject, survivors: &Survivors) -> Result<()> {
+        // With fresh noise in each, the difference of two totals is paid for.
+        if self.settings.privacy.budget.is_some() {
+            return Ok(());
+        }
+        let question = short_hash(&format!("{}{}", subject.digest, self.settings.training_identity()));
+        let (path, names) =
+            (self.folder.join("state").join("totals").join(question), key_ring(&self.settings.privacy, self.run).1);
+        let names: Vec<String> = survivors.iter().map(|&site| names[site].clone()).collect();
+        match path.exists().then(|| files::read_json::<Vec<String>>(&path)).transpose()? {
+            None => files::write_json(&path, &names),
+            Some(earlier) if earlier == names => Ok(()),
+            Some(earlier) => refuse!(
+                "in an earlier run this site answered the same question in a total over {}, and the difference from one over other \
+                 sites would give those away. Start a new run with the same sites, or to allow it, delete `state` at every site",
+                listed(earlier)
+            ),
+        }
+    }
+
+    fn release(
+        &self,
+        subject: &Subject,
+        noise: Option<&Mechanism>,
+        make: &dyn Fn() -> Result<Vec<u8>>,
+    ) -> Result<Vec<u8>> {
+        let (mut ledger, [asked, stored]) =
+            (self.ledger()?, ["asked", "answer"].map(|kind| self.path(&subject.topic, kind)));
+        if !asked.exists() {
+            ledger.iter().zip(noise).try_for_each(|(ledger, noise)| ledger.check(noise))?;
+            files::write(&stored, &make()?)?;
+            files::write_json(&asked, subject)?;
+        }
+        if files::read_json::<Subject>(&asked)? != *subject || !stored.exists() {
+            refuse!("this site has answered that step before, and gives no second answer to it");
+        }
+        let answer = files::read(&stored)?;
+        ledger.iter_mut().zip(noise).try_for_each(|(ledger, noise)| ledger.charge(noise, &answer))?;
+        if let Topic::Train { round } = subject.topic {
+            self.forget_answers_before(round);
+        }
+        Ok(answer)
+    }
+}

@@ -1,0 +1,167 @@
+//! A site's half. Each answer follows from one secret seed and from what the site was told, and it lets itself be told
+//! each thing in only one way. So a repeated request gets the same answer, and a changed one gets none.
+
+use chacha20::ChaCha20Rng;
+use chacha20poly1305::aead::Aead;
+use chacha20poly1305::{ChaCha20Poly1305, KeyInit, Nonce};
+use ed25519_dalek::{Signer, SigningKey};
+use rand::SeedableRng;
+use serde::{Deserialize, Serialize};
+use vsss_rs::Gf256;
+use x25519_dalek::{PublicKey, StaticSecret};
+
+use super::{Advert, Blob, BySite, Circle, Mask, SHARE_BYTES, Survivors, add_masks};
+use crate::privacy::secret_bytes;
+use crate::support::error::refuse;
+use crate::{Error, Result};
+
+const SEALING_KEY: &str = "sealing key";
+const MASKING_KEY: &str = "masking key";
+const OWN_MASK: &str = "own mask";
+
+/// All that a site remembers of one sum. It must be stored before an answer leaves.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Secrets {
+    seed: Blob,
+    context: Blob,
+    adverts: Option<BySite<Advert>>,
+    /// By sender.
+    letters: Option<BySite<Blob>>,
+    survivors: Option<Survivors>,
+}
+
+pub struct Party<'a> {
+    circle: &'a Circle,
+    site: usize,
+    identity: &'a SigningKey,
+    pub secrets: Secrets,
+}
+
+fn settle<T: Clone + PartialEq>(known: &mut Option<T>, told: &T, what: &str) -> Result<()> {
+    if known.get_or_insert_with(|| told.clone()) != told {
+        refuse!("this site was told other {what} for the same sum before, and answers for only one set");
+    }
+    Ok(())
+}
+
+fn reached<T>(stage: &Option<T>) -> Result<&T> {
+    stage.as_ref().ok_or_else(|| Error::input("this site missed an earlier stage of the sum"))
+}
+
+impl<'a> Party<'a> {
+    /// `known` is what it stored of this question, if it was asked before.
+    pub fn new(circle: &'a Circle, site: usize, identity: &'a SigningKey, known: Option<Secrets>) -> Result<Self> {
+        let (seed, context) = (Blob(secret_bytes()?.into()), Blob(circle.context.into()));
+        let secrets = known.unwrap_or(Secrets { seed, context, adverts: None, letters: None, survivors: None });
+        if secrets.context.0 != circle.context {
+            refuse!("this site was asked the same step with other contents before, and answers only that");
+        }
+        Ok(Self { circle, site, identity, secrets })
+    }
+
+    fn secret(&self, purpose: &str) -> [u8; 32] {
+        self.circle.derive(&self.secrets.seed.0, purpose)
+    }
+
+    fn sign(&self, statement: &[u8]) -> Blob {
+        Blob(self.identity.sign(statement).to_bytes().into())
+    }
+
+    fn check_enough(&self, sites: usize, what: &str) -> Result<()> {
+        if sites < self.circle.threshold {
+            refuse!("{what} are of {sites} sites, and a secure sum needs {}", self.circle.threshold);
+        }
+        Ok(())
+    }
+
+    pub fn advertise(&self) -> Advert {
+        let [sealing, masking] = [SEALING_KEY, MASKING_KEY]
+            .map(|purpose| Blob(PublicKey::from(&StaticSecret::from(self.secret(purpose))).to_bytes().into()));
+        Advert { signature: self.sign(&self.circle.about_keys(self.site, &sealing, &masking)), sealing, masking }
+    }
+
+    /// Each direction of each pair has a key of its own that seals one letter, so the nonce can be fixed.
+    fn cipher(&self, peer: usize, [from, to]: [usize; 2]) -> Result<ChaCha20Poly1305> {
+        let (own, advert) = (StaticSecret::from(self.secret(SEALING_KEY)), &reached(&self.secrets.adverts)?[&peer]);
+        Ok(ChaCha20Poly1305::new(
+            &self.circle.agree(&own, &advert.sealing, &format!("letter from {from} to {to}"))?.into(),
+        ))
+    }
+
+    /// A letter for each site that advertised, itself included.
+    pub fn share(&mut self, adverts: &BySite<Advert>) -> Result<BySite<Blob>> {
+        self.check_enough(adverts.len(), "the keys")?;
+        adverts.iter().try_for_each(|(&site, advert)| self.circle.check_advert(site, advert))?;
+        if adverts.get(&self.site) != Some(&self.advertise()) {
+            refuse!("the keys lack this site's own");
+        }
+        settle(&mut self.secrets.adverts, adverts, "keys")?;
+        let mut stream = ChaCha20Rng::from_seed(self.secret("sharing"));
+        let mut split = |purpose| {
+            let shares =
+                Gf256::split_bytes(self.circle.threshold, self.circle.members.len(), self.secret(purpose), &mut stream);
+            shares.map_err(|error| Error::system(format!("cannot share a secret ({error})")))
+        };
+        let shares = split(OWN_MASK)?.into_iter().zip(split(MASKING_KEY)?);
+        let seal = |(&peer, (of_mask, of_key)): (&usize, (Vec<u8>, Vec<u8>))| {
+            let letter =
+                self.cipher(peer, [self.site, peer])?.encrypt(&Nonce::default(), &[of_mask, of_key].concat()[..]);
+            Ok((peer, Blob(letter.map_err(|_| Error::system("cannot seal a share"))?)))
+        };
+        self.circle.members.keys().zip(shares).filter(|(peer, _)| adverts.contains_key(peer)).map(seal).collect()
+    }
+
+    /// Its shares of the sender's own mask and of the sender's key.
+    fn open(&self, sender: usize, letter: &Blob) -> Result<[Blob; 2]> {
+        let opened = self.cipher(sender, [sender, self.site])?.decrypt(&Nonce::default(), &letter.0[..]);
+        match opened.ok().filter(|shares| shares.len() == 2 * SHARE_BYTES) {
+            Some(shares) => Ok([&shares[..SHARE_BYTES], &shares[SHARE_BYTES..]].map(|share| Blob(share.to_vec()))),
+            None => refuse!("the shares from site number {} were changed on their way", sender + 1),
+        }
+    }
+
+    /// Takes the letters that were sent to it. Their senders are the peers that it masks with.
+    pub fn receive(&mut self, letters: &BySite<Blob>) -> Result<()> {
+        self.check_enough(letters.len(), "the shares")?;
+        let adverts = reached(&self.secrets.adverts)?;
+        if !letters.contains_key(&self.site) || letters.keys().any(|sender| !adverts.contains_key(sender)) {
+            refuse!("the shares are not of the sites whose keys this one was given");
+        }
+        letters.iter().try_for_each(|(&sender, letter)| self.open(sender, letter).map(drop))?;
+        settle(&mut self.secrets.letters, letters, "shares")
+    }
+
+    /// The caller must let no two different results of this leave.
+    pub fn mask(&self, words: &mut [u64]) -> Result<()> {
+        let (adverts, key) = (reached(&self.secrets.adverts)?, StaticSecret::from(self.secret(MASKING_KEY)));
+        let peers = reached(&self.secrets.letters)?.keys().filter(|&&peer| peer != self.site);
+        let masks = peers.map(|&peer| self.circle.pair_mask(self.site, &key, peer, &adverts[&peer]));
+        let own = Mask { seed: self.secret(OWN_MASK), is_negative: false };
+        add_masks(words, &masks.chain([Ok(own)]).collect::<Result<Vec<_>>>()?);
+        Ok(())
+    }
+
+    pub fn confirm(&mut self, survivors: &Survivors) -> Result<Blob> {
+        self.check_enough(survivors.len(), "the masked sums")?;
+        let letters = reached(&self.secrets.letters)?;
+        if !survivors.contains(&self.site) || survivors.iter().any(|site| !letters.contains_key(site)) {
+            refuse!("the survivors are not among the sites that this one masked with");
+        }
+        settle(&mut self.secrets.survivors, survivors, "survivors")?;
+        Ok(self.sign(&self.circle.about_survivors(survivors)))
+    }
+
+    /// One share for each peer, once enough sites have signed the very list that this one did.
+    pub fn unmask(&self, signatures: &BySite<Blob>) -> Result<BySite<Blob>> {
+        let survivors = reached(&self.secrets.survivors)?;
+        self.check_enough(signatures.keys().filter(|site| survivors.contains(site)).count(), "the signatures")?;
+        signatures
+            .iter()
+            .try_for_each(|(&site, signature)| self.circle.check_confirmation(site, survivors, signature))?;
+        let reveal = |(&peer, letter): (&usize, &Blob)| {
+            let [of_mask, of_key] = self.open(peer, letter)?;
+            Ok((peer, if survivors.contains(&peer) { of_mask } else { of_key }))
+        };
+        reached(&self.secrets.letters)?.iter().map(reveal).collect()
+    }
+}

@@ -1,0 +1,26 @@
+//! The two protections of a sum: masks that come off only in the total, and noise within a budget.
+//!
+//! Nothing here knows what is summed. `docs/privacy.md` has the threat model.
+
+pub mod accountant;
+pub mod masking;
+pub mod noise;
+mod rules;
+
+use chacha20::ChaCha20Rng;
+use rand::SeedableRng;
+pub use rules::{Budget, Privacy, Unit};
+
+use crate::{Error, Result};
+
+/// From the operating system. The run's seed is known to all, so nothing secret may follow from it.
+pub fn secret_bytes() -> Result<[u8; 32]> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Error::system(format!("the system gives no random numbers ({error})")))?;
+    Ok(bytes)
+}
+
+fn secret_stream() -> Result<ChaCha20Rng> {
+    secret_bytes().map(ChaCha20Rng::from_seed)
+}

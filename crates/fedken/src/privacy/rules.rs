@@ -1,0 +1,210 @@
+//! The `[privacy]` keys, and the numbers that follow from them.
+
+use std::collections::BTreeMap;
+
+use ed25519_dalek::VerifyingKey;
+use serde::{Deserialize, Serialize};
+
+use super::accountant::cost_within;
+use super::masking::read_public_key;
+use crate::Result;
+use crate::config::{Config, Options};
+use crate::data::{ClientData, Part, units};
+use crate::protocol::{DeclaredStep, Gathering, Mechanism};
+use crate::support::error::refuse;
+use crate::support::text::counted;
+
+const EPSILON: &str = "privacy.epsilon";
+/// With two sites, each would learn the other's part from the total.
+const FEWEST_SITES: usize = 3;
+/// A secret has no more shares than this, so more sites form several sums.
+const MOST_IN_A_SUM: usize = 255;
+
+/// What a budget hides the presence of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    Sample,
+    Group,
+    Site,
+}
+
+impl Unit {
+    pub fn name(self) -> &'static str {
+        ["sample", "group", "site"][self as usize]
+    }
+
+    /// A site's training samples, each with a weight such that every unit weighs 1.
+    pub fn weights(self, data: &ClientData) -> Vec<(usize, f64)> {
+        let unit_of = |sample: usize| match self {
+            Self::Sample => None,
+            Self::Group => data.dataset.records[sample].group,
+            Self::Site => Some(0),
+        };
+        let units = units(data.part(Part::Train).iter().map(|&sample| (sample, unit_of(sample))));
+        units.iter().flat_map(|unit| unit.iter().map(|&sample| (sample, 1.0 / unit.len() as f64))).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Budget {
+    pub epsilon: f64,
+    pub delta: f64,
+    pub unit: Unit,
+    /// The greatest length of a site's change to the weights in one round.
+    pub clip: f64,
+}
+
+impl Budget {
+    pub fn cost(self) -> f64 {
+        cost_within(self.epsilon, self.delta)
+    }
+
+    /// The noise with which `count` answers spend this share of it.
+    pub fn mechanism(self, step: &str, share: f64, count: usize) -> Mechanism {
+        let noise_multiplier = (count as f64 / (share * self.cost())).sqrt();
+        Mechanism { step: step.to_owned(), noise_multiplier, sampling_rate: 1.0, count }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Privacy {
+    pub secure_sum: bool,
+    pub budget: Option<Budget>,
+    /// The sites that may tell the coordinator all that they know.
+    pub colluding: usize,
+    dropouts: Option<usize>,
+    /// Each real site's public key.
+    pub roster: BTreeMap<String, VerifyingKey>,
+    /// The ε that a real site may spend over all its runs.
+    pub ceiling: Option<f64>,
+}
+
+impl Privacy {
+    /// Also adds the defaults that follow from a budget.
+    pub fn read(config: &mut Config) -> Result<Self> {
+        if config.entries.get(EPSILON).is_some_and(|entry| entry.value.as_str() == Some("none")) {
+            config.entries.remove(EPSILON);
+        }
+        if config.entries.contains_key(EPSILON) {
+            for (key, default) in [("privacy.delta", "1e-5"), ("privacy.unit", "sample"), ("privacy.clip", "1")] {
+                config.set_default(key, default);
+            }
+        }
+        let options = Options::new(config, "privacy.");
+        let budget = |key: &str| {
+            Ok(Budget {
+                epsilon: options.number(key, 1e-3..=1e6)?,
+                delta: options.number("delta", 1e-12..=0.01)?,
+                unit: options
+                    .choice("unit", &[Unit::Sample, Unit::Group, Unit::Site].map(|unit| (unit.name(), unit)))?,
+                clip: options.number("clip", 1e-6..=1e6)?,
+            })
+        };
+        let public_key = |key: &str| {
+            read_public_key(&options.text(key)?)
+                .ok_or_else(|| options.invalid(key, "that is no public key; copy it again"))
+        };
+        let count = |key| options.optional(key, |key| options.count(key, ..=MOST_IN_A_SUM));
+        Ok(Self {
+            secure_sum: options.optional("secure_sum", |key| options.flag(key))?.unwrap_or(false),
+            budget: options.optional("epsilon", budget)?,
+            colluding: count("colluding")?.unwrap_or(0),
+            dropouts: count("dropouts")?,
+            roster: options.table("roster", public_key)?.into_iter().collect(),
+            ceiling: options.optional("ceiling", |key| options.number(key, 1e-3..=1e6))?,
+        })
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.secure_sum || self.budget.is_some()
+    }
+
+    /// Whether a key of its section does anything.
+    pub fn reads(&self, key: &str) -> bool {
+        match key.trim_start_matches("privacy.") {
+            "secure_sum" | "epsilon" => true,
+            "delta" | "unit" | "ceiling" => self.budget.is_some(),
+            "clip" => self.budget.is_some_and(|budget| budget.unit == Unit::Site),
+            _ => self.secure_sum,
+        }
+    }
+
+    /// Sites that are asked together, as the sums that they form.
+    pub fn circles(sites: &[usize]) -> Vec<Vec<usize>> {
+        let (mut sites, count) = (sites.to_vec(), sites.len().div_ceil(MOST_IN_A_SUM));
+        sites.sort_unstable();
+        (0..count)
+            .map(|circle| sites[circle * sites.len() / count..(circle + 1) * sites.len() / count].to_vec())
+            .collect()
+    }
+
+    /// The fewest of a sum's sites whose total can be learned. Any two sets of that size have an honest site in
+    /// common, and any one has two.
+    pub fn threshold(&self, sites: usize) -> Result<usize> {
+        let majority = if self.colluding == 0 { sites / 2 } else { (2 * sites / 3).max((sites + self.colluding) / 2) };
+        let least = (majority + 1).max(FEWEST_SITES).max(self.colluding + 2);
+        if least > sites {
+            let (problem, way) = match sites {
+                ..FEWEST_SITES => (
+                    "each would learn the other's part from the total",
+                    "add sites, or protect the data with `privacy.epsilon` alone",
+                ),
+                _ => ("too few are left that do not collude", "lower `privacy.colluding`"),
+            };
+            refuse!(
+                "`privacy.secure_sum` cannot protect a sum over {}, since {problem}; {way}",
+                counted(sites, "site")
+            );
+        }
+        Ok(self.dropouts.map_or(least, |dropouts| sites.saturating_sub(dropouts).max(least)))
+    }
+
+    /// The sites of a sum whose noise can be counted on. Every site gets the total and knows its own noise, so at least
+    /// one share never counts.
+    pub fn sharers(&self, sites: usize) -> Result<usize> {
+        if self.secure_sum { Ok(self.threshold(sites)? - self.colluding.max(1)) } else { Ok(1) }
+    }
+
+    /// The step under these protections. `noise` says how it spends the budget, if there is one.
+    pub fn cover(&self, step: DeclaredStep, noise: impl FnOnce(Budget) -> Option<Mechanism>) -> DeclaredStep {
+        let has_sums = step.sends.iter().any(|part| part.is_sent_sum());
+        DeclaredStep { masked: self.secure_sum && has_sums, noise: self.budget.and_then(noise), ..step }
+    }
+
+    /// Refuses a step that would send what a protection does not cover. Only the introduction collects anything.
+    pub fn admit(&self, step: &DeclaredStep) -> Result<()> {
+        let is_covered = step.masked == self.secure_sum && step.noise.is_some() == self.budget.is_some();
+        let mut sent = step.sends.iter().filter(|part| self.is_on() && !part.simulation_only && step.name != "hello");
+        match sent.find(|part| part.kind == Gathering::Collect || !is_covered) {
+            Some(part) => refuse!(
+                "the settings under `privacy` cannot protect {}; choose a method that does not send that",
+                part.shared.what
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn thresholds_are_a_majority_of_at_least_three_and_circles_are_even() {
+        let threshold =
+            |sites, colluding, dropouts| Privacy { colluding, dropouts, ..Privacy::default() }.threshold(sites).ok();
+        assert_eq!(
+            [2, 3, 4, 5, 6, 100].map(|sites| threshold(sites, 0, None)),
+            [None, Some(3), Some(3), Some(3), Some(4), Some(51)]
+        );
+        assert_eq!(
+            [1, 33, 50, 98, 99].map(|colluding| threshold(100, colluding, None)),
+            [Some(67), Some(67), Some(76), Some(100), None]
+        );
+        assert_eq!([0, 10, 99].map(|dropouts| threshold(100, 0, Some(dropouts))), [Some(100), Some(90), Some(51)]);
+        let sizes =
+            |sites| Privacy::circles(&(0..sites).rev().collect::<Vec<_>>()).iter().map(Vec::len).collect::<Vec<_>>();
+        assert_eq!([sizes(255), sizes(256), sizes(511)], [vec![255], vec![128, 128], vec![170, 170, 171]]);
+    }
+}
