@@ -201,7 +201,7 @@ pub enum Command {
     },
     /// Measure the images a second of one training step, or of an encoder, on one thread
     Bench {
-        /// One of `fedken list models`, or an encoder's weights
+        /// One of `fedken list models`, an encoder's weights, or `masks` for a secure sum
         model: String,
         /// Change one setting of an encoder, as in model.precision=fast
         #[arg(long = "set", value_name = "KEY=VALUE")]

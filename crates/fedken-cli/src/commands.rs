@@ -88,6 +88,7 @@ pub fn execute(arguments: &Arguments, runtime: &Runtime) -> Result<String> {
             found.save(out)?;
             output.of(&found, |found| print::embeddings(found, out))
         }
+        Command::Bench { model, .. } if model == "masks" => output.of(&fedken::bench_masks()?, print::mask_speed),
         Command::Bench { model, assignments } => {
             let is_named = runtime.registry().models().iter().any(|known| known.name.eq_ignore_ascii_case(model));
             if !is_named && (model.starts_with("hf:") || Path::new(model).exists()) {

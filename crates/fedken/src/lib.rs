@@ -58,7 +58,7 @@ pub use evaluation::{
 pub use predictor::{FeatureDetector, Prediction, Predictions, SiteModel, p_values};
 pub use protocol::{Declared, DeclaredStep, Gathering, Mechanism, Shared};
 #[doc(hidden)]
-pub use run::{Demo, EncoderSpeed, KernelSpeed, Speed, bench, bench_encoder, demo};
+pub use run::{Demo, EncoderSpeed, KernelSpeed, MaskSpeed, Speed, bench, bench_encoder, bench_masks, demo};
 pub use run::{Embeddings, Evaluation, Inspection, Joined, Run, embed, evaluate, inspect, train};
 pub use runtime::{Registry, Runtime, fetch};
 pub use store::IfExists;

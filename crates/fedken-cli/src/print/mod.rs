@@ -137,3 +137,13 @@ pub fn encoder_speed(speed: &fedken::EncoderSpeed) -> String {
 pub fn embeddings(found: &fedken::Embeddings, out: &Path) -> String {
     format!("Wrote {} of {} features to {}.\n", count(found.inputs.len(), "row", "rows"), found.width, out.display())
 }
+
+pub fn mask_speed(speed: &fedken::MaskSpeed) -> String {
+    format!(
+        "A secure sum of {} values over {} sites takes one site {:.2} s on one thread, and {:.2} times the bytes.\n",
+        speed.values,
+        speed.sites,
+        speed.seconds,
+        speed.bytes as f64 / speed.plain_bytes as f64
+    )
+}

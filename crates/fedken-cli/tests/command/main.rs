@@ -14,6 +14,7 @@ mod limits;
 mod manual;
 mod methods;
 mod pretrained;
+mod privacy;
 mod stored;
 mod tables;
 mod unknown;

@@ -156,8 +156,8 @@ impl Window {
         let rows = Some(total(&bins)).filter(|&rows| rows > 0.0)?;
         let mean = bins.iter().map(|&(bin, count)| bin as f64 * count).sum::<f64>() / rows;
         let variance = bins.iter().map(|&(bin, count)| (bin as f64 - mean).powi(2) * count).sum::<f64>() / rows;
-        // Noise hides a column's tails, and the more so the fewer rows there are.
-        let least = 0.5 + 8.0 / rows.max(4.0);
+        // Noise hides a column's tails, and the more so the fewer rows there are. One bin shows no spread at all.
+        let least = if bins.len() == 1 { self.bins as f64 / 4.0 } else { 0.5 + 8.0 / rows.max(4.0) };
         Some(Scale {
             offset: 0.0,
             mean: (self.low + (mean + 0.5) * self.width) as f32,

@@ -3,6 +3,7 @@
 pub mod advice;
 mod bench;
 mod bench_kernels;
+mod bench_masks;
 mod demo;
 mod dump;
 mod embed;
@@ -20,6 +21,7 @@ mod train;
 
 pub use bench::{Speed, bench};
 pub use bench_kernels::KernelSpeed;
+pub use bench_masks::{MaskSpeed, bench_masks};
 pub use demo::{Demo, demo};
 pub use embed::{Embeddings, EncoderSpeed, bench_encoder, embed};
 pub use evaluate::{Evaluation, evaluate};

@@ -12,6 +12,7 @@ pub const BIAS: &str = "bias";
 const LEAST_SHRINKAGE: f64 = 1e-3;
 /// With one sample of each class nothing varies within a class, so this share of the overall variance stands in.
 const LEAST_SPREAD: f64 = 1e-3;
+const LEAST_OF_NOISY_MEAN: f64 = 0.2;
 
 pub struct Gaussians {
     pub counts: DVector<f64>,
@@ -44,6 +45,11 @@ impl Gaussian {
         let within = &overall - weighted * &means;
         let spread = (within.trace().max(LEAST_SPREAD * overall.trace()) / width).max(1e-12);
         let ridge = spread * self.shrinkage.unwrap_or((width / samples).clamp(LEAST_SHRINKAGE, 1.0));
+        // James and Stein's estimate. Noise lengthens a mean, and the more so the rarer its class is.
+        for (class, mut mean) in means.row_iter_mut().enumerate().filter(|&(class, _)| sums.noise[class] > 0.0) {
+            let noise = width * sums.noise[class] / sums.counts[class].powi(2);
+            mean *= (1.0 - noise / mean.norm_squared()).max(super::knob("JS", LEAST_OF_NOISY_MEAN));
+        }
         Gaussians { counts: sums.counts.clone(), center, means, whiten: whitening(within, ridge), overall, ridge }
     }
 }

@@ -20,6 +20,7 @@ impl ClassSums {
             counts: &self.counts * counts.powi(power),
             sums: &self.sums * sums.powi(power),
             products: self.products.map_with_location(|row, column, value| value * factor(row, column)),
+            noise: &self.noise * sums.powi(2 * power),
         }
     }
 
@@ -28,26 +29,32 @@ impl ClassSums {
         self.scaled(radius, 1)
     }
 
-    /// Sums that some samples could have, from a total of normalized ones with noise of this deviation.
-    pub fn denoised(&self, radius: f64, noise: f64) -> Self {
-        let (mut totals, width) = (self.scaled(radius, -1), self.products.ncols());
+    /// Sums that some samples could have, from a total of normalized ones with noise of this deviation. Each variance
+    /// gains `ridge` times the largest that noise alone would give.
+    pub fn denoised(self, radius: f64, noise: f64, ridge: f64) -> Self {
+        let (classes, width) = self.sums.shape();
+        let mut totals = Self { noise: DVector::from_element(classes, noise * noise), ..self }.scaled(radius, -1);
         let mut ranked: Vec<f64> = totals.counts.iter().copied().collect();
         ranked.sort_by(|a, b| b.total_cmp(a));
         let clear = (CLEAR_COUNT * noise / SHARES[0].sqrt()).max(0.5);
         // Two classes always stay, so that there is a model.
         let least = ranked.get(1).map_or(clear, |second| second.min(clear));
-        for (count, mut sum) in totals.counts.iter_mut().zip(totals.sums.row_iter_mut()) {
-            *count = if *count >= least { count.max(clear) } else { 0.0 };
-            sum *= f64::from(*count > 0.0);
+        for class in 0..classes {
+            match totals.counts[class] {
+                count if count >= least => totals.counts[class] = count.max(clear),
+                _ => totals.forget(class),
+            }
         }
         let between = totals.between();
         let mut within = (&totals.products - &between).symmetric_eigen();
-        // About the largest eigenvalue of the noise. Variances under it cannot be told apart.
-        let ridge = knob("RIDGE", 1.0) * noise * radius.powi(2) * (2.0 * width as f64 / SHARES[2]).sqrt();
-        within.eigenvalues.apply(|variance| {
-            *variance = if knob("FLAT", 0.0) > 0.0 { variance.max(ridge) } else { variance.max(0.0) + ridge }
-        });
+        let ridge = ridge * noise * radius.powi(2) * (2.0 * width as f64 / SHARES[2]).sqrt();
+        within.eigenvalues.apply(|variance| *variance = variance.max(0.0) + ridge);
         Self { products: within.recompose() + between, ..totals }
+    }
+
+    fn forget(&mut self, class: usize) {
+        (self.counts[class], self.noise[class]) = (0.0, 0.0);
+        self.sums.row_mut(class).fill(0.0);
     }
 
     /// What the products would be if each sample were its class's mean.
@@ -60,10 +67,9 @@ impl ClassSums {
     /// Denoised totals without one site's part in them. Where little is left of a class, that is noise.
     pub fn without(&self, own: &Self) -> Self {
         let mut others = self.plus(-1.0, own);
-        for (class, mut sum) in others.sums.row_iter_mut().enumerate() {
-            if others.counts[class] < 0.1 * self.counts[class] || self.counts[class] == 0.0 {
-                others.counts[class] = 0.0;
-                sum.fill(0.0);
+        for (class, &count) in self.counts.iter().enumerate() {
+            if others.counts[class] <= 0.1 * count {
+                others.forget(class);
             }
         }
         // The spread within classes stays that of all, which the noise's ridge keeps positive.

@@ -9,6 +9,8 @@ const COUNTS: &str = "counts";
 const SUMS: &str = "sums";
 /// The upper triangle, row by row.
 const PRODUCTS: &str = "products";
+/// Only totals under a budget have it.
+const NOISE: &str = "noise";
 
 /// Of samples x with their classes: each class's count and Σx, and Σxxᵀ over all.
 #[derive(Clone, Debug)]
@@ -17,6 +19,8 @@ pub struct ClassSums {
     /// A row for each class.
     pub sums: DMatrix<f64>,
     pub products: DMatrix<f64>,
+    /// By class, the variance of the noise in each value of its sum.
+    pub noise: DVector<f64>,
 }
 
 impl ClassSums {
@@ -25,6 +29,7 @@ impl ClassSums {
             counts: DVector::zeros(classes),
             sums: DMatrix::zeros(classes, width),
             products: DMatrix::zeros(width, width),
+            noise: DVector::zeros(classes),
         }
     }
 
@@ -61,6 +66,7 @@ impl ClassSums {
             counts: &self.counts + &other.counts * weight,
             sums: &self.sums + &other.sums * weight,
             products: &self.products + &other.products * weight,
+            noise: &self.noise + &other.noise * weight.powi(2),
         }
     }
 
@@ -69,6 +75,7 @@ impl ClassSums {
         Self {
             counts: self.counts.resize_vertically(classes, 0.0),
             sums: self.sums.resize_vertically(classes, 0.0),
+            noise: self.noise.resize_vertically(classes, 0.0),
             ..self
         }
     }
@@ -84,8 +91,10 @@ impl ClassSums {
         let triangle: Vec<f64> = triangle(width).map(|place| self.products[place]).collect();
         let row = |values: &[f64]| DMatrix::from_row_slice(1, values.len(), values);
         [(COUNTS, row(self.counts.as_slice())), (SUMS, self.sums.clone()), (PRODUCTS, row(&triangle))]
+            .into_iter()
+            .chain((self.noise.max() > 0.0).then(|| (NOISE, row(self.noise.as_slice()))))
             .map(|(name, matrix)| (name.to_owned(), matrix))
-            .into()
+            .collect()
     }
 
     /// Nothing unless they have the shapes that [`Self::to_doubles`] gives.
@@ -99,7 +108,15 @@ impl ClassSums {
         for ((column, row), &value) in triangle(width).zip(&doubles[PRODUCTS]) {
             (products[(column, row)], products[(row, column)]) = (value, value);
         }
-        Some(Self { counts: DVector::from_column_slice(doubles[COUNTS].as_slice()), sums, products })
+        let by_class = |name| {
+            doubles.get(name).filter(|row| row.len() == classes).map(|row| DVector::from_column_slice(row.as_slice()))
+        };
+        Some(Self {
+            counts: by_class(COUNTS)?,
+            sums,
+            products,
+            noise: by_class(NOISE).unwrap_or(DVector::zeros(classes)),
+        })
     }
 }
 

@@ -1,6 +1,9 @@
 //! A coordinator and sites in one process, with a transport that can be made to fail.
 
+mod budgets;
 mod declared;
+mod protected;
+mod secure_sums;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;

@@ -1,5 +1,6 @@
 //! Whole federations on the tiny case of `scripts/make_reference.py`.
 
+mod budget;
 mod effects;
 mod privacy;
 mod reference;

@@ -49,7 +49,8 @@ fn first_upload(program: &Program, division: &Division) -> Vec<u8> {
     let (plan, runtime) = (&program.plan, &Runtime::default());
     let premises =
         &SimulatedSite { simulator: &Simulator::new(&plan.settings, division, runtime), index: 0, settle: None };
-    let site = Participant { premises, settings: &plan.settings, plan: Some(plan), runtime };
+    let vault = &crate::simulation::SimulatedVault { keys: &premises.simulator.keys, site: 0, sites: 1, asked: &[0] };
+    let site = Participant { premises, vault, settings: &plan.settings, plan: Some(plan), runtime };
     Question::Train(program.start().latest.download(0).unwrap()).answer(&round::declare(plan).unwrap(), &site).unwrap()
 }
 

@@ -1,0 +1,87 @@
+//! A real site's noise, and its ledger.
+
+use super::protected::{Consortium, in_time};
+use super::*;
+use crate::protocol::{FIRST_VALUE, STEP};
+
+const BUDGET: [&str; 2] = ["privacy.epsilon=1", "data.classes=ill,well"];
+
+fn spent(sites: &Consortium) -> usize {
+    crate::support::files::read_json::<Vec<serde_json::Value>>(&sites.path("a/privacy-ledger.json")).unwrap().len()
+}
+
+#[test]
+fn each_site_adds_all_of_the_noise_and_no_two_runs_have_the_same() {
+    let mut sites = Consortium::new(&[&BUDGET[..], &["privacy.ceiling=2"]].concat());
+    let summary = sites.run("first", &mut in_time).unwrap();
+    sites.run("second", &mut in_time).unwrap();
+    let is_first = |line: &&super::protected::Line| matches!(line.request.task, Task::Histograms { windows: None });
+    let answers: Vec<Vec<u64>> =
+        sites.lines("histograms").into_iter().filter(is_first).map(|line| line.message().words).collect();
+    let pairs = (0..5).flat_map(|site| answers[site].iter().zip(&answers[site + 5]).skip(FIRST_VALUE));
+    let squares: Vec<f64> =
+        pairs.map(|(one, other)| (one.wrapping_sub(*other) as i64 as f64 * STEP).powi(2) / 2.0).collect();
+    let deviation = (squares.iter().sum::<f64>() / squares.len() as f64).sqrt();
+    // Of 3,380 values, so that is five standard errors.
+    assert!((deviation / summary.privacy.unwrap().mechanisms[0].noise_multiplier - 1.0).abs() < 0.06, "{deviation}");
+}
+
+#[test]
+fn a_site_pays_once_through_restarts_and_refuses_to_pass_its_ceiling() {
+    let mut sites = Consortium::new(&[&BUDGET[..], &["privacy.secure_sum=true"]].concat());
+    for replies in [18, 24, 40] {
+        let mut left = 0..replies;
+        assert!(sites.run("first", &mut |_, _| left.next().map(|_| true).ok_or(Error::system("crashed"))).is_err());
+    }
+    sites.run("first", &mut in_time).unwrap();
+    assert!(spent(&sites) == 3 && sites.summary_at("a").notes.iter().any(|note| note.contains("has spent ε = 1.000")));
+
+    std::fs::remove_dir_all(sites.path("a/state")).unwrap();
+    let before = sites.transcript.len();
+    assert!(
+        sites.run("second", &mut in_time).unwrap_err().to_string().contains("its privacy budget does not allow it")
+    );
+    assert!(sites.transcript[before..].iter().all(|line| matches!(line.request.task, Task::Hello)));
+    // Two runs at ε = 1 are worth 1.465, by dp-accounting.
+    for (ceiling, fits) in [("1.46", false), ("1.47", true)] {
+        sites.config.set("privacy.ceiling", ceiling);
+        assert_eq!(sites.run(ceiling, &mut in_time).is_ok(), fits);
+    }
+    assert_eq!(spent(&sites), 6);
+    sites.config.set("privacy.ceiling", "9").set("privacy.unit", "site");
+    assert!(sites.run("other unit", &mut in_time).is_err());
+    sites.config.set("privacy.epsilon", "none");
+    assert!(sites.run("no budget", &mut in_time).unwrap_err().to_string().contains("would pass any ceiling"));
+}
+
+#[test]
+fn a_coordinator_gets_no_second_answer_and_no_exact_one() {
+    let mut sites = Consortium::new(&[&BUDGET[..], &["privacy.ceiling=100"]].concat());
+    sites.run("run", &mut in_time).unwrap();
+    let (line, hello) = (sites.lines("statistics")[0], sites.lines("hello")[0]);
+    let other_scale = |request: &mut Request| {
+        if let crate::encoder::Preprocessing::Columns(columns) = &mut request.agreement.as_mut().unwrap().preprocessing
+        {
+            columns[0].name = "absent".into();
+        }
+    };
+    assert!(sites.refusal(line, other_scale).is_some());
+    assert!(sites.refusal(line, |request| request.task = Task::Columns { center: vec![0.0; 2] }).is_some());
+    assert!(sites.refusal(line, |request| drop(request.agreement.as_mut().unwrap().classes.pop())).is_some());
+
+    // In a new run, a question that its data cannot answer gets noise, and is paid for.
+    let renamed = |request: &mut Request| request.run = "0".repeat(16);
+    assert_eq!(sites.refusal(hello, renamed), None);
+    assert_eq!(
+        (
+            sites.refusal(line, |request| [renamed, other_scale].iter().for_each(|change| change(request))),
+            spent(&sites)
+        ),
+        (None, 4)
+    );
+
+    // A site that has lost its answer would draw other noise, for which the run has no budget left.
+    std::fs::remove_dir_all(sites.path("a/state")).unwrap();
+    assert_eq!(sites.refusal(hello, |_| {}), None);
+    assert!(sites.refusal(line, |_| {}).unwrap().contains("budget"));
+}

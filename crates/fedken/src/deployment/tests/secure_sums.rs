@@ -1,0 +1,194 @@
+//! What a coordinator can read from a secure sum, whoever drops out whenever.
+
+use vsss_rs::Gf256;
+use x25519_dalek::{PublicKey, StaticSecret};
+
+use super::protected::{Consortium, Line, NAMES, in_time};
+use super::*;
+use crate::client::SharedState;
+use crate::federation::protected::{KeyCall, Stage, Topic};
+use crate::privacy::masking::{Advert, Blob, BySite, Survivors, unmask};
+use crate::protocol::STEP;
+
+const GAUSSIAN: [&str; 2] = ["algorithm.name=gaussian", "privacy.secure_sum=true"];
+const STAGES: [&str; 5] = ["keys", "key-shares", "statistics", "survivors", "unmask"];
+
+fn call(line: &Line) -> &KeyCall {
+    let Task::Keys(call) = &line.request.task else { panic!("it is no stage of a secure sum") };
+    call
+}
+
+fn stage<'a>(sites: &'a Consortium, name: &str) -> Vec<&'a Line> {
+    sites
+        .lines(name)
+        .into_iter()
+        .filter(|line| name == "statistics" || call(line).subject.topic == Topic::Statistics)
+        .collect()
+}
+
+/// Each site's class sums, as it sends them without masks.
+fn plain_sums() -> Vec<Vec<f64>> {
+    let mut sites = Consortium::new(&GAUSSIAN[..1]);
+    sites.run("run", &mut in_time).unwrap();
+    sites.lines("statistics").iter().map(|line| line.message().doubles.values().flatten().copied().collect()).collect()
+}
+
+fn stored_total(sites: &Consortium, run: &str) -> Vec<f64> {
+    let shared = SharedState::load(&sites.path(run).join("shared.safetensors"), None).unwrap();
+    shared.header.class_sums.unwrap().to_doubles().values().flatten().copied().collect()
+}
+
+#[track_caller]
+fn assert_is_total(found: &[f64], plain: &[Vec<f64>], survivors: &Survivors) {
+    assert_eq!(found.len(), plain[0].len());
+    for (place, found) in found.iter().enumerate() {
+        let expected: f64 = survivors.iter().map(|&site| plain[site][place]).sum();
+        assert!((found - expected).abs() <= 0.501 * STEP * survivors.len() as f64, "{found} is not {expected}");
+    }
+}
+
+/// Site `b` is too late from this stage of the class statistics on, though all of its replies reach the transcript.
+fn losing_b(stage: usize) -> impl FnMut(&str, &'static str) -> Result<bool> {
+    let mut sums_done = 0;
+    move |site, task| {
+        sums_done += usize::from((site, task) == ("e", "unmask"));
+        Ok(!(site == "b" && sums_done == 1 && STAGES[stage..].contains(&task)))
+    }
+}
+
+#[test]
+fn the_transcript_gives_the_survivors_total_and_no_sites_own_part() {
+    let plain = plain_sums();
+    for lost_at in 0..=STAGES.len() {
+        let mut sites = Consortium::new(&GAUSSIAN);
+        sites.run("run", &mut losing_b(lost_at)).unwrap();
+        let survivors: Survivors = (0..5).filter(|&site| site != 1 || lost_at > 2).collect();
+        assert_is_total(&stored_total(&sites, "run"), &plain, &survivors);
+
+        let adverts: BySite<Advert> =
+            stage(&sites, "keys").iter().map(|line| (line.site, line.message().field("keys").unwrap())).collect();
+        let mut opened: BySite<Vec<Vec<u8>>> = BySite::new();
+        for (site, share) in
+            stage(&sites, "unmask").iter().flat_map(|line| line.message().field::<BySite<Blob>>("shares").unwrap())
+        {
+            opened.entry(site).or_default().push(share.0);
+        }
+        // All shares about one site are of one secret: its key if it dropped out, and otherwise not.
+        for (site, shares) in &opened {
+            let secret = Gf256::combine_bytes(shares).unwrap();
+            assert!(shares.windows(3).all(|three| Gf256::combine_bytes(three).unwrap() == secret));
+            let public = PublicKey::from(&StaticSecret::from(Blob(secret).key().unwrap()));
+            assert_eq!(public.as_bytes()[..] == adverts[site].masking.0, !survivors.contains(site), "{lost_at}");
+        }
+
+        // With every mask taken off that those secrets give, each site's message is still noise.
+        let (first, settings) = (
+            stage(&sites, "keys")[0],
+            crate::settings::Settings::new(&sites.config, sites.runtime.registry()).unwrap(),
+        );
+        let circle =
+            call(first).subject.circle_of(0, &settings, &key_ring(&settings.privacy, &first.request.run).0).unwrap();
+        assert_eq!(stage(&sites, "statistics").len(), if lost_at < 2 { 4 } else { 5 });
+        for line in stage(&sites, "statistics") {
+            let (masked, mut known) = (line.message().words, opened.clone());
+            let mut bare = masked.clone();
+            if survivors.contains(&line.site) {
+                known.retain(|site, _| *site == line.site || !survivors.contains(site));
+                unmask(&circle, (&adverts, &[line.site].into()), &known, &mut bare).unwrap();
+            } else {
+                let mut pair_masks = vec![0; bare.len()];
+                known.retain(|site, _| *site == line.site);
+                unmask(&circle, (&adverts, &survivors), &known, &mut pair_masks).unwrap();
+                bare.iter_mut().zip(pair_masks).for_each(|(word, mask)| *word = word.wrapping_sub(mask));
+            }
+            // A site's own values are under 2³⁴ steps, and a random word is once in half a billion.
+            assert!(bare != masked && bare.iter().chain(&masked).all(|&word| (word as i64).unsigned_abs() > 1 << 34));
+        }
+    }
+}
+
+#[test]
+fn a_site_refuses_a_swapped_key_a_second_list_and_to_answer_without_masks() {
+    let mut sites = Consortium::new(&GAUSSIAN);
+    sites.run("run", &mut in_time).unwrap();
+    let refusal = |name: &str, change: &dyn Fn(&mut Request)| {
+        assert_eq!(sites.refusal(stage(&sites, name)[0], |_| {}), None);
+        sites.refusal(stage(&sites, name)[0], change).unwrap()
+    };
+    let in_stage = |change: fn(&mut Stage)| {
+        move |request: &mut Request| {
+            if let Task::Keys(call) = &mut request.task {
+                change(&mut call.stage)
+            }
+        }
+    };
+    let swap = |stage: &mut Stage| {
+        if let Stage::Share(adverts) = stage {
+            adverts.get_mut(&3).unwrap().masking = Blob(vec![9; 32])
+        }
+    };
+    assert!(refusal("key-shares", &in_stage(swap)).contains("site number 4 did not sign"));
+    assert!(
+        refusal("survivors", &in_stage(|stage| *stage = Stage::Confirm([0, 2, 3, 4].into()))).contains("only one set")
+    );
+    refusal("statistics", &|request| request.letters = None);
+    refusal("statistics", &|request| drop(request.letters.as_mut().unwrap().remove(&4)));
+    refusal("statistics", &|request| request.agreement.as_mut().unwrap().classes.push("more".into()));
+
+    let error = sites.run("again without b", &mut losing_b(2)).unwrap_err().to_string();
+    assert!(error.contains("in an earlier run this site answered the same question"), "{error}");
+    assert!(sites.run("again with all", &mut in_time).is_ok());
+}
+
+#[test]
+fn a_coordinator_that_restarts_at_any_reply_ends_with_one_right_total() {
+    let plain = plain_sums();
+    // The introductions and the columns take 30 replies.
+    for replies in (3..58).step_by(3) {
+        let (mut sites, mut left, mut lose) = (Consortium::new(&GAUSSIAN), 0..replies, losing_b(2));
+        assert!(
+            sites
+                .run("run", &mut |site, task| left.next().map_or(Err(Error::system("crashed")), |_| lose(site, task)))
+                .is_err()
+        );
+        sites.run("run", &mut in_time).unwrap();
+        let Stage::Confirm(survivors) = &call(stage(&sites, "survivors")[0]).stage else { panic!() };
+        assert_eq!(survivors.len(), if replies < 45 { 5 } else { 4 }, "{replies}");
+        assert_is_total(&stored_total(&sites, "run"), &plain, survivors);
+        assert!(NAMES.iter().all(|site| sites.path(site).join("model.safetensors").exists()));
+    }
+}
+
+#[test]
+fn too_few_sites_or_a_wrong_roster_give_no_sum() {
+    let mut sites = Consortium::new(&[&GAUSSIAN[..], &["privacy.dropouts=0"]].concat());
+    let (mut lose, mut waits) = (losing_b(2), 0..200);
+    assert!(
+        sites
+            .run("run", &mut |site, task| waits.next().map_or(Err(Error::system("gave up")), |_| lose(site, task)))
+            .is_err()
+    );
+    assert!(stage(&sites, "statistics").len() > 100 && stage(&sites, "survivors").is_empty());
+    std::fs::copy(sites.path("a/signing.key"), sites.path("b/signing.key")).unwrap();
+    assert!(sites.run("other key", &mut in_time).unwrap_err().to_string().contains("keep failing: `b`"));
+    sites.config.entries.remove("privacy.roster.e");
+    assert!(sites.run("no key", &mut in_time).unwrap_err().to_string().contains("`privacy.roster` must hold"));
+}
+
+#[test]
+fn rounds_under_masks_give_the_simulations_models() {
+    for case in
+        [&["training.rounds=2", "algorithm.name=ensemble"][..], &["training.rounds=3", "training.clients_per_round=3"]]
+    {
+        let mut sites = Consortium::new(&[case, &["privacy.secure_sum=true", "model.hidden=4"]].concat());
+        sites.run("run", &mut in_time).unwrap();
+        let simulated = simulate(&sites.config, &sites.path("simulated"));
+        for client in &simulated.clients {
+            assert_eq!(
+                sites.summary_at(&client.info.name).clients[0].weights_sha256,
+                client.weights_sha256,
+                "{case:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! What one unit of the data can change in a message, and what an attacker can tell from a total.
+
+use std::path::Path;
+
+use statrs::distribution::{ContinuousCDF, Normal};
+
+use super::*;
+use crate::client::Agreement;
+use crate::data::{Dataset, Features};
+use crate::encoder::{Preprocessing, Scaling};
+use crate::federation::steps::{histograms, statistics, train};
+use crate::federation::{Participant, Question};
+use crate::method::Random;
+use crate::privacy::noise::sensitivity;
+use crate::protocol::{DeclaredStep, FIRST_VALUE, STEP, Totals};
+use crate::run::divide;
+use crate::simulation::{SimulatedSite, SimulatedVault};
+use crate::testing::settings;
+
+/// A row of a group, with now and then a wild number, a gap, a category of its own or a class of its own.
+fn row(group: &str, random: &mut Random) -> String {
+    let mut number = || match random.below(12) {
+        0 => String::new(),
+        1 => format!("{:e}", f64::from(random.normal()) * 10_f64.powi(random.below(60) as i32 - 30)),
+        _ => (5.0 + random.normal()).to_string(),
+    };
+    let (x, y) = (number(), number());
+    let kind =
+        if random.below(10) == 0 { format!("rare {}", random.below(1000)) } else { ["u", "v"][random.below(2)].into() };
+    format!(
+        "{},{group},{x},{y},{kind}\n",
+        if random.below(40) == 0 { "rare" } else { ["ill", "well"][random.below(2)] }
+    )
+}
+
+fn read(settings: &Settings, folder: &Path, rows: &[String]) -> Division {
+    let (path, runtime) = (folder.join("site.csv"), &Runtime::default());
+    std::fs::write(&path, format!("label,patient,x,y,kind\n{}", rows.concat())).unwrap();
+    divide(settings, Arc::new(settings.reader().dataset(&path, runtime).unwrap()), runtime).unwrap()
+}
+
+/// What the first site sends, but for its noise.
+fn exact(division: &Division, program: &Program, declared: &DeclaredStep, question: &Question) -> Vec<u8> {
+    let (settings, runtime) = (&program.plan.settings, &Runtime::default());
+    let simulator = &Simulator::new(settings, division, runtime);
+    let premises = &SimulatedSite { simulator, index: 0, settle: None };
+    let vault = &SimulatedVault { keys: &simulator.keys, site: 0, sites: 2, asked: &[1, 0] };
+    question.answer(declared, &Participant { premises, vault, settings, plan: Some(&program.plan), runtime }).unwrap()
+}
+
+/// As a share of the step's sensitivity.
+fn distance(declared: &DeclaredStep, [one, other]: [&[u64]; 2]) -> f64 {
+    assert_eq!(one[..FIRST_VALUE], other[..FIRST_VALUE]);
+    let squares = one.iter().zip(other).map(|(one, other)| (one.wrapping_sub(*other) as i64 as f64).powi(2));
+    squares.sum::<f64>().sqrt() / sensitivity(declared.words())
+}
+
+#[test]
+fn no_sample_or_group_moves_a_message_by_more_than_its_sensitivity() {
+    let (folder, random, runtime) = (tempfile::tempdir().unwrap(), &mut Random::new(0), &Runtime::default());
+    let common = ["algorithm.name=ensemble", "privacy.epsilon=100", "data.classes=ill,well,rare"];
+    for (unit, columns) in
+        [("sample", "data.ignore_columns"), ("sample", "data.group_column"), ("group", "data.group_column")]
+    {
+        let settings =
+            settings(&[&common[..], &[&format!("privacy.unit={unit}"), &format!("{columns}=patient")]].concat());
+        let rows: Vec<String> = (0..120).map(|index| row(&format!("p{}", index % 30 * 2), random)).collect();
+        let division = read(&settings, folder.path(), &rows);
+        let program =
+            Program::agree(&mut Simulator::new(&settings, &division, runtime).backend(), &settings, &[], runtime)
+                .unwrap();
+        let windows: Vec<_> = serde_json::from_str(
+            r#"[null, {"low": 0, "width": 1, "bins": 12}, {"low": -1e9, "width": 0, "bins": 999}]"#,
+        )
+        .unwrap();
+        let steps = [
+            (histograms::declare(&settings, 3, false).unwrap(), Question::Histograms { windows: None }),
+            (histograms::declare(&settings, 3, true).unwrap(), Question::Histograms { windows: Some(&windows) }),
+            (statistics::declare(&program.plan).unwrap(), Question::Statistics),
+        ];
+        let hello = |division: &Division| exact(division, &program, &program.declarations()[0], &Question::Hello);
+        let mut largest = [0.0_f64; 3];
+        for attempt in 0..80 {
+            let mut other = rows.clone();
+            match (unit, attempt % 2) {
+                ("sample", 0) => drop(other.remove(random.below(rows.len()))),
+                ("sample", _) => other.insert(random.below(rows.len()), row(&format!("p{}", random.below(60)), random)),
+                (_, 0) => other.retain(|row| !row.contains(&format!(",p{},", attempt % 60))),
+                _ => (0..1 + attempt % 7 * attempt).for_each(|_| other.insert(0, row(&format!("p{attempt}"), random))),
+            }
+            let neighbor = read(&settings, folder.path(), &other);
+            assert_eq!(hello(&division), hello(&neighbor));
+            for ((declared, question), largest) in steps.iter().zip(&mut largest) {
+                let [one, other] = [&division, &neighbor]
+                    .map(|data| declared.open(&exact(data, &program, declared, question), None).unwrap().words);
+                *largest = largest.max(distance(declared, [&one, &other]));
+            }
+        }
+        assert!(largest.iter().all(|largest| (0.6..=1.0).contains(largest)), "{unit}: {largest:?}");
+    }
+}
+
+#[test]
+fn no_site_moves_a_message_by_more_than_its_sensitivity() {
+    let (folder, random, runtime) = (tempfile::tempdir().unwrap(), &mut Random::new(1), &Runtime::default());
+    let common = [
+        "privacy.epsilon=1e5",
+        "privacy.unit=site",
+        "privacy.clip=0.01",
+        "data.classes=ill,well,rare",
+        "data.ignore_columns=patient",
+        "model.hidden=4",
+    ];
+    for algorithm in ["fedavg", "scaffold", "fedper", "gaussian"] {
+        let settings = settings(&[&common[..], &[&format!("algorithm.name={algorithm}")]].concat());
+        let division = read(&settings, folder.path(), &(0..300).map(|_| row("p", random)).collect::<Vec<_>>());
+        let program =
+            Program::agree(&mut Simulator::new(&settings, &division, runtime).backend(), &settings, &[], runtime)
+                .unwrap();
+        let (declared, question, least) = match train::declare(&program.plan) {
+            Some(declared) => (declared, Question::Train(program.start().latest.download(0).unwrap()), 0.999),
+            None => (statistics::declare(&program.plan).unwrap(), Question::Statistics, 0.1),
+        };
+        for (declared, question, least) in [
+            (declared, question, least),
+            (histograms::declare(&settings, 3, false).unwrap(), Question::Histograms { windows: None }, 0.1),
+        ] {
+            let words =
+                declared.open(&exact(&division, &program, &declared, &question), question.round()).unwrap().words;
+            let moved = distance(&declared, [&words, &declared.blank_words()]);
+            assert!((least..=1.0).contains(&moved), "{algorithm}: {moved}");
+        }
+    }
+}
+
+const PLANTED: usize = 2000;
+const WIDTH: usize = 4;
+
+/// The coordinator's total over six sites. Each class has one sample, and a planted one if `is_in`.
+fn total_with(is_in: &[bool], protection: &[&str]) -> (Totals, DeclaredStep) {
+    let classes = format!("data.classes={}", (0..PLANTED).map(|class| class.to_string()).collect::<Vec<_>>().join(","));
+    let settings =
+        settings(&[protection, &["algorithm.name=gaussian", &classes, "data.test=0", "data.calibration=0"]].concat());
+    let samples: Vec<(usize, bool)> = (0..PLANTED)
+        .flat_map(|class| [(class, false), (class, true)])
+        .filter(|&(class, planted)| !planted || is_in[class])
+        .collect();
+    let values = samples.iter().flat_map(|&(_, planted)| [f32::from(planted), f32::from(!planted), 0.0, 0.0]).collect();
+    let inputs = Inputs::Features(Features { width: WIDTH, values, digests: (0..samples.len() as u64).collect() });
+    let data = Dataset { inputs, ..dataset(1, samples.iter().map(|&(class, _)| (class % 6, Part::Train, class))) };
+    let agreement = Agreement {
+        classes: data.classes.clone(),
+        preprocessing: Preprocessing::Features(Scaling::UnitLength(WIDTH)),
+        sites: Some(6),
+    };
+    let (plan, runtime) = (Arc::new(RunPlan::new(&settings, agreement).unwrap()), &Runtime::default());
+    let division = Division::new(Arc::new(data), &settings.data, &settings.partition, &settings.random()).unwrap();
+    let (declared, member) = (
+        statistics::declare(&plan).unwrap(),
+        crate::federation::Member { name: String::new(), classes: Vec::new(), samples: 0 },
+    );
+    let totals = statistics::run(
+        &mut Simulator::new(&settings, &division, runtime).backend(),
+        &declared,
+        &plan,
+        &vec![member; 6],
+        runtime,
+    );
+    (totals.unwrap(), declared)
+}
+
+#[test]
+fn planted_samples_show_in_exact_totals_and_under_a_budget_stay_within_its_bound() {
+    let random = &mut Random::new(2);
+    let is_in: Vec<bool> = (0..PLANTED).map(|_| random.below(2) == 0).collect();
+    // The best guess of one who knows all other samples. A planted one moves its class's count and sum by `moves`.
+    let found = |totals: &Totals, moves: [f64; 2]| {
+        let excess = |class: usize| {
+            (totals.doubles["counts"][class] - moves[0]) * moves[0] + totals.doubles["sums"][(class, 0)] * moves[1]
+        };
+        let is_right = |&class: &usize| (excess(class) > (moves[0].powi(2) + moves[1].powi(2)) / 2.0) == is_in[class];
+        (0..PLANTED).filter(is_right).count() as f64 / PLANTED as f64
+    };
+    assert_eq!(found(&total_with(&is_in, &["privacy.secure_sum=true"]).0, [1.0, 1.0]), 1.0);
+    // Five standard errors.
+    let chance = 2.5 / (PLANTED as f64).sqrt();
+    for (epsilon, least) in [(1.0_f64, 0.0), (8.0, 0.65)] {
+        let (totals, declared) = total_with(
+            &is_in,
+            &["privacy.secure_sum=true", "privacy.dropouts=0", &format!("privacy.epsilon={epsilon}")],
+        );
+        let best = Normal::standard().cdf(0.5 / declared.noise.unwrap().noise_multiplier);
+        let right = found(&totals, [0.05_f64.sqrt(), 0.55_f64.sqrt()]);
+        assert!(
+            (least..best + chance).contains(&right) && best < epsilon.exp() / (1.0 + epsilon.exp()),
+            "{epsilon}: {right} against {best}"
+        );
+    }
+}
+
+#[test]
+fn the_noise_is_enough_without_the_sites_that_may_drop_out_or_collude() {
+    // Of six sites the threshold is four, or five if some collude, and one share never counts.
+    for (rules, sharers) in
+        [("secure_sum=false", 1.0), ("secure_sum=true", 3.0), ("dropouts=0", 5.0), ("colluding=3", 2.0)]
+    {
+        let (totals, declared) = total_with(
+            &[false; PLANTED],
+            &["privacy.epsilon=1", "privacy.secure_sum=true", &format!("privacy.{rules}")],
+        );
+        let (noise, expected) =
+            (totals.doubles["sums"].columns(2, 2), declared.noise.unwrap().noise_multiplier.powi(2) * 6.0 / sharers);
+        assert!((noise.norm_squared() / noise.len() as f64 / expected - 1.0).abs() < 0.12, "{rules}");
+        assert!(
+            (totals.noise_variance / expected - 1.0).abs() < 1e-3
+                && noise.iter().all(|value| (value / STEP).fract() == 0.0)
+        );
+    }
+}
+
+#[test]
+fn under_a_budget_no_site_trains_more_often_than_is_paid_for() {
+    let settings = settings(&[
+        "algorithm.name=fedavg",
+        "privacy.epsilon=1",
+        "privacy.unit=site",
+        "data.classes=a,b",
+        "training.clients_per_round=7",
+    ]);
+    for sites in [7, 8, 20, 210, 500] {
+        let preprocessing = Preprocessing::Features(Scaling::UnitLength(2));
+        let plan = RunPlan::new(
+            &settings,
+            Agreement { classes: vec!["a".into(), "b".into()], preprocessing, sites: Some(sites) },
+        )
+        .unwrap();
+        let mut turns = vec![0; sites];
+        (0..settings.training.rounds)
+            .flat_map(|round| settings.drawn_for(round, sites))
+            .for_each(|site| turns[site] += 1);
+        assert_eq!(turns.into_iter().max(), train::declare(&plan).unwrap().noise.map(|noise| noise.count));
+    }
+}
