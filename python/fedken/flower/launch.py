@@ -97,7 +97,8 @@ def _run_app(own: Coordinator, flower: Flower, superlink: subprocess.Popen[str],
         print(f"note: {note}")
     for sentence in summary.get("privacy", {}).get("covered", []):
         print(sentence)
-    print(f"Each site has its own model. The report is {own.run / 'report.html'}.")
+    ending = "Each site's own log says how it fared" if "privacy" in summary else "Each site has its own model"
+    print(f"{ending}. The report is {own.run / 'report.html'}.")
 
 
 def coordinator(folder: Path) -> None:

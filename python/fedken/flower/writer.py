@@ -132,7 +132,8 @@ def write_deployment(
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} is not empty, and keys are never replaced; give another --out")
     signing_keys: dict[str, bytes] = {}
-    if tomllib.loads(settings).get("privacy", {}).get("secure_sum"):
+    privacy = tomllib.loads(settings).get("privacy", {})
+    if privacy.get("secure_sum") and "roster" not in privacy:
         signing_keys, roster = _signing_keys(list(data_paths))
         settings = _native.common_settings(session(), (source[0] or "at-the-sites", source[1] + roster))
     tls = keys.tls_for(host)

@@ -199,7 +199,7 @@ pub fn summary(summary: &Summary) -> String {
     }
     let privacy = summary.privacy.as_ref().map(super::privacy::guarantee).unwrap_or_default();
     if summary.results_stay_at_sites() {
-        return text + "Each site has its model and its results in its own folder.\n" + &privacy;
+        return text + "Each site's model, results and any failure are in its own folder.\n" + &privacy;
     }
     text += &client_table(summary);
     if summary.client_count() > 1 {

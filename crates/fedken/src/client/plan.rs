@@ -7,7 +7,7 @@ use super::{Agreement, Download, Routes};
 use crate::Result;
 use crate::algorithm::{Classes, ModelSpec, Outcome, Peer, Site, Start};
 use crate::config::{Config, Meaning};
-use crate::data::{ClientData, Part};
+use crate::data::{ClientData, Inputs, Part};
 use crate::encoder::Preprocessing;
 use crate::engine::algebra::FOLDED_WIDTH;
 use crate::engine::shelf::Shelf;
@@ -30,6 +30,8 @@ pub struct RunPlan {
     pub routes: Routes,
     /// For what idle clients keep and have published.
     pub shelf: Shelf,
+    /// `preprocessing`, before it was fitted to a site.
+    agreed: Preprocessing,
     describing: Describing,
     /// The keys that a model keeps.
     data_settings: Config,
@@ -85,6 +87,7 @@ impl RunPlan {
         Ok(Self {
             settings: settings.clone(),
             classes,
+            agreed: preprocessing.clone(),
             preprocessing,
             sites,
             initial,
@@ -97,8 +100,16 @@ impl RunPlan {
         })
     }
 
+    /// Under a budget, no row of these inputs can then make a site fail. What was agreed stays as it is.
+    pub fn fitted_to(mut self, inputs: &Inputs) -> Self {
+        if self.settings.privacy.budget.is_some() {
+            self.preprocessing = self.agreed.fitted_to(inputs);
+        }
+        self
+    }
+
     pub fn agreement(&self) -> Agreement {
-        Agreement { classes: self.classes.clone(), preprocessing: self.preprocessing.clone(), sites: self.sites }
+        Agreement { classes: self.classes.clone(), preprocessing: self.agreed.clone(), sites: self.sites }
     }
 
     pub fn class_index(&self, name: &str) -> Option<usize> {

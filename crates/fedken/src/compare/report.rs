@@ -86,7 +86,8 @@ pub fn write(out: &Path, comparison: &Comparison) -> Result<()> {
 
 /// Rows whose names differ only in `epsilon=…` make one line. One without a budget is drawn level.
 fn by_epsilon(comparison: &Comparison) -> Markup {
-    let mut lines: Vec<(String, Vec<(Option<f64>, f64)>)> = Vec::new();
+    type Point = (Option<f64>, f64);
+    let mut lines: Vec<(String, Vec<Point>)> = Vec::new();
     for row in &comparison.rows {
         let Some(accuracy) = row.cells.get("accuracy").map(|cell| cell.spread.mean) else { continue };
         let name = row.name.split(' ').filter(|word| !word.starts_with("epsilon=")).collect::<Vec<_>>().join(" ");

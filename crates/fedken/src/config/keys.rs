@@ -195,7 +195,7 @@ static GENERAL: &[Key] = &[
     key("privacy.delta", "", "its δ; by default 1e-5").is(&[Federated]),
     key("privacy.unit", "", "what it hides: a sample, which is the default, a group or a site").is(&[Federated]),
     key("privacy.clip", "", "with the unit site, the greatest length of a site's change to the weights in a round; by default 1").is(&[Federated]),
-    key("privacy.ceiling", "", "the ε that a real site may spend over all its runs; by default privacy.epsilon").is(&[Federated, Resource, PerSite]),
+    key("privacy.ceiling", "", "the ε that a real site may spend over all its runs; by default that of its first run").is(&[Federated, Resource, PerSite]),
     key("storage.compact", "false", "keep shared weights once, and of each model only what differs").is(&[Scoring, PerSite]).added_with("false"),
     key("storage.listed_clients", "100000", "in a compact run with more clients than this, their results go to clients.csv and not into the summary").is(&[Scoring, PerSite]).added_with("100000"),
     key("deployment.timeout", "1800", "the seconds that a real site has for a round").is(&[Resource, PerSite]),

@@ -58,6 +58,14 @@ impl Backend for Coordinator<'_> {
         Ok(key_ring(&self.settings.privacy, &self.run).0)
     }
 
+    fn needed(&self, attendance: Attendance, asked: usize) -> usize {
+        match attendance {
+            Attendance::Everyone => asked,
+            Attendance::Quorum => self.settings.deployment.quorum_of(asked),
+            Attendance::AtLeast(fewest) => fewest,
+        }
+    }
+
     fn journal(&self, name: &str) -> Result<Journal> {
         let path = self.journals.join(format!("{name}.json"));
         if path.exists() { files::read_json(&path) } else { Ok(Journal::default()) }
@@ -74,28 +82,24 @@ impl Backend for Coordinator<'_> {
             let question = (step.question)(site)?;
             (round, is_last) = (question.round(), matches!(question, Question::Finish(_)));
             let (task, payload) = Task::of(&question)?;
+            // Settings that cannot work for one kind of data give nothing, and a site with that kind says why.
             let common = |is_table| match task {
-                Task::Hello => self.settings.common_to_sites(is_table, &self.roll.runtime.registry),
-                _ => Ok(Default::default()),
+                Task::Hello => self.settings.common_to_sites(is_table, &self.roll.runtime.registry).unwrap_or_default(),
+                _ => Default::default(),
             };
             let request = Request {
                 version: VERSION.into(),
                 run: self.run.clone(),
                 agreement: step.plan.map(|plan| plan.agreement()),
                 best_round: self.best_round,
-                settings: common(false)?,
-                table_settings: common(true)?,
+                settings: common(false),
+                table_settings: common(true),
                 task,
                 letters: if let Question::Masked(_, letters) = question { Some(letters) } else { None },
             };
             requests.push((site, pack(&request, payload.as_deref())?));
         }
-        let quorum = match step.attendance {
-            Attendance::Everyone => requests.len(),
-            Attendance::Quorum if is_last && self.has_results => 0,
-            Attendance::Quorum => deployment.quorum_of(requests.len()).max(step.fewest),
-            Attendance::Fewest => step.fewest,
-        };
+        let quorum = if is_last && self.has_results { 0 } else { self.needed(step.attendance, requests.len()) };
         let declared = step.declared.between_real_sites();
         // In the last step a site may train alone as well, for all the rounds in one go.
         let rounds = if is_last && evaluation.alone != Some(false) { training.rounds } else { 0 };
@@ -176,7 +180,7 @@ pub fn coordinate(
     }
 
     // The state is stored after each round, so a restart repeats at most the one that was under way.
-    save(&mut state, &progress)?;
+    state.save(&path, &progress)?;
     let mut log = folder.log(&progress.history.traces)?;
     program.run_rounds(&mut coordinator, &mut progress, "training", runtime, |progress| {
         save(&mut state, progress).and_then(|()| progress.history.traces.last().map_or(Ok(()), &mut log))

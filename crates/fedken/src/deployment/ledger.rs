@@ -8,7 +8,6 @@ use crate::privacy::accountant::{cost_within, epsilon_of};
 use crate::privacy::{Budget, Privacy, Unit};
 use crate::protocol::Mechanism;
 use crate::support::files;
-use crate::support::text::short_hash;
 use crate::{Error, Result};
 
 const FILE: &str = "privacy-ledger.json";
@@ -21,24 +20,32 @@ struct Entry {
     run: String,
     step: String,
     unit: Unit,
+    /// Of the run.
+    epsilon: f64,
+    delta: f64,
     noise_multiplier: f64,
-    /// A hash of the answer, which is paid for once however often it is sent.
-    answer: String,
+    /// It names the answer, which is paid for once however often it is sent.
+    ticket: String,
 }
 
 pub struct Ledger<'a> {
     path: PathBuf,
     entries: Vec<Entry>,
     budget: Budget,
-    ceiling: f64,
+    /// With the δ that it holds at.
+    ceiling: [f64; 2],
     run: &'a str,
 }
 
 impl<'a> Ledger<'a> {
-    /// Nothing without a budget.
+    /// Nothing without a budget. The first run's budget gives the default ceiling, and its δ for good.
     pub fn open(folder: &Path, privacy: &Privacy, run: &'a str) -> Result<Option<Self>> {
-        let (Some(budget), path) = (privacy.budget, folder.join(FILE)) else { return Ok(None) };
+        let path = folder.join(FILE);
         let entries: Vec<Entry> = if path.exists() { files::read_json(&path)? } else { Vec::new() };
+        let Some(budget) = privacy.budget else {
+            let problem = "counts this site's privacy, which a run without `privacy.epsilon` would give up; if that is acceptable, move the file away";
+            return if entries.is_empty() { Ok(None) } else { Err(Error::in_file(&path, problem).past_ceiling()) };
+        };
         if let Some(other) = entries.iter().find(|entry| entry.unit != budget.unit) {
             let (before, now) = (other.unit.name(), budget.unit.name());
             let problem = format!(
@@ -46,7 +53,9 @@ impl<'a> Ledger<'a> {
             );
             return Err(Error::in_file(&path, problem).past_ceiling());
         }
-        Ok(Some(Self { path, entries, budget, ceiling: privacy.ceiling.unwrap_or(budget.epsilon), run }))
+        let [epsilon, delta] =
+            entries.first().map_or([budget.epsilon, budget.delta], |first| [first.epsilon, first.delta]);
+        Ok(Some(Self { path, entries, budget, ceiling: [privacy.ceiling.unwrap_or(epsilon), delta], run }))
     }
 
     fn cost(&self, counts: impl Fn(&Entry) -> bool) -> f64 {
@@ -55,46 +64,39 @@ impl<'a> Ledger<'a> {
 
     /// Refuses a run whose whole budget does not fit under the ceiling.
     pub fn check_room(&self) -> Result<()> {
-        let (Budget { delta, .. }, earlier) = (self.budget, self.cost(|entry| entry.run != self.run));
-        if earlier + self.budget.cost() <= cost_within(self.ceiling, delta) * (1.0 + ROUNDING) {
+        let ([ceiling, delta], earlier) = (self.ceiling, self.cost(|entry| entry.run != self.run));
+        if earlier + self.budget.cost() <= cost_within(ceiling, delta) * (1.0 + ROUNDING) {
             return Ok(());
         }
         let [before, after] = [earlier, earlier + self.budget.cost()].map(|cost| epsilon_of(cost, delta));
         let problem = format!(
-            "this site has spent ε = {before:.3}, and this run would bring that to {after:.3}, past its ceiling of {}; if that is \
-             acceptable, raise `privacy.ceiling` in the site's own settings",
-            self.ceiling
+            "this site has spent ε = {before:.3}, and this run would bring that to {after:.3}, past its ceiling of {ceiling}; if that is \
+             acceptable, raise `privacy.ceiling` in the site's own settings"
         );
         Err(Error::in_file(&self.path, problem).past_ceiling())
     }
 
-    /// Refuses an answer that would pass the run's budget or the ceiling.
-    pub fn check(&self, mechanism: &Mechanism) -> Result<()> {
+    /// It must be called before the answer leaves, and refuses one that would pass the run's budget or the ceiling.
+    pub fn charge(&mut self, mechanism: &Mechanism, ticket: &str) -> Result<()> {
+        if self.entries.iter().any(|entry| entry.ticket == ticket) {
+            return Ok(());
+        }
         if self.cost(|entry| entry.run == self.run) + mechanism.cost() > self.budget.cost() * (1.0 + ROUNDING) {
             return Err(Error::in_file(&self.path, "this run has spent its budget, and asks for more").past_ceiling());
         }
-        self.check_room()
-    }
-
-    /// It must be called before the answer leaves.
-    pub fn charge(&mut self, mechanism: &Mechanism, answer: &[u8]) -> Result<()> {
-        let answer = short_hash(&answer);
-        if self.entries.iter().any(|entry| entry.run == self.run && entry.answer == answer) {
-            return Ok(());
-        }
-        self.check(mechanism)?;
-        let (run, step, noise_multiplier) = (self.run.to_owned(), mechanism.step.clone(), mechanism.noise_multiplier);
-        self.entries.push(Entry { time: super::now(), run, step, unit: self.budget.unit, noise_multiplier, answer });
+        self.check_room()?;
+        let (Budget { epsilon, delta, unit, .. }, Mechanism { step, noise_multiplier, .. }) =
+            (self.budget, mechanism.clone());
+        let (time, run, ticket) = (super::now(), self.run.to_owned(), ticket.to_owned());
+        self.entries.push(Entry { time, run, step, unit, epsilon, delta, noise_multiplier, ticket });
         files::write_json(&self.path, &self.entries)
     }
 
     pub fn note(&self) -> String {
-        let Budget { delta, unit, .. } = self.budget;
+        let ([ceiling, delta], unit) = (self.ceiling, self.budget.unit.name());
         let spent = epsilon_of(self.cost(|_| true), delta);
         format!(
-            "over all its runs this site has spent ε = {spent:.3} for each {} at δ = {delta:e}, of its ceiling of {}",
-            unit.name(),
-            self.ceiling
+            "by its ledger, this site has spent ε = {spent:.3} for each {unit} at δ = {delta:e}, of its ceiling of {ceiling}"
         )
     }
 }

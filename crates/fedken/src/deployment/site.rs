@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use super::site_log::record;
 use super::site_store::Store;
-use super::site_vault::SiteVault;
+use super::site_vault::{SUMS, SiteVault};
 use super::wire::{Payload, Reply, Request, Task, VERSION, pack, unpack};
 use crate::client::{Client, OutlierSamples, RunPlan};
 use crate::config::Config;
 use crate::data::{ClientData, Dataset, Division};
 use crate::evaluation::{ClientSummary, Guarantee, Summary, Tabulation, TestSets};
 use crate::federation::protected::Vault;
+use crate::federation::steps::hello::check_data;
 use crate::federation::{Participant, Premises, Program, Question};
 use crate::predictor::{Fitted, SiteModel};
 use crate::protocol::DeclaredStep;
@@ -111,12 +112,18 @@ impl Site {
             _ => self.go_on(request, &store, runtime)?,
         };
         let vault = &SiteVault { name, folder, store: &store, settings: &settings, run };
+        let ledger = vault.ledger()?;
         if let Task::Hello = request.task {
-            vault.ledger()?.iter().try_for_each(|ledger| ledger.check_room())?;
+            ledger.iter().try_for_each(|ledger| ledger.check_room())?;
             settings.privacy.secure_sum.then(|| vault.identity()).transpose()?;
         }
-        let plan =
-            request.agreement.clone().map(|agreement| RunPlan::new(&settings, agreement).map(Arc::new)).transpose()?;
+        let plan = request
+            .agreement
+            .clone()
+            .map(|agreement| {
+                RunPlan::new(&settings, agreement).map(|plan| Arc::new(plan.fitted_to(&division.dataset.inputs)))
+            })
+            .transpose()?;
         let result =
             if let Payload::Shared(shared) = &payload { short_hash(&shared.download.encode()?) } else { String::new() };
         let (best_round, memo) = (request.best_round, Memo::new(0));
@@ -153,7 +160,17 @@ impl Site {
         }
         let settings = self.settings.clone().suited_to(is_table, &runtime.registry)?;
         let division = divide_site(&settings, &self.name, dataset, runtime)?;
+        check_data(&division.clients[0], &settings)?;
         runtime.tell(&test_sets(&settings, &division, runtime)?.1);
+        if store.path(SUMS).exists() {
+            let is_same = StoredSettings::read(&store.path(SETTINGS))?.check_same(&settings, None).is_ok();
+            if !is_same || Dataset::stored(&store.path(DATA))?.inputs.digests() != division.dataset.inputs.digests() {
+                refuse!(
+                    "this site's data or settings have changed since it gave its first sums in this run; put them back, or \
+                     start a new run by moving the coordinator's `run` folder away"
+                );
+            }
+        }
         settings_file::write(&store.path(SETTINGS), &settings.config)?;
         division.dataset.store(&store.path(DATA)).map(|()| (settings, division))
     }
@@ -267,6 +284,7 @@ impl Premises for OnDisk<'_> {
         let Self { settings, division, runtime, .. } = self;
         let (test_sets, mut notes) = test_sets(settings, division, runtime)?;
         notes.extend(model.warning());
+        notes.extend(self.plan.and_then(|plan| advice::about_mistaken_columns(plan, division)));
         let client = self.plan.map(|plan| self.client(plan, model.rounds)).transpose()?;
         let rounds_trained = client.map_or(0, |client| client.site.rounds_trained);
         if rounds_trained == 0 && settings.training.rounds > 0 {

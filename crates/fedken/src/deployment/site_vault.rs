@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use ed25519_dalek::SigningKey;
+use serde::{Deserialize, Serialize};
 
 use super::key_ring;
 use super::ledger::Ledger;
@@ -18,6 +19,16 @@ use crate::support::text::{listed, short_hash};
 use crate::{Error, Result};
 
 const KEY: &str = "signing.key";
+/// The folder, among a run's state, that is there once the site has taken part in a protected sum.
+pub const SUMS: &str = "sums";
+
+/// That a topic was answered.
+#[derive(Serialize, Deserialize)]
+struct Receipt {
+    subject: Subject,
+    /// What the ledger knows the answer by.
+    ticket: String,
+}
 
 fn signing_key(folder: &Path) -> Result<SigningKey> {
     let path = folder.join(KEY);
@@ -49,13 +60,13 @@ impl SiteVault<'_> {
     }
 
     fn path(&self, topic: &Topic, kind: &str) -> PathBuf {
-        self.store.path("sums").join(format!("{}.{kind}", topic.name()))
+        self.store.path(SUMS).join(format!("{}.{kind}", topic.name()))
     }
 
     /// A coordinator repeats at most the round that was under way, so the large answers of earlier ones can go. The
     /// note that they were given stays.
     fn forget_answers_before(&self, round: usize) {
-        for path in files::entries(&self.store.path("sums")).unwrap_or_default() {
+        for path in files::entries(&self.store.path(SUMS)).unwrap_or_default() {
             let earlier =
                 files::name(&path).strip_prefix("train-").and_then(|name| name.strip_suffix(".answer")?.parse().ok());
             if earlier.is_some_and(|earlier: usize| earlier < round) {
@@ -92,7 +103,10 @@ impl Vault for SiteVault<'_> {
         if self.settings.privacy.budget.is_some() {
             return Ok(());
         }
-        let question = short_hash(&format!("{}{}", subject.digest, self.settings.training_identity()));
+        // A coordinator could make one question look like two. Only the weights of a round truly differ.
+        let contents =
+            if let Topic::Train { .. } | Topic::Validate { .. } = subject.topic { &*subject.digest } else { "" };
+        let question = short_hash(&format!("{}{contents}{}", subject.topic.name(), self.settings.training_identity()));
         let (path, names) =
             (self.folder.join("state").join("totals").join(question), key_ring(&self.settings.privacy, self.run).1);
         let names: Vec<String> = survivors.iter().map(|&site| names[site].clone()).collect();
@@ -100,8 +114,8 @@ impl Vault for SiteVault<'_> {
             None => files::write_json(&path, &names),
             Some(earlier) if earlier == names => Ok(()),
             Some(earlier) => refuse!(
-                "in an earlier run this site answered the same question in a total over {}, and the difference from one over other \
-                 sites would give those away. Start a new run with the same sites, or to allow it, delete `state` at every site",
+                "in an earlier run this site answered the same question in a total over other sites, and the difference would give \
+                 away those that are in just one. To allow that, delete `state` at every site and start a new run. That total was of {}",
                 listed(earlier)
             ),
         }
@@ -115,19 +129,25 @@ impl Vault for SiteVault<'_> {
     ) -> Result<Vec<u8>> {
         let (mut ledger, [asked, stored]) =
             (self.ledger()?, ["asked", "answer"].map(|kind| self.path(&subject.topic, kind)));
-        if !asked.exists() {
-            ledger.iter().zip(noise).try_for_each(|(ledger, noise)| ledger.check(noise))?;
-            files::write(&stored, &make()?)?;
-            files::write_json(&asked, subject)?;
-        }
-        if files::read_json::<Subject>(&asked)? != *subject || !stored.exists() {
-            refuse!("this site has answered that step before, and gives no second answer to it");
-        }
-        let answer = files::read(&stored)?;
-        ledger.iter_mut().zip(noise).try_for_each(|(ledger, noise)| ledger.charge(noise, &answer))?;
+        let earlier: Option<Receipt> = asked.exists().then(|| files::read_json(&asked)).transpose()?;
+        let receipt = match earlier {
+            Some(receipt) if receipt.subject == *subject && stored.exists() => receipt,
+            Some(receipt) if receipt.subject.attempt >= subject.attempt => {
+                refuse!("this site has answered that step before, and gives no second answer to it")
+            }
+            // Of all attempts at a secure sum just one is unmasked, so they are paid for once.
+            earlier => {
+                let ticket = earlier
+                    .map_or_else(|| secret_bytes().map(|bytes| short_hash(&bytes)), |receipt| Ok(receipt.ticket))?;
+                files::write(&stored, &make()?)?;
+                let receipt = Receipt { subject: subject.clone(), ticket };
+                files::write_json(&asked, &receipt).map(|()| receipt)?
+            }
+        };
+        ledger.iter_mut().zip(noise).try_for_each(|(ledger, noise)| ledger.charge(noise, &receipt.ticket))?;
         if let Topic::Train { round } = subject.topic {
             self.forget_answers_before(round);
         }
-        Ok(answer)
+        files::read(&stored)
     }
 }

@@ -22,6 +22,8 @@ const MISSING: usize = 2 * POWERS + 1;
 const FIRST_BUCKET: usize = MISSING + 1;
 const FEWEST_BINS: usize = 12;
 const MOST_BINS: usize = 256;
+/// Of the noise, for the rows of an average bin.
+const DEVIATIONS_PER_BIN: f64 = 6.0;
 /// The chance that noise alone makes some bin of one histogram stand out.
 const FALSE_ALARMS: f64 = 0.1;
 
@@ -95,16 +97,18 @@ fn total(bins: &[(usize, f64)]) -> f64 {
 }
 
 /// What the first histograms tell of each column.
+#[derive(Default)]
 pub struct Magnitudes {
     pub windows: Vec<Option<Window>>,
     buckets: Vec<Vec<usize>>,
     have_gaps: Vec<bool>,
+    are_certain: Vec<bool>,
 }
 
 impl Magnitudes {
     /// `noise` is the deviation of that in each total.
     pub fn from_totals(totals: &Doubles, noise: f64) -> Self {
-        let mut found = Self { windows: Vec::new(), buckets: Vec::new(), have_gaps: Vec::new() };
+        let mut found = Self::default();
         for counts in in_deviations(totals, noise) {
             let mut numbers = peaks(&counts[..MISSING], bar(MISSING));
             let mut buckets = counts[FIRST_BUCKET..].iter().copied().enumerate().collect::<Vec<_>>();
@@ -115,6 +119,7 @@ impl Magnitudes {
             numbers.retain(|&(_, count)| count >= 0.02 * rows && (count >= bar(MISSING) || count >= 0.25 * strongest));
             found.windows.push(is_number.then(|| Self::window(&numbers, rows)));
             found.buckets.push(buckets.into_iter().map(|(bucket, _)| bucket).collect());
+            found.are_certain.push(strongest >= 2.0 * bar(MISSING));
             found.have_gaps.push(counts[MISSING] >= bar(1) + 1.0);
         }
         found
@@ -127,7 +132,7 @@ impl Magnitudes {
         };
         let low = -reach(numbers.first().and_then(|&(bin, _)| ZERO.checked_sub(bin)));
         let high = reach(numbers.last().and_then(|&(bin, _)| bin.checked_sub(ZERO)));
-        let bins = (rows as usize).clamp(FEWEST_BINS, MOST_BINS);
+        let bins = ((rows / DEVIATIONS_PER_BIN) as usize).clamp(FEWEST_BINS, MOST_BINS);
         // Where only zeros stood out, the rest are most likely ones.
         let width = if high > low { high - low } else { 1.0 } / (bins - 1) as f64;
         Window { low: low - width / 2.0, width, bins }
@@ -136,7 +141,9 @@ impl Magnitudes {
     /// With the second histograms. A column of which nothing stood out is left out, unless that is true of all.
     pub fn into_columns(self, names: Vec<String>, totals: &Doubles, noise: f64) -> Vec<Column> {
         let column = |(index, (name, counts)): (usize, (String, Vec<f64>))| {
-            let coding = match self.windows[index].and_then(|window| window.scale(&counts[..window.bins])) {
+            let coding = match self.windows[index]
+                .and_then(|window| window.scale(&counts[..window.bins], self.are_certain[index]))
+            {
                 Some(scale) => Coding::Number(scale),
                 None => Coding::Hashed { buckets: self.buckets[index].clone() },
             };
@@ -150,9 +157,10 @@ impl Magnitudes {
 }
 
 impl Window {
-    fn scale(self, counts: &[f64]) -> Option<Scale> {
+    fn scale(self, counts: &[f64], is_certain: bool) -> Option<Scale> {
+        // Where the first histogram left no doubt that there are numbers, the fullest bin will do.
         let highest = counts.iter().copied().fold(0.0, f64::max);
-        let bins = peaks(counts, bar(self.bins).min(highest));
+        let bins = peaks(counts, if is_certain { bar(self.bins).min(highest) } else { bar(self.bins) });
         let rows = Some(total(&bins)).filter(|&rows| rows > 0.0)?;
         let mean = bins.iter().map(|&(bin, count)| bin as f64 * count).sum::<f64>() / rows;
         let variance = bins.iter().map(|&(bin, count)| (bin as f64 - mean).powi(2) * count).sum::<f64>() / rows;
@@ -184,7 +192,7 @@ mod tests {
             if row == 0 {
                 [1.0, 1e30, 1e30]
             } else {
-                [(row % 2 * 2) as f64, small, if row % 5 == 0 { f64::NAN } else { x }]
+                [(row % 2 * 2) as f64, small, if row.is_multiple_of(5) { f64::NAN } else { x }]
             }
         };
         let (table, rows) = (

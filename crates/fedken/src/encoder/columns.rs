@@ -79,6 +79,11 @@ impl Column {
         }
     }
 
+    /// A column of the same width that takes text, and has no use for any.
+    pub(super) fn ignoring_text(&self) -> Self {
+        Self { coding: Coding::Hashed { buckets: vec![BUCKETS] }, ..self.clone() }
+    }
+
     /// The number of inputs that it becomes.
     pub fn width(&self) -> usize {
         usize::from(self.marks_missing)

@@ -1,5 +1,7 @@
 //! From stored samples to a batch of a network's inputs.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Augment, Coding, Column, FURTHEST};
@@ -151,6 +153,27 @@ impl Preprocessing {
             Self::Columns(columns) => Shape::vector(columns.iter().map(Column::width).sum()),
             Self::Features(scaling) => Shape::vector(scaling.width()),
         }
+    }
+
+    /// The columns that it takes for numbers, and that hold text in these inputs. Under a budget no site tells which
+    /// of its columns hold text, so that can happen.
+    pub fn mistaken_columns(&self, inputs: &Inputs) -> Vec<&String> {
+        let (Self::Columns(columns), Some(table)) = (self, inputs.table()) else { return Vec::new() };
+        let texts: BTreeSet<&String> =
+            table.columns.iter().filter(|column| column.categories.is_some()).map(|column| &column.name).collect();
+        columns
+            .iter()
+            .filter(|column| column.coding.is_number() && texts.contains(&column.name))
+            .map(|column| &column.name)
+            .collect()
+    }
+
+    /// With the same inputs, of which those of mistaken columns are zero.
+    pub fn fitted_to(&self, inputs: &Inputs) -> Self {
+        let (Self::Columns(columns), mistaken) = (self, self.mistaken_columns(inputs)) else { return self.clone() };
+        let fitted =
+            |column: &Column| if mistaken.contains(&&column.name) { column.ignoring_text() } else { column.clone() };
+        Self::Columns(columns.iter().map(fitted).collect())
     }
 
     /// The length that a row is cut to under a budget: about that of a usual one.

@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use crate::privacy::{Budget, Privacy, Unit};
 use crate::protocol::{DeclaredStep, Mechanism, STEP};
 use crate::settings::Settings;
-use crate::support::text::counted;
 
 /// What secure sums and a privacy budget give in one run. `docs/privacy.md` has the threat model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,9 +74,11 @@ impl Guarantee {
 
 fn about_masks(privacy: &Privacy, threshold: usize, sites: usize) -> String {
     let collusion = match privacy.colluding {
-        0 => "no site colludes with the coordinator".to_owned(),
-        most => format!("no more than {} collude with the coordinator", counted(most, "site"))
-            .replace("site collude", "site colludes"),
+        0 => "no site colludes with the coordinator or with another site".to_owned(),
+        most => format!(
+            "no more than {most} of the sites collude, with the coordinator or with each other. Those learn totals over at least {} others",
+            threshold - most
+        ),
     };
     format!(
         "Secure sums: the coordinator and the sites learn totals over at least {threshold} of {sites} sites, and no site's own part of a \
@@ -115,9 +116,10 @@ fn not_covered(settings: &Settings, steps: &[DeclaredStep], may_differ: bool, is
         (budget.is_none(), "The totals are exact, and can reveal samples: a class or a value that one site alone has shows in them."),
         (
             budget.is_none() && may_differ,
-            "Totals over different sites, as when one misses a round, can be compared to learn about that site.",
+            "A total that lacks one site can be compared with the total of a like step, which can give away that site's part. A cheating \
+             coordinator can bring that about, unless every site is in every round and `privacy.dropouts` is 0.",
         ),
-        (budget.is_some(), "How a site's files are laid out is taken as public: their format, their parts, and which columns hold text."),
+        (budget.is_some(), "How a site's files are laid out is taken as public: their format and decimal marks, their parts, and which columns hold text."),
         (
             budget.is_some_and(|budget| budget.unit != Unit::Site),
             "Someone who is in several samples or groups, or at several sites, spends ε for each.",

@@ -25,6 +25,11 @@ pub trait Backend {
 
     fn key_ring(&self) -> Result<KeyRing>;
 
+    /// How many of so many sites must answer.
+    fn needed(&self, _attendance: Attendance, asked: usize) -> usize {
+        asked
+    }
+
     /// How far the secure sum of that name had come before a restart.
     fn journal(&self, _name: &str) -> Result<Journal> {
         Ok(Journal::default())
@@ -46,8 +51,7 @@ pub trait Backend {
 pub enum Attendance {
     Everyone,
     Quorum,
-    /// No more than the step cannot do without.
-    Fewest,
+    AtLeast(usize),
 }
 
 pub struct Step<'a> {
@@ -58,7 +62,6 @@ pub struct Step<'a> {
     pub plan: Option<&'a Arc<RunPlan>>,
     pub sites: Vec<usize>,
     pub attendance: Attendance,
-    pub fewest: usize,
     pub question: Box<dyn Fn(usize) -> Result<Question<'a>> + Sync + 'a>,
     /// A site's weight in an average.
     pub weight: Box<dyn Fn(usize) -> f64 + Sync + 'a>,
@@ -76,7 +79,6 @@ impl<'a> Step<'a> {
             plan: None,
             sites,
             attendance: Attendance::Quorum,
-            fewest: 0,
             question: Box::new(move |_| Ok(question.clone())),
             weight: Box::new(|_| 1.0),
             screen: Box::new(|_, _| Ok(())),
@@ -120,7 +122,7 @@ impl<'a> Step<'a> {
         }
         for sites in Privacy::circles(&self.sites) {
             let share = variance(sites.len())?;
-            let (words, sent) = secure_sum(backend, &self, sites, &mut |site, mut message| {
+            let (words, sent) = secure_sum(backend, &self, &sites, &mut |site, mut message| {
                 totals.absorb(declared, &mut message, 0.0);
                 collect(site, message)
             })?;

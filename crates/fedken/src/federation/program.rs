@@ -11,6 +11,7 @@ use super::steps::hello::Introductions;
 use super::steps::{calibrate, columns, finish, hello, histograms, share, statistics, train, validate};
 use super::{Backend, Roster, Server};
 use crate::client::{Agreement, Download, RunPlan, SharedState};
+use crate::data::Inputs;
 use crate::encoder::{Coding, ColumnNames, Pixels, Preprocessing, Scaling};
 use crate::evaluation::{ClientSummary, Guarantee, History, Trace};
 use crate::protocol::{Declared, DeclaredStep, Gathering};
@@ -112,6 +113,15 @@ impl Program {
 
     pub fn new(settings: &Settings, roster: Roster) -> Result<Self> {
         Ok(Self { plan: Arc::new(RunPlan::new(settings, roster.agreement.clone())?), roster })
+    }
+
+    /// For a simulation, whose sites have one table between them. Noise can make a column of text look like numbers.
+    pub fn fitted_to(mut self, inputs: &Inputs) -> Result<Self> {
+        if self.plan.settings.privacy.budget.is_none() {
+            return Ok(self);
+        }
+        self.roster.agreement.preprocessing = self.plan.preprocessing.fitted_to(inputs);
+        Self::new(&self.plan.settings, self.roster)
     }
 
     /// What its protections promise, if it has any.

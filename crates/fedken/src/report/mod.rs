@@ -32,7 +32,7 @@ pub fn write_run(folder: &Folder, summary: &Summary, details: &Details, pictures
         && (has_results || summary.privacy.as_ref().is_some_and(|privacy| privacy.epsilon.is_none()));
     let content = html! {
         @if has_results { (answers::section(summary)) } @else {
-            p { "Each site has its model and its results in its own folder. They were not sent here." }
+            p { "Each site's model, results and any failure are in its own folder. They were not sent here." }
         }
         @if !notes.is_empty() || !summary.skipped.is_empty() { details {
             summary { "Notes on the data and the run" }

@@ -35,7 +35,7 @@ pub struct MaskSpeed {
 pub fn bench_masks() -> Result<MaskSpeed> {
     let keys = (0..SITES).map(|_| Ok(SigningKey::from_bytes(&secret_bytes()?))).collect::<Result<Vec<_>>>()?;
     let members = keys.iter().map(SigningKey::verifying_key).enumerate().collect();
-    let circle = Circle { context: [0; 32], members, threshold: Privacy::default().threshold(SITES)? };
+    let circle = Circle { context: [0; 32], attempt: 0, members, threshold: Privacy::default().threshold(SITES)? };
     let parties = keys.iter().enumerate().map(|(site, key)| Party::new(&circle, site, key, None));
     let mut bench = Bench { parties: parties.collect::<Result<_>>()?, spent: Duration::ZERO, bytes: 0 };
 

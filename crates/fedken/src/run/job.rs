@@ -55,7 +55,8 @@ impl Job {
             return Ok(self);
         }
         Ok(Self {
-            program: Program::new(&self.settings, Roster { agreement: agreement()?, ..self.program.roster })?,
+            program: Program::new(&self.settings, Roster { agreement: agreement()?, ..self.program.roster })?
+                .fitted_to(&self.division.dataset.inputs)?,
             ..self
         })
     }
@@ -135,6 +136,7 @@ impl Job {
 
 pub fn agree(settings: &Settings, division: &Division, runtime: &Runtime) -> Result<Program> {
     let program = Program::agree(&mut Simulator::new(settings, division, runtime).backend(), settings, &[], runtime)?;
+    let program = program.fitted_to(&division.dataset.inputs)?;
     if settings.evaluation.keep_best && division.clients.iter().all(|client| client.part(Part::Validation).is_empty()) {
         refuse!("`evaluation.keep` is \"best-validation\", but no client has validation data; raise `data.validation`");
     }

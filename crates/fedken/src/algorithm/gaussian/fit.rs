@@ -48,7 +48,7 @@ impl Gaussian {
         // James and Stein's estimate. Noise lengthens a mean, and the more so the rarer its class is.
         for (class, mut mean) in means.row_iter_mut().enumerate().filter(|&(class, _)| sums.noise[class] > 0.0) {
             let noise = width * sums.noise[class] / sums.counts[class].powi(2);
-            mean *= (1.0 - noise / mean.norm_squared()).max(super::knob("JS", LEAST_OF_NOISY_MEAN));
+            mean *= (1.0 - noise / mean.norm_squared()).max(LEAST_OF_NOISY_MEAN);
         }
         Gaussians { counts: sums.counts.clone(), center, means, whiten: whitening(within, ridge), overall, ridge }
     }

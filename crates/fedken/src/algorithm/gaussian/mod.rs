@@ -9,7 +9,6 @@ mod sums;
 mod tests;
 
 pub use fit::{BIAS, WEIGHT};
-pub use noised::knob;
 pub use own_weight::{FEWEST_TO_WEIGH, LeftOut, MOST_LEFT_OUT, Mixture};
 pub use sums::ClassSums;
 

@@ -10,6 +10,8 @@ use super::ClassSums;
 const SHARES: [f64; 3] = [0.05, 0.55, 0.4];
 /// A class is taken to be there if its count is so many deviations of the noise.
 const CLEAR_COUNT: f64 = 2.0;
+/// Each variance gains this share of the largest that noise alone would give.
+const RIDGE: f64 = 0.4;
 
 impl ClassSums {
     /// Just one triangle of the products is sent, so a value off the diagonal stands for two.
@@ -29,9 +31,8 @@ impl ClassSums {
         self.scaled(radius, 1)
     }
 
-    /// Sums that some samples could have, from a total of normalized ones with noise of this deviation. Each variance
-    /// gains `ridge` times the largest that noise alone would give.
-    pub fn denoised(self, radius: f64, noise: f64, ridge: f64) -> Self {
+    /// Sums that some samples could have, from a total of normalized ones with noise of this deviation.
+    pub fn denoised(self, radius: f64, noise: f64) -> Self {
         let (classes, width) = self.sums.shape();
         let mut totals = Self { noise: DVector::from_element(classes, noise * noise), ..self }.scaled(radius, -1);
         let mut ranked: Vec<f64> = totals.counts.iter().copied().collect();
@@ -47,7 +48,7 @@ impl ClassSums {
         }
         let between = totals.between();
         let mut within = (&totals.products - &between).symmetric_eigen();
-        let ridge = ridge * noise * radius.powi(2) * (2.0 * width as f64 / SHARES[2]).sqrt();
+        let ridge = RIDGE * noise * radius.powi(2) * (2.0 * width as f64 / SHARES[2]).sqrt();
         within.eigenvalues.apply(|variance| *variance = variance.max(0.0) + ridge);
         Self { products: within.recompose() + between, ..totals }
     }
@@ -76,8 +77,4 @@ impl ClassSums {
         let share = others.counts.sum() / self.counts.sum().max(1.0);
         Self { products: (&self.products - self.between()) * share + others.between(), ..others }
     }
-}
-
-pub fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }

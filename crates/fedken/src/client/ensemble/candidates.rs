@@ -47,7 +47,7 @@ impl SiteEnsemble<'_> {
         let is_shared = |family: Family| self.shared.losses[family as usize].is_finite();
         let own_share = match self.plan.settings.privacy.budget {
             _ if !Family::ALL.into_iter().any(is_shared) => 1.0,
-            Some(_) => crate::algorithm::gaussian::knob("OWN", EXPECTED_BESIDE_NOISE),
+            Some(_) => EXPECTED_BESIDE_NOISE,
             None => EXPECTED_OF_OWN,
         };
         let mut add = |family: Family, shared: bool, (model, held_out)| {

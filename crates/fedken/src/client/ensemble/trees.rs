@@ -4,6 +4,7 @@ use super::{SiteEnsemble, Sum, stopping_early};
 use crate::Result;
 use crate::algorithm::ensemble::{Bins, Booster, Coordination, FOLDS, Growth, Logits, Rows};
 use crate::model::Forest;
+use crate::protocol::STEP;
 use crate::support::numbers::thinned;
 use crate::support::parallel;
 use crate::support::random::Random;
@@ -109,7 +110,8 @@ impl SiteEnsemble<'_> {
             &rows.classes,
         );
         let factor = training.len() as f32 / chosen.len().max(1) as f32;
-        sums.iter_mut().for_each(|sum| *sum *= factor);
+        // Rounding decides between splits that are equally good, so it is the same with masks and without.
+        sums.iter_mut().for_each(|sum| *sum = (*sum * factor / STEP as f32).round_ties_even() * STEP as f32);
         (sums, adapted)
     }
 

@@ -52,6 +52,10 @@ fn a_site_pays_once_through_restarts_and_refuses_to_pass_its_ceiling() {
     assert!(sites.run("other unit", &mut in_time).is_err());
     sites.config.set("privacy.epsilon", "none");
     assert!(sites.run("no budget", &mut in_time).unwrap_err().to_string().contains("would pass any ceiling"));
+    sites.config.entries.remove("privacy.ceiling");
+    assert!(sites.run("no budget", &mut in_time).unwrap_err().to_string().contains("does not allow it"));
+    sites.config.set("privacy.epsilon", "1.4").set("privacy.delta", "0.01").set("privacy.unit", "sample");
+    assert!(sites.run("looser", &mut in_time).unwrap_err().to_string().contains("does not allow it"));
 }
 
 #[test]
@@ -84,4 +88,34 @@ fn a_coordinator_gets_no_second_answer_and_no_exact_one() {
     std::fs::remove_dir_all(sites.path("a/state")).unwrap();
     assert_eq!(sites.refusal(hello, |_| {}), None);
     assert!(sites.refusal(line, |_| {}).unwrap().contains("budget"));
+}
+
+#[test]
+fn a_site_with_text_where_the_others_have_numbers_still_adds_its_rows_and_gets_a_model() {
+    let mut sites = Consortium::new(&[&BUDGET[..], &["privacy.epsilon=500", "algorithm.name=gaussian"]].concat());
+    let rows = (0..60).map(|row| format!("{},{},rouge\n", ["ill", "well"][row % 2], ["low", "high"][row % 2]));
+    sites.own_table = Some(format!("label,x,kind\n{}", rows.collect::<String>()));
+    sites.run("run", &mut in_time).unwrap();
+    assert!(sites.summary_at("a").notes.iter().any(|note| note.contains("here they hold text") && note.ends_with('x')));
+    let counts = &sites.lines("statistics")[0].message().words[FIRST_VALUE..][..2];
+    assert!(counts.iter().all(|&count| count as i64 as f64 * STEP / 0.05_f64.sqrt() > 10.0));
+    let model = SiteModel::load(sites.path("a/model.safetensors"), &Default::default()).unwrap();
+    assert!(model.predict(&[sites.path("own.csv")], &sites.runtime).is_ok());
+}
+
+#[test]
+fn a_refusal_or_a_change_of_data_ends_a_sites_part() {
+    let mut sites = Consortium::new(&[&BUDGET[..], &["privacy.unit=group"]].concat());
+    assert!(sites.run("no groups", &mut in_time).is_err());
+    assert!(
+        sites.refusal(sites.lines("hello")[0], |request| request.task = Task::Histograms { windows: None }).is_some()
+    );
+
+    let (mut sites, mut left) = (Consortium::new(&BUDGET), 0..8);
+    assert!(sites.run("run", &mut |_, _| left.next().map(|_| true).ok_or(Error::system("crashed"))).is_err());
+    sites.own_table =
+        Some(format!("label,x,kind\n{}", "ill,1,vert\nwell,2,vert\nwell,3,rouge\nill,4,rouge\n".repeat(9)));
+    assert!(sites.run("run", &mut in_time).unwrap_err().to_string().contains("keep failing: `a`"));
+    sites.own_table = None;
+    assert!(sites.run("run", &mut in_time).is_ok() && spent(&sites) == 3);
 }

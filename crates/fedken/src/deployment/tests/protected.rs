@@ -25,6 +25,8 @@ pub struct Consortium {
     pub folder: tempfile::TempDir,
     pub config: Config,
     pub runtime: Runtime,
+    /// If present, the data of site `a`.
+    pub own_table: Option<String>,
     /// With the replies that came too late.
     pub transcript: Vec<Line>,
 }
@@ -67,7 +69,7 @@ impl Consortium {
             .iter()
             .chain(assignments)
             .for_each(|assignment| _ = config.assign(assignment).unwrap());
-        Self { folder, config, runtime: Runtime::default().with_threads(1), transcript: Vec::new() }
+        Self { folder, config, runtime: Runtime::default().with_threads(1), own_table: None, transcript: Vec::new() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -76,7 +78,12 @@ impl Consortium {
 
     /// The site is made anew each time, as after a restart.
     pub fn ask(&self, name: &str, request: &[u8]) -> Vec<u8> {
-        Site::new(&self.config, name, self.path(name), &self.runtime).unwrap().answer(request, &self.runtime).unwrap()
+        let mut config = self.config.clone();
+        if let Some(table) = self.own_table.as_ref().filter(|_| name == "a") {
+            std::fs::write(self.path("own.csv"), table).unwrap();
+            config.set("data.path", self.path("own.csv").to_str().unwrap());
+        }
+        Site::new(&config, name, self.path(name), &self.runtime).unwrap().answer(request, &self.runtime).unwrap()
     }
 
     /// Why the site refuses an earlier request with that change, if it does.

@@ -160,6 +160,21 @@ fn a_coordinator_that_restarts_at_any_reply_ends_with_one_right_total() {
 }
 
 #[test]
+fn a_sum_that_lost_too_many_sites_is_begun_again_with_those_that_are_back() {
+    let mut sites = Consortium::new(&GAUSSIAN);
+    let (mut lose, mut waits) = (losing_b(0), 0..80);
+    let mut fate = |site: &str, task| match waits.next() {
+        Some(_) => Ok(lose(site, task)? && !(task == "statistics" && site > "c")),
+        None => Err(Error::system("gave up")),
+    };
+    assert!(sites.run("run", &mut fate).is_err() && stage(&sites, "survivors").is_empty());
+    sites.run("run", &mut in_time).unwrap();
+    assert_is_total(&stored_total(&sites, "run"), &plain_sums(), &(0..5).collect());
+    let of_a: Vec<&Line> = stage(&sites, "statistics").into_iter().filter(|line| line.site == 0).collect();
+    assert!(of_a.len() == 2 && of_a[0].reply != of_a[1].reply && sites.refusal(of_a[0], |_| {}).is_some());
+}
+
+#[test]
 fn too_few_sites_or_a_wrong_roster_give_no_sum() {
     let mut sites = Consortium::new(&[&GAUSSIAN[..], &["privacy.dropouts=0"]].concat());
     let (mut lose, mut waits) = (losing_b(2), 0..200);

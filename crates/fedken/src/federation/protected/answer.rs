@@ -17,6 +17,8 @@ pub fn answer(
 ) -> Result<Vec<u8>> {
     let (settings, vault) = (site.settings, site.vault);
     let subject = Subject::of(question, site.plan.map(|plan| &**plan))?;
+    let secrets = vault.secrets(&subject.topic)?.filter(|_| declared.masked);
+    let subject = Subject { attempt: secrets.as_ref().map_or(0, |secrets| secrets.attempt), ..subject };
     let seal = |sites: usize, party: Option<&Party>| {
         let make = || {
             let mut message = sums(question, declared, sites, site)?;
@@ -36,14 +38,14 @@ pub fn answer(
     let Some(letters) = letters else { refuse!("this site sends its sums only under masks") };
     let (ring, number, key) = vault.identity()?;
     let circle = subject.circle_of(number, settings, &ring)?;
-    let mut party = Party::new(&circle, number, &key, vault.secrets(&subject.topic)?)?;
+    let mut party = Party::new(&circle, number, &key, secrets)?;
     party.receive(letters)?;
     vault.keep_secrets(&subject.topic, &party.secrets)?;
     seal(circle.members.len(), Some(&party))
 }
 
 /// Under a budget, a real site that cannot work out its sums sends noise alone. A coordinator could otherwise learn of
-/// its data from which questions make it fail.
+/// its data from which questions make it fail. Below the unit of a site, only a layout can be the cause, and no sample.
 fn sums(question: &Question, declared: &DeclaredStep, sites: usize, site: &Participant) -> Result<Message> {
     let weight = site.settings.weight_of(site.premises.data().part(crate::data::Part::Train).len());
     let message = question

@@ -53,6 +53,8 @@ impl Topic {
 pub struct Subject {
     pub topic: Topic,
     pub digest: String,
+    /// Of its secure sum.
+    pub attempt: usize,
 }
 
 fn json(value: &impl Serialize) -> Result<Vec<u8>> {
@@ -75,7 +77,11 @@ impl Subject {
             _ => refuse!("that step has no sum to protect"),
         };
         let about = json(&(&topic, plan.map(RunPlan::agreement)))?;
-        Ok(Self { digest: hex(&Sha256::new().chain_update(about).chain_update(contents).finalize()), topic })
+        Ok(Self {
+            digest: hex(&Sha256::new().chain_update(about).chain_update(contents).finalize()),
+            topic,
+            attempt: 0,
+        })
     }
 
     /// The sum of these sites. Sites that were sent different questions, or go by different rules, refuse each other's keys.
@@ -83,7 +89,7 @@ impl Subject {
         let threshold = privacy.threshold(sites.len())?;
         let about = ("fedken secure sum 1", &ring.run, self, sites, threshold, privacy.colluding, privacy.budget);
         let members = sites.iter().map(|&site| (site, ring.keys[site])).collect();
-        Ok(Circle { context: Sha256::digest(json(&about)?).into(), members, threshold })
+        Ok(Circle { context: Sha256::digest(json(&about)?).into(), attempt: self.attempt, members, threshold })
     }
 
     /// The one that this site belongs in.

@@ -67,7 +67,7 @@ pub fn answer(site: &Participant) -> Result<Message> {
 }
 
 /// Refuses data that the public list of classes, or the unit of a budget, does not fit.
-fn check_data(data: &ClientData, settings: &Settings) -> Result<()> {
+pub fn check_data(data: &ClientData, settings: &Settings) -> Result<()> {
     let (public, records) = (settings.data.reading.classes.as_ref(), &data.dataset.records);
     if let Some(class) =
         data.class_counts().into_keys().find(|class| public.is_some_and(|public| !public.contains(class)))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::histograms;
 use crate::algorithm::gaussian::ClassSums;
 use crate::client::RunPlan;
-use crate::encoder::{FURTHEST, Preprocessing};
+use crate::encoder::FURTHEST;
 use crate::federation::{Backend, Member, Participant, Question, Step};
 use crate::privacy::Budget;
 use crate::protocol::Gathering::Sum;
@@ -30,14 +30,8 @@ pub fn answer(site: &Participant) -> Result<Message> {
 /// What the totals say of the samples.
 pub fn class_sums(plan: &RunPlan, totals: &Totals) -> Option<ClassSums> {
     let (sums, radius) = (ClassSums::from_doubles(&totals.doubles)?, plan.preprocessing.radius());
-    // An encoder's features get more shrinkage later.
-    let ridge = if let Preprocessing::Features(_) = plan.preprocessing {
-        0.25
-    } else {
-        crate::algorithm::gaussian::knob("RIDGE", 1.0)
-    };
     Some(if plan.settings.privacy.budget.is_some() {
-        sums.denoised(radius, totals.noise_variance.sqrt(), ridge)
+        sums.denoised(radius, totals.noise_variance.sqrt())
     } else {
         sums
     })

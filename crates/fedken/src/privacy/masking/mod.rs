@@ -84,6 +84,8 @@ pub struct Advert {
 pub struct Circle {
     /// A hash of the run, the question and the rules. Every signature and every key is bound to it.
     pub context: [u8; 32],
+    /// A sum that no site has confirmed can be begun again, with fresh keys.
+    pub attempt: usize,
     /// The sites that are asked, with their keys from the roster.
     pub members: BySite<VerifyingKey>,
     pub threshold: usize,

@@ -24,6 +24,7 @@ const OWN_MASK: &str = "own mask";
 pub struct Secrets {
     seed: Blob,
     context: Blob,
+    pub attempt: usize,
     adverts: Option<BySite<Advert>>,
     /// By sender.
     letters: Option<BySite<Blob>>,
@@ -49,10 +50,13 @@ fn reached<T>(stage: &Option<T>) -> Result<&T> {
 }
 
 impl<'a> Party<'a> {
-    /// `known` is what it stored of this question, if it was asked before.
+    /// `known` is what it stored of this question, if it was asked before. It confirms in just one attempt, and any two
+    /// sets of the threshold's size share an honest site. So at most one attempt is ever unmasked.
     pub fn new(circle: &'a Circle, site: usize, identity: &'a SigningKey, known: Option<Secrets>) -> Result<Self> {
-        let (seed, context) = (Blob(secret_bytes()?.into()), Blob(circle.context.into()));
-        let secrets = known.unwrap_or(Secrets { seed, context, adverts: None, letters: None, survivors: None });
+        let (seed, context, attempt) = (Blob(secret_bytes()?.into()), Blob(circle.context.into()), circle.attempt);
+        let known = known.filter(|known| known.attempt >= attempt || known.survivors.is_some());
+        let secrets =
+            known.unwrap_or(Secrets { seed, context, attempt, adverts: None, letters: None, survivors: None });
         if secrets.context.0 != circle.context {
             refuse!("this site was asked the same step with other contents before, and answers only that");
         }

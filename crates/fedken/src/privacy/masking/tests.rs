@@ -13,6 +13,7 @@ fn identities() -> Vec<SigningKey> {
 fn circle(keys: &[SigningKey], context: u8) -> Circle {
     Circle {
         context: [context; 32],
+        attempt: 0,
         members: keys.iter().map(SigningKey::verifying_key).enumerate().collect(),
         threshold: 3,
     }
@@ -92,6 +93,8 @@ fn a_coordinator_that_tells_two_stories_gets_no_share_for_the_second() {
     let of = |sites: std::ops::Range<usize>| sites.map(|site| (site, signatures[&site].clone())).collect();
     assert!(parties[1].unmask(&of(0..3)).is_ok());
     assert_refused(parties[1].confirm(&without), "only one set");
+    let again = Circle { attempt: 1, ..self::circle(&keys, 1) };
+    assert_refused(Party::new(&again, 1, &keys[1], Some(parties[1].secrets.clone())), "other contents");
     assert_refused(parties[3].unmask(&of(3..5)), "needs 3");
     assert_refused(parties[3].unmask(&of(2..5)), "did not sign this list");
 }

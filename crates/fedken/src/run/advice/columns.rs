@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::client::RunPlan;
 use crate::data::{Cell, Division, Part};
 use crate::encoder::{Coding, FEWEST_OF_CATEGORY, Preprocessing, wild_cells};
 use crate::support::random::Random;
@@ -71,6 +72,14 @@ pub fn about_wild_cells(division: &Division, is_robust: bool) -> Option<String> 
     Some(format!(
         "some values are far from the rest of their column: {all}. {outcome}. If one is a code for a missing value, list it in `data.missing_values`"
     ))
+}
+
+pub fn about_mistaken_columns(plan: &RunPlan, division: &Division) -> Option<String> {
+    let agreed = plan.agreement().preprocessing;
+    let names = listed(agreed.mistaken_columns(&division.dataset.inputs));
+    (!names.is_empty()).then(|| {
+        format!("the shared model takes these columns for numbers, and here they hold text, so it does not use them: {names}")
+    })
 }
 
 /// Categories that are common over all clients, and that none of them has often enough to name.

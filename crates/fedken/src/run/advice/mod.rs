@@ -5,7 +5,7 @@ mod columns;
 mod samples;
 
 pub use clients::after_training;
-pub use columns::{about_columns, about_wild_cells};
+pub use columns::{about_columns, about_mistaken_columns, about_wild_cells};
 pub use samples::about_samples;
 
 use std::collections::BTreeSet;

@@ -58,7 +58,8 @@ fn distance(declared: &DeclaredStep, [one, other]: [&[u64]; 2]) -> f64 {
 #[test]
 fn no_sample_or_group_moves_a_message_by_more_than_its_sensitivity() {
     let (folder, random, runtime) = (tempfile::tempdir().unwrap(), &mut Random::new(0), &Runtime::default());
-    let common = ["algorithm.name=ensemble", "privacy.epsilon=100", "data.classes=ill,well,rare"];
+    let common =
+        ["algorithm.name=ensemble", "partition.clients=1", "privacy.epsilon=100", "data.classes=ill,well,rare"];
     for (unit, columns) in
         [("sample", "data.ignore_columns"), ("sample", "data.group_column"), ("group", "data.group_column")]
     {
@@ -107,6 +108,7 @@ fn no_site_moves_a_message_by_more_than_its_sensitivity() {
         "privacy.epsilon=1e5",
         "privacy.unit=site",
         "privacy.clip=0.01",
+        "partition.clients=1",
         "data.classes=ill,well,rare",
         "data.ignore_columns=patient",
         "model.hidden=4",
