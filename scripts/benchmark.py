@@ -6,6 +6,7 @@ scripts/benchmark.py runs     threads and FOSTER; needs `fedken fetch cifar10`
 scripts/benchmark.py clients  10,000 clients with a network each, in both forms; needs that too, and 17 GB of disk
 scripts/benchmark.py sites    a million sites of ten rows, with gaussian; needs NumPy
 scripts/benchmark.py tables   the defaults on a million rows, and on a --table of yours with folds; needs NumPy
+scripts/benchmark.py masks    one site's cost in a secure sum of 100 sites and a million values
 scripts/benchmark.py encoders DINOv2-small against PyTorch and onnxruntime; needs those, transformers and onnx
 """
 
@@ -180,6 +181,18 @@ def tables(program: str, given: Path | None) -> None:
     table(["the defaults on a table", "the whole run", "peak memory", "disk"], *rows)
 
 
+def masks(program: str, repeats: int) -> None:
+    tries = [json.loads(subprocess.check_output([program, "bench", "masks", "--json"])) for _ in range(repeats)]
+    best = min(tries, key=lambda speed: speed["seconds"])
+    cells = [
+        str(best["sites"]),
+        f"{best['values']:,}",
+        f"{best['seconds']:.2f}",
+        f"{best['bytes'] / best['plain_bytes']:.3f}",
+    ]
+    table(["sites", "values", "seconds a site", "bytes, over those without masks"], cells)
+
+
 def encoders(program: str, repeats: int) -> None:
     import numpy as np
 
@@ -228,7 +241,14 @@ def encoders(program: str, repeats: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    benchmarks = {"steps": steps, "runs": runs, "clients": clients, "sites": sites, "encoders": encoders}
+    benchmarks = {
+        "steps": steps,
+        "runs": runs,
+        "clients": clients,
+        "sites": sites,
+        "masks": masks,
+        "encoders": encoders,
+    }
     parser.add_argument("what", choices=[*benchmarks, "tables"])
     parser.add_argument("--table", type=Path)
     parser.add_argument("--program", default=str(Path(__file__).parents[1] / "target/release/fedken"))

@@ -33,7 +33,12 @@ def exactly(mechanisms: Mechanisms, delta: float) -> float:
 
 
 def main() -> None:
-    alike = [[(noise, count)] for noise in (0.6, 1, 2, 3.8, 10, 30, 100) for count in (1, 3, 10, 100) if count < 40 * noise**2]
+    alike = [
+        [(noise, count)]
+        for noise in (0.6, 1, 2, 3.8, 10, 30, 100)
+        for count in (1, 3, 10, 100)
+        if count < 40 * noise**2
+    ]
     mixed = [[(7.5, 1), (9.6, 1), (4.8, 1)], [(1.2, 1), (1.6, 1), (5, 30)]]
     cases = [
         {"mechanisms": each, "delta": delta, "exact": exactly(each, delta), "pld": by_dp_accounting(each, delta)}

@@ -1,5 +1,6 @@
 """A deployment with real processes, on loopback, and what goes wrong in it."""
 
+import base64
 import json
 import shutil
 import socket
@@ -8,12 +9,14 @@ import stat
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import httpx
 import numpy as np
 import psutil
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import fedken
 from fedken.flower.keys import node_keys
@@ -190,3 +193,29 @@ def test_deploy_keeps_keys_private_and_refuses_what_cannot_be_deployed(tmp_path)
         file.write('"training.round" = 1\n')
     done = subprocess.run([tmp_path / "out/sites/a/start"], capture_output=True, text=True, timeout=120)
     assert done.returncode == 2 and "training.rounds" in done.stderr
+
+
+def test_deploy_gives_each_site_its_own_signing_key_and_all_the_roster(tmp_path, sites):
+    good = [
+        "--site=a",
+        "--site=b.x",
+        "--address=example.org:9092",
+        "--set=privacy.secure_sum=true",
+        "--out",
+        tmp_path / "out",
+    ]
+    done = deploy(*good)
+    assert done.returncode == 2 and "2 sites" in done.stderr and not (tmp_path / "out").exists()
+    assert deploy(*good, "--site=c").returncode == 0
+    roster = tomllib.loads(read(tmp_path / "out/coordinator/settings.toml"))["privacy"]["roster"]
+    for name in ["a", "b.x", "c"]:
+        private = Ed25519PrivateKey.from_private_bytes(
+            base64.b64decode(read(tmp_path / "out/sites" / name / "signing.key"))
+        )
+        assert private.public_key().public_bytes_raw() == base64.b64decode(roster[name])
+    assert not list((tmp_path / "out/coordinator").rglob("signing.key"))
+
+    np.savez(tmp_path / "own.npz", x=sites["east"][0], y=sites["east"][1])
+    own = {"data.path": tmp_path / "own.npz", "partition.clients": 1}
+    found = fedken.inspect(tmp_path / "out/sites/a/settings.toml", set=own)["privacy"]
+    assert found["sites"] == found["threshold"] == 3 and not any("simulation" in line for line in found["not_covered"])

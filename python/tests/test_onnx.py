@@ -1,5 +1,6 @@
 """Exported graphs in onnxruntime, against `predict`."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -27,6 +28,7 @@ DETECTORS = [
     "class-distance",
     "global-head",
 ]
+BUDGET = {"privacy.epsilon": 1000, "data.classes": ["0", "1", "2"]}
 
 
 def check(model, path, inputs, graph_inputs=None):
@@ -116,7 +118,11 @@ def test_an_ensemble_with_trees_a_wild_cell_and_an_offset(tmp_path, offset, kind
         check(run.model("east", detector=detector), tmp_path / "model.onnx", rows[800:])
 
 
-@pytest.mark.parametrize("settings", [{}, {"training.rounds": 3}], ids=["ensemble", "blend"])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"training.rounds": 3}, BUDGET, BUDGET | {"algorithm.name": "gaussian"}],
+    ids=["ensemble", "blend", "budget", "hashed categories"],
+)
 def test_a_table_with_gaps_and_categories(tmp_path, settings):
     run = fedken.train(FIXTURES / "plant.parquet", tmp_path / "run", set={"data.calibration": 0.45} | settings)
     frame = pd.read_csv(FIXTURES / "plant.csv")
@@ -125,6 +131,10 @@ def test_a_table_with_gaps_and_categories(tmp_path, settings):
     def coded(metadata):
         def cells(column):
             values = frame[column["name"]]
+            if "buckets" in column:
+                known = {bucket: index for index, bucket in enumerate(column["buckets"])}
+                buckets = values.map(lambda value: hashlib.sha256(str(value).lower().encode()).digest()[0])
+                return buckets.map(lambda bucket: known.get(bucket, -1)).where(values.notna())
             if "categories" not in column:
                 return values
             known = {category: index for index, category in enumerate(column["categories"])}

@@ -232,11 +232,15 @@ fn a_budget_for_each_site_trains_among_many_and_goes_on_after_a_stop() {
 #[test]
 fn a_comparison_plots_accuracy_against_epsilon() {
     let desk = ward(3, 90);
-    let table = desk.json("compare ward.csv --set data.ignore_columns=patient --set data.classes=high,low,middle --set data.splitting=by-content --vary privacy.epsilon=0.5,8,none --out table");
+    let table = desk.json("compare ward.csv --set data.ignore_columns=patient --set data.classes=high,low,middle --vary privacy.epsilon=0.5,8,none --out table");
     assert_eq!(
         items(&table["rows"]).iter().map(|row| row["epsilon"].as_f64()).collect::<Vec<_>>(),
         [Some(0.5), Some(8.0), None]
     );
+    let tested = |row: &Value| {
+        desk.json(&format!("evaluate table/{}", row["runs"][0].as_str().unwrap()))["clients"][0]["test"].clone()
+    };
+    assert!(tested(&table["rows"][0]) == tested(&table["rows"][2]) && tested(&table["rows"][2]) != 18);
     let page = desk.read("table/report.html");
     assert!(
         page.contains("Accuracy against the privacy budget")

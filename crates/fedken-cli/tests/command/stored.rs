@@ -45,6 +45,17 @@ fn stored_models_give_their_stored_answers() {
             assert_predicts(&desk, "east.safetensors", "plant.csv", "ensemble.json");
             assert!(desk.json("join ensemble plant.csv --client west --out w.safetensors")["accuracy"].is_number());
         }
+        if desk.path("budget").exists() {
+            desk.text("export budget --client east --out east.safetensors");
+            assert_predicts(&desk, "east.safetensors", "plant.csv", "budget.json");
+            let stored: Value = serde_json::from_str(&desk.read("budget/summary.json")).unwrap();
+            let scored = desk.json("evaluate budget");
+            assert!(
+                scored["accuracy"] == stored["accuracy"]
+                    && scored["privacy"]["epsilon"] == stored["privacy"]["epsilon"]
+            );
+            assert!(desk.json("join budget plant.csv --client west --out w.safetensors")["accuracy"].is_number());
+        }
         if desk.path("encoders").exists() {
             for (model, input) in [("vision", "images.npy"), ("graph", "images.npy"), ("text", "encoders/texts.csv")] {
                 assert_predicts(

@@ -6,6 +6,7 @@ use toml::Value;
 
 use crate::Result;
 use crate::config::{Config, Entry, general_keys};
+use crate::privacy::{Privacy, Unit};
 use crate::support::error::refuse;
 use crate::support::text::short_hash;
 
@@ -110,7 +111,21 @@ pub fn expand(config: &Config, vary: &[String]) -> Result<(Config, Vec<Row>)> {
         };
         rows = rows.iter().flat_map(|row| values.iter().map(|value| variant(row, value))).collect();
     }
+    split_alike(&mut rows);
     Ok((base, rows))
+}
+
+/// A budget has a way of its own to split the data. If one row has that, all do, so that they can be paired.
+fn split_alike(rows: &mut [Row]) {
+    let splits_by_content = |(_, config): &(_, Config)| {
+        Privacy::read(&mut config.clone())
+            .is_ok_and(|privacy| privacy.budget.is_some_and(|budget| budget.unit != Unit::Site))
+    };
+    if rows.iter().flat_map(|row| &row.candidates).any(splits_by_content) {
+        rows.iter_mut()
+            .flat_map(|row| &mut row.candidates)
+            .for_each(|(_, config)| config.set_default("data.splitting", "by-content"));
+    }
 }
 
 /// A row's name may hold dots, so it ends where a section of the configuration begins.

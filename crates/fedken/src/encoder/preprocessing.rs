@@ -30,13 +30,15 @@ pub enum Scaling {
     Standard(Vec<[f32; 2]>),
     /// Each row, of this width, gets the length one. That needs nothing from the sites.
     UnitLength(usize),
+    /// The same, but with values of about the size one, which a network learns from far sooner.
+    UnitValues(usize),
 }
 
 impl Scaling {
     fn width(&self) -> usize {
         match self {
             Self::Standard(scales) => scales.len(),
-            Self::UnitLength(width) => *width,
+            Self::UnitLength(width) | Self::UnitValues(width) => *width,
         }
     }
 
@@ -49,8 +51,10 @@ impl Scaling {
                         .zip(scales)
                         .map(|(value, [mean, deviation])| ((value - mean) / deviation).clamp(-FURTHEST, FURTHEST)),
                 ),
-                Self::UnitLength(_) => {
+                Self::UnitLength(_) | Self::UnitValues(_) => {
                     let length = (row.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>() + 1e-12).sqrt();
+                    let length =
+                        if let Self::UnitValues(width) = self { length / (*width as f64).sqrt() } else { length };
                     values.extend(row.iter().map(|&value| (f64::from(value) / length) as f32));
                 }
             }
@@ -143,7 +147,7 @@ impl Preprocessing {
             Self::Features(Scaling::Standard(scales)) => {
                 scales.iter().all(|&[mean, deviation]| mean.is_finite() && deviation.is_finite() && deviation > 0.0)
             }
-            Self::Features(Scaling::UnitLength(_)) => true,
+            Self::Features(_) => true,
         }
     }
 

@@ -105,6 +105,9 @@ impl Program {
         Ok(match (table, sums.transpose()?, width, settings.model.pretrained.as_ref().and_then(|body| body.pixels())) {
             (Some(table), Some(sums), ..) => Preprocessing::Columns(table.into_columns(&sums)?),
             (_, Some(sums), ..) => Preprocessing::Features(sums.into_scaling()),
+            (_, _, Some(width), _) if settings.gaussian().is_none() => {
+                Preprocessing::Features(Scaling::UnitValues(width))
+            }
             (_, _, Some(width), _) => Preprocessing::Features(Scaling::UnitLength(width)),
             (.., Some(pixels)) => Preprocessing::Images(pixels),
             _ => Preprocessing::Images(Pixels::plain(settings.data.reading.framing.image_size)),

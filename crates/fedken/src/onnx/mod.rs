@@ -115,6 +115,7 @@ fn preprocess<'g>(graph: &'g Graph, model: &SiteModel) -> Result<Flow<'g>> {
 fn scaled<'g>(features: Value<'g>, scaling: &Scaling) -> Flow<'g> {
     Flow::row(match scaling {
         Scaling::UnitLength(_) => score::unit_rows(features),
+        Scaling::UnitValues(width) => score::unit_rows(features) * (*width as f32).sqrt(),
         Scaling::Standard(scales) => {
             let [mean, deviation] = [0, 1].map(|which| Matrix::row(scales.iter().map(|scale| scale[which]).collect()));
             clipped((features - &mean) / &deviation)

@@ -93,7 +93,7 @@ fn a_coordinator_gets_no_second_answer_and_no_exact_one() {
 #[test]
 fn a_site_with_text_where_the_others_have_numbers_still_adds_its_rows_and_gets_a_model() {
     let mut sites = Consortium::new(&[&BUDGET[..], &["privacy.epsilon=500", "algorithm.name=gaussian"]].concat());
-    let rows = (0..60).map(|row| format!("{},{},rouge\n", ["ill", "well"][row % 2], ["low", "high"][row % 2]));
+    let rows = (0..60).map(|row| format!("{},level {row},rouge\n", ["ill", "well"][row % 2]));
     sites.own_table = Some(format!("label,x,kind\n{}", rows.collect::<String>()));
     sites.run("run", &mut in_time).unwrap();
     assert!(sites.summary_at("a").notes.iter().any(|note| note.contains("here they hold text") && note.ends_with('x')));

@@ -9,7 +9,7 @@ use crate::protocol::{Declared, DeclaredStep, Message};
 use crate::settings::Settings;
 use crate::support::error::refuse;
 
-/// `gaussian` and a budget give features the length one instead. Under a budget, a table has the step `histograms`.
+/// `gaussian` and a budget give all features one length instead. Under a budget, a table has the step `histograms`.
 pub fn declare(settings: &Settings, width: usize) -> Option<DeclaredStep> {
     let what = match settings.model.frozen_body() {
         _ if settings.privacy.budget.is_some() => return None,
