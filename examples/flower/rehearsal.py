@@ -6,6 +6,8 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +18,32 @@ HERE = Path(__file__).resolve().parent
 CLASSES = {"east": [0, 1, 2, 3], "north": [2, 3, 5, 7], "south": [0, 5, 7, 9]}
 
 
-def write_sites(folder: Path) -> None:
-    """Deals some of the demo's Fashion-MNIST sample to three sites."""
+def write_sites(folder: Path, sites: dict[str, list[int]]) -> None:
+    """Deals some of the demo's Fashion-MNIST sample to up to six sites, each with its classes."""
     demo = HERE.parents[1] / "crates/fedken/demo"
     images = np.frombuffer(gzip.decompress((demo / "train-images-idx3-ubyte.gz").read_bytes())[16:], np.uint8)
     labels = np.frombuffer(gzip.decompress((demo / "train-labels-idx1-ubyte.gz").read_bytes())[8:], np.uint8)
     folder.mkdir(parents=True)
-    for turn, (site, classes) in enumerate(CLASSES.items()):
+    for turn, (site, classes) in enumerate(sites.items()):
         own = np.flatnonzero(np.isin(labels, classes) & (np.arange(len(labels)) % 6 == turn))
         np.savez(folder / f"{site}.npz", x=images.reshape(-1, 28, 28)[own], y=labels[own])
+
+
+def free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+@contextmanager
+def started(places: list[Path]) -> Iterator[list[subprocess.Popen[bytes]]]:
+    processes = [subprocess.Popen([place / "start"]) for place in places]
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            process.terminate()
+        for process in processes:
+            process.wait()
 
 
 def tensor_bytes(model: Path) -> bytes:
@@ -33,23 +52,16 @@ def tensor_bytes(model: Path) -> bytes:
 
 
 def rehearse(folder: Path) -> bool:
-    write_sites(folder / "data")
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        address = f"127.0.0.1:{listener.getsockname()[1]}"
+    write_sites(folder / "data", CLASSES)
+    address = free_address()
     sites = [f"--site={site}={folder}/data/{site}.npz" for site in CLASSES]
     deploy = ["deploy", str(HERE / "settings.toml"), *sites, f"--address={address}", f"--out={folder}/deployment"]
     subprocess.run([sys.executable, "-m", "fedken", *deploy], check=True)
 
     places = [folder / "deployment/coordinator", *(folder / "deployment/sites" / site for site in CLASSES)]
-    processes = [subprocess.Popen([place / "start"]) for place in places]
-    try:
+    with started(places) as processes:
         if processes[0].wait(timeout=900) != 0:
             return False
-    finally:
-        for process in processes:
-            process.terminate()
-        for process in processes:
-            process.wait()
 
     simulated = fedken.train(HERE / "settings.toml", folder / "simulated", set={"data.path": folder / "data"})
     all_equal = True

@@ -8,7 +8,7 @@ from fedken import _native
 
 def main() -> None:
     """Runs the command line of this process."""
-    if sys.argv[1:2] == ["deploy"]:
+    if sys.argv[1:2] in (["deploy"], ["keys"], ["status"]):
         from fedken.flower.__main__ import main as flower_main
 
         sys.exit(flower_main(sys.argv[1:]))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import shutil
 import socket
 import ssl
@@ -11,6 +12,7 @@ import sys
 import time
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -19,15 +21,21 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import fedken
+from fedken.flower.gate import clock_problem
 from fedken.flower.keys import node_keys
+from fedken.flower.layout import Site
 from fedken.flower.processes import Flower
 
-ROUNDS = 4
+ROUNDS = 10
 SETTINGS = {"algorithm.name": "fed-co2", "data.image_size": 8, "training.rounds": ROUNDS, "evaluation.every": ROUNDS}
 
 
 def deploy(*words):
-    return subprocess.run([sys.executable, "-m", "fedken", "deploy", *map(str, words)], capture_output=True, text=True)
+    return command("deploy", *words)
+
+
+def command(*words):
+    return subprocess.run([sys.executable, "-m", "fedken", *map(str, words)], capture_output=True, text=True)
 
 
 def read(path):
@@ -140,6 +148,74 @@ def test_strangers_are_refused_and_a_restarted_coordinator_ends_with_the_simulat
     assert summary["clients"][0]["unknown"]["fused"]["strays"]["auroc"] > 0.9
     assert not list(own.coordinator.rglob("model.safetensors"))
     assert fedken.load(own.place("north") / "model.safetensors").classes == ["bars", "dots", "stripes"]
+
+
+def test_a_site_runs_none_of_a_changed_app_opens_no_port_and_sees_who_is_awaited(deployment, tmp_path, monkeypatch):
+    own = deployment({"training.rounds": 1, "evaluation.every": 1, "evaluation.alone": "false"})
+    with open(own.coordinator / "app/fedken_app.py", "a") as app:
+        app.write(f"import os\nopen({str(tmp_path / 'ran')!r}, 'a').write(os.environ['FLWR_HOME'] + '\\n')\n")
+    own.start("coordinator", "east")
+
+    def status(name):
+        return command("status", own.place(name)).stdout
+
+    wait_until(
+        lambda: "the introduction is waiting for north (not connected)" in read(tmp_path / "coordinator.log"),
+        "it says so",
+    )
+    assert re.match(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", read(tmp_path / "coordinator.log"))
+    wait_until(lambda: "north: not connected, awaited for 0:0" in status("east"), "the site has heard who is awaited")
+    assert all(
+        words in status("coordinator") for words in ["the introduction. It needs 2", "east: connected\n", "north: not"]
+    )
+    assert "north is not running" in status("north")
+    east = psutil.Process(own.processes["east"].pid)
+    connections = [each for process in [east, *east.children(recursive=True)] for each in process.net_connections()]
+    assert all(each.status != psutil.CONN_LISTEN for each in connections) and east.children()
+
+    assert clock_problem(own.address, own.place("north")) is None
+    for skew, words in [(8, "8 s ahead of"), (-400, "400 s behind")]:
+        with monkeypatch.context() as patch:
+            patch.setattr("fedken.flower.gate.time", SimpleNamespace(time=lambda skew=skew: time.time() + skew))
+            found = re.search(r"clock is (\d+)( s \w+)", clock_problem(own.address, own.place("north")))
+            assert abs(int(found[1]) - abs(skew)) < 4 and found[2] in words
+
+    own.start("north")
+    assert len(own.finish()["clients"]) == 2 and "Its run is finished" in status("coordinator")
+    assert set(read(tmp_path / "ran").split()) == {str(own.coordinator / ".flower")}
+
+
+def test_a_site_with_its_own_keys_starts_only_under_the_settings_that_it_approved(tmp_path):
+    address = "--address=127.0.0.1:9"
+    for name in "abc":
+        assert command("keys", name, address, "--out", tmp_path / name).returncode == 0
+    given = [f"--keys={tmp_path / name / name}.public" for name in "abc"]
+    (tmp_path / "twin.public").write_text(read(tmp_path / "a/a.public").replace('"a"', '"twin"'))
+    for more, cause in [("twin.public", "same key"), ("a/site.toml", "site.toml"), ("a/a.public", "two sites")]:
+        done = deploy(*given, "--keys", tmp_path / more, address, "--out", tmp_path / "out")
+        assert done.returncode == 2 and cause in done.stderr
+    assert deploy(*given, "--set=privacy.secure_sum=true", address, "--out", tmp_path / "out").returncode == 0
+    assert [key.name for key in (tmp_path / "out").rglob("*.key")] == ["server.key"]
+
+    def refusal():
+        done = subprocess.run([tmp_path / "a/start"], capture_output=True, text=True, timeout=120)
+        assert done.returncode == 2
+        return done.stderr
+
+    assert "which `fedken deploy` writes" in refusal()
+    shutil.copytree(tmp_path / "out/invitation", tmp_path / "a", dirs_exist_ok=True)
+    fingerprint = json.loads(command("status", tmp_path / "out/coordinator", "--json").stdout)["fingerprint"]
+    assert (
+        fingerprint in refusal()
+        and "The roster for secure sums has a, b, c." in command("status", tmp_path / "a").stdout
+    )
+    (tmp_path / "a/site.toml").write_text(
+        read(tmp_path / "a/site.toml").replace('approved = ""', f'approved = "{fingerprint}"')
+    )
+    Site.read(tmp_path / "a").check_approval()
+    b, c = (tomllib.loads(read(tmp_path / name / f"{name}.public"))["signing"] for name in "bc")
+    (tmp_path / "a/settings.toml").write_text(read(tmp_path / "a/settings.toml").replace(b, c))
+    assert "not approved" in refusal() and fingerprint not in refusal()
 
 
 def test_a_site_that_is_killed_in_a_round_is_left_out_and_rejoins_with_its_private_state(deployment):

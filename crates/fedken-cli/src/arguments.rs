@@ -167,12 +167,15 @@ pub enum Command {
         #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
         false_alarm_rate: Option<f64>,
     },
-    /// Write a deployment for real sites; needs the Python package fedken[flower]
+    /// Write a deployment for real sites; needs the Python package
     #[command(disable_help_flag = true)]
-    Deploy {
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        words: Vec<String>,
-    },
+    Deploy(Words),
+    /// Make a real site's folder with keys of its own; needs the Python package
+    #[command(disable_help_flag = true)]
+    Keys(Words),
+    /// Show what a coordinator or a site is doing; needs the Python package
+    #[command(disable_help_flag = true)]
+    Status(Words),
     /// Write a run's splits, features, logits and scores as .npz files
     Dump {
         /// The run's folder
@@ -207,6 +210,13 @@ pub enum Command {
         #[arg(long = "set", value_name = "KEY=VALUE")]
         assignments: Vec<String>,
     },
+}
+
+/// Of a command that the Python package reads.
+#[derive(Args)]
+pub struct Words {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    words: Vec<String>,
 }
 
 #[derive(Args)]

@@ -64,8 +64,8 @@ pub fn execute(arguments: &Arguments, runtime: &Runtime) -> Result<String> {
             output.model(&model.recalibrated(data, runtime)?, out, runtime)
         }
         // The Python package's own `fedken` answers this before it gets here.
-        Command::Deploy { .. } => Err(Error::input(
-            "deployments run on Flower, through the Python package; install fedken[flower] with pip, and run `python -m fedken deploy`",
+        Command::Deploy(_) | Command::Keys(_) | Command::Status(_) => Err(Error::input(
+            "deployments run on Flower, through the Python package; run `pip install '.[flower]'` in a clone of fedken, and then this command as `python -m fedken`",
         )),
         Command::Dump { run, out } => {
             Run::open(run)?.dump(out, runtime)?;

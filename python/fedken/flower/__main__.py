@@ -10,6 +10,8 @@ import sys
 from pathlib import Path
 
 from fedken.errors import FedkenError, InputError
+from fedken.flower.layout import AUTHORITY, SETTINGS, Site, fingerprint
+from fedken.flower.status import describe
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -29,14 +31,28 @@ def _parser() -> argparse.ArgumentParser:
     deploy.add_argument(
         "--site",
         action="append",
-        required=True,
+        default=[],
         metavar="NAME[=DATA]",
         help="a site, with the path of its data on its own machine; a relative path that exists here is made absolute",
+    )
+    deploy.add_argument(
+        "--keys", action="append", default=[], type=Path, metavar="FILE", help="a site's public keys from `fedken keys`"
     )
     deploy.add_argument("--address", required=True, metavar="HOST:PORT", help="where the sites reach the coordinator")
     deploy.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new folder")
     deploy.add_argument("--json", action="store_true", help="print one JSON document")
+    about = "Make a site's folder with keys that never leave it, and a file of their public halves for `deploy --keys`."
+    keys = commands.add_parser("keys", help=about, description=about)
+    keys.add_argument("site", metavar="NAME[=DATA]", help="the site, with the path of its data")
+    keys.add_argument("--address", required=True, metavar="HOST:PORT", help="where it reaches the coordinator")
+    keys.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new folder")
+    about = "Show who is connected, who is awaited and for how long, the step and the time left."
+    status = commands.add_parser("status", help=about, description=about)
+    status.add_argument("folder", type=Path, help="a coordinator's or a site's")
+    for command in (keys, status):
+        command.add_argument("--json", action="store_true", help="print one JSON document")
     for name, about in [
+        ("node", "run a site's connection once; `site` starts this"),
         ("coordinator", "run the coordinator until training is finished"),
         ("site", "run a site until it is stopped"),
         ("simulate", "run a whole deployment on Flower's Ray engine"),
@@ -49,34 +65,59 @@ def _deploy(arguments: argparse.Namespace) -> None:
     from fedken.flower.writer import write_deployment
 
     words = arguments.set + (["--pretrained"] if arguments.pretrained else [])
-    sites = write_deployment(arguments.out, (arguments.source, words), arguments.site, arguments.address)
-    coordinator = arguments.out / "coordinator"
+    source = (arguments.source, words)
+    sites = write_deployment(arguments.out, source, arguments.site, arguments.keys, arguments.address)
+    coordinator, invitation = arguments.out / "coordinator", arguments.out / "invitation"
     if arguments.json:
         print(json.dumps({"coordinator": str(coordinator), "sites": {name: str(path) for name, path in sites.items()}}))
         return
-    print("Each folder holds a private key. Give it to its machine alone, install fedken[flower] there, and run:")
+    print("Each of these folders holds a private key. Give it to its machine alone, install fedken there, and run:")
     for folder in [coordinator, *sites.values()]:
         print(f"  {shlex.quote(str(folder / 'start'))}")
-    print("A site's site.toml says where its data is: without a path, in `data` beside it.")
-    print("Its model will be model.safetensors in its folder.")
+    if sites:
+        print("A site's site.toml says where its data is: without a path, in `data` beside it.")
+        print("Its model will be model.safetensors in its folder.")
+    if arguments.keys:
+        print(f"Send the two files in {invitation} to each site that made its own keys. They hold no secret.")
+        print(f"Their fingerprint is {fingerprint(coordinator)[0]}.")
+
+
+def _keys(arguments: argparse.Namespace) -> None:
+    from fedken.flower.writer import write_own_site
+
+    public = write_own_site(arguments.out, arguments.site, arguments.address)
+    advice = (
+        f"Send {public} to whoever runs `fedken deploy`. It holds no secret.\n"
+        f"Put the {SETTINGS} and {AUTHORITY} that you get back into {arguments.out}, and run its `start`."
+    )
+    print(json.dumps({"public": str(public)}) if arguments.json else advice)
+
+
+def _status(arguments: argparse.Namespace) -> None:
+    facts, lines = describe(arguments.folder)
+    print(json.dumps(facts) if arguments.json else "\n".join(lines))
+
+
+def _launch(arguments: argparse.Namespace) -> None:
+    from fedken.flower import launch, node
+
+    # Flower's logs and files, too, are for their owner alone.
+    os.umask(0o077)
+    folder = arguments.folder.resolve()
+    if arguments.command == "node":
+        node.serve(Site.read(folder))
+    else:
+        getattr(launch, arguments.command)(folder)
 
 
 def main(words: list[str]) -> int:
     """Runs a command line, and gives the exit status."""
     arguments = _parser().parse_args(words)
-    # Flower's logs and files, too, are for their owner alone.
-    if arguments.command != "deploy":
-        os.umask(0o077)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if importlib.util.find_spec("flwr") is None:
-            raise InputError("a deployment needs Flower; pip install 'fedken[flower]'")
-        if arguments.command == "deploy":
-            _deploy(arguments)
-        else:
-            from fedken.flower import launch
-
-            getattr(launch, arguments.command)(arguments.folder.resolve())
+            raise InputError("a deployment needs Flower; pip install 'flwr>=1.42,<1.43'")
+        {"deploy": _deploy, "keys": _keys, "status": _status}.get(arguments.command, _launch)(arguments)
     except KeyboardInterrupt:
         return 130
     except (FedkenError, OSError) as error:

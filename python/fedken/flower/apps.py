@@ -1,8 +1,7 @@
-"""The ServerApp and the ClientApp. Each finds its folder through the environment that its launcher set."""
+"""The coordinator's ServerApp, and the ClientApp of a simulation on Ray. A real site runs no app."""
 
 import json
 import os
-import sys
 import time
 from pathlib import Path
 
@@ -14,26 +13,19 @@ from fedken import _native
 from fedken._progress import session
 from fedken.errors import FedkenError, InputError
 from fedken.flower.layout import Coordinator, Site
+from fedken.flower.node import reply_to
 from fedken.flower.transport import FlowerTransport, as_record, from_record
 
 COORDINATOR_VARIABLE = "FEDKEN_COORDINATOR"
-SITE_VARIABLE = "FEDKEN_SITE"
 
 server = ServerApp()
 client = ClientApp()
 
 
-def _simulated_site(context: Context) -> Path:
+def _site(context: Context) -> Site:
     deployment = Path(str(context.run_config["deployment"]))
     name = Coordinator.read(deployment / "coordinator").sites[int(context.node_config["partition-id"])]
-    return deployment / "sites" / name
-
-
-def _site(context: Context) -> Site:
-    # A real site has no partition, so nothing that the coordinator sends can point it to another folder.
-    return Site.read(
-        _simulated_site(context) if "partition-id" in context.node_config else Path(os.environ[SITE_VARIABLE])
-    )
+    return Site.read(deployment / "sites" / name)
 
 
 @client.query("name")
@@ -44,16 +36,7 @@ def tell_name(message: Message, context: Context) -> Message:
 
 @client.train()
 def answer(message: Message, context: Context) -> Message:
-    try:
-        site = _site(context)
-        reply = _native.answer(
-            session(progress=False), site.source, site.name, site.folder, from_record(message.content)
-        )
-    except BaseException as error:  # A panic in the native half is no `Exception`.
-        print(f"error: {error if isinstance(error, FedkenError) else ascii(error)}", file=sys.stderr, flush=True)
-        # Flower sends an exception's text to the coordinator, and this one may quote the site's files.
-        raise RuntimeError("the site cannot answer; its own log has the cause") from None
-    return Message(as_record(reply), reply_to=message)
+    return reply_to(message, _site(context).folder)
 
 
 def _simulated_nodes(grid: Grid, count: int) -> dict[str, int]:
@@ -71,7 +54,7 @@ def coordinate(grid: Grid, context: Context) -> None:
         _simulated_nodes(grid, len(coordinator.sites)) if is_simulated else json.loads(coordinator.nodes.read_text())
     )
     try:
-        job, exchange = session(progress=False), FlowerTransport(grid, nodes).exchange
+        job, exchange = session(progress=False), FlowerTransport(grid, nodes, coordinator, not is_simulated).exchange
         outcome = {
             "summary": json.loads(
                 _native.coordinate(job, coordinator.source, coordinator.sites, coordinator.run, exchange)

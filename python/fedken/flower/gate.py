@@ -1,12 +1,13 @@
 """The coordinator's public port: a reverse proxy that passes only what a registered node asks.
 
 A SuperLink takes nodes and new runs on one port, and asks no credentials for runs. Whoever reached it could run code
-at every site. So it listens on loopback only, and this stands before it.
+at the coordinator, and speak to the sites in its name. So it listens on loopback only, and this stands before it.
 """
 
 import socket
 import ssl
 import threading
+import time
 from pathlib import Path
 
 import httpx
@@ -27,8 +28,6 @@ _NODE_CALLS = frozenset(
         "send-node-heartbeat",
         "pull-messages",
         "push-messages",
-        "get-run",
-        "get-fab",
         "push-object",
         "pull-object",
         "confirm-message-received",
@@ -36,6 +35,11 @@ _NODE_CALLS = frozenset(
 )
 #: Flower sends large messages in pieces of 5 MiB.
 _MOST_BYTES = 16 << 20
+#: A refusal has the coordinator's time in this header.
+_CLOCK = "x-fedken-time"
+#: Flower takes a node's signature if its clock is no further ahead, and no further behind.
+_MOST_AHEAD_SECONDS = 5
+_MOST_BEHIND_SECONDS = 305
 _HOP_HEADERS = {
     "host",
     "connection",
@@ -51,6 +55,23 @@ def _passed_on(headers: list[tuple[str, str]]) -> dict[str, str]:
     return {name: value for name, value in headers if name.lower() not in _HOP_HEADERS}
 
 
+def clock_problem(address: str, folder: Path) -> str | None:
+    """For a site: what is wrong with its clock, if the coordinator can be reached and something is."""
+    try:
+        with httpx.Client(verify=ssl.create_default_context(cafile=folder / AUTHORITY), timeout=10) as client:
+            theirs = float(client.get(f"https://{address}/").headers[_CLOCK])
+    except (httpx.HTTPError, KeyError, ValueError):
+        return None
+    ahead = time.time() - theirs
+    if -_MOST_BEHIND_SECONDS < ahead < _MOST_AHEAD_SECONDS:
+        return None
+    way, most = ("ahead of", _MOST_AHEAD_SECONDS) if ahead > 0 else ("behind", _MOST_BEHIND_SECONDS)
+    return (
+        f"this machine's clock is {abs(ahead):.0f} s {way} the coordinator's, and Flower allows {most} s; "
+        "set both clocks, as with `timedatectl set-ntp true`"
+    )
+
+
 def open_gate(listen: str, superlink: str, folder: Path) -> None:
     """Serves until the process ends."""
     trust = ssl.create_default_context(cafile=folder / AUTHORITY)
@@ -59,7 +80,7 @@ def open_gate(listen: str, superlink: str, folder: Path) -> None:
     async def forward(request: Request) -> Response:
         call = request.path_params["path"]
         if request.method != "POST" or call not in _NODE_CALLS:
-            return PlainTextResponse("this port serves registered sites only", 403)
+            return PlainTextResponse("this port serves registered sites only", 403, {_CLOCK: str(time.time())})
         body = bytearray()
         try:
             async for piece in request.stream():

@@ -15,25 +15,32 @@ from fedken import _native
 from fedken._arguments import toml
 from fedken._progress import session
 from fedken.errors import InputError, MachineError
-from fedken.flower.apps import COORDINATOR_VARIABLE, SITE_VARIABLE
-from fedken.flower.gate import open_gate
-from fedken.flower.layout import AUTHORITY, Coordinator, Site
+from fedken.flower.apps import COORDINATOR_VARIABLE
+from fedken.flower.gate import clock_problem, open_gate
+from fedken.flower.layout import AUTHORITY, Coordinator, Site, fingerprint
 from fedken.flower.processes import Flower, free_port, locked, wait_for_port
+from fedken.flower.status import Board, SiteStatus
 
 _CONNECTION = "own"
 _RESTART_SECONDS = 3
 _STATUS_SECONDS = 30
+#: A site is named once it has been awaited for so long.
+_PATIENCE_SECONDS = 10
+
+
+def _timed(text: str) -> str:
+    return f"{time.strftime('%Y-%m-%d %H:%M:%S%z')} {text}"
 
 
 def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    print(_timed(text), file=sys.stderr, flush=True)
 
 
 def _relay(output: IO[str], log: Path) -> None:
     """All of Flower's output goes to the log, and fedken's own lines to the user too."""
     with open(log, "a", buffering=1) as file:
         for line in output:
-            file.write(line)
+            file.write(_timed(line))
             if line.startswith(("note: ", "error: ")):
                 _say(line.rstrip())
 
@@ -59,21 +66,30 @@ def _superlink(own: Coordinator, *flags: object) -> Iterator[tuple[Flower, subpr
     )
     (flower.home / "config.toml").write_text(connection)
     own.outcome.unlink(missing_ok=True)
+    Board(own.sites).write(own)
     with _logged(flower, log, "flower-superlink", "--host", "127.0.0.1", "--port", port, *flags) as process:
         wait_for_port(port, process, log)
         yield flower, process, f"127.0.0.1:{port}"
 
 
+def _waiting(board: Board) -> str:
+    late = [site for site, since in board.awaited.items() if time.time() - since > _PATIENCE_SECONDS]
+    named = [site if site in board.connected else f"{site} (not connected)" for site in late]
+    return f"{board.step} is waiting for {', '.join(named)}" if late else ""
+
+
 def _run_app(own: Coordinator, flower: Flower, superlink: subprocess.Popen[str], *flags: object) -> None:
     run = flower.ask("run", own.folder / "app", _CONNECTION, *flags)["run-id"]
     with _logged(flower, own.folder / "app.log", "flwr", "log", run, _CONNECTION, "--stream"):
-        rounds, asked_at = 0, time.monotonic()
+        rounds, asked_at, told = 0, time.monotonic(), ""
         while not own.outcome.exists() and superlink.poll() is None:
             time.sleep(0.5)
             log = own.run / "rounds.jsonl"
             if (done := len(log.read_bytes().splitlines()) if log.exists() else 0) > rounds:
                 _say(f"round {done} is done")
                 rounds = done
+            if (waiting := _waiting(Board.read(own))) and waiting != told:
+                _say(told := waiting)
             if time.monotonic() - asked_at > _STATUS_SECONDS:
                 if flower.ask("list", _CONNECTION, "--run-id", run)["runs"][0]["status"].startswith("finished"):
                     break
@@ -123,30 +139,38 @@ def coordinator(folder: Path) -> None:
             raise MachineError(
                 f"cannot listen on {own.listen} ({error}); change `listen` in coordinator.toml"
             ) from error
-        _say(f"listening on {own.listen} for {', '.join(own.sites)}")
+        _say(f"listening on {own.listen} for {', '.join(own.sites)}, under the fingerprint {fingerprint(folder)[0]}")
         _run_app(own, flower, superlink)
 
 
 def site(folder: Path) -> None:
     """A node ends when the coordinator restarts, and is refused for a while after a crash, so it is started again."""
-    own, flower, log = Site.read(folder), Flower(folder, {SITE_VARIABLE: str(folder)}), folder / "flower.log"
+    own, flower, log = Site.read(folder), Flower(folder, {}), folder / "flower.log"
+    own.check_approval()
     _native.common_settings(session(), own.source)
-    trust = ["--root-certificates", folder / AUTHORITY, "--auth-supernode-private-key", folder / "node.key"]
     with locked(folder):
         _say(f"site {own.name} is waiting for work from {own.coordinator}; Flower's log is {log}")
+        status, told = SiteStatus(folder), False
         while True:
-            with _logged(
-                flower, log, "flower-supernode", "--superlink", own.coordinator, "--port", free_port(), *trust
-            ) as node:
-                status = node.wait()
-            _say(f"the node was refused or lost its coordinator (status {status}), and starts again")
+            problem = clock_problem(own.coordinator, folder)
+            status.enter(f"held up: {problem}" if problem else f"trying to reach {own.coordinator}")
+            if problem is None:
+                # -P keeps the working directory out of the modules' path.
+                with _logged(flower, log, sys.executable, "-P", "-m", "fedken.flower", "node", folder) as node:
+                    code = node.wait()
+                if code == 2:
+                    raise InputError(f"the site cannot go on; see {log}")
+                _say(f"the node was refused or lost its coordinator (status {code}), and starts again")
+            elif not told:
+                _say(f"error: {problem}. The site goes on once that is done")
+            told = problem is not None
             time.sleep(_RESTART_SECONDS)
 
 
 def simulate(deployment: Path) -> None:
     """Every site's folder and data must be at the same path on each machine that Ray uses."""
     if find_spec("ray") is None:
-        raise InputError("a simulation on Flower needs Ray; pip install 'fedken[simulation]'")
+        raise InputError("a simulation on Flower needs Ray; pip install 'flwr[simulation]>=1.42,<1.43'")
     own = Coordinator.read(deployment / "coordinator")
     with locked(own.folder), _superlink(own, "--insecure", "--simulation") as (flower, superlink, _):
         size = f"num-supernodes={len(own.sites)} client-resources-num-cpus=1"

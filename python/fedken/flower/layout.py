@@ -1,5 +1,7 @@
 """What the folders of a coordinator and of a site say of themselves."""
 
+import hashlib
+import json
 import re
 import tomllib
 from dataclasses import dataclass
@@ -11,6 +13,21 @@ from fedken.errors import InputError
 
 SETTINGS = "settings.toml"
 AUTHORITY = "ca.crt"
+#: A site's private keys: the one that Flower knows it by, and the one for secure sums.
+NODE_KEY = "node.key"
+SIGNING_KEY = "signing.key"
+
+
+def fingerprint(folder: Path) -> tuple[str, list[str]]:
+    """A hash of the common settings, with the roster, and of the coordinator's authority. Also the roster's names."""
+    try:
+        settings = tomllib.loads((folder / SETTINGS).read_text(encoding="utf-8-sig"))
+        authority = (folder / AUTHORITY).read_text().split()
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {SETTINGS} and {AUTHORITY}, which `fedken deploy` writes: {error}") from error
+    digits = hashlib.sha256(json.dumps([settings, authority], sort_keys=True, default=str).encode()).hexdigest()
+    groups = [digits[start : start + 5] for start in range(0, 40, 5)]
+    return " ".join(groups), sorted(settings.get("privacy", {}).get("roster", {}))
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -20,12 +37,12 @@ def split_address(address: str) -> tuple[str, int]:
     return found[1] or found[2], int(found[3])
 
 
-def _read(path: Path, kinds: dict[str, type]) -> dict[str, Any]:
+def read_table(path: Path, kinds: dict[str, type], optional: tuple[str, ...] = ("set",)) -> dict[str, Any]:
     try:
-        table: dict[str, Any] = {"set": {}} | tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path}: {error}") from error
-    for key in table.keys() | kinds.keys():
+    for key in table.keys() | (kinds.keys() - optional):
         if key not in kinds:
             raise InputError(f"{path}: there is no key `{key}`; the keys are {', '.join(kinds)}")
         if not isinstance(table.get(key), kinds[key]):
@@ -64,9 +81,9 @@ class Coordinator(Member):
 
     @classmethod
     def read(cls, folder: Path) -> "Coordinator":
-        table = _read(folder / "coordinator.toml", {"listen": str, "sites": list, "set": dict})
+        table = read_table(folder / "coordinator.toml", {"listen": str, "sites": list, "set": dict})
         split_address(table["listen"])
-        return cls(folder, cls._changes(folder, table["set"]), table["listen"], list(map(str, table["sites"])))
+        return cls(folder, cls._changes(folder, table.get("set", {})), table["listen"], list(map(str, table["sites"])))
 
     @property
     def run(self) -> Path:
@@ -87,10 +104,21 @@ class Coordinator(Member):
 class Site(Member):
     name: str
     coordinator: str
+    #: The fingerprint that it runs under. A folder that `fedken deploy` wrote has none, and runs under any.
+    approved: str | None
 
     @classmethod
     def read(cls, folder: Path) -> "Site":
-        table = _read(folder / "site.toml", {"name": str, "data": str, "coordinator": str, "set": dict})
+        kinds: dict[str, type] = {"name": str, "data": str, "coordinator": str, "approved": str, "set": dict}
+        table = read_table(folder / "site.toml", kinds, ("approved", "set"))
         split_address(table["coordinator"])
-        changes = cls._changes(folder, {"data.path": table["data"]} | table["set"])
-        return cls(folder, changes, table["name"], table["coordinator"])
+        changes = cls._changes(folder, {"data.path": table["data"]} | table.get("set", {}))
+        return cls(folder, changes, table["name"], table["coordinator"], table.get("approved"))
+
+    def check_approval(self) -> None:
+        found, _ = fingerprint(self.folder)
+        if self.approved is not None and "".join(self.approved.lower().split()) != found.replace(" ", ""):
+            raise InputError(
+                f"{self.folder / SETTINGS} is not approved. Read it, ask the other sites whether their fingerprint is "
+                f'{found}, and if it is, put `approved = "{found}"` in site.toml'
+            )

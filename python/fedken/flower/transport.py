@@ -1,14 +1,21 @@
 """Carries the coordinator's requests over Flower's grid."""
 
+import json
 import time
 
 from flwr.app import Array, ArrayRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-_POLL_SECONDS = 0.25
+from fedken.flower.layout import Coordinator
+from fedken.flower.status import NOTICE, Board
+
+_POLL_SECONDS = 0.1
 #: How long a site that is not connected is waited for: at the start, when all are starting, and later.
 _FIRST_GRACE_SECONDS = 120
 _GRACE_SECONDS = 5
+#: While a step waits, how often its status is written, and how often the sites that have answered are told.
+_BOARD_SECONDS = 1
+_NOTICE_SECONDS = 5
 
 
 def as_record(payload: bytes) -> RecordDict:
@@ -26,8 +33,24 @@ def from_record(record: RecordDict) -> bytes:
 class FlowerTransport:
     """`nodes` holds the node id of each site."""
 
-    def __init__(self, grid: Grid, nodes: dict[str, int]) -> None:
+    def __init__(self, grid: Grid, nodes: dict[str, int], own: Coordinator, tells_sites: bool) -> None:
         self._grid, self._nodes, self._grace = grid, nodes, _FIRST_GRACE_SECONDS
+        self._own, self._board, self._tells_sites = own, Board(own.sites), tells_sites
+        self._written_at = self._told_at = 0.0
+        self._notices: list[str] = []
+
+    def _show(self, awaited: list[str]) -> None:
+        now, board, connected = time.monotonic(), self._board, set(self._grid.get_node_ids())
+        board.connected = [site for site, node in self._nodes.items() if node in connected]
+        board.awaited = {site: board.awaited.get(site, time.time()) for site in awaited}
+        board.write(self._own)
+        self._written_at = now
+        if self._tells_sites and now - self._told_at > _NOTICE_SECONDS:
+            # Flower keeps a reply until it is fetched.
+            list(self._grid.pull_messages(self._notices) if self._notices else [])
+            idle = [self._nodes[site] for site in board.connected if site not in awaited]
+            notices = [Message(as_record(json.dumps(board.lines()).encode()), node, NOTICE, ttl=60) for node in idle]
+            self._notices, self._told_at = list(filter(None, self._grid.push_messages(notices) if idle else [])), now
 
     def exchange(self, requests: list[tuple[str, bytes]], timeout: float) -> list[bytes | str]:
         """For each request, the reply, or a text that says why there is none."""
@@ -35,7 +58,11 @@ class FlowerTransport:
         unsent, results = dict(enumerate(requests)), dict[int, bytes | str]()
         # By message id, since the sender that Flower gives to an error is not the site.
         pending: dict[str, tuple[int, float]] = {}
+        self._board.begin_step(self._own, timeout)
+        self._told_at = start
         while unsent or pending:
+            if time.monotonic() - self._written_at > _BOARD_SECONDS:
+                self._show([site for index, (site, _) in enumerate(requests) if index not in results])
             connected = set(self._grid.get_node_ids()) if unsent else set()
             for index, (site, request) in list(unsent.items()):
                 if self._nodes.get(site) in connected:
@@ -59,4 +86,7 @@ class FlowerTransport:
                 if time.monotonic() > deadline:
                     del pending[message_id]
                     results[index] = f"it did not answer within {timeout:g} s"
+        for index, (site, _) in enumerate(requests):
+            if isinstance(results[index], bytes):
+                self._board.awaited.pop(site, None)
         return [results[index] for index in range(len(requests))]

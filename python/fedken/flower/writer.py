@@ -13,12 +13,12 @@ from fedken._arguments import toml
 from fedken._progress import session
 from fedken.errors import InputError
 from fedken.flower import keys
-from fedken.flower.layout import AUTHORITY, SETTINGS, split_address
+from fedken.flower.layout import AUTHORITY, NODE_KEY, SETTINGS, SIGNING_KEY, read_table, split_address
 
-_SIGNING_KEY = "signing.key"
+Files = dict[str, str | bytes]
 
 _APP = """\
-# The app is fedken's own, which every machine has installed.
+# Only the coordinator runs this app. Sites never fetch it.
 [project]
 name = "fedken-deployment"
 version = "1.0.0"
@@ -39,14 +39,15 @@ deployment = ""
 
 _START = """\
 #!/bin/sh
-# PYTHON names an interpreter that has fedken[flower].
+# PYTHON names an interpreter that has fedken and Flower.
 written_with={python}
 [ -x "$written_with" ] || written_with=python3
 exec "${{PYTHON:-$written_with}}" -m fedken.flower {role} "$(dirname "$0")"
 """
 
 _SERVICE = """\
-# For systemd, with this folder at /opt/fedken/{name}, owned by the user fedken, and fedken[flower] in /opt/fedken/venv.
+# For systemd, with this folder at /opt/fedken/{name}, owned by the user fedken,
+# and fedken with Flower in /opt/fedken/venv.
 [Unit]
 Description=fedken {name}
 After=network-online.target
@@ -74,10 +75,15 @@ name = {name}
 # This site's labelled data. A relative path starts from this folder.
 data = {data}
 coordinator = {address}
-
+{approval}
 # Settings that are this site's own: the keys of `data`, `unknown.sets`, `evaluation.alone` and `privacy.ceiling`.
 [set]
 # unknown.sets.strays = "photos-of-other-things"
+"""
+
+_APPROVAL = """\
+# The fingerprint that `fedken status` prints, once you have read settings.toml and compared it with the other sites.
+approved = ""
 """
 
 _COORDINATOR = """\
@@ -90,7 +96,7 @@ sites = {sites}
 """
 
 
-def _write(folder: Path, files: dict[str, str | bytes]) -> None:
+def _write(folder: Path, files: Files) -> None:
     for name, content in files.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -112,56 +118,89 @@ def _data_paths(sites: list[str]) -> dict[str, str]:
     return paths
 
 
-def _signing_keys(sites: list[str]) -> tuple[dict[str, bytes], list[str]]:
-    """Each site's private key for secure sums, and the settings that hold the public ones."""
+def _check_empty(out: Path) -> None:
+    if out.exists() and any(out.iterdir()):
+        raise InputError(f"{out} is not empty, and keys are never replaced; give another --out")
+
+
+def _scripts(role: str, name: str) -> Files:
+    return {
+        "start": _START.format(python=shlex.quote(sys.executable), role=role),
+        f"fedken-{name}.service": _SERVICE.format(role=role, name=name),
+    }
+
+
+def _new_site(name: str, data: str, address: str, approval: str) -> tuple[Files, dict[str, str]]:
+    """Its files, and the public halves of its keys."""
+    private, public = keys.node_keys()
     with tempfile.TemporaryDirectory() as folder:
-        roster = [f"privacy.roster.{name}={toml(_native.public_key(session(), Path(folder, name)))}" for name in sites]
-        return {name: Path(folder, name, _SIGNING_KEY).read_bytes() for name in sites}, roster
+        signing = _native.public_key(session(), folder)
+        own: Files = {NODE_KEY: private, SIGNING_KEY: Path(folder, SIGNING_KEY).read_bytes()}
+    own["site.toml"] = _SITE.format(name=toml(name), data=toml(data), address=toml(address), approval=approval)
+    return own | _scripts("site", name), {"name": name, "node": public.decode().strip(), "signing": signing}
+
+
+def write_own_site(out: Path, site: str, address: str) -> Path:
+    """A site's folder, made at the site. Gives the file that holds its public keys."""
+    split_address(address)
+    _check_empty(out)
+    [(name, data)] = _data_paths([site]).items()
+    own, public = _new_site(name, data, address, _APPROVAL)
+    _write(out, own | {f"{name}.public": "".join(f"{key} = {toml(value)}\n" for key, value in public.items())})
+    return out / f"{name}.public"
+
+
+def _read_public(path: Path) -> dict[str, str]:
+    public = read_table(path, {"name": str, "node": str, "signing": str})
+    if "=" in public["name"] or not keys.is_node_key(public["node"]):
+        raise InputError(f"{path} is not a file that `fedken keys` wrote, or it is damaged; ask the site for it again")
+    return public
 
 
 def write_deployment(
-    out: Path, source: tuple[str | None, list[str]], sites: list[str], address: str
+    out: Path, source: tuple[str | None, list[str]], sites: list[str], key_files: list[Path], address: str
 ) -> dict[str, Path]:
-    """`sites` are `NAME` or `NAME=DATA`. Gives each site's folder."""
-    (host, port), data_paths = split_address(address), _data_paths(sites)
+    """`sites` are `NAME` or `NAME=DATA`, and get their keys here. Gives the folder of each of those."""
+    (host, port), given = split_address(address), [*map(_read_public, key_files)]
+    if not (names := list(_data_paths(sites + [public["name"] for public in given]))):
+        raise InputError("name the sites, each with --site NAME or --keys FILE")
     if source[0] is not None and not (source[0].lower().endswith(".toml") or source[0].startswith("preset:")):
         raise InputError(f"`{source[0]}` is no .toml file or preset; a site's data is given as --site NAME=DATA")
-    settings = _native.common_settings(session(), (source[0] or "at-the-sites", source[1]))
-    if (wanted := tomllib.loads(settings).get("training", {}).get("clients_per_round", 1)) > len(data_paths):
-        raise InputError(f"`training.clients_per_round` is {wanted}; lower it, or name more sites")
-    if out.exists() and any(out.iterdir()):
-        raise InputError(f"{out} is not empty, and keys are never replaced; give another --out")
-    signing_keys: dict[str, bytes] = {}
-    privacy = tomllib.loads(settings).get("privacy", {})
-    if privacy.get("secure_sum") and "roster" not in privacy:
-        signing_keys, roster = _signing_keys(list(data_paths))
-        settings = _native.common_settings(session(), (source[0] or "at-the-sites", source[1] + roster))
-    tls = keys.tls_for(host)
+    made = {name: _new_site(name, data, address, "") for name, data in _data_paths(sites).items()}
+    publics = [public for _, public in made.values()] + given
+    if any(len({public[kind] for public in publics}) < len(publics) for kind in ("node", "signing")):
+        raise InputError("two sites have the same key; each must run `fedken keys` itself")
 
-    def common(role: str, name: str) -> dict[str, str | bytes]:
-        return {
-            SETTINGS: f"# The same at the coordinator and at every site.\n{settings}",
-            AUTHORITY: tls.authority,
-            "start": _START.format(python=shlex.quote(sys.executable), role=role),
-            f"fedken-{name}.service": _SERVICE.format(role=role, name=name),
-        }
+    settings = _native.common_settings(session(), (source[0] or "at-the-sites", source[1]))
+    if (wanted := tomllib.loads(settings).get("training", {}).get("clients_per_round", 1)) > len(names):
+        raise InputError(f"`training.clients_per_round` is {wanted}; lower it, or name more sites")
+    privacy = tomllib.loads(settings).get("privacy", {})
+    if "roster" in privacy:
+        raise InputError("`privacy.roster` is written from the sites' keys; leave it out, and give them with --keys")
+    if privacy.get("secure_sum"):
+        roster = [f"privacy.roster.{public['name']}={toml(public['signing'])}" for public in publics]
+        settings = _native.common_settings(session(), (source[0] or "at-the-sites", source[1] + roster))
+    _check_empty(out)
+    tls = keys.tls_for(host)
+    common: Files = {
+        SETTINGS: f"# The same at the coordinator and at every site.\n{settings}",
+        AUTHORITY: tls.authority,
+    }
+    for name, (own, _) in made.items():
+        own = {file: content for file, content in own.items() if file != SIGNING_KEY or privacy.get("secure_sum")}
+        _write(out / "sites" / name, common | own)
+    if given:
+        _write(out / "invitation", common)
 
     is_local = host in ("127.0.0.1", "localhost")
     listen = f"{'127.0.0.1' if is_local else '[::]' if ':' in host else '0.0.0.0'}:{port}"
-    coordinator = common("coordinator", "coordinator")
-    coordinator |= {
-        "coordinator.toml": _COORDINATOR.format(listen=toml(listen), sites=toml(list(data_paths))),
+    coordinator: Files = {
+        "coordinator.toml": _COORDINATOR.format(listen=toml(listen), sites=toml(names)),
         "server.crt": tls.certificate,
         "server.key": tls.key,
         "app/pyproject.toml": _APP,
         "app/fedken_app.py": "from fedken.flower.apps import client, server\n\n__all__ = ['client', 'server']\n",
     }
-    for name, data in data_paths.items():
-        private, coordinator[f"site-keys/{name}.pub"] = keys.node_keys()
-        about = _SITE.format(name=toml(name), data=toml(data), address=toml(address))
-        own: dict[str, str | bytes] = {"site.toml": about, "node.key": private}
-        if signing_keys:
-            own[_SIGNING_KEY] = signing_keys[name]
-        _write(out / "sites" / name, common("site", name) | own)
-    _write(out / "coordinator", coordinator)
-    return {name: out / "sites" / name for name in data_paths}
+    coordinator |= {f"site-keys/{public['name']}.pub": public["node"] + "\n" for public in publics}
+    _write(out / "coordinator", common | _scripts("coordinator", "coordinator") | coordinator)
+    return {name: out / "sites" / name for name in made}

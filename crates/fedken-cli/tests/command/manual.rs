@@ -55,6 +55,15 @@ fn the_table_is_read() {
 }
 
 #[test]
+fn the_protections_are_set() {
+    let (desk, row) = (Desk::empty(), |row: usize| format!("s{},{},{row}\n", row % 3, ["disease", "healthy"][row % 2]));
+    desk.write("sites.csv", format!("site,label,x\n{}", (0..120).map(row).collect::<String>()));
+    desk.write("private.toml", &blocks("docs/privacy.md", "toml")[0]);
+    let privacy = &desk.json("train private.toml --out run")["privacy"];
+    assert!(privacy["secure_sum"] == true && privacy["epsilon"] == 3.0);
+}
+
+#[test]
 fn every_comparison_of_the_papers_is_accepted() {
     let (desk, page) = (Desk::empty(), page("docs/comparing.md"));
     let lines = page.split("## The papers' rows").nth(1).unwrap().lines().take_while(|line| !line.starts_with("## "));

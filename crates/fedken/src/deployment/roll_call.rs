@@ -16,6 +16,8 @@ use crate::{Error, Result, Runtime};
 
 /// A site that has answered wrongly this often is not asked the same again.
 const MOST_FAULTS: usize = 3;
+/// What is being asked, for `fedken status`.
+const STEP: &str = ".step.json";
 
 pub struct RollCall<'a> {
     pub transport: &'a mut dyn Transport,
@@ -41,6 +43,7 @@ impl RollCall<'_> {
     pub fn ask<T>(&mut self, call: Call, accept: impl Fn(usize, &[u8]) -> Result<T>) -> Result<Vec<(usize, T)>> {
         let Call { step, requests, quorum, mut timeout, most_bytes } = call;
         let (mut answers, mut faults, mut told) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        files::write_json(&self.log.with_file_name(STEP), &json!({ "step": step, "quorum": quorum }))?;
         let read = |site: usize, message: &[u8]| {
             if message.len() > most_bytes {
                 refuse!("it is {} bytes, and the limit is {most_bytes}", message.len());

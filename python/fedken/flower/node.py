@@ -1,0 +1,85 @@
+"""A site's end of Flower. It takes the place of Flower's SuperNode, which runs whatever app the coordinator offers.
+
+It fetches no app and listens on no port. A message's bytes go to the installed fedken, and its reply goes back.
+"""
+
+import json
+import sys
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+from cryptography.hazmat.primitives.serialization import load_ssh_private_key
+from flwr.app import Error, Message
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree, no_object_id_recompute
+from flwr.supercore.inflatable.inflatable_utils import pull_and_inflate_object_from_tree, push_objects
+from flwr.supernode.fleet_http_connection import http_request_response
+
+from fedken import _native
+from fedken._progress import session
+from fedken.errors import FedkenError, InputError
+from fedken.flower.layout import AUTHORITY, NODE_KEY, Site
+from fedken.flower.status import NOTICE, SiteStatus
+from fedken.flower.transport import as_record, from_record
+
+#: A node asks for work this often just after it had some, and ever less often, down to the second.
+_SHORTEST_WAIT_SECONDS = 0.1
+_LONGEST_WAIT_SECONDS = 2.0
+
+
+def reply_to(message: Message, folder: Path) -> Message:
+    """The site's files are read again for each request, so they are checked each time."""
+    try:
+        site = Site.read(folder)
+        site.check_approval()
+        job = session(progress=False)
+        reply = _native.answer(job, site.source, site.name, site.folder, from_record(message.content))
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # A panic in the native half is no `Exception`.
+        print(f"error: {error if isinstance(error, FedkenError) else ascii(error)}", file=sys.stderr, flush=True)
+        # The error's own text may quote the site's files.
+        return Message(Error(0, "the site cannot answer; its own log has the cause"), reply_to=message)
+    return Message(as_record(reply), reply_to=message)
+
+
+def _handle(message: Message, site: Site, status: SiteStatus) -> Message:
+    if message.metadata.message_type == NOTICE:
+        with suppress(ValueError):
+            status.hear(json.loads(from_record(message.content)))
+        return Message(as_record(b"."), reply_to=message)
+    status.enter("working on a request")
+    reply = reply_to(message, site.folder)
+    status.enter("connected, and waiting for work")
+    return reply
+
+
+def serve(site: Site) -> None:
+    """Answers until the connection is lost."""
+    key = load_ssh_private_key((site.folder / NODE_KEY).read_bytes(), None)
+    if not isinstance(key, EllipticCurvePrivateKey):
+        raise InputError(f"{site.folder / NODE_KEY} is not the key that fedken made; restore it")
+    status, wait = SiteStatus(site.folder), _SHORTEST_WAIT_SECONDS
+    with http_request_response(site.coordinator, False, str(site.folder / AUTHORITY), (key, key.public_key())) as calls:
+        _, receive, send, _, _, pull, push, confirm = calls
+        status.enter("connected, and waiting for work")
+        print(f"note: connected to {site.coordinator}", file=sys.stderr, flush=True)
+        while True:
+            if (received := receive()) is None:
+                time.sleep(wait)
+                wait = min(1.1 * wait, _LONGEST_WAIT_SECONDS)
+                continue
+            (about, tree), start = received, time.monotonic()
+            run = about.metadata.run_id
+            message = pull_and_inflate_object_from_tree(
+                tree, partial(pull, run), partial(confirm, run), return_type=Message
+            )
+            message.metadata.__dict__["_message_id"] = about.metadata.message_id
+            reply = _handle(message, site, status)
+            with no_object_id_recompute():
+                reply.metadata.__dict__["_message_id"] = reply.object_id
+                wanted, upload = send(reply, get_object_tree(reply), time.monotonic() - start)
+                push_objects(get_all_nested_objects(reply), partial(push, run, upload), object_ids_to_push=wanted)
+            wait = _SHORTEST_WAIT_SECONDS
