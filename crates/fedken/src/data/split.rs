@@ -110,10 +110,8 @@ impl<'a> Splitter<'a> {
         parts: &mut [Vec<usize>; 4],
         random: &Random,
     ) {
-        let Dataset { records, inputs, group_digests, .. } = &**self.dataset;
         for unit in units {
-            let digest = records[unit[0]].group.map_or(inputs.digests()[unit[0]], |group| group_digests[group]);
-            let mut draw = random.stream(digest).uniform();
+            let mut draw = random.stream(digest_of(self.dataset, &unit)).uniform();
             let part = shares.into_iter().find(|(_, share)| {
                 draw -= share;
                 draw < 0.0
@@ -140,6 +138,11 @@ impl<'a> Splitter<'a> {
         parts[1].retain(|&sample| records[sample].group.is_none_or(|group| !trained_groups.contains(&group)));
         parts
     }
+}
+
+/// A hash of a unit that does not depend on the other units.
+fn digest_of(dataset: &Dataset, unit: &[usize]) -> u64 {
+    dataset.records[unit[0]].group.map_or(dataset.inputs.digests()[unit[0]], |group| dataset.group_digests[group])
 }
 
 /// What cannot be split: each group, and each sample that has none. Each sample comes with its group.
@@ -173,6 +176,11 @@ pub fn folds(clients: &[ClientData], count: usize, settings: &DataSettings, rand
         // Dealt class by class, so that no fold takes all of a small one.
         units.sort_by_key(|unit| records[unit[0]].class);
         for (unit, fold) in units.into_iter().zip((0..count).cycle()) {
+            let fold = if settings.splits_by_content {
+                random.stream("folds").stream(digest_of(dataset, &unit)).below(count)
+            } else {
+                fold
+            };
             let fold = records[unit[0]].group.map_or(fold, |group| *fold_of_group.entry(group).or_insert(fold));
             unit.into_iter().for_each(|sample| fold_of[sample] = Some(fold));
         }

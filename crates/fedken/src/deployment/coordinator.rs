@@ -1,19 +1,20 @@
-//! The backend that carries a federation's steps to real sites, and the run that it keeps. It never reads a site's data.
+//! The run that a coordinator keeps. It never reads a site's data.
 
 use std::path::{Path, PathBuf};
 
-use super::roll_call::{Call, RollCall};
+use super::carrier::Carrier;
+use super::roll_call::RollCall;
 use super::run_state::RunState;
-use super::wire::{Request, Task, VERSION, pack};
 use super::{Transport, check, key_ring, without_data};
 use crate::client::SharedState;
 use crate::config::Config;
-use crate::evaluation::{ClientSummary, Details, Summary, Tabulation};
-use crate::federation::protected::{Journal, KeyRing};
-use crate::federation::{Attendance, Backend, Program, Progress, Question, Receiver, Step};
-use crate::privacy::{Privacy, secret_bytes};
+use crate::engine::archive::Loaded;
+use crate::evaluation::{ClientSummary, Details, Summary, Tabulation, Trace};
+use crate::federation::{Backend, Program, Progress};
+use crate::privacy::secret_bytes;
 use crate::protocol::DeclaredStep;
 use crate::report;
+use crate::run::SideRuns;
 use crate::settings::Settings;
 use crate::store::{Fingerprint, Folder, Manifest};
 use crate::support::error::refuse;
@@ -21,104 +22,81 @@ use crate::support::files;
 use crate::support::text::{hex, listed, natural_order};
 use crate::{Error, Result, Runtime};
 
-const STATE: &str = "coordinator.safetensors";
 /// The run's name, until the state has it. Sites that were asked under another would spend their budget again.
 const NAME: &str = ".run-name.json";
 const JOURNALS: &str = ".secure-sums";
-/// On top of an answer's tensors.
-const MOST_JSON_BYTES: usize = 1 << 24;
-/// For an exchange that does not declare its tensors.
-const MOST_UNDECLARED_BYTES: usize = 1 << 30;
 
-struct Coordinator<'a> {
-    settings: &'a Settings,
-    roll: RollCall<'a>,
-    run: String,
-    /// Of the secure sums since the state was last stored.
+/// The run's own federation, or that of a fold. It is stored after each round, so a restart repeats at most the one
+/// that was under way.
+struct Federation {
+    fold: Option<usize>,
+    path: PathBuf,
     journals: PathBuf,
-    best_round: Option<usize>,
-    /// Whether the run has ended once, so that the last step is only for the sites that missed it.
-    has_results: bool,
+    state: RunState,
+    program: Program,
+    progress: Progress,
 }
 
-impl Backend for Coordinator<'_> {
-    fn sites(&self) -> usize {
-        self.roll.sites.len()
-    }
-
-    fn is_real(&self) -> bool {
-        true
-    }
-
-    fn privacy(&self) -> &Privacy {
-        &self.settings.privacy
-    }
-
-    fn key_ring(&self) -> Result<KeyRing> {
-        Ok(key_ring(&self.settings.privacy, &self.run).0)
-    }
-
-    fn needed(&self, attendance: Attendance, asked: usize) -> usize {
-        match attendance {
-            Attendance::Everyone => asked,
-            Attendance::Quorum => self.settings.deployment.quorum_of(asked),
-            Attendance::AtLeast(fewest) => fewest,
+impl Federation {
+    /// The sites agree, unless they have.
+    fn open(carrier: &mut Carrier, folder: &Folder, settings: &Settings, fold: Option<usize>) -> Result<Self> {
+        let name = fold.map_or("coordinator".to_owned(), |fold| format!("fold-{fold}"));
+        let (path, journals) =
+            (folder.state_path().join(format!("{name}.safetensors")), folder.0.join(JOURNALS).join(name));
+        let RollCall { sites, runtime, .. } = carrier.roll;
+        let (state, program, progress) = if path.exists() {
+            RunState::load(&path, settings)?
+        } else {
+            (carrier.fold, carrier.journals, carrier.best_round) = (fold, journals.clone(), None);
+            runtime.monitor.stage("waiting for every site", 0);
+            let program = Program::agree(carrier, settings, sites, runtime)?;
+            (RunState::new(carrier.run.clone(), &program.roster), program.clone(), program.start())
+        };
+        if !state.members.iter().map(|member| &member.name).eq(sites) {
+            let before = listed(state.members.iter().map(|member| &member.name));
+            return Err(Error::in_file(&folder.0, format!("holds a run of other sites: {before}")));
         }
+        Ok(Self { fold, path, journals, state, program, progress })
     }
 
-    fn journal(&self, name: &str) -> Result<Journal> {
-        let path = self.journals.join(format!("{name}.json"));
-        if path.exists() { files::read_json(&path) } else { Ok(Journal::default()) }
+    fn take_over(&self, carrier: &mut Carrier) -> Result<()> {
+        (carrier.run, carrier.fold, carrier.journals) = (self.state.run.clone(), self.fold, self.journals.clone());
+        carrier.has_results = self.state.members.iter().any(|member| self.state.has_finished(&member.name));
+        carrier.end_round(&self.progress)
     }
 
-    fn keep_journal(&mut self, name: &str, journal: &Journal) -> Result<()> {
-        files::write_json(&self.journals.join(format!("{name}.json")), journal)
+    fn train(&mut self, carrier: &mut Carrier, mut log: impl FnMut(&Trace) -> Result<()>) -> Result<()> {
+        self.take_over(carrier)?;
+        let (Self { path, journals, state, program, progress, .. }, runtime) = (self, carrier.roll.runtime);
+        state.save(path, progress)?;
+        program.run_rounds(carrier, progress, "training", runtime, |progress| {
+            state.save(path, progress)?;
+            let _ = std::fs::remove_dir_all(&journals);
+            progress.history.traces.last().map_or(Ok(()), &mut log)
+        })
     }
 
-    fn ask(&mut self, step: &Step, receive: &mut Receiver) -> Result<()> {
-        let Settings { deployment, evaluation, training, .. } = step.plan.map_or(self.settings, |plan| &plan.settings);
-        let (mut requests, mut round, mut is_last) = (Vec::new(), None, false);
-        for &site in &step.sites {
-            let question = (step.question)(site)?;
-            (round, is_last) = (question.round(), matches!(question, Question::Finish(_)));
-            let (task, payload) = Task::of(&question)?;
-            // Settings that cannot work for one kind of data give nothing, and a site with that kind says why.
-            let common = |is_table| match task {
-                Task::Hello => self.settings.common_to_sites(is_table, &self.roll.runtime.registry).unwrap_or_default(),
-                _ => Default::default(),
-            };
-            let request = Request {
-                version: VERSION.into(),
-                run: self.run.clone(),
-                agreement: step.plan.map(|plan| plan.agreement()),
-                best_round: self.best_round,
-                settings: common(false),
-                table_settings: common(true),
-                task,
-                letters: if let Question::Masked(_, letters) = question { Some(letters) } else { None },
-            };
-            requests.push((site, pack(&request, payload.as_deref())?));
+    /// The steps after the rounds, for the sites that have not finished yet.
+    fn close(&mut self, carrier: &mut Carrier, shared_path: &Path) -> Result<Loaded<SharedState>> {
+        self.take_over(carrier)?;
+        let (Self { path, journals, state, program, progress, .. }, RollCall { sites, runtime, .. }) =
+            (self, &carrier.roll);
+        let (sites, runtime) = (*sites, *runtime);
+        if state.closing_bytes.is_none() {
+            let gathered = program.gather(carrier, progress.kept().result()?, &mut progress.history, runtime)?;
+            (state.shared, state.closing_bytes) = (Some(gathered.shared.save(shared_path)?), Some(gathered.bytes));
+            state.save(path, progress)?;
+            let _ = std::fs::remove_dir_all(journals);
         }
-        let quorum = if is_last && self.has_results { 0 } else { self.needed(step.attendance, requests.len()) };
-        let declared = step.declared.between_real_sites();
-        // In the last step a site may train alone as well, for all the rounds in one go.
-        let rounds = if is_last && evaluation.alone != Some(false) { training.rounds } else { 0 };
-        let (timeout, tensor_bytes) = (deployment.timeout.saturating_mul(rounds as u32 + 1), declared.tensor_bytes());
-        let most_bytes = MOST_JSON_BYTES + tensor_bytes.unwrap_or(MOST_UNDECLARED_BYTES);
-        let answers =
-            self.roll.ask(Call { step: &step.label, requests, quorum, timeout, most_bytes }, |site, bytes| {
-                let message = declared.open(bytes, round)?;
-                if !declared.is_protected() {
-                    (step.screen)(site, &message)?;
-                }
-                Ok((message, bytes.len() as u64))
-            })?;
-        answers.into_iter().try_for_each(|(site, (message, bytes))| receive(site, message, bytes))
-    }
-
-    fn end_round(&mut self, progress: &Progress) -> Result<()> {
-        self.best_round = progress.best.as_ref().map(|(_, best)| best.round);
-        Ok(())
+        let shared = SharedState::load(shared_path, state.shared.as_ref())?;
+        let waiting: Vec<usize> = (0..sites.len()).filter(|&site| !state.has_finished(&sites[site])).collect();
+        if !waiting.is_empty() {
+            let collect = |site: usize, results| _ = state.results.insert(sites[site].clone(), results);
+            let done = program.finish(carrier, &shared.header, waiting, collect, runtime)?;
+            state.silent.extend(done.into_iter().filter(|_| carrier.privacy().is_on()).map(|site| sites[site].clone()));
+            state.save(path, progress)?;
+        }
+        Ok(shared)
     }
 }
 
@@ -153,54 +131,36 @@ pub fn coordinate(
         ));
     }
     let roll = RollCall { transport, sites: &names, log: folder.0.join("faults.jsonl"), runtime };
-    let (path, journals) = (folder.state_path().join(STATE), folder.0.join(JOURNALS));
     let run = if settings.privacy.is_on() { lasting_name(&folder)? } else { new_name()? };
-    let mut coordinator =
-        Coordinator { settings, roll, run, journals: journals.clone(), best_round: None, has_results: false };
-    let save = |state: &mut RunState, progress: &Progress| {
-        state.save(&path, progress).map(|()| _ = std::fs::remove_dir_all(&journals))
+    let carrier = &mut Carrier {
+        settings,
+        roll,
+        run,
+        fold: None,
+        journals: PathBuf::new(),
+        best_round: None,
+        has_results: false,
     };
-    let (mut state, program, mut progress) = if path.exists() {
-        RunState::load(&path, settings)?
-    } else {
-        runtime.monitor.stage("waiting for every site", 0);
-        let program = Program::agree(&mut coordinator, settings, &names, runtime)?;
-        (RunState::new(coordinator.run.clone(), &program.roster), program.clone(), program.start())
-    };
-    if !state.members.iter().map(|member| &member.name).eq(&names) {
-        let before = listed(state.members.iter().map(|member| &member.name));
-        return Err(Error::in_file(&folder.0, format!("holds a run of other sites: {before}")));
-    }
-    (coordinator.run, coordinator.has_results) = (state.run.clone(), names.iter().any(|name| state.has_finished(name)));
-    coordinator.end_round(&progress)?;
+    let mut own = Federation::open(carrier, &folder, settings, None)?;
     // With the algorithm that suits the sites' data.
-    let settings = &program.plan.settings;
+    let settings = &own.program.plan.settings.clone();
     if !folder.is_finished() {
         folder.write_config(&settings.config)?;
     }
+    let log = folder.log(&own.progress.history.traces)?;
+    own.train(carrier, log)?;
+    // They come before the last step, in which each site writes its summary.
+    let fold = |fold: usize| {
+        let mut federation =
+            Federation::open(carrier, &folder, &settings.for_accuracy(&runtime.registry)?, Some(fold))?;
+        federation.train(carrier, |_| Ok(()))?;
+        federation.close(carrier, &folder.state_path().join(format!("fold-{fold}-shared.safetensors")))?;
+        Ok(federation.state.results.into_values().collect())
+    };
+    let folds = SideRuns::of_folds(&(0..settings.evaluation.folds.unwrap_or(0)).map(fold).collect::<Result<Vec<_>>>()?);
+    let shared = own.close(carrier, &folder.shared_path())?;
 
-    // The state is stored after each round, so a restart repeats at most the one that was under way.
-    state.save(&path, &progress)?;
-    let mut log = folder.log(&progress.history.traces)?;
-    program.run_rounds(&mut coordinator, &mut progress, "training", runtime, |progress| {
-        save(&mut state, progress).and_then(|()| progress.history.traces.last().map_or(Ok(()), &mut log))
-    })?;
-    if state.closing_bytes.is_none() {
-        let gathered = program.gather(&mut coordinator, progress.kept().result()?, &mut progress.history, runtime)?;
-        (state.shared, state.closing_bytes) =
-            (Some(gathered.shared.save(&folder.shared_path())?), Some(gathered.bytes));
-        save(&mut state, &progress)?;
-    }
-    let shared = SharedState::load(&folder.shared_path(), state.shared.as_ref())?;
-    let waiting: Vec<usize> = (0..names.len()).filter(|&site| !state.has_finished(&names[site])).collect();
-    if !waiting.is_empty() {
-        let collect = |site: usize, results| _ = state.results.insert(names[site].clone(), results);
-        let done = program.finish(&mut coordinator, &shared.header, waiting, collect, runtime)?;
-        state.silent.extend(done.into_iter().filter(|_| settings.privacy.is_on()).map(|site| names[site].clone()));
-        save(&mut state, &progress)?;
-    }
-
-    let summary = summary(&program, &progress, &state, &shared.header);
+    let summary = Summary { folds: folds.folds(names.iter()), ..summary(&own, &shared.header) };
     runtime.tell(&summary.notes);
     folder.reopen(&settings.config)?;
     settings.model.pretrained.iter().try_for_each(|pretrained| pretrained.save(&folder.pretrained_path()))?;
@@ -221,7 +181,7 @@ fn lasting_name(folder: &Folder) -> Result<String> {
     files::read_json(&path)
 }
 
-fn summary(program: &Program, progress: &Progress, state: &RunState, shared: &SharedState) -> Summary {
+fn summary(Federation { program, progress, state, .. }: &Federation, shared: &SharedState) -> Summary {
     let (settings, history, sites) = (&program.plan.settings, &progress.history, &program.roster.members);
     let steps = program
         .declarations()

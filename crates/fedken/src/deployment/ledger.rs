@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::privacy::accountant::{cost_within, epsilon_of};
-use crate::privacy::{Budget, Privacy, Unit};
+use crate::privacy::{Budget, Unit};
 use crate::protocol::Mechanism;
+use crate::settings::Settings;
 use crate::support::files;
 use crate::{Error, Result};
 
@@ -18,6 +19,7 @@ const ROUNDING: f64 = 1e-9;
 struct Entry {
     time: u64,
     run: String,
+    fold: Option<usize>,
     step: String,
     unit: Unit,
     /// Of the run.
@@ -35,12 +37,15 @@ pub struct Ledger<'a> {
     /// With the δ that it holds at.
     ceiling: [f64; 2],
     run: &'a str,
+    fold: Option<usize>,
+    /// How many times the run spends its budget: once, and once for each fold.
+    times: f64,
 }
 
 impl<'a> Ledger<'a> {
     /// Nothing without a budget. The first run's budget gives the default ceiling, and its δ for good.
-    pub fn open(folder: &Path, privacy: &Privacy, run: &'a str) -> Result<Option<Self>> {
-        let path = folder.join(FILE);
+    pub fn open(folder: &Path, settings: &Settings, run: &'a str, fold: Option<usize>) -> Result<Option<Self>> {
+        let (path, privacy, times) = (folder.join(FILE), &settings.privacy, settings.federations() as f64);
         let entries: Vec<Entry> = if path.exists() { files::read_json(&path)? } else { Vec::new() };
         let Some(budget) = privacy.budget else {
             let problem = "counts this site's privacy, which a run without `privacy.epsilon` would give up; if that is acceptable, move the file away";
@@ -55,20 +60,20 @@ impl<'a> Ledger<'a> {
         }
         let [epsilon, delta] =
             entries.first().map_or([budget.epsilon, budget.delta], |first| [first.epsilon, first.delta]);
-        Ok(Some(Self { path, entries, budget, ceiling: [privacy.ceiling.unwrap_or(epsilon), delta], run }))
+        Ok(Some(Self { path, entries, budget, ceiling: [privacy.ceiling.unwrap_or(epsilon), delta], run, fold, times }))
     }
 
     fn cost(&self, counts: impl Fn(&Entry) -> bool) -> f64 {
         self.entries.iter().filter(|entry| counts(entry)).map(|entry| entry.noise_multiplier.powi(-2)).sum()
     }
 
-    /// Refuses a run whose whole budget does not fit under the ceiling.
+    /// Refuses a run whose whole budget, with that of its folds, does not fit under the ceiling.
     pub fn check_room(&self) -> Result<()> {
         let ([ceiling, delta], earlier) = (self.ceiling, self.cost(|entry| entry.run != self.run));
-        if earlier + self.budget.cost() <= cost_within(ceiling, delta) * (1.0 + ROUNDING) {
+        if earlier + self.times * self.budget.cost() <= cost_within(ceiling, delta) * (1.0 + ROUNDING) {
             return Ok(());
         }
-        let [before, after] = [earlier, earlier + self.budget.cost()].map(|cost| epsilon_of(cost, delta));
+        let [before, after] = [earlier, earlier + self.times * self.budget.cost()].map(|cost| epsilon_of(cost, delta));
         let problem = format!(
             "this site has spent ε = {before:.3}, and this run would bring that to {after:.3}, past its ceiling of {ceiling}; if that is \
              acceptable, raise `privacy.ceiling` in the site's own settings"
@@ -81,14 +86,16 @@ impl<'a> Ledger<'a> {
         if self.entries.iter().any(|entry| entry.ticket == ticket) {
             return Ok(());
         }
-        if self.cost(|entry| entry.run == self.run) + mechanism.cost() > self.budget.cost() * (1.0 + ROUNDING) {
+        if self.cost(|entry| entry.run == self.run && entry.fold == self.fold) + mechanism.cost()
+            > self.budget.cost() * (1.0 + ROUNDING)
+        {
             return Err(Error::in_file(&self.path, "this run has spent its budget, and asks for more").past_ceiling());
         }
         self.check_room()?;
         let (Budget { epsilon, delta, unit, .. }, Mechanism { step, noise_multiplier, .. }) =
             (self.budget, mechanism.clone());
         let (time, run, ticket) = (super::now(), self.run.to_owned(), ticket.to_owned());
-        self.entries.push(Entry { time, run, step, unit, epsilon, delta, noise_multiplier, ticket });
+        self.entries.push(Entry { time, run, fold: self.fold, step, unit, epsilon, delta, noise_multiplier, ticket });
         files::write_json(&self.path, &self.entries)
     }
 

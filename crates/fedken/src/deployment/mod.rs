@@ -3,6 +3,7 @@
 //!
 //! The coordinator runs the same program as the simulator, so the same settings and data give the same weights.
 
+mod carrier;
 mod coordinator;
 mod ledger;
 mod roll_call;
@@ -10,6 +11,7 @@ mod run_state;
 mod site;
 mod site_data;
 mod site_log;
+mod site_premises;
 mod site_store;
 mod site_vault;
 #[cfg(test)]
@@ -83,9 +85,6 @@ fn check(settings: &Settings) -> Result<()> {
         refuse!(
             "`evaluation.holdout_sites` is for a simulation; leave it out, and give that site the model of `export --global`"
         );
-    }
-    if settings.evaluation.folds.is_some() {
-        refuse!("`evaluation.folds` is for a simulation; leave it out");
     }
     Ok(())
 }

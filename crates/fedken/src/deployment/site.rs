@@ -4,19 +4,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::site_log::record;
+use super::site_premises::{OnDisk, test_sets};
 use super::site_store::Store;
 use super::site_vault::{SUMS, SiteVault};
 use super::wire::{Payload, Reply, Request, Task, VERSION, pack, unpack};
-use crate::client::{Client, OutlierSamples, RunPlan};
+use crate::client::RunPlan;
 use crate::config::Config;
-use crate::data::{ClientData, Dataset, Division};
-use crate::evaluation::{ClientSummary, Guarantee, Summary, Tabulation, TestSets};
+use crate::data::{Dataset, Division};
 use crate::federation::protected::Vault;
 use crate::federation::steps::hello::check_data;
-use crate::federation::{Participant, Premises, Program, Question};
-use crate::predictor::{Fitted, SiteModel};
+use crate::federation::{Participant, Question};
 use crate::protocol::DeclaredStep;
-use crate::run::{advice, alone_at_site, divide_site};
+use crate::run::divide_site;
 use crate::settings::Settings;
 use crate::store::settings_file::{self, StoredSettings};
 use crate::support::error::refuse;
@@ -27,7 +26,6 @@ use crate::{ErrorKind, Result, Runtime};
 
 const DATA: &str = "data";
 const SETTINGS: &str = "config.toml";
-const MODEL: &str = "model.safetensors";
 
 /// One site of a deployment. Its own settings decide what it sends; a request cannot change them.
 pub struct Site {
@@ -98,20 +96,23 @@ impl Site {
     }
 
     fn work(&self, request: &Request, frame: Option<&[u8]>, runtime: &Runtime) -> Result<(DeclaredStep, Vec<u8>)> {
-        let (store, payload) = (Store::open(&self.folder, &request.run)?, request.task.read(frame)?);
-        let (name, folder, run) = (&*self.name, &*self.folder, &*request.run);
+        let (of_run, payload) = (&Store::open(&self.folder, &request.run)?, request.task.read(frame)?);
+        let (name, folder, run, fold) = (&*self.name, &*self.folder, &*request.run, request.fold);
+        let store = &of_run.of_fold(fold);
         let (settings, division) = match &request.task {
-            Task::Hello => self.begin(request, &store, runtime)?,
+            Task::Hello if fold.is_none() => self.begin(request, of_run, runtime)?,
             Task::Keys(call) => {
-                let settings = &Settings::new(&self.settings_of_run(&store, runtime)?, &runtime.registry)?;
-                return Ok((
-                    call.stage.declare(),
-                    call.answer(settings, &SiteVault { name, folder, store: &store, settings, run })?,
-                ));
+                let settings = &in_fold(
+                    Settings::new(&self.settings_of_run(of_run, runtime)?, &runtime.registry)?,
+                    fold,
+                    runtime,
+                )?;
+                let vault = &SiteVault { name, folder, store, settings, run, fold };
+                return Ok((call.stage.declare(), call.answer(settings, vault)?));
             }
-            _ => self.go_on(request, &store, runtime)?,
+            _ => self.go_on(request, of_run, runtime)?,
         };
-        let vault = &SiteVault { name, folder, store: &store, settings: &settings, run };
+        let vault = &SiteVault { name, folder, store, settings: &settings, run, fold };
         let ledger = vault.ledger()?;
         if let Task::Hello = request.task {
             ledger.iter().try_for_each(|ledger| ledger.check_room())?;
@@ -128,11 +129,12 @@ impl Site {
             if let Payload::Shared(shared) = &payload { short_hash(&shared.download.encode()?) } else { String::new() };
         let (best_round, memo) = (request.best_round, Memo::new(0));
         let premises = &OnDisk {
-            site: self,
+            folder,
+            of_run,
             settings: &settings,
             plan: plan.as_ref(),
             division,
-            store: &store,
+            store,
             vault,
             best_round,
             result,
@@ -162,7 +164,7 @@ impl Site {
         let division = divide_site(&settings, &self.name, dataset, runtime)?;
         check_data(&division.clients[0], &settings)?;
         runtime.tell(&test_sets(&settings, &division, runtime)?.1);
-        if store.path(SUMS).exists() {
+        if store.path(SUMS).exists() || store.of_fold(Some(0)).path("").exists() {
             let is_same = StoredSettings::read(&store.path(SETTINGS))?.check_same(&settings, None).is_ok();
             if !is_same || Dataset::stored(&store.path(DATA))?.inputs.digests() != division.dataset.inputs.digests() {
                 refuse!(
@@ -172,7 +174,21 @@ impl Site {
             }
         }
         settings_file::write(&store.path(SETTINGS), &settings.config)?;
-        division.dataset.store(&store.path(DATA)).map(|()| (settings, division))
+        division.dataset.store(&store.path(DATA))?;
+        if settings.evaluation.folds.is_some() {
+            self.folds(&settings, Dataset::stored(&store.path(DATA))?, runtime)?;
+        }
+        Ok((settings, division))
+    }
+
+    /// Each takes its own shots from all that the site has.
+    fn folds(&self, settings: &Settings, dataset: Dataset, runtime: &Runtime) -> Result<Vec<Division>> {
+        let (mut whole, count) = (settings.clone(), settings.evaluation.folds.unwrap_or(0));
+        whole.data.shots = None;
+        match divide_site(&whole, &self.name, dataset, runtime)?.folds(count, &settings.data, &settings.random()) {
+            folds if folds.len() == count => Ok(folds),
+            _ => refuse!("some fold leaves this site nothing to train on; lower `evaluation.folds`, or leave it out"),
+        }
     }
 
     /// With the defaults that the run began with.
@@ -188,7 +204,8 @@ impl Site {
 
     /// The settings and the data that the run began with.
     fn go_on(&self, request: &Request, store: &Store, runtime: &Runtime) -> Result<(Settings, Division)> {
-        let settings = Settings::load(&self.settings_of_run(store, runtime)?, runtime)?;
+        let settings =
+            in_fold(Settings::load(&self.settings_of_run(store, runtime)?, runtime)?, request.fold, runtime)?;
         // By leaving classes out in turn, a coordinator could find which ones the site has.
         let public = settings.data.reading.classes.as_ref();
         if request.agreement.as_ref().zip(public).is_some_and(|(agreement, public)| agreement.classes != *public) {
@@ -196,7 +213,10 @@ impl Site {
         }
         let mut dataset = Dataset::stored(&store.path(DATA))?;
         request.agreement.iter().for_each(|agreement| dataset.adopt_spellings(&agreement.classes));
-        let division = divide_site(&settings, &self.name, dataset, runtime)?;
+        let division = match request.fold {
+            Some(fold) => self.folds(&settings, dataset, runtime)?.swap_remove(fold),
+            None => divide_site(&settings, &self.name, dataset, runtime)?,
+        };
         if let Some(agreement) = &request.agreement {
             if !agreement.preprocessing.is_sound() {
                 refuse!("the request does not say what the sites agreed on");
@@ -211,113 +231,12 @@ impl Site {
     }
 }
 
-/// With the notes on the data.
-fn test_sets(settings: &Settings, division: &Division, runtime: &Runtime) -> Result<(TestSets, Vec<String>)> {
-    let reader = settings.reader().beside(&division.dataset.inputs);
-    let test_sets = TestSets::new(&settings.detection, division, &reader, &settings.random(), runtime)?;
-    let skipped = test_sets.skipped.iter().map(ToString::to_string).collect();
-    let notes = [
-        division.dataset.notes.clone(),
-        skipped,
-        advice::about_samples(division, &test_sets),
-        advice::about_columns(division),
-        advice::about_wild_cells(division, settings.data.scales_robustly).into_iter().collect(),
-    ];
-    Ok((test_sets, notes.concat()))
-}
-
-/// A site while it answers one request.
-struct OnDisk<'a> {
-    site: &'a Site,
-    settings: &'a Settings,
-    plan: Option<&'a Arc<RunPlan>>,
-    division: Division,
-    store: &'a Store,
-    vault: &'a SiteVault<'a>,
-    best_round: Option<usize>,
-    /// A hash of the weights that its model is made of.
-    result: String,
-    memo: Memo,
-    runtime: &'a Runtime,
-}
-
-impl Premises for OnDisk<'_> {
-    fn data(&self) -> &ClientData {
-        &self.division.clients[0]
-    }
-
-    fn client(&self, plan: &Arc<RunPlan>, rounds_done: usize) -> Result<Arc<Client>> {
-        let mut client =
-            Client::new(plan.clone(), self.data().clone(), OutlierSamples::given(self.division.outliers.clone()));
-        self.store.restore(&mut client, rounds_done).map(|()| Arc::new(client))
-    }
-
-    fn train(
-        &self,
-        plan: &Arc<RunPlan>,
-        rounds_done: usize,
-        train: &mut dyn FnMut(&mut Client) -> Result<()>,
-    ) -> Result<()> {
-        self.store.check_not_past(rounds_done)?;
-        let mut client = Arc::unwrap_or_clone(self.client(plan, rounds_done)?);
-        train(&mut client)?;
-        self.store.keep(&client, rounds_done + 1, self.best_round)
-    }
-
-    fn model(&self, plan: &RunPlan, make: &dyn Fn() -> Result<SiteModel>, needed_again: bool) -> Result<SiteModel> {
-        let path = self.store.path(&format!("personal-{}.safetensors", self.result));
-        if path.exists() {
-            return SiteModel::read(&path, self.settings.model.frozen_body(), &self.runtime.registry);
+fn in_fold(settings: Settings, fold: Option<usize>, runtime: &Runtime) -> Result<Settings> {
+    match fold {
+        None => Ok(settings),
+        Some(fold) if settings.evaluation.folds.is_some_and(|count| fold < count) => {
+            settings.for_accuracy(&runtime.registry)
         }
-        let model = make()?;
-        if needed_again && plan.settings.training.rounds > 0 {
-            model.write(&path, false)?;
-        }
-        Ok(model)
-    }
-
-    fn memo(&self) -> &Memo {
-        &self.memo
-    }
-
-    fn settle(&self, model: &SiteModel, detectors: &[Fitted], own_weight: Option<f64>) -> Result<ClientSummary> {
-        let Self { settings, division, runtime, .. } = self;
-        let (test_sets, mut notes) = test_sets(settings, division, runtime)?;
-        notes.extend(model.warning());
-        notes.extend(self.plan.and_then(|plan| advice::about_mistaken_columns(plan, division)));
-        let client = self.plan.map(|plan| self.client(plan, model.rounds)).transpose()?;
-        let rounds_trained = client.map_or(0, |client| client.site.rounds_trained);
-        if rounds_trained == 0 && settings.training.rounds > 0 {
-            notes.push(
-                "this site took part in no round, or has lost its `state` folder; any private layers are untrained"
-                    .into(),
-            );
-            runtime.tell(&notes[notes.len() - 1..]);
-        }
-        let results = ClientSummary {
-            own_weight,
-            alone_accuracy: alone_at_site(settings, division, rounds_trained, runtime)?,
-            ..test_sets.score(0, (model, detectors), self.data(), runtime)?
-        };
-        if let Some(ledger) = self.vault.ledger()? {
-            notes.push(ledger.note());
-            runtime.tell(&notes[notes.len() - 1..]);
-        }
-        let privacy = self.plan.and_then(|plan| {
-            let (sites, columns) = (
-                plan.sites.unwrap_or(settings.privacy.roster.len()),
-                division.dataset.inputs.rows().map(|(width, _)| width),
-            );
-            Guarantee::of(settings, &Program::steps_of(plan, columns, false), sites, true)
-        });
-        let training = Summary { notes, privacy, skipped: test_sets.skipped, ..Summary::of_model(model) };
-        let (summary, _) = Tabulation::of([results.clone()]).finish(training, &settings.detection);
-        // A later run replaces the files at the top, so each run keeps its own too.
-        for folder in [self.store.path(""), self.site.folder.clone()] {
-            model.save(folder.join(MODEL))?;
-            files::write_json(&folder.join("summary.json"), &summary)?;
-        }
-        runtime.tell(&[format!("this site's model is {}", self.site.folder.join(MODEL).display())]);
-        Ok(results)
+        Some(_) => refuse!("under this site's settings there is no such fold"),
     }
 }

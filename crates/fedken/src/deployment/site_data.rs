@@ -1,4 +1,4 @@
-//! A data set as it was read, in a folder, for a site whose every request starts a new process.
+//! A data set as it was read, in a folder, so that a site can be restarted between any two requests.
 
 use std::io::{BufWriter, Write};
 use std::path::Path;

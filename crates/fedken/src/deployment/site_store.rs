@@ -22,6 +22,11 @@ impl Store {
         Ok(store)
     }
 
+    /// For what belongs to one fold, if that is given.
+    pub fn of_fold(&self, fold: Option<usize>) -> Self {
+        Self(fold.map_or(self.0.clone(), |fold| self.0.join(format!("fold-{fold}"))))
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.join(name)
     }
@@ -34,6 +39,7 @@ impl Store {
     fn states(&self) -> Result<Vec<usize>> {
         let round =
             |path: PathBuf| files::name(&path).strip_prefix("after-")?.strip_suffix(".safetensors")?.parse().ok();
+        files::create_folder(&self.0)?;
         Ok(files::entries(&self.0)?.into_iter().filter_map(round).collect())
     }
 

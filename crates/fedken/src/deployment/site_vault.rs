@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::key_ring;
 use super::ledger::Ledger;
 use super::site_store::Store;
+use super::wire::federation_name;
 use crate::federation::protected::{KeyRing, Subject, Topic, Vault};
 use crate::privacy::masking::{Blob, Secrets, Survivors};
 use crate::privacy::secret_bytes;
@@ -52,11 +53,12 @@ pub struct SiteVault<'a> {
     pub store: &'a Store,
     pub settings: &'a Settings,
     pub run: &'a str,
+    pub fold: Option<usize>,
 }
 
 impl SiteVault<'_> {
     pub fn ledger(&self) -> Result<Option<Ledger<'_>>> {
-        Ledger::open(self.folder, &self.settings.privacy, self.run)
+        Ledger::open(self.folder, self.settings, self.run, self.fold)
     }
 
     fn path(&self, topic: &Topic, kind: &str) -> PathBuf {
@@ -82,7 +84,8 @@ impl Vault for SiteVault<'_> {
     }
 
     fn identity(&self) -> Result<(KeyRing, usize, SigningKey)> {
-        let ((ring, names), key) = (key_ring(&self.settings.privacy, self.run), signing_key(self.folder)?);
+        let ((ring, names), key) =
+            (key_ring(&self.settings.privacy, &federation_name(self.run, self.fold)), signing_key(self.folder)?);
         match names.iter().position(|name| name == self.name).filter(|&site| ring.keys[site] == key.verifying_key()) {
             Some(site) => Ok((ring, site, key)),
             None => refuse!("`privacy.roster.{}` is not the public half of this site's {KEY}", self.name),
@@ -103,7 +106,7 @@ impl Vault for SiteVault<'_> {
         if self.settings.privacy.budget.is_some() {
             return Ok(());
         }
-        // A coordinator could make one question look like two. Only the weights of a round truly differ.
+        // A coordinator could make one question look like two. Only the weights of a round truly differ, and folds add up to the whole.
         let contents =
             if let Topic::Train { .. } | Topic::Validate { .. } = subject.topic { &*subject.digest } else { "" };
         let question = short_hash(&format!("{}{contents}{}", subject.topic.name(), self.settings.training_identity()));

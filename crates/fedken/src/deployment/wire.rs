@@ -24,6 +24,9 @@ pub struct Request {
     pub version: String,
     /// A random name, under which sites keep their state.
     pub run: String,
+    /// Of a cross-validation, from 0. Each is a federation of its own, on the data that the run began with.
+    #[serde(default)]
+    pub fold: Option<usize>,
     /// None until the sites have agreed.
     pub agreement: Option<Agreement>,
     /// The round that was best so far, whose private state a site must keep.
@@ -38,6 +41,11 @@ pub struct Request {
     /// The same for sites with a table, whose defaults differ.
     #[serde(default)]
     pub table_settings: BTreeMap<String, String>,
+}
+
+/// The name of a run or of one of its folds.
+pub fn federation_name(run: &str, fold: Option<usize>) -> String {
+    fold.map_or(run.to_owned(), |fold| format!("{run}, fold {}", fold.saturating_add(1)))
 }
 
 /// A [`Question`] without its tensors.

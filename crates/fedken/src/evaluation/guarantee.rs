@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::privacy::accountant::epsilon_of;
 use crate::privacy::{Budget, Privacy, Unit};
 use crate::protocol::{DeclaredStep, Mechanism, STEP};
 use crate::settings::Settings;
@@ -50,6 +51,14 @@ impl Guarantee {
             .flat_map(|(sites, _)| Privacy::circles(&(0..sites).collect::<Vec<_>>()));
         let smallest = sizes.map(|circle| circle.len()).min().unwrap_or(sites);
         let threshold = privacy.threshold(smallest).ok().filter(|_| *secure_sum);
+        // Real sites spend the budget again in each fold. A simulation's folds are among what is not covered.
+        let times = if is_real { settings.federations() } else { 1 };
+        let in_all = |budget: Budget| Budget {
+            epsilon: (1e3 * epsilon_of(times as f64 * budget.cost(), budget.delta)).ceil() / 1e3,
+            ..budget
+        };
+        let budget = if times > 1 { budget.map(in_all) } else { *budget };
+        let mechanisms = steps.iter().filter_map(|step| step.noise.clone());
         let covered = [
             threshold.map(|threshold| about_masks(privacy, threshold, smallest)),
             budget.map(about_budget),
@@ -61,7 +70,7 @@ impl Guarantee {
             epsilon: budget.map(|budget| budget.epsilon),
             delta: budget.map(|budget| budget.delta),
             unit: budget.map(|budget| budget.unit.name().to_owned()),
-            mechanisms: steps.iter().filter_map(|step| step.noise.clone()).collect(),
+            mechanisms: mechanisms.map(|mechanism| Mechanism { count: times * mechanism.count, ..mechanism }).collect(),
             sites,
             threshold,
             colluding: if *secure_sum { privacy.colluding } else { sites.saturating_sub(1) },

@@ -15,7 +15,7 @@ use crate::predictor::Tally;
 use crate::settings::Settings;
 use crate::simulation::{Checkpoint, Origin, Simulator};
 use crate::store::Fingerprint;
-use crate::{Config, Result, Runtime};
+use crate::{Result, Runtime};
 
 /// By client name.
 type Tallies = BTreeMap<String, Tally>;
@@ -41,18 +41,39 @@ fn over_folds(folds: &[Tallies], client: &str) -> Tally {
 }
 
 impl SideRuns {
+    /// From real sites' results in each fold.
+    pub fn of_folds(folds: &[Vec<ClientSummary>]) -> Self {
+        let tallies = |tally: fn(&ClientSummary) -> Option<Tally>| {
+            let of_fold = |fold: &Vec<ClientSummary>| {
+                fold.iter().filter_map(|site| Some((site.info.name.clone(), tally(site)?))).collect()
+            };
+            let all: Vec<Tallies> = folds.iter().map(of_fold).collect();
+            if all.iter().all(Tallies::is_empty) { Vec::new() } else { all }
+        };
+        Self {
+            folds: tallies(|site| Some(site.tally())),
+            folds_alone: tallies(ClientSummary::alone_tally),
+            ..Self::default()
+        }
+    }
+
     pub fn add_to(&self, client: &mut ClientSummary) {
         let name = &client.info.name;
         client.alone_accuracy =
             self.alone.as_ref().map_or(client.accuracy.filter(|_| self.is_alone), |alone| alone.get(name)?.share());
+        self.add_folds_to(client);
+    }
+
+    pub fn add_folds_to(&self, client: &mut ClientSummary) {
+        let name = &client.info.name;
         client.folds = (!self.folds.is_empty()).then(|| {
             let (with, alone_accuracy) = (over_folds(&self.folds, name), over_folds(&self.folds_alone, name).share());
             ClientFolds { test: with.total, accuracy: with.share(), accuracy_interval: with.interval(), alone_accuracy }
         });
     }
 
-    pub fn folds(&self, division: &Division) -> Option<Folds> {
-        let over = |folds| Accuracies::over(division.clients.iter().map(|client| over_folds(folds, &client.name)));
+    pub fn folds<'a>(&self, clients: impl Iterator<Item = &'a String> + Clone) -> Option<Folds> {
+        let over = |folds| Accuracies::over(clients.clone().map(|name| over_folds(folds, name)));
         (!self.folds.is_empty()).then(|| Folds {
             count: self.folds.len(),
             test: over(&self.folds),
@@ -145,12 +166,9 @@ fn side_run(
     train: impl FnOnce(&Program, &Simulator, &mut Progress) -> Result<()>,
     runtime: &Runtime,
 ) -> Result<Tallies> {
-    let (mut settings, clients) = (settings.clone(), division.clients.len());
+    let (mut settings, clients) = (settings.for_accuracy(&runtime.registry)?, division.clients.len());
     // A fold may be without a client or two.
     settings.training.clients_per_round = settings.training.clients_per_round.map(|count| count.min(clients));
-    // Only accuracy counts here, so nothing is spent on unknown inputs.
-    settings.detection.detectors = vec![runtime.registry.detector("msp", &Config::default())?];
-    (settings.detection.pool_small_sites, settings.detection.sets) = (false, Vec::new());
     let test_sets = TestSets::new(&settings.detection, division, &settings.reader(), &settings.random(), runtime)?
         .without_unknown_inputs();
 

@@ -163,7 +163,10 @@ impl Job {
             side_runs.add_to(client);
         };
         let (summary, table) = self.finish((simulator, &settle), &gathered, training, add, runtime)?;
-        let (summary, compact) = (Summary { folds: side_runs.folds(&self.division), ..summary }, models.into_index());
+        let (summary, compact) = (
+            Summary { folds: side_runs.folds(clients.iter().map(|client| &client.name)), ..summary },
+            models.into_index(),
+        );
 
         self.settings.model.pretrained.iter().try_for_each(|pretrained| pretrained.save(&folder.pretrained_path()))?;
         folder.reopen(&self.settings.config)?;

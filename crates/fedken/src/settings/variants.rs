@@ -32,6 +32,19 @@ impl Settings {
         Ok(self.model.pretrained.iter().cloned().fold(alone, Self::with_pretrained))
     }
 
+    /// The same training where only accuracy counts, so that nothing is spent on unknown inputs.
+    pub fn for_accuracy(&self, registry: &Registry) -> Result<Self> {
+        let mut settings = self.clone();
+        settings.detection.detectors = vec![registry.detector("msp", &Config::default())?];
+        (settings.detection.pool_small_sites, settings.detection.sets) = (false, Vec::new());
+        Ok(settings)
+    }
+
+    /// How many federations a deployment's sites take part in: the run's own, and one for each fold.
+    pub fn federations(&self) -> usize {
+        1 + self.evaluation.folds.unwrap_or(0)
+    }
+
     /// The settings that the trained weights depend on. The data itself is not among them.
     fn for_training(&self) -> Config {
         let statistics_classify =

@@ -119,3 +119,17 @@ fn a_refusal_or_a_change_of_data_ends_a_sites_part() {
     sites.own_table = None;
     assert!(sites.run("run", &mut in_time).is_ok() && spent(&sites) == 3);
 }
+
+#[test]
+fn each_fold_spends_the_budget_again() {
+    let mut sites = Consortium::new(
+        &[&BUDGET[..], &["privacy.secure_sum=true", "evaluation.folds=3", "privacy.ceiling=2.1"]].concat(),
+    );
+    assert!(sites.run("run", &mut in_time).unwrap_err().to_string().contains("does not allow it"));
+    sites.config.set("privacy.ceiling", "2.2");
+    let privacy = sites.run("run", &mut in_time).unwrap().privacy.unwrap();
+    // Four runs at ε = 1 are worth 2.155, by dp-accounting.
+    assert!((privacy.epsilon.unwrap() - 2.155).abs() < 2e-3 && privacy.mechanisms[2].count == 4 && spent(&sites) == 12);
+    assert_eq!(sites.summary_at("a").clients[0].folds.as_ref().unwrap().test, 60);
+    assert!(sites.refusal(sites.lines("hello")[0], |request| request.fold = Some(3)).is_some());
+}

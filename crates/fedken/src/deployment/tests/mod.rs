@@ -351,3 +351,28 @@ fn gaussian_goes_on_without_a_site_whose_sums_are_impossible_and_that_site_adds_
     assert!(own.iter().zip(whole).all(|(own, whole)| (own.confidence - whole.confidence).abs() < 1e-4));
     assert_ne!(summary.clients[0].weights_sha256, simulated.clients[0].weights_sha256);
 }
+
+#[test]
+fn folds_at_real_sites_give_the_simulations_figures_through_crashes() {
+    for algorithm in ["algorithm.name=gaussian", "algorithm.name=fedavg"] {
+        let folder = table_folder();
+        let config = table_config(folder.path(), &[algorithm, "evaluation.folds=3", "training.rounds=2"]);
+        let (expected, place) = (simulate(&config, &folder.path().join("simulated")), folder.path().join("real"));
+        for _ in 0..3 {
+            let mut left = 0..13;
+            let mut crash =
+                |_: (&str, &str, usize), reply| left.next().map(|_| Ok(reply)).ok_or(Error::system("crashed"));
+            assert!(deploy(&config, &place, &mut crash).is_err());
+        }
+        let found = deploy(&config, &place, &mut faithful).unwrap();
+        let own: Summary = crate::support::files::read_json(&place.join("a/summary.json")).unwrap();
+        let facts = |all: &Summary| serde_json::json!([all.folds, all.clients[0].folds, all.weights_sha256]);
+        assert!(
+            facts(&found) == facts(&expected) && facts(&own)[1] == facts(&expected)[1],
+            "{} {}",
+            facts(&found),
+            facts(&expected)
+        );
+        assert_eq!(own.clients[0].folds.as_ref().unwrap().test, 45);
+    }
+}

@@ -1,0 +1,142 @@
+//! A real site's data and models while it answers one request, and its results at the end.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::site_store::Store;
+use super::site_vault::SiteVault;
+use crate::client::{Client, OutlierSamples, RunPlan};
+use crate::data::{ClientData, Division};
+use crate::evaluation::{ClientSummary, Guarantee, Summary, Tabulation, TestSets};
+use crate::federation::{Premises, Program};
+use crate::predictor::{Fitted, SiteModel};
+use crate::run::{SideRuns, advice, alone_at_site};
+use crate::settings::Settings;
+use crate::support::files;
+use crate::support::memo::Memo;
+use crate::{Result, Runtime};
+
+const MODEL: &str = "model.safetensors";
+const FOLD_RESULTS: &str = "results.json";
+
+/// With the notes on the data.
+pub fn test_sets(settings: &Settings, division: &Division, runtime: &Runtime) -> Result<(TestSets, Vec<String>)> {
+    let reader = settings.reader().beside(&division.dataset.inputs);
+    let test_sets = TestSets::new(&settings.detection, division, &reader, &settings.random(), runtime)?;
+    let skipped = test_sets.skipped.iter().map(ToString::to_string).collect();
+    let notes = [
+        division.dataset.notes.clone(),
+        skipped,
+        advice::about_samples(division, &test_sets),
+        advice::about_columns(division),
+        advice::about_wild_cells(division, settings.data.scales_robustly).into_iter().collect(),
+    ];
+    Ok((test_sets, notes.concat()))
+}
+
+/// A site while it answers one request.
+pub struct OnDisk<'a> {
+    pub folder: &'a Path,
+    /// Of the run, and not of a fold.
+    pub of_run: &'a Store,
+    pub settings: &'a Settings,
+    pub plan: Option<&'a Arc<RunPlan>>,
+    pub division: Division,
+    pub store: &'a Store,
+    pub vault: &'a SiteVault<'a>,
+    pub best_round: Option<usize>,
+    /// A hash of the weights that its model is made of.
+    pub result: String,
+    pub memo: Memo,
+    pub runtime: &'a Runtime,
+}
+
+impl Premises for OnDisk<'_> {
+    fn data(&self) -> &ClientData {
+        &self.division.clients[0]
+    }
+
+    fn client(&self, plan: &Arc<RunPlan>, rounds_done: usize) -> Result<Arc<Client>> {
+        let mut client =
+            Client::new(plan.clone(), self.data().clone(), OutlierSamples::given(self.division.outliers.clone()));
+        self.store.restore(&mut client, rounds_done).map(|()| Arc::new(client))
+    }
+
+    fn train(
+        &self,
+        plan: &Arc<RunPlan>,
+        rounds_done: usize,
+        train: &mut dyn FnMut(&mut Client) -> Result<()>,
+    ) -> Result<()> {
+        self.store.check_not_past(rounds_done)?;
+        let mut client = Arc::unwrap_or_clone(self.client(plan, rounds_done)?);
+        train(&mut client)?;
+        self.store.keep(&client, rounds_done + 1, self.best_round)
+    }
+
+    fn model(&self, plan: &RunPlan, make: &dyn Fn() -> Result<SiteModel>, needed_again: bool) -> Result<SiteModel> {
+        let path = self.store.path(&format!("personal-{}.safetensors", self.result));
+        if path.exists() {
+            return SiteModel::read(&path, self.settings.model.frozen_body(), &self.runtime.registry);
+        }
+        let model = make()?;
+        if needed_again && plan.settings.training.rounds > 0 {
+            model.write(&path, false)?;
+        }
+        Ok(model)
+    }
+
+    fn memo(&self) -> &Memo {
+        &self.memo
+    }
+
+    fn settle(&self, model: &SiteModel, detectors: &[Fitted], own_weight: Option<f64>) -> Result<ClientSummary> {
+        let Self { settings, division, runtime, .. } = self;
+        let (test_sets, mut notes) = test_sets(settings, division, runtime)?;
+        notes.extend(model.warning());
+        notes.extend(self.plan.and_then(|plan| advice::about_mistaken_columns(plan, division)));
+        let client = self.plan.map(|plan| self.client(plan, model.rounds)).transpose()?;
+        let rounds_trained = client.map_or(0, |client| client.site.rounds_trained);
+        if rounds_trained == 0 && settings.training.rounds > 0 {
+            notes.push(
+                "this site took part in no round, or has lost its `state` folder; any private layers are untrained"
+                    .into(),
+            );
+            runtime.tell(&notes[notes.len() - 1..]);
+        }
+        let mut results = ClientSummary {
+            own_weight,
+            alone_accuracy: alone_at_site(settings, division, rounds_trained, runtime)?,
+            ..test_sets.score(0, (model, detectors), self.data(), runtime)?
+        };
+        if self.vault.fold.is_some() {
+            return files::write_json(&self.store.path(FOLD_RESULTS), &results).map(|()| results);
+        }
+        let paths =
+            (0..settings.evaluation.folds.unwrap_or(0)).map(|fold| self.of_run.of_fold(Some(fold)).path(FOLD_RESULTS));
+        let folds = paths.map(|path| path.exists().then(|| files::read_json(&path)).into_iter().collect());
+        let folds = SideRuns::of_folds(&folds.collect::<Result<Vec<_>>>()?);
+        folds.add_folds_to(&mut results);
+        if let Some(ledger) = self.vault.ledger()? {
+            notes.push(ledger.note());
+            runtime.tell(&notes[notes.len() - 1..]);
+        }
+        let privacy = self.plan.and_then(|plan| {
+            let (sites, columns) = (
+                plan.sites.unwrap_or(settings.privacy.roster.len()),
+                division.dataset.inputs.rows().map(|(width, _)| width),
+            );
+            Guarantee::of(settings, &Program::steps_of(plan, columns, false), sites, true)
+        });
+        let training = Summary { notes, privacy, skipped: test_sets.skipped, ..Summary::of_model(model) };
+        let (summary, _) = Tabulation::of([results.clone()]).finish(training, &settings.detection);
+        let summary = Summary { folds: folds.folds([&results.info.name].into_iter()), ..summary };
+        // A later run replaces the files at the top, so each run keeps its own too.
+        for folder in [self.store.path(""), self.folder.to_owned()] {
+            model.save(folder.join(MODEL))?;
+            files::write_json(&folder.join("summary.json"), &summary)?;
+        }
+        runtime.tell(&[format!("this site's model is {}", self.folder.join(MODEL).display())]);
+        Ok(results)
+    }
+}
