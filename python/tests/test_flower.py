@@ -216,6 +216,10 @@ def test_a_site_with_its_own_keys_starts_only_under_the_settings_that_it_approve
     b, c = (tomllib.loads(read(tmp_path / name / f"{name}.public"))["signing"] for name in "bc")
     (tmp_path / "a/settings.toml").write_text(read(tmp_path / "a/settings.toml").replace(b, c))
     assert "not approved" in refusal() and fingerprint not in refusal()
+    shutil.copy(tmp_path / "a/settings.toml", tmp_path / "b")
+    shutil.copy(tmp_path / "a/ca.crt", tmp_path / "b")
+    done = command("status", tmp_path / "b")
+    assert done.returncode == 2 and "does not have this site's key" in done.stderr and not done.stdout
 
 
 def test_a_site_that_is_killed_in_a_round_is_left_out_and_rejoins_with_its_private_state(deployment):
@@ -225,6 +229,8 @@ def test_a_site_that_is_killed_in_a_round_is_left_out_and_rejoins_with_its_priva
     own.start("coordinator", "east", "north")
     wait_until(own.rounds, "round 1 is done")
     own.kill("north")
+    # Flower takes it to be connected for a while yet.
+    wait_until(lambda: "is waiting for north\n" in read(own.folder / "coordinator.log"), "a silent site is named")
     wait_until(lambda: own.rounds()[-1]["clients"] == 1, "a round goes on without it")
     own.start("north")
     own.finish()

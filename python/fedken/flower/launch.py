@@ -152,6 +152,7 @@ def site(folder: Path) -> None:
         _say(f"site {own.name} is waiting for work from {own.coordinator}; Flower's log is {log}")
         status, told = SiteStatus(folder), False
         while True:
+            Site.read(folder).check_approval()
             problem = clock_problem(own.coordinator, folder)
             status.enter(f"held up: {problem}" if problem else f"trying to reach {own.coordinator}")
             if problem is None:

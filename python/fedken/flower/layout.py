@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedken import _native
 from fedken._arguments import FilePath, assignments
+from fedken._progress import session
 from fedken.errors import InputError
 
 SETTINGS = "settings.toml"
@@ -18,8 +20,8 @@ NODE_KEY = "node.key"
 SIGNING_KEY = "signing.key"
 
 
-def fingerprint(folder: Path) -> tuple[str, list[str]]:
-    """A hash of the common settings, with the roster, and of the coordinator's authority. Also the roster's names."""
+def fingerprint(folder: Path) -> tuple[str, dict[str, str]]:
+    """A hash of the common settings, with the roster, and of the coordinator's authority. Also the roster."""
     try:
         settings = tomllib.loads((folder / SETTINGS).read_text(encoding="utf-8-sig"))
         authority = (folder / AUTHORITY).read_text().split()
@@ -27,7 +29,7 @@ def fingerprint(folder: Path) -> tuple[str, list[str]]:
         raise InputError(f"cannot read {SETTINGS} and {AUTHORITY}, which `fedken deploy` writes: {error}") from error
     digits = hashlib.sha256(json.dumps([settings, authority], sort_keys=True, default=str).encode()).hexdigest()
     groups = [digits[start : start + 5] for start in range(0, 40, 5)]
-    return " ".join(groups), sorted(settings.get("privacy", {}).get("roster", {}))
+    return " ".join(groups), settings.get("privacy", {}).get("roster", {})
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -115,7 +117,18 @@ class Site(Member):
         changes = cls._changes(folder, {"data.path": table["data"]} | table.get("set", {}))
         return cls(folder, changes, table["name"], table["coordinator"], table.get("approved"))
 
+    def check_roster(self) -> None:
+        """Sites that agree on a fingerprint know the roster to be true only if each has found its own key in it."""
+        if roster := fingerprint(self.folder)[1]:
+            own = (self.folder / SIGNING_KEY).exists() and _native.public_key(session(), self.folder)
+            if roster.get(self.name) != own:
+                raise InputError(
+                    f"the roster in {self.folder / SETTINGS} does not have this site's key for `{self.name}`, so do "
+                    "not approve it; tell the other sites, and send the organizer this site's public keys again"
+                )
+
     def check_approval(self) -> None:
+        self.check_roster()
         found, _ = fingerprint(self.folder)
         if self.approved is not None and "".join(self.approved.lower().split()) != found.replace(" ", ""):
             raise InputError(

@@ -30,10 +30,8 @@ _LONGEST_WAIT_SECONDS = 2.0
 
 
 def reply_to(message: Message, folder: Path) -> Message:
-    """The site's files are read again for each request, so they are checked each time."""
     try:
         site = Site.read(folder)
-        site.check_approval()
         job = session(progress=False)
         reply = _native.answer(job, site.source, site.name, site.folder, from_record(message.content))
     except KeyboardInterrupt:
@@ -50,6 +48,8 @@ def _handle(message: Message, site: Site, status: SiteStatus) -> Message:
         with suppress(ValueError):
             status.hear(json.loads(from_record(message.content)))
         return Message(as_record(b"."), reply_to=message)
+    # If that fails, the node ends, and its launcher says why.
+    Site.read(site.folder).check_approval()
     status.enter("working on a request")
     reply = reply_to(message, site.folder)
     status.enter("connected, and waiting for work")
@@ -58,7 +58,9 @@ def _handle(message: Message, site: Site, status: SiteStatus) -> Message:
 
 def serve(site: Site) -> None:
     """Answers until the connection is lost."""
-    key = load_ssh_private_key((site.folder / NODE_KEY).read_bytes(), None)
+    key = None
+    with suppress(ValueError):
+        key = load_ssh_private_key((site.folder / NODE_KEY).read_bytes(), None)
     if not isinstance(key, EllipticCurvePrivateKey):
         raise InputError(f"{site.folder / NODE_KEY} is not the key that fedken made; restore it")
     status, wait = SiteStatus(site.folder), _SHORTEST_WAIT_SECONDS

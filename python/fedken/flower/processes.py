@@ -28,19 +28,14 @@ def free_port() -> int:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Keeps a second launcher out of a folder, and notes which process has it."""
+    """Keeps a second launcher out of a folder."""
     (folder / ".flower").mkdir(exist_ok=True)
-    with open(folder / ".flower" / "lock", "a") as file:
+    with open(folder / ".flower" / "lock", "w") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"{folder} is already running") from None
-        file.truncate(0)
-        print(os.getpid(), file=file, flush=True)
-        try:
-            yield
-        finally:
-            file.truncate(0)
+        yield
 
 
 def _end_with_parent() -> None:

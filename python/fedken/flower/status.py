@@ -1,9 +1,11 @@
 """What a coordinator and a site are doing. Each writes it down as it goes, and `fedken status` reads that."""
 
+import fcntl
 import json
 import os
 import time
 import tomllib
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -73,10 +75,10 @@ class Board:
         now, lines = time.time(), [f"The step is {self.step}."]
         if self.deadline is not None and self.awaited:
             lines[0] += f" It needs {self.quorum} of the sites, and waits up to {_span(self.deadline - now)} more."
-        if self.seconds_a_round is not None and "round" in self.step:
+        if self.seconds_a_round is not None and "round" in self.step and "fold" not in self.step:
             left = _span((self.rounds - self.rounds_done) * self.seconds_a_round)
             lines.append(
-                f"{self.rounds_done} of at most {self.rounds} rounds are done, and the rest take about {left}."
+                f"{self.rounds_done} of at most {self.rounds} rounds are done, and the others take about {left}."
             )
         for site in self.sites:
             awaited = f", awaited for {_span(now - self.awaited[site])}" if site in self.awaited else ""
@@ -103,11 +105,15 @@ class SiteStatus:
 
 
 def _is_running(folder: Path) -> bool:
+    """Whether a launcher holds the folder's lock."""
     try:
-        os.kill(int((folder / ".flower" / "lock").read_text()), 0)
-    except (OSError, ValueError):
-        return False
-    return True
+        with open(folder / ".flower" / "lock") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
 
 
 def _of_coordinator(own: Coordinator, is_running: bool) -> tuple[dict[str, Any], list[str]]:
@@ -119,13 +125,16 @@ def _of_coordinator(own: Coordinator, is_running: bool) -> tuple[dict[str, Any],
 
 
 def _of_site(own: Site, is_running: bool) -> tuple[dict[str, Any], list[str]]:
+    if (own.folder / SETTINGS).exists():
+        own.check_roster()
     status, now, log = _read(_path(own.folder)) if is_running else {}, time.time(), own.folder / "sent" / "log.jsonl"
     lasting = f", for {_span(now - status['since'])}" if status else ""
     lines = [f"The site {own.name} is {status.get('state', 'not running')}{lasting}."]
     if "heard" in status:
         lines += [f"The coordinator said {_span(now - status['heard'])} ago:", *status["lines"]]
-    if sent := (log.read_text().splitlines() if log.exists() else []):
-        last = json.loads(sent[-1])
+    # A line without its end is still being written, or was cut off.
+    with suppress(OSError, IndexError, ValueError):
+        last = json.loads(log.read_text().split("\n")[-2])
         lines.append(f"It last answered the step `{last['task']}`, {_span(now - last['time'])} ago.")
     if (model := own.folder / "model.safetensors").exists():
         lines.append(f"Its model {model} was written {_span(now - model.stat().st_mtime)} ago.")

@@ -62,7 +62,9 @@ class FlowerTransport:
         self._told_at = start
         while unsent or pending:
             if time.monotonic() - self._written_at > _BOARD_SECONDS:
-                self._show([site for index, (site, _) in enumerate(requests) if index not in results])
+                self._show(
+                    [requests[index][0] for index in sorted({*unsent, *(index for index, _ in pending.values())})]
+                )
             connected = set(self._grid.get_node_ids()) if unsent else set()
             for index, (site, request) in list(unsent.items()):
                 if self._nodes.get(site) in connected:
@@ -89,4 +91,7 @@ class FlowerTransport:
         for index, (site, _) in enumerate(requests):
             if isinstance(results[index], bytes):
                 self._board.awaited.pop(site, None)
+        # A site that fails at once would otherwise be asked again without a pause.
+        if not any(isinstance(result, bytes) for result in results.values()):
+            time.sleep(_BOARD_SECONDS)
         return [results[index] for index in range(len(requests))]

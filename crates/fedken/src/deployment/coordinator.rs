@@ -25,6 +25,8 @@ use crate::{Error, Result, Runtime};
 /// The run's name, until the state has it. Sites that were asked under another would spend their budget again.
 const NAME: &str = ".run-name.json";
 const JOURNALS: &str = ".secure-sums";
+const FOLDS_DISCLOSE: &str = "without a budget, the differences between the folds' totals can show single samples of a class \
+                              that has about as few samples as there are folds";
 
 /// The run's own federation, or that of a fold. It is stored after each round, so a restart repeats at most the one
 /// that was under way.
@@ -160,7 +162,10 @@ pub fn coordinate(
     let folds = SideRuns::of_folds(&(0..settings.evaluation.folds.unwrap_or(0)).map(fold).collect::<Result<Vec<_>>>()?);
     let shared = own.close(carrier, &folder.shared_path())?;
 
-    let summary = Summary { folds: folds.folds(names.iter()), ..summary(&own, &shared.header) };
+    let mut summary = Summary { folds: folds.folds(names.iter()), ..summary(&own, &shared.header) };
+    if settings.evaluation.folds.is_some() && settings.privacy.budget.is_none() {
+        summary.notes.push(FOLDS_DISCLOSE.to_owned());
+    }
     runtime.tell(&summary.notes);
     folder.reopen(&settings.config)?;
     settings.model.pretrained.iter().try_for_each(|pretrained| pretrained.save(&folder.pretrained_path()))?;

@@ -69,11 +69,15 @@ impl<'a> Ledger<'a> {
 
     /// Refuses a run whose whole budget, with that of its folds, does not fit under the ceiling.
     pub fn check_room(&self) -> Result<()> {
-        let ([ceiling, delta], earlier) = (self.ceiling, self.cost(|entry| entry.run != self.run));
-        if earlier + self.times * self.budget.cost() <= cost_within(ceiling, delta) * (1.0 + ROUNDING) {
+        self.check_fits(self.cost(|entry| entry.run != self.run), self.times * self.budget.cost())
+    }
+
+    fn check_fits(&self, earlier: f64, more: f64) -> Result<()> {
+        let [ceiling, delta] = self.ceiling;
+        if earlier + more <= cost_within(ceiling, delta) * (1.0 + ROUNDING) {
             return Ok(());
         }
-        let [before, after] = [earlier, earlier + self.times * self.budget.cost()].map(|cost| epsilon_of(cost, delta));
+        let [before, after] = [earlier, earlier + more].map(|cost| epsilon_of(cost, delta));
         let problem = format!(
             "this site has spent ε = {before:.3}, and this run would bring that to {after:.3}, past its ceiling of {ceiling}; if that is \
              acceptable, raise `privacy.ceiling` in the site's own settings"
@@ -91,7 +95,7 @@ impl<'a> Ledger<'a> {
         {
             return Err(Error::in_file(&self.path, "this run has spent its budget, and asks for more").past_ceiling());
         }
-        self.check_room()?;
+        self.check_fits(self.cost(|_| true), mechanism.cost())?;
         let (Budget { epsilon, delta, unit, .. }, Mechanism { step, noise_multiplier, .. }) =
             (self.budget, mechanism.clone());
         let (time, run, ticket) = (super::now(), self.run.to_owned(), ticket.to_owned());

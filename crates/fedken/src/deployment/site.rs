@@ -9,7 +9,7 @@ use super::site_store::Store;
 use super::site_vault::{SUMS, SiteVault};
 use super::wire::{Payload, Reply, Request, Task, VERSION, pack, unpack};
 use crate::client::RunPlan;
-use crate::config::Config;
+use crate::config::{Config, Meaning};
 use crate::data::{Dataset, Division};
 use crate::federation::protected::Vault;
 use crate::federation::steps::hello::check_data;
@@ -164,7 +164,11 @@ impl Site {
         let division = divide_site(&settings, &self.name, dataset, runtime)?;
         check_data(&division.clients[0], &settings)?;
         runtime.tell(&test_sets(&settings, &division, runtime)?.1);
-        if store.path(SUMS).exists() || store.of_fold(Some(0)).path("").exists() {
+        if files::entries(&store.path(""))?
+            .iter()
+            .map(|path| files::name(path))
+            .any(|name| name == SUMS || name.starts_with("fold-"))
+        {
             let is_same = StoredSettings::read(&store.path(SETTINGS))?.check_same(&settings, None).is_ok();
             if !is_same || Dataset::stored(&store.path(DATA))?.inputs.digests() != division.dataset.inputs.digests() {
                 refuse!(
@@ -199,7 +203,14 @@ impl Site {
             false if self.settings.privacy.is_on() => refuse!("this site has not been introduced to that run"),
             false => StoredSettings::unwritten(&given, &runtime.registry)?,
         };
-        Ok(stored.continued(&given, &runtime.registry))
+        let config = stored.continued(&given, &runtime.registry);
+        // A coordinator could name an old run, whose answers are paid for, and get them again under looser rules.
+        let rules =
+            |config: &Config| config.only(|key| key.starts_with("privacy.") && !Meaning::PerSite.of(key)).texts();
+        if rules(&config) != rules(&stored.config) {
+            refuse!("the settings under `privacy` have changed since that run began; start a new run");
+        }
+        Ok(config)
     }
 
     /// The settings and the data that the run began with.

@@ -14,6 +14,7 @@ use crate::run::{SideRuns, advice, alone_at_site};
 use crate::settings::Settings;
 use crate::support::files;
 use crate::support::memo::Memo;
+use crate::support::text::listed;
 use crate::{Result, Runtime};
 
 const MODEL: &str = "model.safetensors";
@@ -115,7 +116,13 @@ impl Premises for OnDisk<'_> {
         let paths =
             (0..settings.evaluation.folds.unwrap_or(0)).map(|fold| self.of_run.of_fold(Some(fold)).path(FOLD_RESULTS));
         let folds = paths.map(|path| path.exists().then(|| files::read_json(&path)).into_iter().collect());
-        let folds = SideRuns::of_folds(&folds.collect::<Result<Vec<_>>>()?);
+        let folds: Vec<Vec<ClientSummary>> = folds.collect::<Result<_>>()?;
+        let missed = listed(folds.iter().zip(1..).filter(|(results, _)| results.is_empty()).map(|(_, fold)| fold));
+        notes.extend(
+            (!missed.is_empty())
+                .then(|| format!("this site missed the folds {missed}, so their samples were not tested")),
+        );
+        let folds = SideRuns::of_folds(&folds);
         folds.add_folds_to(&mut results);
         if let Some(ledger) = self.vault.ledger()? {
             notes.push(ledger.note());

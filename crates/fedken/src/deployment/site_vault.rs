@@ -9,6 +9,7 @@ use super::key_ring;
 use super::ledger::Ledger;
 use super::site_store::Store;
 use super::wire::federation_name;
+use crate::config::Meaning;
 use crate::federation::protected::{KeyRing, Subject, Topic, Vault};
 use crate::privacy::masking::{Blob, Secrets, Survivors};
 use crate::privacy::secret_bytes;
@@ -106,10 +107,18 @@ impl Vault for SiteVault<'_> {
         if self.settings.privacy.budget.is_some() {
             return Ok(());
         }
-        // A coordinator could make one question look like two. Only the weights of a round truly differ, and folds add up to the whole.
-        let contents =
-            if let Topic::Train { .. } | Topic::Validate { .. } = subject.topic { &*subject.digest } else { "" };
-        let question = short_hash(&format!("{}{contents}{}", subject.topic.name(), self.settings.training_identity()));
+        // A coordinator could make one question look like two, so only what truly differs counts. Folds add up to the whole.
+        let training = self
+            .settings
+            .config
+            .only(|key| Meaning::Rounds.of(key) || key == "algorithm.name" || key == "seed")
+            .to_toml();
+        let contents = match subject.topic {
+            Topic::Columns { .. } | Topic::Statistics => String::new(),
+            Topic::Share { .. } => training,
+            Topic::Train { .. } | Topic::Validate { .. } => training + &subject.digest,
+        };
+        let question = short_hash(&(subject.topic.name() + &contents));
         let (path, names) =
             (self.folder.join("state").join("totals").join(question), key_ring(&self.settings.privacy, self.run).1);
         let names: Vec<String> = survivors.iter().map(|&site| names[site].clone()).collect();

@@ -119,7 +119,7 @@ fn about_noise(privacy: &Privacy, sites: usize) -> String {
 fn not_covered(settings: &Settings, steps: &[DeclaredStep], may_differ: bool, is_real: bool) -> Vec<String> {
     let introduction = steps.iter().filter(|step| step.name == "hello").flat_map(|step| &step.sends);
     let told = introduction.map(|part| part.shared.what.as_str()).collect::<Vec<_>>().join("; ");
-    let budget = settings.privacy.budget;
+    let (budget, has_folds) = (settings.privacy.budget, settings.evaluation.folds.is_some());
     let sentences = [
         (true, &*format!("Each site tells the coordinator {told}. The settings are public, and so is whether and when a site answers.")),
         (budget.is_none(), "The totals are exact, and can reveal samples: a class or a value that one site alone has shows in them."),
@@ -134,6 +134,8 @@ fn not_covered(settings: &Settings, steps: &[DeclaredStep], may_differ: bool, is
             "Someone who is in several samples or groups, or at several sites, spends ε for each.",
         ),
         (budget.is_some(), "Each further run on the same data spends more."),
+        (budget.is_some() && has_folds && !is_real, "At real sites, each fold would spend the budget again."),
+        (budget.is_none() && has_folds, "The differences between the folds' totals can show single samples of a rare class."),
         (true, "A site's own model is made from its data without noise, so it is as sensitive as that data."),
         (
             !is_real,

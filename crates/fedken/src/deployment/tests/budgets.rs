@@ -84,6 +84,11 @@ fn a_coordinator_gets_no_second_answer_and_no_exact_one() {
         (None, 4)
     );
 
+    sites.config.set("privacy.epsilon", "8");
+    assert!(sites.refusal(sites.lines("statistics")[0], |_| {}).is_some());
+    sites.config.set("privacy.epsilon", "1");
+    let (line, hello) = (sites.lines("statistics")[0], sites.lines("hello")[0]);
+
     // A site that has lost its answer would draw other noise, for which the run has no budget left.
     std::fs::remove_dir_all(sites.path("a/state")).unwrap();
     assert_eq!(sites.refusal(hello, |_| {}), None);
