@@ -26,6 +26,8 @@ const MOST_BINS: usize = 256;
 const DEVIATIONS_PER_BIN: f64 = 6.0;
 /// The chance that noise alone makes some bin of one histogram stand out.
 const FALSE_ALARMS: f64 = 0.1;
+/// In deviations of the noise.
+const BEYOND_DOUBT: f64 = 6.0;
 
 /// The even bins of one column's second histogram. A number beyond them counts in the nearest.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,12 +116,17 @@ impl Magnitudes {
             let mut buckets = counts[FIRST_BUCKET..].iter().copied().enumerate().collect::<Vec<_>>();
             buckets.retain(|&(_, count)| count >= bar(BUCKETS));
             let (rows, is_number) = (total(&numbers), total(&numbers) > total(&buckets));
+            let (fullest, strongest) = numbers.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
             // A few wild cells, or a stray peak of noise, would stretch the window until the others share one bin.
-            let strongest = numbers.iter().map(|&(_, count)| count).fold(0.0, f64::max);
-            numbers.retain(|&(_, count)| count >= 0.02 * rows && (count >= bar(MISSING) || count >= 0.25 * strongest));
+            let usual = if fullest == ZERO { first_bin(Cell::Number(1.0)) } else { fullest }.abs_diff(ZERO);
+            numbers.retain(|&(bin, count)| {
+                let least =
+                    if bin.abs_diff(ZERO) > usual + 1 { BEYOND_DOUBT } else { bar(MISSING).min(0.25 * strongest) };
+                count >= least.max(0.02 * rows)
+            });
             found.windows.push(is_number.then(|| Self::window(&numbers, rows)));
             found.buckets.push(buckets.into_iter().map(|(bucket, _)| bucket).collect());
-            found.are_certain.push(strongest >= 2.0 * bar(MISSING));
+            found.are_certain.push(strongest >= BEYOND_DOUBT);
             found.have_gaps.push(counts[MISSING] >= bar(1) + 1.0);
         }
         found
@@ -180,6 +187,17 @@ mod tests {
     use super::*;
     use crate::data::Heading;
     use crate::support::random::Random;
+
+    #[test]
+    fn a_stray_peak_of_noise_does_not_stretch_a_window() {
+        let window = |stray: f64| {
+            let mut counts = DMatrix::zeros(1, FIRST_BUCKET + BUCKETS);
+            (counts[first_bin(Cell::Number(140.0))], counts[first_bin(Cell::Number(1e7))]) = (100.0, stray);
+            Magnitudes::from_totals(&[(HISTOGRAMS.to_owned(), counts)].into(), 1.0).windows[0].unwrap()
+        };
+        assert!(window(5.0).width < 20.0);
+        assert!(window(30.0).width > 1e5);
+    }
 
     #[test]
     fn scales_and_common_categories_show_through_the_noise_and_a_rare_one_does_not() {
