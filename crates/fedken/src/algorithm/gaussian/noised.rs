@@ -46,11 +46,22 @@ impl ClassSums {
                 _ => totals.forget(class),
             }
         }
+        totals.even_out_counts(noise * noise / SHARES[0]);
         let between = totals.between();
         let mut within = (&totals.products - &between).symmetric_eigen();
         let ridge = RIDGE * noise * radius.powi(2) * (2.0 * width as f64 / SHARES[2]).sqrt();
         within.eigenvalues.apply(|variance| *variance = variance.max(0.0) + ridge);
         Self { products: within.recompose() + between, ..totals }
+    }
+
+    /// Counts that differ by no more than their noise become alike. Under much noise they would otherwise decide most
+    /// answers, as the classes' prior. This is James and Stein's estimate, with three times its pull.
+    fn even_out_counts(&mut self, variance: f64) {
+        let present: Vec<f64> = self.counts.iter().copied().filter(|&count| count > 0.0).collect();
+        let mean = present.iter().sum::<f64>() / present.len() as f64;
+        let spread: f64 = present.iter().map(|count| (count - mean).powi(2)).sum();
+        let kept = (1.0 - 3.0 * present.len().saturating_sub(3) as f64 * variance / spread).max(0.0);
+        self.counts.apply(|count| *count = if *count > 0.0 { mean + kept * (*count - mean) } else { 0.0 });
     }
 
     fn forget(&mut self, class: usize) {
@@ -76,5 +87,22 @@ impl ClassSums {
         // The spread within classes stays that of all, which the noise's ridge keeps positive.
         let share = others.counts.sum() / self.counts.sum().max(1.0);
         Self { products: (&self.products - self.between()) * share + others.between(), ..others }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_within_the_noise_become_alike_and_others_stay_apart() {
+        let evened = |counts: [f64; 6]| {
+            let mut sums = ClassSums { counts: DVector::from_column_slice(&counts), ..ClassSums::zeros(6, 1) };
+            sums.even_out_counts(100.0);
+            sums.counts.as_slice().to_vec()
+        };
+        assert_eq!(evened([90.0, 110.0, 95.0, 105.0, 100.0, 0.0]), [100.0, 100.0, 100.0, 100.0, 100.0, 0.0]);
+        // The spread is 2,400, of which 3 × 2 × 100 is put down to noise.
+        assert_eq!(evened([80.0, 80.0, 100.0, 100.0, 140.0, 0.0]), [85.0, 85.0, 100.0, 100.0, 130.0, 0.0]);
     }
 }
