@@ -1,5 +1,6 @@
 """The `fedken` command."""
 
+import os
 import signal
 import sys
 
@@ -8,7 +9,9 @@ from fedken import _native
 
 def main() -> None:
     """Runs the command line of this process."""
-    if sys.argv[1:2] in (["deploy"], ["keys"], ["status"]):
+    command, words = sys.argv[1:2], sys.argv[2:]
+    updates_deployment = command == ["update"] and any(os.path.isfile(f"{word}/coordinator.toml") for word in words)
+    if updates_deployment or command in (["deploy"], ["keys"], ["status"]):
         from fedken.flower.__main__ import main as flower_main
 
         sys.exit(flower_main(sys.argv[1:]))

@@ -65,6 +65,25 @@ class Run:
             model, summary = _native.Model.join(session(), self.path, client, (path, assignments(set)))
         return Model(model), json.loads(summary)
 
+    def update(
+        self,
+        source: Source,
+        out: FilePath,
+        *,
+        set: Settings | None = None,
+        resume: bool = False,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> Run:
+        """Trains on with new samples, classes or sites, and keeps the new run in the folder `out`.
+
+        `source` holds all of the data as it is now, or only what is new. The arguments are those of `train`.
+        """
+        changes, job = assignments(set), session(threads, progress)
+        with _arguments.kept_in(Path(out), source) as path:
+            _native.update(job, self.path, (path, changes), out, resume)
+        return Run(out)
+
     def dump(self, out: FilePath) -> None:
         """Writes its splits, features, logits and scores as `.npz` files."""
         _native.dump(session(), self.path, out)

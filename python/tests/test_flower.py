@@ -301,3 +301,25 @@ def test_deploy_gives_each_site_its_own_signing_key_and_all_the_roster(tmp_path,
     own = {"data.path": tmp_path / "own.npz", "partition.clients": 1}
     found = fedken.inspect(tmp_path / "out/sites/a/settings.toml", set=own)["privacy"]
     assert found["sites"] == found["threshold"] == 3 and not any("simulation" in line for line in found["not_covered"])
+
+
+def test_a_run_begins_without_a_site_and_an_update_takes_in_its_data_and_a_new_site(deployment, tmp_path, sites):
+    own = deployment({"algorithm.name": "gaussian", "deployment.start_quorum": 0.5, "deployment.timeout": 30})
+    assert "no finished run" in command("update", own.coordinator).stderr
+    own.start("coordinator", "east")
+    assert "no model yet at north" in " ".join(own.finish()["notes"])
+
+    np.savez(tmp_path / "data/south.npz", x=sites["south"][0], y=sites["south"][1])
+    words = ["update", own.coordinator, f"--site=south={tmp_path}/data/south.npz", "--address", own.address]
+    assert "give --out" in command(*words).stderr and (own.coordinator / "run/run.json").exists()
+    assert "cannot change" in command(*words, "--set=seed=1", "--out", tmp_path / "more").stderr
+    assert "runs/1" in command(*words, "--out", tmp_path / "more").stdout
+    shutil.move(tmp_path / "more/sites/south", own.place("south"))
+    listing = own.coordinator / "coordinator.toml"
+    listing.write_text(listing.read_text() + "deployment.start_quorum = 1\n")
+    own.start("coordinator", "north", "south")
+    summary = own.finish()
+    assert [client["name"] for client in summary["clients"]] == ["east", "north", "south"]
+    afresh = fedken.train(tmp_path / "data", tmp_path / "afresh", set=SETTINGS | {"algorithm.name": "gaussian"})
+    assert summary["accuracy"] == afresh.summary["accuracy"]
+    assert fedken.Run(own.coordinator / "runs/1").clients == ["east"]

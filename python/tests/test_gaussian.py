@@ -57,3 +57,11 @@ def test_a_sites_model_and_scores_count_its_own_rows_more(tmp_path, weight):
     fresh = rows(2, 99, [1, 3])
     p_values = (1 + (scores(fresh[0]) >= scores(PROBE)[:, None]).sum(1)) / 100
     assert np.allclose(run.model("north").recalibrated(fresh).predict(PROBE).p_value, p_values)
+
+
+def test_an_update_takes_arrays_of_a_new_site(tmp_path, sites):
+    settings = {"algorithm.name": "gaussian", "data.image_size": 8}
+    first = fedken.train({site: sites[site] for site in ("east", "north")}, tmp_path / "first", set=settings)
+    second = first.update({"south": sites["south"]}, tmp_path / "second")
+    assert first.clients == ["east", "north"] and second.clients == ["east", "north", "south"]
+    assert second.summary["accuracy"] == fedken.train(sites, tmp_path / "afresh", set=settings).summary["accuracy"]

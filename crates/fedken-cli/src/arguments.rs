@@ -45,6 +45,25 @@ pub enum Command {
         #[arg(long, value_name = "K")]
         folds: Option<usize>,
     },
+    /// Train on from a finished run with new samples, classes or sites
+    #[command(
+        after_help = "For a deployment, give the coordinator's folder alone, and see `python -m fedken.flower update --help`."
+    )]
+    Update {
+        /// The run's folder, which does not change
+        run: PathBuf,
+        /// All of the data as it is now, or only what is new; or a .toml file that names it
+        source: PathBuf,
+        /// Change one setting, as in update.rounds=20
+        #[arg(long = "set", value_name = "KEY=VALUE")]
+        assignments: Vec<String>,
+        /// The folder for the new run
+        #[arg(long, value_name = "NEW_RUN")]
+        out: PathBuf,
+        /// Go on from NEW_RUN's last checkpoint
+        #[arg(long)]
+        resume: bool,
+    },
     /// Train rows of settings over seeds, on identical partitions, and print one table
     Compare {
         #[command(flatten)]

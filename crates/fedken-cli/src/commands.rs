@@ -24,6 +24,12 @@ pub fn execute(arguments: &Arguments, runtime: &Runtime) -> Result<String> {
             let run = fedken::train(&config, out, if_exists(*resume), runtime)?;
             output.of(run.summary(), |_| print::run(&run))
         }
+        Command::Update { run, source, assignments, out, resume } => {
+            let changes =
+                Source { source: source.clone(), assignments: assignments.clone(), pretrained: false }.config()?;
+            let run = Run::open(run)?.update(&changes, out, if_exists(*resume), runtime)?;
+            output.of(run.summary(), |_| print::run(&run))
+        }
         Command::Compare { source, vary, seeds, columns, baseline, only, out, resume } => {
             let mut grid = Grid::default();
             (grid.vary, grid.seeds, grid.columns) = (vary.clone(), *seeds, columns.clone());

@@ -54,7 +54,7 @@ pub fn run(words: impl IntoIterator<Item = impl Into<OsString>>, registry: Regis
     let outcome = runtime.with_device(&arguments.device).and_then(|runtime| commands::execute(&arguments, &runtime));
     progress.clear();
     let way_on = match &arguments.command {
-        Command::Train { out, .. } | Command::Compare { out, .. } if out.is_dir() => {
+        Command::Train { out, .. } | Command::Update { out, .. } | Command::Compare { out, .. } if out.is_dir() => {
             "; with --resume, the same command goes on"
         }
         _ => "",

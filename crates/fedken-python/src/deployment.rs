@@ -61,6 +61,17 @@ pub fn coordinate(
 }
 
 #[pyfunction]
+pub fn prepare_update(
+    py: Python,
+    session: &Session,
+    run: PathBuf,
+    source: Source,
+    out: PathBuf,
+) -> PyResult<Vec<String>> {
+    session.run(py, |runtime| deployment::prepare_update(run, &config(&source)?, out, runtime))
+}
+
+#[pyfunction]
 pub fn answer(
     py: Python,
     session: &Session,

@@ -44,6 +44,12 @@ fn train(py: Python, session: &Session, source: Source, out: PathBuf, resume: bo
 }
 
 #[pyfunction]
+fn update(py: Python, session: &Session, run: PathBuf, source: Source, out: PathBuf, resume: bool) -> PyResult<()> {
+    session
+        .run(py, |runtime| fedken::Run::open(run)?.update(&config(&source)?, out, if_exists(resume), runtime).map(drop))
+}
+
+#[pyfunction]
 fn demo(py: Python, session: &Session, out: PathBuf) -> PyResult<()> {
     session.run(py, |runtime| fedken::demo(out, runtime).map(drop))
 }
@@ -115,6 +121,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     for function in [
         wrap_pyfunction!(main, module),
         wrap_pyfunction!(train, module),
+        wrap_pyfunction!(update, module),
         wrap_pyfunction!(demo, module),
         wrap_pyfunction!(inspect, module),
         wrap_pyfunction!(compare, module),
@@ -127,6 +134,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
         wrap_pyfunction!(deployment::common_settings, module),
         wrap_pyfunction!(deployment::public_key, module),
         wrap_pyfunction!(deployment::coordinate, module),
+        wrap_pyfunction!(deployment::prepare_update, module),
         wrap_pyfunction!(deployment::answer, module),
     ] {
         module.add_function(function?)?;

@@ -22,25 +22,30 @@ def _parser() -> argparse.ArgumentParser:
     deploy.add_argument(
         "source", nargs="?", metavar="SETTINGS", help="a .toml file or preset:NAME; by default the defaults"
     )
-    deploy.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change one setting")
     deploy.add_argument(
         "--pretrained",
         action="store_true",
         help="use the recommended encoder: for text if data.text_column is set, and otherwise for images",
     )
-    deploy.add_argument(
-        "--site",
-        action="append",
-        default=[],
-        metavar="NAME[=DATA]",
-        help="a site, with the path of its data on its own machine; a relative path that exists here is made absolute",
-    )
-    deploy.add_argument(
-        "--keys", action="append", default=[], type=Path, metavar="FILE", help="a site's public keys from `fedken keys`"
-    )
+    about = "Have a finished deployment go on with all that its sites have now, and with any new sites."
+    update = commands.add_parser("update", help=about, description=about)
+    update.add_argument("folder", type=Path, help="the coordinator's")
+    update.add_argument("--address", metavar="HOST:PORT", help="with --site, where the sites reach the coordinator")
+    update.add_argument("--out", type=Path, metavar="DIR", help="a new folder, for any files that the sites need")
+    for command in (deploy, update):
+        command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change one setting")
+        command.add_argument(
+            "--site",
+            action="append",
+            default=[],
+            metavar="NAME[=DATA]",
+            help="a site, with the path of its data on its own machine; one that exists here is made absolute",
+        )
+        command.add_argument(
+            "--keys", action="append", default=[], type=Path, metavar="FILE", help="a site's file from `fedken keys`"
+        )
     deploy.add_argument("--address", required=True, metavar="HOST:PORT", help="where the sites reach the coordinator")
     deploy.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new folder")
-    deploy.add_argument("--json", action="store_true", help="print one JSON document")
     about = "Make a site's folder with keys that never leave it, and a file of their public halves for `deploy --keys`."
     keys = commands.add_parser("keys", help=about, description=about)
     keys.add_argument("site", metavar="NAME[=DATA]", help="the site, with the path of its data")
@@ -49,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     about = "Show who is connected, who is awaited and for how long, the step and the time left."
     status = commands.add_parser("status", help=about, description=about)
     status.add_argument("folder", type=Path, help="a coordinator's or a site's")
-    for command in (keys, status):
+    for command in (deploy, update, keys, status):
         command.add_argument("--json", action="store_true", help="print one JSON document")
     for name, about in [
         ("node", "run a site's connection once; `site` starts this"),
@@ -80,6 +85,25 @@ def _deploy(arguments: argparse.Namespace) -> None:
     if arguments.keys:
         print(f"Send the two files in {invitation} to each site that made its own keys. They hold no secret.")
         print(f"Their fingerprint is {fingerprint(coordinator)[0]}.")
+
+
+def _update(arguments: argparse.Namespace) -> None:
+    from fedken.flower.update import prepare
+
+    done = prepare(arguments.folder, arguments.set, arguments.site, arguments.keys, arguments.address, arguments.out)
+    if arguments.json:
+        print(json.dumps({"earlier": done.earlier, "sites": done.sites, "invitation": done.invitation}, default=str))
+        return
+    print(f"The finished run is now in {done.earlier}.")
+    for name, folder in done.sites.items():
+        print(f"Give {folder} to {name} alone, since it holds a private key.")
+    if done.changes_settings or arguments.keys:
+        whom = "every other site" if done.changes_settings else "each new site that made its own keys"
+        print(f"Send the two files in {done.invitation} to {whom}, to be put in its folder and approved.")
+        print(f"Their fingerprint is {fingerprint(arguments.folder)[0]}.")
+    if done.has_budget:
+        print("The update spends the budget again, so each site's `privacy.ceiling` must allow for that.")
+    print(f"Once each site has its new samples beside its old ones, run {shlex.quote(str(arguments.folder / 'start'))}")
 
 
 def _keys(arguments: argparse.Namespace) -> None:
@@ -117,7 +141,8 @@ def main(words: list[str]) -> int:
     try:
         if importlib.util.find_spec("flwr") is None:
             raise InputError("a deployment needs Flower; pip install 'flwr>=1.42,<1.43'")
-        {"deploy": _deploy, "keys": _keys, "status": _status}.get(arguments.command, _launch)(arguments)
+        known = {"deploy": _deploy, "update": _update, "keys": _keys, "status": _status}
+        known.get(arguments.command, _launch)(arguments)
     except KeyboardInterrupt:
         return 130
     except (FedkenError, OSError) as error:

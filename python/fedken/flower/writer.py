@@ -7,9 +7,10 @@ import sys
 import tempfile
 import tomllib
 from pathlib import Path
+from typing import Any
 
 from fedken import _native
-from fedken._arguments import toml
+from fedken._arguments import FilePath, toml
 from fedken._progress import session
 from fedken.errors import InputError
 from fedken.flower import keys
@@ -93,10 +94,11 @@ sites = {sites}
 
 [set]
 # deployment.timeout = 600
+# deployment.start_quorum = 0.75
 """
 
 
-def _write(folder: Path, files: Files) -> None:
+def write(folder: Path, files: Files) -> None:
     for name, content in files.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -118,7 +120,7 @@ def _data_paths(sites: list[str]) -> dict[str, str]:
     return paths
 
 
-def _check_empty(out: Path) -> None:
+def check_empty(out: Path) -> None:
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} is not empty, and keys are never replaced; give another --out")
 
@@ -143,10 +145,10 @@ def _new_site(name: str, data: str, address: str, approval: str) -> tuple[Files,
 def write_own_site(out: Path, site: str, address: str) -> Path:
     """A site's folder, made at the site. Gives the file that holds its public keys."""
     split_address(address)
-    _check_empty(out)
+    check_empty(out)
     [(name, data)] = _data_paths([site]).items()
     own, public = _new_site(name, data, address, _APPROVAL)
-    _write(out, own | {f"{name}.public": "".join(f"{key} = {toml(value)}\n" for key, value in public.items())})
+    write(out, own | {f"{name}.public": "".join(f"{key} = {toml(value)}\n" for key, value in public.items())})
     return out / f"{name}.public"
 
 
@@ -157,50 +159,70 @@ def _read_public(path: Path) -> dict[str, str]:
     return public
 
 
+class NewSites:
+    """Sites that get their keys here, from `NAME` or `NAME=DATA`, and those that have sent their public ones."""
+
+    def __init__(self, sites: list[str], key_files: list[Path], address: str, known: list[str]) -> None:
+        given = [*map(_read_public, key_files)]
+        self.names = list(_data_paths(known + sites + [public["name"] for public in given]))
+        self._made = {name: _new_site(name, data, address, "") for name, data in _data_paths(sites).items()}
+        self._publics = [public for _, public in self._made.values()] + given
+        if any(len({public[kind] for public in self._publics}) < len(self._publics) for kind in ("node", "signing")):
+            raise InputError("two sites have the same key; each must run `fedken keys` itself")
+
+    def roster(self) -> list[str]:
+        return [f"privacy.roster.{public['name']}={toml(public['signing'])}" for public in self._publics]
+
+    def node_keys(self) -> Files:
+        """For the coordinator's folder."""
+        return {f"site-keys/{public['name']}.pub": public["node"] + "\n" for public in self._publics}
+
+    def write(self, out: Path, common: Files, signs: bool) -> dict[str, Path]:
+        """Gives the folder of each site that got its keys here."""
+        for name, (own, _) in self._made.items():
+            write(out / "sites" / name, common | {file: text for file, text in own.items() if signs or file != SIGNING_KEY})
+        return {name: out / "sites" / name for name in self._made}
+
+
+def common_settings(source: FilePath, assignments: list[str]) -> tuple[str, dict[str, Any]]:
+    """The text of `settings.toml`, and what it says."""
+    text = _native.common_settings(session(), (source, assignments))
+    return f"# The same at the coordinator and at every site.\n{text}", tomllib.loads(text)
+
+
 def write_deployment(
     out: Path, source: tuple[str | None, list[str]], sites: list[str], key_files: list[Path], address: str
 ) -> dict[str, Path]:
     """`sites` are `NAME` or `NAME=DATA`, and get their keys here. Gives the folder of each of those."""
-    (host, port), given = split_address(address), [*map(_read_public, key_files)]
-    if not (names := list(_data_paths(sites + [public["name"] for public in given]))):
+    (host, port), new = split_address(address), NewSites(sites, key_files, address, [])
+    if not new.names:
         raise InputError("name the sites, each with --site NAME or --keys FILE")
     if source[0] is not None and not (source[0].lower().endswith(".toml") or source[0].startswith("preset:")):
         raise InputError(f"`{source[0]}` is no .toml file or preset; a site's data is given as --site NAME=DATA")
-    made = {name: _new_site(name, data, address, "") for name, data in _data_paths(sites).items()}
-    publics = [public for _, public in made.values()] + given
-    if any(len({public[kind] for public in publics}) < len(publics) for kind in ("node", "signing")):
-        raise InputError("two sites have the same key; each must run `fedken keys` itself")
 
-    settings = _native.common_settings(session(), (source[0] or "at-the-sites", source[1]))
-    if (wanted := tomllib.loads(settings).get("training", {}).get("clients_per_round", 1)) > len(names):
+    text, settings = common_settings(source[0] or "at-the-sites", source[1])
+    if (wanted := settings.get("training", {}).get("clients_per_round", 1)) > len(new.names):
         raise InputError(f"`training.clients_per_round` is {wanted}; lower it, or name more sites")
-    privacy = tomllib.loads(settings).get("privacy", {})
+    privacy = settings.get("privacy", {})
     if "roster" in privacy:
         raise InputError("`privacy.roster` is written from the sites' keys; leave it out, and give them with --keys")
-    if privacy.get("secure_sum"):
-        roster = [f"privacy.roster.{public['name']}={toml(public['signing'])}" for public in publics]
-        settings = _native.common_settings(session(), (source[0] or "at-the-sites", source[1] + roster))
-    _check_empty(out)
+    if signs := privacy.get("secure_sum", False):
+        text, _ = common_settings(source[0] or "at-the-sites", source[1] + new.roster())
+    check_empty(out)
     tls = keys.tls_for(host)
-    common: Files = {
-        SETTINGS: f"# The same at the coordinator and at every site.\n{settings}",
-        AUTHORITY: tls.authority,
-    }
-    for name, (own, _) in made.items():
-        own = {file: content for file, content in own.items() if file != SIGNING_KEY or privacy.get("secure_sum")}
-        _write(out / "sites" / name, common | own)
-    if given:
-        _write(out / "invitation", common)
+    common: Files = {SETTINGS: text, AUTHORITY: tls.authority}
+    folders = new.write(out, common, signs)
+    if key_files:
+        write(out / "invitation", common)
 
     is_local = host in ("127.0.0.1", "localhost")
     listen = f"{'127.0.0.1' if is_local else '[::]' if ':' in host else '0.0.0.0'}:{port}"
     coordinator: Files = {
-        "coordinator.toml": _COORDINATOR.format(listen=toml(listen), sites=toml(names)),
+        "coordinator.toml": _COORDINATOR.format(listen=toml(listen), sites=toml(new.names)),
         "server.crt": tls.certificate,
         "server.key": tls.key,
         "app/pyproject.toml": _APP,
         "app/fedken_app.py": "from fedken.flower.apps import client, server\n\n__all__ = ['client', 'server']\n",
     }
-    coordinator |= {f"site-keys/{public['name']}.pub": public["node"] + "\n" for public in publics}
-    _write(out / "coordinator", common | _scripts("coordinator", "coordinator") | coordinator)
-    return {name: out / "sites" / name for name in made}
+    write(out / "coordinator", common | _scripts("coordinator", "coordinator") | coordinator | new.node_keys())
+    return folders

@@ -18,6 +18,7 @@ mod privacy;
 mod stored;
 mod tables;
 mod unknown;
+mod update;
 mod workflow;
 
 use std::path::{Path, PathBuf};

@@ -108,6 +108,22 @@ fn stored_compact_runs_give_their_stored_answers_and_take_a_new_site() {
 }
 
 #[test]
+fn stored_runs_can_be_updated() {
+    for desk in desks() {
+        // Version 1 has it in the run's own folder.
+        desk.write("run/plant.csv", desk.read("plant.csv"));
+        desk.write("more.csv", desk.read("plant.csv").replace("east", "south"));
+        for run in ["run", "updated"].into_iter().filter(|run| desk.path(run).exists()) {
+            let stored: Value = serde_json::from_str(&desk.read(&format!("{run}/summary.json"))).unwrap();
+            assert_eq!(desk.json(&format!("evaluate {run}"))["accuracy"], stored["accuracy"]);
+            let updated = desk.json(&format!("update {run} more.csv --out {run}-next"));
+            assert_eq!(items(&updated["clients"]).len(), items(&stored["clients"]).len() + 1);
+            assert_eq!(updated["clients"][0]["counts"], stored["clients"][0]["counts"]);
+        }
+    }
+}
+
+#[test]
 fn a_newer_run_is_refused() {
     let desk = desks().remove(0);
     desk.write("run/run.json", r#"{"format_version": 999, "inputs": "something new"}"#);

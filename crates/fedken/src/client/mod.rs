@@ -5,6 +5,8 @@ mod ensemble;
 mod finishing;
 mod gaussian;
 mod global;
+mod inheritance;
+mod newcomer;
 mod personal;
 mod plan;
 mod routes;
@@ -17,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use agreement::{Agreement, BROADCAST, Download, PeerHeader};
 pub use finishing::{Finishing, Fit};
+pub use newcomer::train_newcomer;
 pub use plan::RunPlan;
 pub use routes::{Route, Routes};
 pub use shared::SharedState;
@@ -67,6 +70,13 @@ impl OutlierSamples {
 pub struct Attendance {
     pub last_round: Option<usize>,
     pub rounds: usize,
+}
+
+impl Attendance {
+    /// As it stands before the first round of an update.
+    pub fn carried_over(self) -> Self {
+        Self { last_round: None, ..self }
+    }
 }
 
 const STATE: [&str; 3] = ["kept", "parameters", "regularizer"];
@@ -195,7 +205,7 @@ impl Client {
         let state = self.state()?;
         let [kept, parameters, regularizer_memory] = STATE.map(|name| archive::under(name, &state));
         plan.load(&mut models, &kept)?;
-        let parameters = if self.last_round.is_some() { parameters } else { self.plan.first_parameters() };
+        let parameters = if parameters.is_empty() { self.plan.first_parameters() } else { parameters };
 
         Ok(Received {
             round: download.round,

@@ -121,10 +121,10 @@ impl<'a> RunCache<'a> {
     }
 
     fn dataset(&mut self, settings: &Settings) -> Result<(Arc<Dataset>, String)> {
-        let (path, reader) = (&settings.data.path, settings.reader());
+        let (path, reader) = ((&settings.data.earlier_paths, &settings.data.path), settings.reader());
         let key = format!("{path:?}{:?}{:?}", reader.frozen.as_ref().map(|frozen| &frozen.hash), reader.settings);
         if !self.datasets.contains_key(&key) {
-            let dataset = reader.dataset(path, self.runtime)?;
+            let dataset = settings.dataset(&reader, self.runtime)?;
             let fingerprint = dataset.fingerprint();
             self.datasets.insert(key.clone(), (Arc::new(dataset), fingerprint));
         }

@@ -26,6 +26,8 @@ pub enum Meaning {
     PerSite,
     /// A site that joins a finished run may set it.
     Joining,
+    /// An update may change it, although it shapes the weights.
+    Updating,
     /// It means nothing to a client that trains alone.
     Federated,
     /// It means nothing to an algorithm without rounds.
@@ -99,7 +101,8 @@ impl Meaning {
 static GENERAL: &[Key] = &[
     key("seed", "0", "the root of every random choice"),
     key("data.path", "", "the data, or dataset:NAME for a fetched set; its format is detected").is(&[Resource, Path, PerSite, Joining]),
-    key("data.classes", "", "a public list of all classes, in place of the union of the sites' own"),
+    key("data.earlier.*", "", "more data, of which `data.path` may repeat any; `fedken update` lists here what the earlier runs read").is(&[Resource, Path, PerSite]),
+    key("data.classes", "", "a public list of all classes, in place of the union of the sites' own").is(&[Updating]),
     key("data.layout", "auto", "what the top folders of images are: auto, clients or classes").is(&[PerSite, Joining, Predicting]),
     key("data.image_size", "32", "the side in pixels that images are resized to; an encoder brings its own"),
     key("data.bit_depth", "", "the bits that 16-bit images use; by default 8, 12 or 16, by each one's brightest pixel").is(&[PerSite, Joining, InModel, Predicting]),
@@ -126,7 +129,7 @@ static GENERAL: &[Key] = &[
     key("data.shots", "", "the samples of each class that a client may train on or choose by; calibration and test samples are apart").is(&[PerSite, Joining]),
     key("data.on_bad_file", "stop", "stop, or skip and list each file or row that cannot be read").is(&[PerSite, Joining, Predicting]),
     key("partition.kind", "", "iid, classes, dirichlet, pachinko, explicit or saved; by default it follows from the other keys"),
-    key("partition.clients", "", "clients in all; by default those of the data, or 10 if it has none"),
+    key("partition.clients", "", "clients in all; by default those of the data, or 10 if it has none").is(&[Updating]),
     key("partition.classes_per_client", "3", "for classes"),
     key("partition.alpha", "0.3", "for dirichlet, and for pachinko's superclasses; smaller is more skewed"),
     key("partition.capped", "false", "for dirichlet: a client that has an even share of the data gets no further class"),
@@ -170,6 +173,7 @@ static GENERAL: &[Key] = &[
     key("training.fine_tune_blend", "false", "keep the network from before them too, and weigh the two on validation data").is(&[Rounds]),
     key("training.memory", "192", "the megabytes of idle clients' private weights beyond which they are kept on disk").is(&[Resource, PerSite]),
     key("training.checkpoint_every", "", "rounds between checkpoints; by default as often as costs under 3% of the time").is(&[Resource, PerSite, Rounds]),
+    key("update.rounds", "", "the rounds of an update; by default a third of training.rounds, and all of them under ensemble").is(&[Federated, Updating]),
     key("unknown.regularizer", "none", "see `fedken list regularizers`"),
     key("unknown.detector", "fused", "see `fedken list detectors`").is(&[Scoring]),
     key("unknown.false_alarm_rate", "0.05", "the share of known inputs that may be called unknown").is(&[Scoring, Joining]),
@@ -179,10 +183,10 @@ static GENERAL: &[Key] = &[
     key("unknown.min_shared_samples", "10", "a client shares no statistics of a class that it has fewer training samples of, and with fewer in all adds nothing to the linear model and trees of ensemble").is(&[Statistics]),
     key("unknown.widest_features", "4096", "the most features that class statistics and detectors take whole; wider vectors are folded to 512").added_with("512"),
     key("unknown.sets.*", "", "named folders, arrays or tables of unknown inputs, for scoring only").is(&[Scoring, Path, PerSite]),
-    key("unknown.holdout_classes", "[]", "classes withheld from every client, and scored as the set `holdout`"),
+    key("unknown.holdout_classes", "[]", "classes withheld from every client, and scored as the set `holdout`").is(&[Updating]),
     key("evaluation.alone", "", "also train each client alone; by default under ensemble, and otherwise on up to 10,000 training samples").is(&[Scoring, Late, PerSite, Joining]),
     key("evaluation.folds", "", "also cross-validate with so many folds, which tests every sample once").is(&[Scoring, Late]),
-    key("evaluation.holdout_sites", "", "sites that take no part, and test the global model"),
+    key("evaluation.holdout_sites", "", "sites that take no part, and test the global model").is(&[Updating]),
     key("evaluation.detectors", "[]", "more detectors to score, besides unknown.detector").is(&[Scoring]),
     key("evaluation.every", "", "rounds between validations; by default a tenth of all").is(&[Rounds]),
     key("evaluation.keep", "last", "which round's models to keep: last or best-validation").is(&[Rounds]),
@@ -191,7 +195,7 @@ static GENERAL: &[Key] = &[
     key("privacy.colluding", "", "the sites that may tell the coordinator all that they know; by default 0").is(&[Federated]),
     key("privacy.dropouts", "", "the most sites that a secure sum goes on without; by default as many as is safe").is(&[Federated]),
     key("privacy.roster.*", "", "each real site's public key for secure sums, which `fedken deploy` writes").is(&[Federated, Scoring]),
-    key("privacy.epsilon", "", "the ε of differential privacy for all that leaves a site in one run; by default none").is(&[Federated]),
+    key("privacy.epsilon", "", "the ε of differential privacy for all that leaves a site in one run; by default none").is(&[Federated, Updating]),
     key("privacy.delta", "", "its δ; by default 1e-5").is(&[Federated]),
     key("privacy.unit", "", "what it hides: a sample, which is the default, a group or a site").is(&[Federated]),
     key("privacy.clip", "", "with the unit site, the greatest length of a site's change to the weights in a round; by default 1").is(&[Federated]),
@@ -200,6 +204,7 @@ static GENERAL: &[Key] = &[
     key("storage.listed_clients", "100000", "in a compact run with more clients than this, their results go to clients.csv and not into the summary").is(&[Scoring, PerSite]).added_with("100000"),
     key("deployment.timeout", "1800", "the seconds that a real site has for a round").is(&[Resource, PerSite]),
     key("deployment.quorum", "0.5", "the share of the sites that were asked, rounded up, that a round needs").is(&[Resource, PerSite]),
+    key("deployment.start_quorum", "", "the share of the sites that a run begins with, after which it takes in the others as they come; by default all").is(&[Resource, PerSite]),
 ];
 
 pub fn general_keys() -> &'static [Key] {

@@ -1,13 +1,14 @@
 //! Labelled samples as the files give them, before any partition.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::formats::{self, Collected};
-use super::{Inputs, ReadSettings};
+use super::{Inputs, Places, ReadSettings};
+use crate::support::files;
 use crate::support::monitor::Monitor;
 use crate::support::text::{folded, hex};
 use crate::{Error, Result};
@@ -86,6 +87,8 @@ pub struct Dataset {
     pub group_digests: Vec<u64>,
     /// Each class's superclass, where the format has them.
     pub superclasses: Option<Vec<usize>>,
+    /// In an update, where its samples were.
+    pub earlier: Option<Places>,
     pub skipped: Vec<Skipped>,
     pub notes: Vec<String>,
 }
@@ -98,6 +101,41 @@ impl Dataset {
             return Err(Error::in_file(path, "holds no sample that can be read"));
         }
         collected.into_dataset().map_err(|error| error.within(path.display()))
+    }
+
+    /// The samples of several sources, of which a later one may repeat the earlier ones. If some name their sites,
+    /// each of the others is one site.
+    pub fn read_all(paths: &[&PathBuf], settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
+        let (mut collected, mut sources) = (Collected::new(settings, monitor), Vec::new());
+        for path in paths {
+            let start = collected.labels.len();
+            formats::read_labelled(path, &mut collected)?;
+            sources.push(start..collected.labels.len());
+        }
+        for (path, samples) in paths.iter().zip(&sources) {
+            let inside = files::entries(path).ok().filter(|entries| entries.len() == 1 && entries[0].is_file());
+            let name = inside.as_ref().map_or(*path, |entries| &entries[0]).file_stem().unwrap_or_default();
+            collected.labels.give_site(samples.clone(), &name.to_string_lossy());
+        }
+        let mut all = collected.into_dataset().map_err(|error| error.within(paths[paths.len() - 1].display()))?;
+        let (keys, mut later, mut kept) = (all.keys(true), HashMap::<u64, usize>::new(), Vec::new());
+        for samples in sources.into_iter().rev() {
+            let mut copies = HashMap::<u64, usize>::new();
+            for sample in samples.rev() {
+                let seen = copies.entry(keys[sample]).or_default();
+                *seen += 1;
+                kept.extend((*seen > later.get(&keys[sample]).copied().unwrap_or(0)).then_some(sample));
+            }
+            for (key, count) in copies {
+                later.entry(key).and_modify(|most| *most = count.max(*most)).or_insert(count);
+            }
+        }
+        if kept.len() < keys.len() {
+            kept.reverse();
+            all.inputs = all.inputs.select(&kept, settings.memory)?;
+            all.records = kept.into_iter().map(|sample| all.records[sample]).collect();
+        }
+        Ok(all)
     }
 
     /// A data set with no records yet.
@@ -113,6 +151,7 @@ impl Dataset {
             sites,
             group_digests,
             superclasses: None,
+            earlier: None,
             skipped,
             notes,
         }

@@ -40,6 +40,12 @@ impl ClientData {
         counts.into_iter().map(|(class, count)| (self.dataset.classes[class].clone(), count)).collect()
     }
 
+    /// Its samples of these parts that the run before an update did not have.
+    pub fn new_samples(&self, parts: &[Part]) -> usize {
+        let samples = parts.iter().flat_map(|&part| self.part(part));
+        samples.filter(|&&sample| self.dataset.earlier_place(sample).is_none()).count()
+    }
+
     /// The samples of a part that are of its own classes.
     pub fn known(&self, part: Part) -> Vec<usize> {
         let own = self.own_classes();
@@ -92,14 +98,15 @@ impl Division {
             }
             Some(file) => read_saved(file, &dataset, &withheld)?,
             None => {
-                let mut splitter = Splitter::new(&dataset, data);
+                let mut splitter = Splitter::new(&dataset, data).keeping_places();
                 if splitter.moved > 0 {
                     notes.push(format!(
                         "{} joined the data's own test or validation part, which has others of the same group",
                         counted(splitter.moved, "sample")
                     ));
                 }
-                let hands = partition.deal(&dataset, &samples, &mut random.stream("partition"), &mut notes)?;
+                let mut hands = partition.deal(&dataset, &samples, &mut random.stream("partition"), &mut notes)?;
+                dataset.earlier.iter().for_each(|places| places.restore(&mut hands, &samples));
                 hands.into_iter().map(|hand| splitter.split(hand, random)).collect()
             }
         };

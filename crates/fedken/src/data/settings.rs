@@ -18,6 +18,8 @@ const MEGABYTE: usize = 1 << 20;
 #[derive(Clone, Debug)]
 pub struct DataSettings {
     pub path: PathBuf,
+    /// What the runs before an update read, oldest first.
+    pub earlier_paths: Vec<PathBuf>,
     pub reading: ReadSettings,
     pub scales_robustly: bool,
     pub validation: f64,
@@ -197,8 +199,11 @@ impl DataSettings {
                  nothing to train on; their sum must be under 1"
             );
         }
+        let mut earlier = options.table("data.earlier", |key| options.path(key))?;
+        earlier.sort_by_cached_key(|(name, _)| natural_order(name));
         Ok(Self {
             path: options.path("data.path")?,
+            earlier_paths: earlier.into_iter().map(|(_, path)| path).collect(),
             reading: ReadSettings::read(options)?,
             scales_robustly: options.choice("data.scaling", &[("robust", true), ("plain", false)])?,
             validation,

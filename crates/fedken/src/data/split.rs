@@ -16,6 +16,7 @@ pub struct Splitter<'a> {
     placed: BTreeMap<usize, Part>,
     /// Training samples that followed their group into a part that the data came with.
     pub moved: usize,
+    keeps_places: bool,
 }
 
 impl<'a> Splitter<'a> {
@@ -31,7 +32,15 @@ impl<'a> Splitter<'a> {
         let follows = |part: Part, group| placed.get(&group).is_some_and(|&placed| placed != part);
         let moved =
             dataset.records.iter().filter(|record| record.group.is_some_and(|group| follows(record.part, group)));
-        Self { dataset, settings, given, moved: moved.count(), placed }
+        Self { dataset, settings, given, moved: moved.count(), placed, keeps_places: false }
+    }
+
+    /// In an update, a sample stays in its part, and new ones of its group join it there.
+    pub fn keeping_places(mut self) -> Self {
+        let records = self.dataset.records.iter().enumerate();
+        let earlier = records.filter_map(|(sample, record)| Some((record.group?, self.dataset.earlier_place(sample)?)));
+        self.placed.extend(earlier.map(|(group, place)| (group, place.part)));
+        Self { keeps_places: true, ..self }
     }
 
     pub fn split(&mut self, hand: Hand, random: &Random) -> ClientData {
@@ -39,10 +48,19 @@ impl<'a> Splitter<'a> {
         let mut parts = Part::ALL.map(|_| Vec::new());
         let mut pool = Vec::new();
         for &sample in &hand.samples {
-            match (records[sample].group.and_then(|group| self.placed.get(&group)), records[sample].part) {
+            let earlier = self.dataset.earlier_place(sample).filter(|_| self.keeps_places).map(|place| place.part);
+            let of_group = records[sample].group.and_then(|group| self.placed.get(&group).copied());
+            match (earlier.or(of_group), records[sample].part) {
                 (None, Part::Train) => pool.push(sample),
-                (Some(&part), _) | (None, part) => parts[part as usize].push(sample),
+                (Some(part), _) | (None, part) => parts[part as usize].push(sample),
             }
+        }
+        if self.settings.shots.is_some() {
+            let [train, validation, ..] = &mut parts;
+            train.extend(
+                validation
+                    .extract_if(.., |&mut sample| self.keeps_places && self.dataset.earlier_place(sample).is_some()),
+            );
         }
         let total = hand.samples.iter().filter(|&&sample| records[sample].part == Part::Train).count() as f64;
         let mut pool = units(pool.into_iter().map(|sample| (sample, records[sample].group)));

@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 use super::carrier::Carrier;
 use super::roll_call::RollCall;
 use super::run_state::RunState;
+use super::update::updating;
 use super::{Transport, check, key_ring, without_data};
 use crate::client::SharedState;
 use crate::config::Config;
 use crate::engine::archive::Loaded;
 use crate::evaluation::{ClientSummary, Details, Summary, Tabulation, Trace};
-use crate::federation::{Backend, Program, Progress};
+use crate::federation::{Backend, Latecomers, Program, Progress};
 use crate::privacy::secret_bytes;
 use crate::protocol::DeclaredStep;
 use crate::report;
 use crate::run::SideRuns;
-use crate::settings::Settings;
+use crate::settings::{PROGRESS_SITES, Settings};
 use crate::store::{Fingerprint, Folder, Manifest};
 use crate::support::error::refuse;
 use crate::support::files;
@@ -37,51 +38,67 @@ struct Federation {
     state: RunState,
     program: Program,
     progress: Progress,
+    latecomers: Latecomers,
 }
 
 impl Federation {
     /// The sites agree, unless they have.
     fn open(carrier: &mut Carrier, folder: &Folder, settings: &Settings, fold: Option<usize>) -> Result<Self> {
-        let name = fold.map_or("coordinator".to_owned(), |fold| format!("fold-{fold}"));
-        let (path, journals) =
-            (folder.state_path().join(format!("{name}.safetensors")), folder.0.join(JOURNALS).join(name));
+        let path = RunState::path_in(folder, fold);
+        let journals = folder.0.join(JOURNALS).join(path.file_stem().unwrap_or_default());
         let RollCall { sites, runtime, .. } = carrier.roll;
         let (state, program, progress) = if path.exists() {
             RunState::load(&path, settings)?
         } else {
             (carrier.fold, carrier.journals, carrier.best_round) = (fold, journals.clone(), None);
-            runtime.monitor.stage("waiting for every site", 0);
+            runtime.monitor.stage("waiting for the sites", 0);
             let program = Program::agree(carrier, settings, sites, runtime)?;
-            (RunState::new(carrier.run.clone(), &program.roster), program.clone(), program.start())
+            let mut progress = program.start();
+            if let Some(result) = folder.inheritance()?.and_then(|found| found.header.result).filter(|_| fold.is_none())
+            {
+                progress.latest = progress.latest.inheriting(&result)?;
+            }
+            (RunState::new(carrier.run.clone(), &program.roster), program, progress)
         };
         if !state.members.iter().map(|member| &member.name).eq(sites) {
             let before = listed(state.members.iter().map(|member| &member.name));
             return Err(Error::in_file(&folder.0, format!("holds a run of other sites: {before}")));
         }
-        Ok(Self { fold, path, journals, state, program, progress })
+        Ok(Self { fold, path, journals, state, program, progress, latecomers: Latecomers::default() })
     }
 
     fn take_over(&self, carrier: &mut Carrier) -> Result<()> {
         (carrier.run, carrier.fold, carrier.journals) = (self.state.run.clone(), self.fold, self.journals.clone());
         carrier.has_results = self.state.members.iter().any(|member| self.state.has_finished(&member.name));
+        carrier.follow(&self.program.roster.presence);
         carrier.end_round(&self.progress)
     }
 
     fn train(&mut self, carrier: &mut Carrier, mut log: impl FnMut(&Trace) -> Result<()>) -> Result<()> {
         self.take_over(carrier)?;
-        let (Self { path, journals, state, program, progress, .. }, runtime) = (self, carrier.roll.runtime);
+        let (Self { path, journals, state, program, progress, latecomers, .. }, runtime) = (self, carrier.roll.runtime);
         state.save(path, progress)?;
-        program.run_rounds(carrier, progress, "training", runtime, |progress| {
+        program.announce_rounds(progress, "training", runtime);
+        while program.has_rounds_left(progress) {
+            program.run_round(carrier, progress, runtime)?;
             state.save(path, progress)?;
             let _ = std::fs::remove_dir_all(&journals);
-            progress.history.traces.last().map_or(Ok(()), &mut log)
-        })
+            progress.history.traces.last().map_or(Ok(()), &mut log)?;
+            // Only here, since a round that a restart repeats must be the same question.
+            let has_more = progress.latest.round < program.plan.settings.training.rounds;
+            if has_more && latecomers.admit(carrier, (program, progress), runtime)? {
+                *state = RunState::new(state.run.clone(), &program.roster);
+                state.save(path, progress)?;
+            }
+            runtime.monitor.advance()?;
+        }
+        Ok(())
     }
 
     /// The steps after the rounds, for the sites that have not finished yet.
     fn close(&mut self, carrier: &mut Carrier, shared_path: &Path) -> Result<Loaded<SharedState>> {
         self.take_over(carrier)?;
-        let (Self { path, journals, state, program, progress, .. }, RollCall { sites, runtime, .. }) =
+        let (Self { path, journals, state, program, progress, latecomers, .. }, RollCall { sites, runtime, .. }) =
             (self, &carrier.roll);
         let (sites, runtime) = (*sites, *runtime);
         if state.closing_bytes.is_none() {
@@ -91,7 +108,12 @@ impl Federation {
             let _ = std::fs::remove_dir_all(journals);
         }
         let shared = SharedState::load(shared_path, state.shared.as_ref())?;
-        let waiting: Vec<usize> = (0..sites.len()).filter(|&site| !state.has_finished(&sites[site])).collect();
+        let (late, mut waiting): (Vec<usize>, Vec<usize>) = (0..sites.len())
+            .filter(|&site| !state.has_finished(&sites[site]))
+            .partition(|site| program.roster.presence.late.contains(site));
+        latecomers.look_for(carrier, program, &late)?;
+        waiting.extend(late.into_iter().filter(|&site| latecomers.has(site)));
+        waiting.sort_unstable();
         if !waiting.is_empty() {
             let collect = |site: usize, results| _ = state.results.insert(sites[site].clone(), results);
             let done = program.finish(carrier, &shared.header, waiting, collect, runtime)?;
@@ -103,7 +125,8 @@ impl Federation {
 }
 
 /// Trains with the named sites, and keeps the run in `out`, without their models. A run that was
-/// stopped there goes on. One that finished without some sites gives them their models now.
+/// stopped there goes on. One that finished without some sites gives them their models now. If
+/// [`prepare_update`](super::prepare_update) has made `out`, the run is an update.
 pub fn coordinate(
     config: &Config,
     sites: &[String],
@@ -121,15 +144,22 @@ pub fn coordinate(
         refuse!("the sites must have different names, and be no fewer than `training.clients_per_round`");
     }
     afresh.check_sites(names.len())?;
-    if afresh.privacy.secure_sum && key_ring(&afresh.privacy, "").1 != names {
+    if afresh.privacy.secure_sum && key_ring(&afresh.privacy, "", &[]).1 != names {
         refuse!("`privacy.roster` must hold the public key of each site and of no other; `fedken deploy` writes it");
     }
+    if afresh.privacy.secure_sum && afresh.deployment.may_start_without_some() && names.len() > PROGRESS_SITES {
+        refuse!(
+            "secure sums of over {PROGRESS_SITES} sites begin with all of them; leave `deployment.start_quorum` out"
+        );
+    }
     let _lock = folder.lock(false)?;
-    let settings = &Settings::load(&folder.config_for(&given, true, runtime)?.0, runtime)?;
+    let settings = Settings::load(&folder.config_for(&given, true, runtime)?.0, runtime)?;
+    let earlier = folder.inheritance()?.map(|found| found.header.earlier);
+    let settings = &earlier.into_iter().try_fold(settings, |settings, earlier| updating(settings, earlier, runtime))?;
     if folder.is_finished() && !folder.has_reached(settings.training.rounds)? {
         return Err(Error::in_file(
             &folder.0,
-            "holds a finished deployment, which cannot be extended; start a new one",
+            "holds a finished deployment, which cannot be extended; update it, or start a new one",
         ));
     }
     let roll = RollCall { transport, sites: &names, log: folder.0.join("faults.jsonl"), runtime };
@@ -142,6 +172,7 @@ pub fn coordinate(
         journals: PathBuf::new(),
         best_round: None,
         has_results: false,
+        presence: Default::default(),
     };
     let mut own = Federation::open(carrier, &folder, settings, None)?;
     // With the algorithm that suits the sites' data.
@@ -201,7 +232,12 @@ fn summary(Federation { program, progress, state, .. }: &Federation, shared: &Sh
     let asked = settings.training.clients_per_round.unwrap_or(sites.len());
     let short = listed(history.traces.iter().filter(|trace| trace.clients < asked).map(|trace| trace.round));
     let absent = listed(sites.iter().map(|site| &site.name).filter(|name| !state.has_finished(name)));
+    let late = program.roster.presence.late.iter().map(|&site| &sites[site].name);
+    let late = listed(late.filter(|name| state.has_finished(name)));
     let notes = [
+        (!late.is_empty()).then(|| {
+            format!("{late} got a model, but came too late to add to what is shared; `fedken update` can take that in")
+        }),
         (!short.is_empty()).then(|| format!("some sites are missing from the rounds {short}; see faults.jsonl")),
         (!absent.is_empty())
             .then(|| format!("no model yet at {absent}; start the coordinator again once they are back")),

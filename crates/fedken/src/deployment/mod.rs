@@ -13,9 +13,12 @@ mod site_data;
 mod site_log;
 mod site_premises;
 mod site_store;
+mod site_totals;
+mod site_update;
 mod site_vault;
 #[cfg(test)]
 mod tests;
+mod update;
 mod wire;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -23,6 +26,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 pub use coordinator::coordinate;
 pub use site::Site;
 pub use site_vault::public_key;
+pub use update::prepare_update;
 
 use crate::config::Config;
 use crate::federation::protected::KeyRing;
@@ -60,10 +64,11 @@ fn without_data(config: &Config) -> Config {
 }
 
 /// With the sites' names, in the order of their numbers.
-fn key_ring(privacy: &Privacy, run: &str) -> (KeyRing, Vec<String>) {
+fn key_ring(privacy: &Privacy, run: &str, changed: &[usize]) -> (KeyRing, Vec<String>) {
     let mut names: Vec<String> = privacy.roster.keys().cloned().collect();
     names.sort_by_cached_key(|name| natural_order(name));
-    (KeyRing { run: run.to_owned(), keys: names.iter().map(|name| privacy.roster[name]).collect() }, names)
+    let keys = names.iter().map(|name| privacy.roster[name]).collect();
+    (KeyRing { run: run.to_owned(), keys, changed: changed.to_vec() }, names)
 }
 
 fn check(settings: &Settings) -> Result<()> {
@@ -79,6 +84,12 @@ fn check(settings: &Settings) -> Result<()> {
         refuse!(
             "regularizer `{}` uses other sites' samples, which only a simulation can do",
             settings.regularizer.name
+        );
+    }
+    let is_partial = settings.training.clients_per_round.is_some() || settings.evaluation.folds.is_some();
+    if is_partial && settings.deployment.may_start_without_some() {
+        refuse!(
+            "a run that draws its sites, or has folds, begins with all of them; leave `deployment.start_quorum` out"
         );
     }
     if !settings.data.holdout_sites.is_empty() {

@@ -34,6 +34,8 @@ pub struct Call<'a> {
     pub requests: Vec<(usize, Vec<u8>)>,
     /// The fewest answers to go on with.
     pub quorum: usize,
+    /// Groups of the sites, each with the fewest answers that must be from it.
+    pub company: Vec<(Vec<usize>, usize)>,
     pub timeout: Duration,
     pub most_bytes: usize,
 }
@@ -41,7 +43,11 @@ pub struct Call<'a> {
 impl RollCall<'_> {
     /// `accept` checks a site's answer. Answers come in the order of the requests.
     pub fn ask<T>(&mut self, call: Call, accept: impl Fn(usize, &[u8]) -> Result<T>) -> Result<Vec<(usize, T)>> {
-        let Call { step, requests, quorum, mut timeout, most_bytes } = call;
+        let Call { step, requests, quorum, company, mut timeout, most_bytes } = call;
+        let are_enough = |is_there: &dyn Fn(&usize) -> bool| {
+            requests.iter().filter(|(site, _)| is_there(site)).count() >= quorum
+                && company.iter().all(|(group, fewest)| group.iter().filter(|site| is_there(site)).count() >= *fewest)
+        };
         let (mut answers, mut faults, mut told) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         files::write_json(&self.log.with_file_name(STEP), &json!({ "step": step, "quorum": quorum }))?;
         let read = |site: usize, message: &[u8]| {
@@ -59,7 +65,7 @@ impl RollCall<'_> {
                 !answers.contains_key(site) && faults.get(site).is_none_or(|&(count, _)| count < MOST_FAULTS)
             };
             let open: Vec<&(usize, Vec<u8>)> = requests.iter().filter(|(site, _)| is_open(site)).collect();
-            if answers.len() + open.len() < quorum {
+            if !are_enough(&|site| answers.contains_key(site) || is_open(site)) {
                 let causes = listed(
                     faults.iter().map(|(&site, (_, cause)): (&usize, _)| format!("`{}` ({cause})", self.sites[site])),
                 );
@@ -81,14 +87,15 @@ impl RollCall<'_> {
                         faults.insert(site, (count + 1, error.to_string()));
                         ("rejected", error.to_string())
                     }
+                    Err(_) if quorum == 0 => continue,
                     Err(cause) => ("missing", cause),
                 };
                 if told.insert(site, cause.clone()).as_ref() != Some(&cause) {
                     self.note(step, site, kind, &cause)?;
                 }
             }
-            if answers.len() >= quorum {
-                if answers.len() < requests.len() {
+            if are_enough(&|site| answers.contains_key(site)) {
+                if answers.len() < requests.len() && quorum > 0 {
                     self.runtime.tell(&[format!(
                         "{step} goes on with {} of {} sites; the quorum is {quorum}",
                         answers.len(),

@@ -1,7 +1,7 @@
 //! All that a restarted coordinator needs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +11,9 @@ use crate::encoder::Preprocessing;
 use crate::engine::Tensors;
 use crate::engine::archive::{self, Checksum};
 use crate::evaluation::{ClientSummary, History};
-use crate::federation::{Member, Program, Progress, Roster};
+use crate::federation::{Member, Presence, Program, Progress, Roster};
 use crate::settings::Settings;
+use crate::store::Folder;
 
 #[derive(Serialize, Deserialize)]
 pub struct RunState {
@@ -26,6 +27,8 @@ pub struct RunState {
     lenders: Option<Vec<usize>>,
     #[serde(default)]
     columns: Option<usize>,
+    #[serde(default)]
+    presence: Presence,
     history: History,
     /// The best validation accuracy and its round, if that round is the one to keep.
     best: Option<(f64, usize)>,
@@ -61,6 +64,7 @@ impl RunState {
             pools_scores: !roster.lenders.is_empty(),
             lenders: Some(roster.lenders.clone()),
             columns: roster.columns,
+            presence: roster.presence.clone(),
             history: History::default(),
             best: None,
             closing_bytes: None,
@@ -70,12 +74,23 @@ impl RunState {
         }
     }
 
+    /// The file of a run's own federation, or of a fold's.
+    pub fn path_in(folder: &Folder, fold: Option<usize>) -> PathBuf {
+        let name = fold.map_or("coordinator".to_owned(), |fold| format!("fold-{fold}"));
+        folder.state_path().join(name + ".safetensors")
+    }
+
+    /// The name that the sites know a run by.
+    pub fn name_in(folder: &Folder) -> Result<String> {
+        archive::load(&Self::path_in(folder, None)).map(|(state, _): (Self, _)| state.run)
+    }
+
     pub fn load(path: &Path, settings: &Settings) -> Result<(Self, Program, Progress)> {
         let (state, tensors): (Self, Tensors) = archive::load(path)?;
         let program = Program::new(settings, state.roster())?;
         let server = |prefix: &str, round: usize| {
             let mut server = program.start().latest;
-            if round > 0 {
+            if round > 0 || !server.is_new() {
                 server.restore(round, &archive::under(prefix, &tensors))?;
                 (0..state.members.len()).try_for_each(|site| {
                     server.restore_published(site, archive::under(&format!("{prefix}/{site}"), &tensors))
@@ -128,6 +143,7 @@ impl RunState {
             agreement: self.agreement.clone(),
             lenders: self.lenders.clone().unwrap_or_else(everyone),
             columns: self.columns.or(used),
+            presence: self.presence.clone(),
         }
     }
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::site_log::record;
 use super::site_premises::{OnDisk, test_sets};
-use super::site_store::Store;
+use super::site_store::{DATA, EARLIER, SETTINGS, Store};
 use super::site_vault::{SUMS, SiteVault};
+use super::update::updating;
 use super::wire::{Payload, Reply, Request, Task, VERSION, pack, unpack};
-use crate::client::RunPlan;
+use crate::client::{RunPlan, train_newcomer};
 use crate::config::{Config, Meaning};
 use crate::data::{Dataset, Division};
 use crate::federation::protected::Vault;
@@ -16,16 +17,14 @@ use crate::federation::steps::hello::check_data;
 use crate::federation::{Participant, Question};
 use crate::protocol::DeclaredStep;
 use crate::run::divide_site;
-use crate::settings::Settings;
+use crate::settings::{Earlier, Settings};
+use crate::store::Inheritance;
 use crate::store::settings_file::{self, StoredSettings};
 use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::memo::Memo;
 use crate::support::text::short_hash;
 use crate::{ErrorKind, Result, Runtime};
-
-const DATA: &str = "data";
-const SETTINGS: &str = "config.toml";
 
 /// One site of a deployment. Its own settings decide what it sends; a request cannot change them.
 pub struct Site {
@@ -96,41 +95,46 @@ impl Site {
     }
 
     fn work(&self, request: &Request, frame: Option<&[u8]>, runtime: &Runtime) -> Result<(DeclaredStep, Vec<u8>)> {
-        let (of_run, payload) = (&Store::open(&self.folder, &request.run)?, request.task.read(frame)?);
+        let (of_run, mut payload) = (&Store::open(&self.folder, &request.run)?, request.task.read(frame)?);
         let (name, folder, run, fold) = (&*self.name, &*self.folder, &*request.run, request.fold);
-        let store = &of_run.of_fold(fold);
+        let (store, changed) = (&of_run.of_fold(fold), &*request.changed);
         let (settings, division) = match &request.task {
             Task::Hello if fold.is_none() => self.begin(request, of_run, runtime)?,
             Task::Keys(call) => {
-                let settings = &in_fold(
-                    Settings::new(&self.settings_of_run(of_run, runtime)?, &runtime.registry)?,
-                    fold,
-                    runtime,
-                )?;
-                let vault = &SiteVault { name, folder, store, settings, run, fold };
+                let settings = Settings::new(&self.settings_of_run(of_run, runtime)?, &runtime.registry)?;
+                let settings = &in_fold(of_run.completed(settings, runtime)?, fold, runtime)?;
+                let vault = &SiteVault { name, folder, of_run, store, settings, run, fold, changed };
                 return Ok((call.stage.declare(), call.answer(settings, vault)?));
             }
             _ => self.go_on(request, of_run, runtime)?,
         };
-        let vault = &SiteVault { name, folder, store, settings: &settings, run, fold };
+        let vault = &SiteVault { name, folder, of_run, store, settings: &settings, run, fold, changed };
         let ledger = vault.ledger()?;
         if let Task::Hello = request.task {
             ledger.iter().try_for_each(|ledger| ledger.check_room())?;
-            settings.privacy.secure_sum.then(|| vault.identity()).transpose()?;
+            if settings.privacy.secure_sum {
+                fold.map_or_else(|| vault.totals().begin(&division.clients[0]), |_| Ok(()))?;
+                vault.identity()?;
+            }
         }
-        let plan = request
+        let mut plan = request
             .agreement
             .clone()
             .map(|agreement| {
                 RunPlan::new(&settings, agreement).map(|plan| Arc::new(plan.fitted_to(&division.dataset.inputs)))
             })
             .transpose()?;
+        let mut newcomer = None;
+        if let (true, Task::Finish, Payload::Shared(shared)) = (request.joins, &request.task, &mut payload) {
+            let (own_plan, client) = train_newcomer(&settings, shared, &division, runtime)?;
+            (plan, newcomer) = (Some(own_plan), Some(Arc::new(client)));
+        }
         let result =
             if let Payload::Shared(shared) = &payload { short_hash(&shared.download.encode()?) } else { String::new() };
         let (best_round, memo) = (request.best_round, Memo::new(0));
         let premises = &OnDisk {
             folder,
-            of_run,
+            newcomer,
             settings: &settings,
             plan: plan.as_ref(),
             division,
@@ -160,7 +164,12 @@ impl Site {
         if let Some(difference) = self.difference(request, is_table, runtime) {
             refuse!("for this kind of data, {difference}");
         }
-        let settings = self.settings.clone().suited_to(is_table, &runtime.registry)?;
+        let mut settings = self.settings.clone().suited_to(is_table, &runtime.registry)?;
+        let before = request.earlier.as_ref().map(|earlier| Store::open(&self.folder, &earlier.run)).transpose()?;
+        if let Some((earlier, before)) = request.earlier.clone().zip(before.as_ref()) {
+            let placement = before.placement(&self.name, &earlier, &settings, runtime)?;
+            settings = updating(settings, Earlier { placement, ..earlier }, runtime)?;
+        }
         let division = divide_site(&settings, &self.name, dataset, runtime)?;
         check_data(&division.clients[0], &settings)?;
         runtime.tell(&test_sets(&settings, &division, runtime)?.1);
@@ -169,13 +178,25 @@ impl Site {
             .map(|path| files::name(path))
             .any(|name| name == SUMS || name.starts_with("fold-"))
         {
-            let is_same = StoredSettings::read(&store.path(SETTINGS))?.check_same(&settings, None).is_ok();
+            let began = store.completed(settings.clone(), runtime)?.earlier.filter(|_| store.path(EARLIER).exists());
+            let [began, now] = [&began, &settings.earlier].map(|earlier| earlier.as_ref().map(|earlier| &earlier.run));
+            let is_same =
+                began == now && StoredSettings::read(&store.path(SETTINGS))?.check_same(&settings, None).is_ok();
             if !is_same || Dataset::stored(&store.path(DATA))?.inputs.digests() != division.dataset.inputs.digests() {
                 refuse!(
                     "this site's data or settings have changed since it gave its first sums in this run; put them back, or \
                      start a new run by moving the coordinator's `run` folder away"
                 );
             }
+            return self.go_on(request, store, runtime);
+        }
+        match settings.earlier.as_deref().zip(before) {
+            Some((earlier, before)) => {
+                store.take_over(&before, earlier.round)?;
+                Inheritance { earlier: earlier.clone(), result: None }.save(&store.path(EARLIER))?;
+            }
+            None if store.path(EARLIER).exists() => refuse!("that run began as an update"),
+            None => {}
         }
         settings_file::write(&store.path(SETTINGS), &settings.config)?;
         division.dataset.store(&store.path(DATA))?;
@@ -215,11 +236,14 @@ impl Site {
 
     /// The settings and the data that the run began with.
     fn go_on(&self, request: &Request, store: &Store, runtime: &Runtime) -> Result<(Settings, Division)> {
-        let settings =
-            in_fold(Settings::load(&self.settings_of_run(store, runtime)?, runtime)?, request.fold, runtime)?;
+        let settings = Settings::load(&self.settings_of_run(store, runtime)?, runtime)?;
+        let settings = in_fold(store.completed(settings, runtime)?, request.fold, runtime)?;
         // By leaving classes out in turn, a coordinator could find which ones the site has.
         let public = settings.data.reading.classes.as_ref();
-        if request.agreement.as_ref().zip(public).is_some_and(|(agreement, public)| agreement.classes != *public) {
+        let are_public = |(classes, public): (&Vec<String>, &Vec<String>)| {
+            classes.len() == public.len() && public.iter().all(|class| classes.contains(class))
+        };
+        if !request.agreement.as_ref().map(|agreement| &agreement.classes).zip(public).is_none_or(are_public) {
             refuse!("the request's classes are not those of `data.classes`");
         }
         let mut dataset = Dataset::stored(&store.path(DATA))?;
@@ -232,9 +256,9 @@ impl Site {
             if !agreement.preprocessing.is_sound() {
                 refuse!("the request does not say what the sites agreed on");
             }
-            if let Some(class) =
-                division.clients[0].own_class_names().iter().find(|class| !agreement.classes.contains(class))
-            {
+            let (own, may_add) =
+                (division.clients[0].own_class_names(), request.joins && matches!(request.task, Task::Finish));
+            if let Some(class) = own.iter().find(|class| !may_add && !agreement.classes.contains(class)) {
                 refuse!("the class `{class}` is not among those that the sites agreed on");
             }
         }

@@ -38,14 +38,14 @@ pub fn test_sets(settings: &Settings, division: &Division, runtime: &Runtime) ->
 /// A site while it answers one request.
 pub struct OnDisk<'a> {
     pub folder: &'a Path,
-    /// Of the run, and not of a fold.
-    pub of_run: &'a Store,
     pub settings: &'a Settings,
     pub plan: Option<&'a Arc<RunPlan>>,
     pub division: Division,
     pub store: &'a Store,
     pub vault: &'a SiteVault<'a>,
     pub best_round: Option<usize>,
+    /// If it came too late for the rounds, the client that it has trained by itself.
+    pub newcomer: Option<Arc<Client>>,
     /// A hash of the weights that its model is made of.
     pub result: String,
     pub memo: Memo,
@@ -57,7 +57,14 @@ impl Premises for OnDisk<'_> {
         &self.division.clients[0]
     }
 
+    fn has_changed(&self) -> Result<bool> {
+        self.vault.totals().has_changed()
+    }
+
     fn client(&self, plan: &Arc<RunPlan>, rounds_done: usize) -> Result<Arc<Client>> {
+        if let Some(newcomer) = &self.newcomer {
+            return Ok(newcomer.clone());
+        }
         let mut client =
             Client::new(plan.clone(), self.data().clone(), OutlierSamples::given(self.division.outliers.clone()));
         self.store.restore(&mut client, rounds_done).map(|()| Arc::new(client))
@@ -98,23 +105,31 @@ impl Premises for OnDisk<'_> {
         notes.extend(self.plan.and_then(|plan| advice::about_mistaken_columns(plan, division)));
         let client = self.plan.map(|plan| self.client(plan, model.rounds)).transpose()?;
         let rounds_trained = client.map_or(0, |client| client.site.rounds_trained);
-        if rounds_trained == 0 && settings.training.rounds > 0 {
+        notes.extend(self.plan.iter().flat_map(|plan| advice::about_update(plan, division)));
+        if self.newcomer.is_some() {
+            notes.push(
+                "this site came too late to add to what is shared, and made its model from the others' result".into(),
+            );
+        } else if rounds_trained == 0 && settings.training.rounds > 0 {
             notes.push(
                 "this site took part in no round, or has lost its `state` folder; any private layers are untrained"
                     .into(),
             );
             runtime.tell(&notes[notes.len() - 1..]);
         }
+        // Rounds that it missed, or that an update left out, must not weaken what it is compared with.
+        let is_drawn = settings.training.clients_per_round.is_some() && settings.earlier.is_none();
+        let rounds_alone = if is_drawn { rounds_trained } else { usize::MAX };
         let mut results = ClientSummary {
             own_weight,
-            alone_accuracy: alone_at_site(settings, division, rounds_trained, runtime)?,
+            alone_accuracy: alone_at_site(settings, division, rounds_alone, runtime)?,
             ..test_sets.score(0, (model, detectors), self.data(), runtime)?
         };
         if self.vault.fold.is_some() {
             return files::write_json(&self.store.path(FOLD_RESULTS), &results).map(|()| results);
         }
-        let paths =
-            (0..settings.evaluation.folds.unwrap_or(0)).map(|fold| self.of_run.of_fold(Some(fold)).path(FOLD_RESULTS));
+        let paths = (0..settings.evaluation.folds.unwrap_or(0))
+            .map(|fold| self.vault.of_run.of_fold(Some(fold)).path(FOLD_RESULTS));
         let folds = paths.map(|path| path.exists().then(|| files::read_json(&path)).into_iter().collect());
         let folds: Vec<Vec<ClientSummary>> = folds.collect::<Result<_>>()?;
         let missed = listed(folds.iter().zip(1..).filter(|(results, _)| results.is_empty()).map(|(_, fold)| fold));

@@ -3,13 +3,29 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use crate::Result;
 use crate::client::{Attendance, Client};
 use crate::engine::{Tensors, archive};
 use crate::support::error::refuse;
 use crate::support::files;
 
+pub const DATA: &str = "data";
+pub const SETTINGS: &str = "config.toml";
+/// It is there if the run is an update.
+pub const EARLIER: &str = "earlier.safetensors";
+
 pub struct Store(PathBuf);
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    #[serde(flatten)]
+    attendance: Attendance,
+    /// How many there were, since a latecomer may bring more. Format version 1 lacks it.
+    #[serde(default)]
+    classes: Option<usize>,
+}
 
 impl Store {
     pub fn open(folder: &Path, run: &str) -> Result<Self> {
@@ -35,7 +51,7 @@ impl Store {
         self.path(&format!("after-{rounds_done}.safetensors"))
     }
 
-    /// The rounds, from 1 and in order, after which it holds a state.
+    /// The rounds, in order, after which it holds a state. An update has one before its first.
     fn states(&self) -> Result<Vec<usize>> {
         let round =
             |path: PathBuf| files::name(&path).strip_prefix("after-")?.strip_suffix(".safetensors")?.parse().ok();
@@ -43,11 +59,27 @@ impl Store {
         Ok(files::entries(&self.0)?.into_iter().filter_map(round).collect())
     }
 
+    fn state(&self, rounds_done: usize) -> Result<Option<(Header, Tensors)>> {
+        let last = self.states()?.into_iter().rfind(|&round| round <= rounds_done);
+        last.map(|round| archive::load(&self.state_path(round))).transpose()
+    }
+
     /// Makes a new client as it was when so many rounds were done. A repeated round thus starts as it did the first time.
     pub fn restore(&self, client: &mut Client, rounds_done: usize) -> Result<()> {
-        let Some(round) = self.states()?.into_iter().rfind(|&round| round <= rounds_done) else { return Ok(()) };
-        let (attendance, state): (Attendance, Tensors) = archive::load(&self.state_path(round))?;
-        client.restore(attendance, &state)
+        match self.state(rounds_done)? {
+            Some((Header { attendance, classes: Some(known) }, state)) if known < client.site.class_counts.len() => {
+                client.inherit(attendance, &state)
+            }
+            Some((header, state)) => client.restore(header.attendance, &state),
+            None => Ok(()),
+        }
+    }
+
+    /// Begins with the state that an earlier run had after so many rounds.
+    pub fn take_over(&self, earlier: &Self, rounds_done: usize) -> Result<()> {
+        let Some((Header { attendance, .. }, state)) = earlier.state(rounds_done)? else { return Ok(()) };
+        archive::save(&self.state_path(0), &Header { attendance: attendance.carried_over(), classes: Some(0) }, &state)
+            .map(drop)
     }
 
     pub fn check_not_past(&self, rounds_done: usize) -> Result<()> {
@@ -61,7 +93,8 @@ impl Store {
 
     /// Stores the state after a round. The one before it is kept, and the one that the best round needs.
     pub fn keep(&self, client: &Client, rounds_done: usize, best_round: Option<usize>) -> Result<()> {
-        archive::save(&self.state_path(rounds_done), &client.attendance(), &client.state()?)?;
+        let header = Header { attendance: client.attendance(), classes: Some(client.site.class_counts.len()) };
+        archive::save(&self.state_path(rounds_done), &header, &client.state()?)?;
         let states = self.states()?;
         let needed = [Some(rounds_done), Some(rounds_done - 1), best_round]
             .map(|limit| states.iter().rfind(|&&round| Some(round) <= limit));

@@ -7,17 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::key_ring;
 use super::ledger::Ledger;
-use super::site_store::Store;
+use super::site_store::{EARLIER, Store};
+use super::site_totals::SiteTotals;
 use super::wire::federation_name;
 use crate::config::Meaning;
 use crate::federation::protected::{KeyRing, Subject, Topic, Vault};
 use crate::privacy::masking::{Blob, Secrets, Survivors};
-use crate::privacy::secret_bytes;
+use crate::privacy::{Privacy, secret_bytes};
 use crate::protocol::Mechanism;
 use crate::settings::Settings;
 use crate::support::error::refuse;
 use crate::support::files;
-use crate::support::text::{listed, short_hash};
+use crate::support::text::short_hash;
 use crate::{Error, Result};
 
 const KEY: &str = "signing.key";
@@ -51,15 +52,27 @@ pub fn public_key(folder: impl AsRef<Path>) -> Result<String> {
 pub struct SiteVault<'a> {
     pub name: &'a str,
     pub folder: &'a Path,
+    /// Of the run, and not of a fold.
+    pub of_run: &'a Store,
     pub store: &'a Store,
     pub settings: &'a Settings,
     pub run: &'a str,
     pub fold: Option<usize>,
+    /// The sites that the request says have changed.
+    pub changed: &'a [usize],
 }
 
 impl SiteVault<'_> {
     pub fn ledger(&self) -> Result<Option<Ledger<'_>>> {
         Ledger::open(self.folder, self.settings, self.run, self.fold)
+    }
+
+    pub fn totals(&self) -> SiteTotals<'_> {
+        SiteTotals { folder: self.folder, of_run: self.of_run, run: self.run }
+    }
+
+    fn is_update(&self) -> bool {
+        self.of_run.path(EARLIER).exists()
     }
 
     fn path(&self, topic: &Topic, kind: &str) -> PathBuf {
@@ -85,12 +98,21 @@ impl Vault for SiteVault<'_> {
     }
 
     fn identity(&self) -> Result<(KeyRing, usize, SigningKey)> {
-        let ((ring, names), key) =
-            (key_ring(&self.settings.privacy, &federation_name(self.run, self.fold)), signing_key(self.folder)?);
-        match names.iter().position(|name| name == self.name).filter(|&site| ring.keys[site] == key.verifying_key()) {
-            Some(site) => Ok((ring, site, key)),
-            None => refuse!("`privacy.roster.{}` is not the public half of this site's {KEY}", self.name),
+        let (privacy, key) = (&self.settings.privacy, signing_key(self.folder)?);
+        let (ring, names) = key_ring(privacy, &federation_name(self.run, self.fold), self.changed);
+        let own =
+            names.iter().position(|name| name == self.name).filter(|&site| ring.keys[site] == key.verifying_key());
+        let Some(site) = own else {
+            refuse!("`privacy.roster.{}` is not the public half of this site's {KEY}", self.name)
+        };
+        // Its signature then vouches for the list.
+        if self.changed.contains(&site) && !self.totals().has_changed()? {
+            refuse!("the request counts this site among those that have changed, and it has not");
         }
+        if !self.is_update() && privacy.budget.is_none() {
+            self.totals().check_unchanged()?;
+        }
+        Ok((ring, site, key))
     }
 
     fn secrets(&self, topic: &Topic) -> Result<Option<Secrets>> {
@@ -102,9 +124,24 @@ impl Vault for SiteVault<'_> {
         files::write_json(&self.path(topic, "secrets"), secrets)
     }
 
+    fn check_company(&self, subject: &Subject, survivors: &Survivors) -> Result<()> {
+        let (privacy, sites) = (&self.settings.privacy, self.settings.privacy.roster.len());
+        // Rounds that draw their sites differ from each other in any case.
+        let is_of_all = subject.topic.invited(self.settings, sites).len() == sites;
+        let changed = survivors.iter().filter(|site| self.changed.contains(site)).count();
+        if self.is_update() && (is_of_all && changed < privacy.smallest_sum() || !Privacy::are_one_sum(sites)) {
+            refuse!(
+                "a total of an update must be one sum, with {} or more sites that have changed",
+                privacy.smallest_sum()
+            );
+        }
+        Ok(())
+    }
+
     fn vouch(&self, subject: &Subject, survivors: &Survivors) -> Result<()> {
+        let (privacy, (_, names)) = (&self.settings.privacy, key_ring(&self.settings.privacy, self.run, &[]));
         // With fresh noise in each, the difference of two totals is paid for.
-        if self.settings.privacy.budget.is_some() {
+        if privacy.budget.is_some() {
             return Ok(());
         }
         // A coordinator could make one question look like two, so only what truly differs counts. Folds add up to the whole.
@@ -113,24 +150,15 @@ impl Vault for SiteVault<'_> {
             .config
             .only(|key| Meaning::Rounds.of(key) || key == "algorithm.name" || key == "seed")
             .to_toml();
-        let contents = match subject.topic {
-            Topic::Columns { .. } | Topic::Statistics => String::new(),
-            Topic::Share { .. } => training,
-            Topic::Train { .. } | Topic::Validate { .. } => training + &subject.digest,
+        let question = match subject.topic {
+            // They are summed from two centers, and either total gives the other.
+            Topic::Columns { .. } => "columns".to_owned(),
+            Topic::Statistics => subject.topic.name(),
+            Topic::Share { .. } => subject.topic.name() + &training,
+            Topic::Train { .. } | Topic::Validate { .. } => subject.topic.name() + &training + &subject.digest,
         };
-        let question = short_hash(&(subject.topic.name() + &contents));
-        let (path, names) =
-            (self.folder.join("state").join("totals").join(question), key_ring(&self.settings.privacy, self.run).1);
-        let names: Vec<String> = survivors.iter().map(|&site| names[site].clone()).collect();
-        match path.exists().then(|| files::read_json::<Vec<String>>(&path)).transpose()? {
-            None => files::write_json(&path, &names),
-            Some(earlier) if earlier == names => Ok(()),
-            Some(earlier) => refuse!(
-                "in an earlier run this site answered the same question in a total over other sites, and the difference would give \
-                 away those that are in just one. To allow that, delete `state` at every site and start a new run. That total was of {}",
-                listed(earlier)
-            ),
-        }
+        let sites = survivors.iter().map(|&site| names[site].clone()).collect();
+        self.totals().vouch(&short_hash(&question), sites, self.is_update())
     }
 
     fn release(
@@ -157,6 +185,9 @@ impl Vault for SiteVault<'_> {
             }
         };
         ledger.iter_mut().zip(noise).try_for_each(|(ledger, noise)| ledger.charge(noise, &receipt.ticket))?;
+        if self.settings.privacy.secure_sum {
+            self.totals().note_answer()?;
+        }
         if let Topic::Train { round } = subject.topic {
             self.forget_answers_before(round);
         }

@@ -13,6 +13,7 @@ use crate::encoder::Window;
 use crate::federation::Question;
 use crate::federation::protected::KeyCall;
 use crate::privacy::masking::{Blob, BySite};
+use crate::settings::Earlier;
 use crate::support::error::refuse;
 use crate::{Error, Result};
 
@@ -32,6 +33,15 @@ pub struct Request {
     /// The round that was best so far, whose private state a site must keep.
     pub best_round: Option<usize>,
     pub task: Task,
+    /// In the first request of an update, the run that it goes on from.
+    #[serde(default)]
+    pub earlier: Option<Earlier>,
+    /// In an update under secure sums, the sites that have said that they have changed.
+    #[serde(default)]
+    pub changed: Vec<usize>,
+    /// Whether the site came too late for all but the last step.
+    #[serde(default)]
+    pub joins: bool,
     /// If the answer is to be masked, the shares that the site's peers sealed for it.
     #[serde(default)]
     pub letters: Option<BySite<Blob>>,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Coding, Column, ColumnSums};
+use super::{Coding, Column, ColumnSums, Preprocessing};
 use crate::Result;
 use crate::data::{Cell, Inputs, Table};
 use crate::support::error::refuse;
@@ -104,6 +104,27 @@ impl ColumnNames {
             for (text, count) in counts {
                 let total = totals.entry(text).or_insert(0);
                 *total = total.saturating_add(count);
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses what a site that comes later tells of its table, or its lack of one, unless the agreed coding takes it.
+    pub fn check_fit(own: Option<&Self>, agreed: &Preprocessing) -> Result<()> {
+        let (columns, own) = match (agreed, own) {
+            (Preprocessing::Columns(columns), Some(own)) => (columns, own),
+            (Preprocessing::Columns(_), None) => refuse!("the federation has a table or vectors, and this is images"),
+            (_, Some(_)) => refuse!("the federation has images, and this is a table or vectors"),
+            (_, None) => return Ok(()),
+        };
+        let places: BTreeMap<&String, usize> = own.names.iter().zip(0..).collect();
+        for Column { name, coding, .. } in columns {
+            match places.get(name).map(|&place| own.holds.get(place)) {
+                None => refuse!("the federation has the column `{name}`, and the new data lacks it"),
+                Some(Some(Holds::Text)) if coding.is_number() => {
+                    refuse!("the column `{name}` holds numbers in the federation, and text in the new data")
+                }
+                Some(_) => {}
             }
         }
         Ok(())

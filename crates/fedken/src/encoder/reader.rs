@@ -1,6 +1,6 @@
 //! Reading, with a frozen network's features in the samples' place.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Preprocessing, Pretrained};
@@ -19,6 +19,12 @@ pub struct Reader {
 impl Reader {
     pub fn dataset(&self, path: &Path, runtime: &Runtime) -> Result<Dataset> {
         self.pass(runtime, |settings| Dataset::read(path, settings, &runtime.monitor)).map(|read| self.completed(read))
+    }
+
+    /// See [`Dataset::read_all`].
+    pub fn datasets(&self, paths: &[&PathBuf], runtime: &Runtime) -> Result<Dataset> {
+        self.pass(runtime, |settings| Dataset::read_all(paths, settings, &runtime.monitor))
+            .map(|read| self.completed(read))
     }
 
     /// The data of one named client.

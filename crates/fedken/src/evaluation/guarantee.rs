@@ -53,15 +53,21 @@ impl Guarantee {
         let threshold = privacy.threshold(smallest).ok().filter(|_| *secure_sum);
         // Real sites spend the budget again in each fold. A simulation's folds are among what is not covered.
         let times = if is_real { settings.federations() } else { 1 };
+        let earlier = settings.earlier.as_ref().map_or(&[][..], |earlier| &earlier.spent);
+        let spent: f64 =
+            earlier.iter().map(|mechanism| mechanism.count as f64 / mechanism.noise_multiplier.powi(2)).sum();
         let in_all = |budget: Budget| Budget {
-            epsilon: (1e3 * epsilon_of(times as f64 * budget.cost(), budget.delta)).ceil() / 1e3,
+            epsilon: (1e3 * epsilon_of(spent + times as f64 * budget.cost(), budget.delta)).ceil() / 1e3,
             ..budget
         };
-        let budget = if times > 1 { budget.map(in_all) } else { *budget };
+        let budget = if times > 1 || spent > 0.0 { budget.map(in_all) } else { *budget };
         let mechanisms = steps.iter().filter_map(|step| step.noise.clone());
+        let mechanisms = mechanisms.map(|mechanism| Mechanism { count: times * mechanism.count, ..mechanism });
+        let is_update = settings.earlier.is_some();
         let covered = [
             threshold.map(|threshold| about_masks(privacy, threshold, smallest)),
-            budget.map(about_budget),
+            (is_update && *secure_sum).then(|| about_update(privacy)),
+            budget.map(|budget| about_budget(budget, is_update)),
             budget.map(|_| about_noise(privacy, smallest)),
             Some("A real site's own counts, results and hashes stay at the site.".to_owned()),
         ];
@@ -70,7 +76,7 @@ impl Guarantee {
             epsilon: budget.map(|budget| budget.epsilon),
             delta: budget.map(|budget| budget.delta),
             unit: budget.map(|budget| budget.unit.name().to_owned()),
-            mechanisms: mechanisms.map(|mechanism| Mechanism { count: times * mechanism.count, ..mechanism }).collect(),
+            mechanisms: earlier.iter().cloned().chain(mechanisms).collect(),
             sites,
             threshold,
             colluding: if *secure_sum { privacy.colluding } else { sites.saturating_sub(1) },
@@ -95,7 +101,15 @@ fn about_masks(privacy: &Privacy, threshold: usize, sites: usize) -> String {
     )
 }
 
-fn about_budget(Budget { epsilon, delta, unit, .. }: Budget) -> String {
+fn about_update(privacy: &Privacy) -> String {
+    format!(
+        "This is an update. What a total over all sites has gained since the earlier run is a sum over at least {} sites.",
+        privacy.smallest_sum()
+    )
+}
+
+fn about_budget(Budget { epsilon, delta, unit, .. }: Budget, is_update: bool) -> String {
+    let runs = if is_update { "this run and those that it updates" } else { "this run" };
     let change = match unit {
         Unit::Sample => "Adding or removing any one sample at one site",
         Unit::Group => "Adding or removing any one group, such as a patient, at one site",
@@ -103,7 +117,7 @@ fn about_budget(Budget { epsilon, delta, unit, .. }: Budget) -> String {
     };
     format!(
         "Differential privacy with ε = {epsilon} and δ = {delta:e}, for each {}: {} changes the chance of anything that the coordinator \
-         or another site sees in this run by a factor of at most e^ε, plus δ.",
+         or another site sees in {runs} by a factor of at most e^ε, plus δ.",
         unit.name(),
         change[..1].to_lowercase() + &change[1..],
     )
@@ -133,7 +147,7 @@ fn not_covered(settings: &Settings, steps: &[DeclaredStep], may_differ: bool, is
             budget.is_some_and(|budget| budget.unit != Unit::Site),
             "Someone who is in several samples or groups, or at several sites, spends ε for each.",
         ),
-        (budget.is_some(), "Each further run on the same data spends more."),
+        (budget.is_some(), "Each further run or update on the same data spends more."),
         (budget.is_some() && has_folds && !is_real, "At real sites, each fold would spend the budget again."),
         (budget.is_none() && has_folds, "The differences between the folds' totals can show single samples of a rare class."),
         (true, "A site's own model is made from its data without noise, so it is as sensitive as that data."),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::protected::{Journal, KeyRing, secure_sum};
-use super::{Progress, Question};
+use super::{Presence, Progress, Question};
 use crate::Result;
 use crate::client::RunPlan;
 use crate::privacy::{Privacy, noise};
@@ -30,6 +30,9 @@ pub trait Backend {
         asked
     }
 
+    /// From now on it asks no site that is late for any sum, and waits for enough of those that are new.
+    fn follow(&mut self, _presence: &Presence) {}
+
     /// How far the secure sum of that name had come before a restart.
     fn journal(&self, _name: &str) -> Result<Journal> {
         Ok(Journal::default())
@@ -49,6 +52,9 @@ pub trait Backend {
 /// Whom a step waits for, where sites can be missing.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Attendance {
+    /// Those that the run may begin with.
+    Start,
+    /// Apart from those that it began without.
     Everyone,
     Quorum,
     AtLeast(usize),

@@ -7,7 +7,9 @@
 //! finish
 //! ```
 
+mod agreeing;
 mod backend;
+mod latecomers;
 mod participant;
 mod program;
 pub mod protected;
@@ -17,8 +19,9 @@ mod server;
 pub mod steps;
 
 pub use backend::{Attendance, Backend, Receiver, Step};
+pub use latecomers::Latecomers;
 pub use participant::{Participant, Premises};
 pub use program::{Gathered, Program, Progress};
 pub use question::Question;
-pub use roster::{Member, Roster};
+pub use roster::{Member, Presence, Roster};
 pub use server::Server;

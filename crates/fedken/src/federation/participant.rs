@@ -15,6 +15,9 @@ use crate::{Error, Result, Runtime};
 pub trait Premises {
     fn data(&self) -> &ClientData;
 
+    /// In an update, whether it has other samples to train on than it last added to a total.
+    fn has_changed(&self) -> Result<bool>;
+
     /// The client as it was when so many rounds were done.
     fn client(&self, plan: &Arc<RunPlan>, rounds_done: usize) -> Result<Arc<Client>>;
 

@@ -7,23 +7,18 @@ use std::time::Instant;
 use cpu_time::ProcessTime;
 
 use super::protected::Stage;
-use super::steps::hello::Introductions;
 use super::steps::{calibrate, columns, finish, hello, histograms, share, statistics, train, validate};
 use super::{Backend, Roster, Server};
-use crate::client::{Agreement, Download, RunPlan, SharedState};
+use crate::client::{Download, RunPlan, SharedState};
 use crate::data::Inputs;
-use crate::encoder::{Coding, ColumnNames, Pixels, Preprocessing, Scaling};
+use crate::encoder::{Coding, Preprocessing};
 use crate::evaluation::{ClientSummary, Guarantee, History, Trace};
 use crate::protocol::{Declared, DeclaredStep, Gathering};
 use crate::settings::Settings;
-use crate::support::error::refuse;
-use crate::support::text::{counted, listed};
+use crate::support::text::listed;
 use crate::unknown::regularizer::Outliers;
 use crate::unknown::statistics::FEWEST_BEHIND_A_MEAN;
 use crate::{Error, Event, Result, Runtime};
-
-/// Where every small site can lend, a seeded choice of so many does.
-const MOST_LENDERS: usize = 200;
 
 /// A federation whose sites have agreed.
 #[derive(Clone)]
@@ -54,66 +49,6 @@ pub struct Gathered {
 }
 
 impl Program {
-    /// `names` are those that real sites must give.
-    pub fn agree(backend: &mut dyn Backend, settings: &Settings, names: &[String], runtime: &Runtime) -> Result<Self> {
-        if let Some(wanted) = settings.training.clients_per_round.filter(|&wanted| wanted > backend.sites()) {
-            let sites = counted(backend.sites(), "client");
-            refuse!("`training.clients_per_round` is {wanted}, but there is data for only {sites}");
-        }
-        settings.check_sites(backend.sites())?;
-        let Introductions { mut arrivals, columns, mut lenders, someone_borrows } =
-            hello::run(backend, settings, names)?;
-        let settings = &settings.clone().suited_to(columns.is_some(), &runtime.registry)?;
-        let public = settings.data.reading.classes.as_ref();
-        public.into_iter().for_each(|classes| arrivals.expect(classes));
-        let (members, classes) = arrivals.close(backend.is_real() && public.is_none(), runtime);
-        if let [only] = classes.as_slice() {
-            refuse!(
-                "all training data is of the one class `{only}`, so there is nothing to tell apart; check `data.layout`"
-            );
-        }
-        let width = columns
-            .as_ref()
-            .map(|columns| columns.names.len())
-            .or(settings.model.frozen_body().map(|body| body.width()));
-        let preprocessing = Self::agree_on_inputs(backend, settings, columns, width)?;
-        if !preprocessing.is_sound() {
-            refuse!("the numbers of some column are too large to scale");
-        }
-        lenders.retain(|_| someone_borrows);
-        if settings.detection.leaves_out {
-            lenders = settings.random().stream("lenders").subset(&lenders, MOST_LENDERS);
-            lenders.sort_unstable();
-        }
-        let agreement = Agreement { classes, preprocessing, sites: settings.privacy.budget.map(|_| members.len()) };
-        Self::new(settings, Roster { members: members.into(), agreement, lenders, columns: width })
-    }
-
-    /// `width` is that of the table, or of a frozen network's features.
-    fn agree_on_inputs(
-        backend: &mut dyn Backend,
-        settings: &Settings,
-        table: Option<ColumnNames>,
-        width: Option<usize>,
-    ) -> Result<Preprocessing> {
-        if let Some(table) = &table
-            && let Some(columns) = histograms::run(backend, settings, &table.names)?
-        {
-            return Ok(Preprocessing::Columns(columns));
-        }
-        let sums = width.and_then(|width| Some(columns::run(backend, &columns::declare(settings, width)?, width)));
-        Ok(match (table, sums.transpose()?, width, settings.model.pretrained.as_ref().and_then(|body| body.pixels())) {
-            (Some(table), Some(sums), ..) => Preprocessing::Columns(table.into_columns(&sums)?),
-            (_, Some(sums), ..) => Preprocessing::Features(sums.into_scaling()),
-            (_, _, Some(width), _) if settings.gaussian().is_none() => {
-                Preprocessing::Features(Scaling::UnitValues(width))
-            }
-            (_, _, Some(width), _) => Preprocessing::Features(Scaling::UnitLength(width)),
-            (.., Some(pixels)) => Preprocessing::Images(pixels),
-            _ => Preprocessing::Images(Pixels::plain(settings.data.reading.framing.image_size)),
-        })
-    }
-
     pub fn new(settings: &Settings, roster: Roster) -> Result<Self> {
         Ok(Self { plan: Arc::new(RunPlan::new(settings, roster.agreement.clone())?), roster })
     }
@@ -141,6 +76,7 @@ impl Program {
     pub fn steps_of(plan: &RunPlan, columns: Option<usize>, has_lenders: bool) -> Vec<DeclaredStep> {
         let settings = &plan.settings;
         let table = if let Preprocessing::Columns(columns) = &plan.preprocessing { Some(columns) } else { None };
+        let columns = columns.filter(|_| settings.kept_preprocessing().is_none());
         let has_categories =
             table.iter().copied().flatten().any(|column| matches!(column.coding, Coding::Category { .. }));
         let mut hello = hello::declare(settings, table.is_some(), has_categories);
@@ -189,38 +125,50 @@ impl Program {
         runtime: &Runtime,
         mut after_round: impl FnMut(&Progress) -> Result<()>,
     ) -> Result<()> {
-        let (rounds, evaluation) = (self.plan.settings.training.rounds, &self.plan.settings.evaluation);
-        let Some(declared) = train::declare(&self.plan) else { return Ok(()) };
-        runtime.monitor.stage(stage, rounds);
-        runtime.monitor.emit(Event::Advanced(progress.latest.round as u64));
-        for round in progress.latest.round + 1..=rounds {
-            if progress.history.has_converged() {
-                break;
-            }
-            let (start, processor, mut next) = (Instant::now(), ProcessTime::now(), progress.latest.clone());
-            let in_round = |error: Error| error.within(format!("round {round}"));
-            let (totals, inbox) = train::run(backend, &declared, &next).map_err(in_round)?;
-            let mut trace = next.end_round(&declared, &totals, inbox).map_err(in_round)?;
-            let cpu_seconds = processor.elapsed().as_secs_f64();
-            trace.seconds = start.elapsed().as_secs_f64();
-            if evaluation.validates_after(round, rounds) {
-                validate::run(backend, &next, &mut trace).map_err(in_round)?;
-            }
-            if let Some(accuracy) = trace.validation_accuracy {
-                runtime.monitor.emit(Event::Validated(accuracy));
-                if evaluation.keep_best && progress.best.as_ref().is_none_or(|(record, _)| accuracy > *record) {
-                    progress.best = Some((accuracy, next.clone()));
-                }
-            }
-            progress.history.count_uploads(&totals);
-            progress.history.cpu_seconds += cpu_seconds;
-            progress.history.traces.push(trace);
-            progress.latest = next;
-            backend.end_round(progress)?;
+        self.announce_rounds(progress, stage, runtime);
+        while self.has_rounds_left(progress) {
+            self.run_round(backend, progress, runtime)?;
             after_round(progress)?;
             runtime.monitor.advance()?;
         }
         Ok(())
+    }
+
+    pub fn announce_rounds(&self, progress: &Progress, stage: &str, runtime: &Runtime) {
+        if let rounds @ 1.. = self.plan.settings.training.rounds {
+            runtime.monitor.stage(stage, rounds);
+            runtime.monitor.emit(Event::Advanced(progress.latest.round as u64));
+        }
+    }
+
+    pub fn has_rounds_left(&self, progress: &Progress) -> bool {
+        progress.latest.round < self.plan.settings.training.rounds && !progress.history.has_converged()
+    }
+
+    pub fn run_round(&self, backend: &mut dyn Backend, progress: &mut Progress, runtime: &Runtime) -> Result<()> {
+        let (rounds, evaluation) = (self.plan.settings.training.rounds, &self.plan.settings.evaluation);
+        let Some(declared) = train::declare(&self.plan) else { return Ok(()) };
+        let (start, processor, mut next) = (Instant::now(), ProcessTime::now(), progress.latest.clone());
+        let round = next.round + 1;
+        let in_round = |error: Error| error.within(format!("round {round}"));
+        let (totals, inbox) = train::run(backend, &declared, &next).map_err(in_round)?;
+        let mut trace = next.end_round(&declared, &totals, inbox).map_err(in_round)?;
+        let cpu_seconds = processor.elapsed().as_secs_f64();
+        trace.seconds = start.elapsed().as_secs_f64();
+        if evaluation.validates_after(round, rounds) {
+            validate::run(backend, &next, &mut trace).map_err(in_round)?;
+        }
+        if let Some(accuracy) = trace.validation_accuracy {
+            runtime.monitor.emit(Event::Validated(accuracy));
+            if evaluation.keep_best && progress.best.as_ref().is_none_or(|(record, _)| accuracy > *record) {
+                progress.best = Some((accuracy, next.clone()));
+            }
+        }
+        progress.history.count_uploads(&totals);
+        progress.history.cpu_seconds += cpu_seconds;
+        progress.history.traces.push(trace);
+        progress.latest = next;
+        backend.end_round(progress)
     }
 
     /// All that sites work out together after the rounds that gave `result`.

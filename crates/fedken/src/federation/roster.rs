@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Runtime;
 use crate::client::Agreement;
 use crate::support::text::{folded, natural_order};
@@ -23,6 +25,31 @@ pub struct Roster {
     pub lenders: Vec<usize>,
     /// The number of a table's columns, used or not, or of a frozen network's features.
     pub columns: Option<usize>,
+    pub presence: Presence,
+}
+
+/// Who is there, and who is new, by the sites' numbers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Presence {
+    /// Real sites that the run began without, and has not taken in.
+    pub late: BTreeSet<usize>,
+    /// Under secure sums, those that it took in last.
+    pub admitted: Vec<usize>,
+    /// In an update under secure sums, those that have other samples to train on than before.
+    pub changed: Vec<usize>,
+}
+
+/// The place of each of `classes` among the `agreed` ones, to which those that are new are added.
+pub fn places_among(agreed: &mut Vec<String>, classes: &[String]) -> Vec<usize> {
+    let mut place = |class: &String| {
+        let is_alike = |known: &String| folded(known) == folded(class) && !classes.contains(known);
+        let found = agreed.iter().position(|known| known == class).or_else(|| agreed.iter().position(is_alike));
+        found.unwrap_or_else(|| {
+            agreed.push(class.clone());
+            agreed.len() - 1
+        })
+    };
+    classes.iter().map(&mut place).collect()
 }
 
 impl Roster {

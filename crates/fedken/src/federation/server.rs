@@ -59,6 +59,28 @@ impl Server {
         }
     }
 
+    /// One that goes on from what an earlier run, or this one with fewer sites, ended with.
+    pub fn inheriting(self, result: &Download) -> Result<Self> {
+        if self.plan.settings.training.rounds == 0 {
+            return Ok(self);
+        }
+        let [averaged, broadcast] = self.plan.inherited(result)?;
+        Ok(Self { averaged, broadcast, ..self })
+    }
+
+    /// The same with more sites, and perhaps more classes. The models of `ensemble` that had stopped learn again.
+    pub fn admitting(&self, plan: Arc<RunPlan>, members: Arc<[Member]>) -> Result<Self> {
+        match plan.classes != self.plan.classes || plan.settings.ensemble().is_some() {
+            true => Self { round: self.round, ..Self::new(plan, members) }.inheriting(&self.result()?),
+            false => Ok(Self { plan, members, ..self.clone() }),
+        }
+    }
+
+    /// Whether its state follows from the seed alone.
+    pub fn is_new(&self) -> bool {
+        self.round == 0 && self.plan.settings.earlier.is_none()
+    }
+
     /// All that changes from round to round, apart from the round itself and what clients published.
     pub fn state(&self) -> Tensors {
         let parts = [&self.averaged, &self.optimizer_memory, &self.memory, &self.broadcast];

@@ -130,6 +130,10 @@ impl Privacy {
         }
     }
 
+    pub fn are_one_sum(sites: usize) -> bool {
+        sites <= MOST_IN_A_SUM
+    }
+
     /// Sites that are asked together, as the sums that they form.
     pub fn circles(sites: &[usize]) -> Vec<Vec<usize>> {
         let (mut sites, count) = (sites.to_vec(), sites.len().div_ceil(MOST_IN_A_SUM));
@@ -139,11 +143,16 @@ impl Privacy {
             .collect()
     }
 
+    /// The least threshold of any sum. So many sites must be new in a total that can be compared with an earlier one.
+    pub fn smallest_sum(&self) -> usize {
+        FEWEST_SITES.max(self.colluding + 2)
+    }
+
     /// The fewest of a sum's sites whose total can be learned. Any two sets of that size have an honest site in
     /// common, and any one has two.
     pub fn threshold(&self, sites: usize) -> Result<usize> {
         let majority = if self.colluding == 0 { sites / 2 } else { (2 * sites / 3).max((sites + self.colluding) / 2) };
-        let least = (majority + 1).max(FEWEST_SITES).max(self.colluding + 2);
+        let least = (majority + 1).max(self.smallest_sum());
         if least > sites {
             let (problem, way) = match sites {
                 ..FEWEST_SITES => (

@@ -58,7 +58,8 @@ impl Evaluation {
 fn evaluate_run(run: &Run, request: &Evaluation, runtime: &Runtime) -> Result<Summary> {
     let mut settings = run.settings(runtime)?;
     request.extend(&mut settings.detection, &settings.config, runtime)?;
-    let read = |path: &PathBuf| settings.reader().dataset(path, runtime).map(Arc::new);
+    let read =
+        |path: &PathBuf| settings.reader().dataset(path, runtime).map(|dataset| Arc::new(settings.placed(dataset)));
     let rescore = |job: Job| {
         runtime.tell(&job.notes);
         run.rescore(&job, runtime)

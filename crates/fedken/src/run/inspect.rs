@@ -63,7 +63,7 @@ fn read(settings: Settings, runtime: &Runtime) -> Result<Job> {
     if settings.privacy.roster.is_empty() {
         return Job::read(settings, runtime);
     }
-    let dataset = Arc::new(settings.reader().dataset(&settings.data.path, runtime)?);
+    let dataset = Arc::new(settings.dataset(&settings.reader(), runtime)?);
     let settings = settings.suited_to(dataset.inputs.table().is_some(), &runtime.registry)?;
     let mut by_itself = settings.clone();
     (by_itself.privacy.secure_sum, by_itself.training.clients_per_round) = (false, None);

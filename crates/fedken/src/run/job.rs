@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::advice;
+use super::update::Predecessor;
 use crate::client::{Agreement, SharedState};
 use crate::config::Config;
 use crate::data::{Dataset, Division, Part, PartitionSettings, Table};
@@ -27,11 +28,12 @@ pub struct Job {
     pub test_sets: TestSets,
     pub notes: Vec<String>,
     pub(super) inputs: OnceLock<Fingerprint>,
+    pub(super) predecessor: Option<Predecessor>,
 }
 
 impl Job {
     pub fn read(settings: Settings, runtime: &Runtime) -> Result<Self> {
-        let dataset = settings.reader().dataset(&settings.data.path, runtime)?;
+        let dataset = settings.dataset(&settings.reader(), runtime)?;
         Self::new(settings, Arc::new(dataset), runtime)
     }
 
@@ -46,7 +48,7 @@ impl Job {
         let mut notes = [&settings.notes[..], &division.dataset.notes, &division.notes].concat();
         notes.extend(test_sets.skipped.iter().map(ToString::to_string));
         notes.extend(advice::before_training(&program.plan, &division, &test_sets));
-        Ok(Self { settings, division, program, test_sets, notes, inputs: OnceLock::new() })
+        Ok(Self { settings, division, program, test_sets, notes, inputs: OnceLock::new(), predecessor: None })
     }
 
     /// Under a budget, sites that agree again draw other noise. So work on a stored run goes by what they agreed on then.
@@ -158,7 +160,8 @@ pub fn divide_site(settings: &Settings, name: &str, dataset: Dataset, runtime: &
     (settings.partition, settings.data.holdout_sites) = (PartitionSettings::default(), Vec::new());
     // Only other clients may have some of the withheld classes.
     settings.data.holdout_classes.retain(|class| dataset.find_class(class).is_some());
-    divide(&settings, Arc::new(dataset.into_site(name, settings.data.reading.memory)?), runtime)
+    let dataset = settings.placed(dataset.into_site(name, settings.data.reading.memory)?);
+    divide(&settings, Arc::new(dataset), runtime)
 }
 
 pub fn trains_alone_too(settings: &Settings, division: &Division) -> bool {

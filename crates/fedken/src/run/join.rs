@@ -5,22 +5,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Run, advice, alone_at_site, divide_site};
-use crate::client::{BROADCAST, Client, Download, Finishing, OutlierSamples, RunPlan, SharedState};
+use crate::client::{Finishing, train_newcomer};
 use crate::config::Meaning::Joining;
-use crate::data::Division;
-use crate::engine::Matrix;
 use crate::evaluation::{ClientSummary, Summary, Tabulation, TestSets};
-use crate::model::Section;
 use crate::predictor::SiteModel;
-use crate::settings::Settings;
 use crate::support::error::refuse;
 use crate::support::text::listed;
 use crate::unknown::Pool;
 use crate::unknown::regularizer::Outliers;
 use crate::{Result, Runtime};
 
-/// Passes that train the last layer where a client brings classes of its own.
-const NEW_CLASS_EPOCHS: usize = 10;
 const MOST_LENDERS: usize = 50;
 
 /// What [`Run::join`] made.
@@ -108,7 +102,7 @@ impl Run {
             if settings.detection.borrows(own) && shared.pools.is_empty() {
                 shared.pools = vec![self.stored_scores(runtime)?];
             }
-            let (plan, newcomer) = train_newcomer(&settings, &mut shared, &division, new, runtime)?;
+            let (plan, newcomer) = train_newcomer(&settings, &mut shared, &division, runtime)?;
             let finishing = Finishing::new(&plan, own, &shared, runtime);
             let model = finishing.model(|| Ok(Arc::new(newcomer)))?;
             let fit = finishing.fit(&model, || finishing.profiles(&model).map(Arc::new))?;
@@ -117,7 +111,12 @@ impl Run {
             runtime.tell(&notes);
             let results = ClientSummary {
                 own_weight: finishing.own_weight()?,
-                alone_accuracy: alone_at_site(&settings, &division, own_rounds(&settings, &shared.download), runtime)?,
+                alone_accuracy: alone_at_site(
+                    &settings,
+                    &division,
+                    shared.download.rounds_of_a_client(&settings),
+                    runtime,
+                )?,
                 ..test_sets.score(0, (&model, &detectors), own, runtime)?
             };
             let training = Summary { notes, skipped: test_sets.skipped, ..Summary::of_model(&model) };
@@ -126,53 +125,4 @@ impl Run {
             Ok(Joined { model, summary })
         })
     }
-}
-
-/// As many rounds as the run's own clients were drawn for.
-fn own_rounds(settings: &Settings, download: &Download) -> usize {
-    ((settings.training.rounds as f32 * download.participation).round() as usize).max(1)
-}
-
-/// Gives the client after its rounds, and makes `shared` fit its classes.
-fn train_newcomer(
-    settings: &Settings,
-    shared: &mut SharedState,
-    division: &Division,
-    new_classes: Vec<String>,
-    runtime: &Runtime,
-) -> Result<(Arc<RunPlan>, Client)> {
-    let (added, data) = (new_classes.len(), division.clients[0].clone());
-    shared.agreement.classes.extend(new_classes);
-    shared.class_sums = shared.class_sums.take().map(|sums| sums.widened(shared.agreement.classes.len()));
-    shared.absent.push(data.name.clone());
-    let plan = Arc::new(RunPlan::new(settings, shared.agreement.clone())?);
-    let (mut client, result) =
-        (Client::new(plan.clone(), data, OutlierSamples::given(division.outliers.clone())), &mut shared.download);
-    if settings.training.rounds == 0 {
-        return Ok((plan, client));
-    }
-    if added > 0 {
-        for entry in plan.routes.entries.iter().filter(|entry| entry.role.section == Section::Out) {
-            for (_, matrix) in result.tensors.iter_mut().filter(|(name, _)| name.ends_with(&entry.name)) {
-                *matrix = matrix.beside(&Matrix::filled(matrix.rows(), added, 0.0));
-            }
-        }
-    }
-    if settings.ensemble().is_some() {
-        return Ok((plan, client));
-    }
-    if added > 0 {
-        // What a regularizer broadcast is tied to the old number of classes.
-        result.tensors.retain(|name, _| !name.starts_with(BROADCAST));
-        let trained = client.with_trained_out_layers(result, NEW_CLASS_EPOCHS, runtime)?;
-        result.tensors.extend(trained);
-    }
-    // Each round starts from the same shared weights, and only what is private moves on.
-    let rounds = if client.has_private_weights() { own_rounds(settings, result) } else { 0 };
-    runtime.monitor.stage("training", rounds);
-    for round in (0..rounds).map(|own| own * settings.training.rounds / rounds) {
-        client.train(&Download { round, ..result.clone() }, runtime)?;
-        runtime.monitor.advance()?;
-    }
-    Ok((plan, client))
 }

@@ -18,6 +18,7 @@ mod stored;
 #[cfg(test)]
 mod tests;
 mod train;
+mod update;
 
 pub use bench::{Speed, bench};
 pub use bench_kernels::KernelSpeed;

@@ -24,7 +24,7 @@ use crate::{Error, Result, Runtime};
 #[derive(Clone)]
 pub struct Run {
     pub(crate) folder: Folder,
-    pub(super) manifest: Manifest,
+    pub(crate) manifest: Manifest,
     summary: Summary,
     pretrained: OnceLock<Result<Option<Arc<Pretrained>>>>,
     models: OnceLock<Result<Arc<ModelReader>>>,
@@ -94,7 +94,7 @@ impl Run {
     /// The model for a site that took no part, if the algorithm has one. It has the run's detector if that needs no
     /// site's data. It has no threshold until it is [recalibrated](SiteModel::recalibrated) at the new site.
     pub fn global_model(&self, detector: Option<&str>, runtime: &Runtime) -> Result<SiteModel> {
-        let (settings, shared) = (self.settings(runtime)?, self.shared()?);
+        let (settings, shared) = (self.settings_from(&self.folder.config()?, runtime)?, self.shared()?);
         let names =
             detector.map_or(vec![&settings.detection.detectors[0].name, "class-distance", "energy"], |name| vec![name]);
         let detectors = names.into_iter().map(|name| runtime.registry.detector(name, &settings.config));
@@ -102,7 +102,7 @@ impl Run {
             .global_model(&shared, &detectors.collect::<Result<Vec<_>>>()?)
     }
 
-    pub(super) fn shared(&self) -> Result<SharedState> {
+    pub(crate) fn shared(&self) -> Result<SharedState> {
         self.folder.shared(&self.manifest, &self.summary)
     }
 
@@ -127,7 +127,11 @@ impl Run {
     }
 
     pub(crate) fn settings(&self, runtime: &Runtime) -> Result<Settings> {
-        self.settings_from(&self.folder.config()?, runtime)
+        let settings = self.settings_from(&self.folder.config()?, runtime)?;
+        self.folder
+            .inheritance()?
+            .into_iter()
+            .try_fold(settings, |own, found| own.updating(Arc::new(found.header.earlier)))
     }
 
     pub(super) fn settings_from(&self, config: &Config, runtime: &Runtime) -> Result<Settings> {
@@ -157,7 +161,7 @@ impl Run {
             "the run's data (if it has moved, change its `path` in {})",
             self.path().join("config.toml").display()
         );
-        reader.dataset(&settings.data.path, runtime).map_err(|error| error.within(place))
+        settings.dataset(reader, runtime).map_err(|error| error.within(place))
     }
 
     pub(super) fn job_on(&self, settings: Settings, dataset: Arc<Dataset>, runtime: &Runtime) -> Result<Job> {
@@ -236,7 +240,7 @@ impl Run {
         found.into_inner().ok_or_else(|| Error::system("the client made no model"))
     }
 
-    fn check_is_simulated(&self) -> Result<()> {
+    pub(super) fn check_is_simulated(&self) -> Result<()> {
         match self.manifest.inputs.is_of_deployment() {
             true => {
                 Err(Error::in_file(self.path(), "is a coordinator's run, and the data and the models are at the sites"))

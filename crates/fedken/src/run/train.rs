@@ -28,6 +28,9 @@ pub fn train(config: &Config, out: impl AsRef<Path>, if_exists: IfExists, runtim
     let (start, folder, may_resume) = (Instant::now(), Folder(out.as_ref().to_owned()), if_exists == IfExists::Resume);
     let afresh = Settings::new(config, &runtime.registry)?;
     let (config, note) = folder.config_for(config, may_resume, runtime)?;
+    if folder.inheritance()?.is_some() {
+        return Err(Error::in_file(&folder.0, "holds an update, which only its `fedken update` command goes on with"));
+    }
     runtime.tell(note.as_slice());
     runtime.install(|| {
         let job = Job::read(Settings::load(&config, runtime)?, runtime)?;
@@ -91,6 +94,9 @@ impl Job {
         }
         let (places, origin) =
             ((folder.state_path(), Some(folder.models_path())), Origin::new(inputs.clone(), &self.settings));
+        if let Some(predecessor) = self.predecessor.as_ref().filter(|_| !Checkpoint::is_in(&places.0)) {
+            predecessor.hand_over(self, &simulator, &mut progress)?;
+        }
         let mut checkpoint = Checkpoint::open(places, origin, &simulator, &mut progress)?;
         if was_finished {
             check_continues(folder, &progress, &checkpoint)?;
@@ -173,7 +179,11 @@ impl Job {
         folder.take_new_models(&if compact.is_some() { checkpoint.client_files() } else { BTreeSet::new() })?;
         table.iter().try_for_each(|table| files::write(&folder.0.join(CLIENT_TABLE), table))?;
         let shared = gathered.shared.save(&folder.shared_path())?;
-        Ok((summary, portraits.into_details(), Manifest::new(self.inputs().clone(), shared, compact)))
+        let mut manifest = Manifest::new(self.inputs().clone(), shared, compact);
+        if table.is_none() && purpose == Purpose::Own {
+            manifest.places = Some(plan.placement(&self.division).save(&folder.places_path())?);
+        }
+        Ok((summary, portraits.into_details(), manifest))
     }
 }
 

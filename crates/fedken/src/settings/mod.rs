@@ -8,6 +8,7 @@ mod sections;
 #[cfg(test)]
 mod tests;
 mod training;
+mod updating;
 mod variants;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub use model::ModelSettings;
 pub use recommended::FOR_IMAGES;
 pub use sections::*;
 pub use training::Training;
+pub use updating::Earlier;
 
 use crate::algorithm::ensemble::Ensemble;
 use crate::algorithm::gaussian::Gaussian;
@@ -65,6 +67,8 @@ pub struct Settings {
     pub privacy: Privacy,
     pub storage: StorageSettings,
     pub deployment: DeploymentSettings,
+    /// The run that this one updates.
+    pub earlier: Option<Arc<Earlier>>,
     /// The keys that the chosen model, algorithm and regularizer read.
     method_keys: Vec<String>,
     /// The keys whose defaults the algorithm and the regularizer change.
@@ -232,6 +236,7 @@ impl Settings {
             privacy,
             storage: StorageSettings::read(&Options::new(&config, "storage."))?,
             deployment: DeploymentSettings::read(&Options::new(&config, "deployment."))?,
+            earlier: None,
             training,
             method_keys,
             implied_keys: implied.map(|(key, _)| key.clone()).collect(),
@@ -267,6 +272,9 @@ impl Settings {
             Some(WeightSource::File(path)) => Some(("model.weights".to_owned(), path)),
             _ => None,
         };
+        let earlier = Options::new(&self.config, "");
+        let earlier = earlier.table("data.earlier", |key| earlier.path(key))?;
+        let sets = sets.chain(earlier.iter().map(|(name, path)| (format!("data.earlier.{name}"), path)));
         for (key, path) in
             sets.chain(file).chain(outliers).chain(weights).chain([("data.path".to_owned(), &self.data.path)])
         {

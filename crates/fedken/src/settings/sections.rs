@@ -165,6 +165,7 @@ impl StorageSettings {
 pub struct DeploymentSettings {
     pub timeout: Duration,
     quorum: f64,
+    start_quorum: f64,
 }
 
 impl DeploymentSettings {
@@ -172,10 +173,24 @@ impl DeploymentSettings {
         Ok(Self {
             timeout: Duration::from_secs_f64(options.number("timeout", 1.0..=LONGEST_WAIT.as_secs_f64())?),
             quorum: options.number("quorum", 0.0..=1.0)?,
+            start_quorum: options.optional("start_quorum", |key| options.number(key, 0.0..=1.0))?.unwrap_or(1.0),
         })
     }
 
     pub fn quorum_of(self, asked: usize) -> usize {
-        ((self.quorum * asked as f64 - 1e-9).ceil() as usize).max(1)
+        share_of(self.quorum, asked)
     }
+
+    pub fn may_start_without_some(self) -> bool {
+        self.start_quorum < 1.0
+    }
+
+    /// How many of so many sites a run begins with.
+    pub fn first_of(self, sites: usize) -> usize {
+        share_of(self.start_quorum, sites)
+    }
+}
+
+fn share_of(share: f64, sites: usize) -> usize {
+    ((share * sites as f64 - 1e-9).ceil() as usize).max(1)
 }

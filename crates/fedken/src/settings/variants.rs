@@ -32,9 +32,13 @@ impl Settings {
         Ok(self.model.pretrained.iter().cloned().fold(alone, Self::with_pretrained))
     }
 
-    /// The same training where only accuracy counts, so that nothing is spent on unknown inputs.
+    /// The same training where only accuracy counts, so that nothing is spent on unknown inputs. It starts afresh in
+    /// an update too, whose first weights have seen the samples that a fold tests.
     pub fn for_accuracy(&self, registry: &Registry) -> Result<Self> {
         let mut settings = self.clone();
+        if settings.earlier.take().is_some() {
+            settings.training.rounds = Self::new(&self.config, registry)?.training.rounds;
+        }
         settings.detection.detectors = vec![registry.detector("msp", &Config::default())?];
         (settings.detection.pool_small_sites, settings.detection.sets) = (false, Vec::new());
         Ok(settings)

@@ -157,6 +157,23 @@ impl<'a> Checkpoint<'a> {
         Ok(checkpoint)
     }
 
+    /// Hands over the private state of each client that trained in a finished run, by its number there.
+    pub fn each_kept(
+        (folder, models): (&Path, &Path),
+        mut take: impl FnMut(usize, Attendance, &Tensors) -> Result<()>,
+    ) -> Result<()> {
+        let (Manifest { latest, best, checksums, .. }, _) = archive::load(&folder.join(MANIFEST))?;
+        for (index, (attendance, has_file)) in best.map_or(latest, |(_, best)| best).clients.into_iter().enumerate() {
+            let name = client_file(index, attendance);
+            let path = Some(folder.join(&name)).filter(|path| path.exists()).unwrap_or_else(|| models.join(&name));
+            let file = has_file.then(|| archive::load_bound::<Label>(&path, checksums.get(&name))).transpose()?;
+            if attendance.rounds > 0 {
+                take(index, attendance, &file.map(|file| file.tensors).unwrap_or_default())?;
+            }
+        }
+        Ok(())
+    }
+
     /// Runs the rounds that are left, and stores the last. What is done is stored if one fails, too.
     pub fn run(
         &mut self,
@@ -239,8 +256,7 @@ impl<'a> Checkpoint<'a> {
             let checksum = is_needed.then(|| archive::save(&self.folder.join(&name), &label, &state)).transpose()?;
             Ok(checksum.map(|checksum| (name, checksum)))
         };
-        // Before the first round, all follows from the seed.
-        let of_server = if server.round > 0 { put(server_file(server.round), &|| Ok(server.state()))? } else { None };
+        let of_server = if server.is_new() { None } else { put(server_file(server.round), &|| Ok(server.state()))? };
         let files = parallel::map(trained.iter(), |(&index, client)| {
             put(client_file(index, client.attendance()), &|| client.state())
         })?;
@@ -274,16 +290,16 @@ impl<'a> Checkpoint<'a> {
             self.stored.insert(name, file.checksum);
             Ok(file.tensors)
         };
-        if snapshot.round > 0 {
+        if snapshot.round > 0 || !server.is_new() {
             let state = read(server_file(snapshot.round))?;
             server.restore(snapshot.round, &state).map_err(|error| error.within(server_file(snapshot.round)))?;
         }
         for (index, &(attendance, has_file)) in snapshot.clients.iter().enumerate().take(server.members.len()) {
-            if attendance.last_round.is_some() {
+            if attendance.rounds > 0 || attendance.last_round.is_some() {
                 let state = has_file.then(|| read(client_file(index, attendance))).transpose()?.unwrap_or_default();
                 let mut client = simulator.new_trainer(&plan, index);
                 client.restore(attendance, &state)?;
-                if plan.routes.publishes() {
+                if plan.routes.publishes() && attendance.last_round.is_some() {
                     server.restore_published(index, client.published()?)?;
                 }
                 trained.insert(index, Arc::new(client));

@@ -14,8 +14,9 @@ pub use checkpoint::{Checkpoint, Origin};
 use premises::SimulatedSite;
 use vault::{Keys, SimulatedVault};
 
-use crate::client::{Client, OutlierSamples, RunPlan};
+use crate::client::{Attendance, Client, OutlierSamples, RunPlan};
 use crate::data::{ClientData, Division, Part};
+use crate::engine::Tensors;
 use crate::engine::shelf::Shelved;
 use crate::evaluation::ClientSummary;
 use crate::federation::protected::{KeyRing, Stage};
@@ -107,6 +108,14 @@ impl<'a> Simulator<'a> {
     pub fn client(&self, plan: &Arc<RunPlan>, index: usize, rounds_done: usize) -> Arc<Client> {
         let found = self.trained(index, rounds_done).filter(|_| !self.pools_data());
         found.unwrap_or_else(|| Arc::new(self.new_client(plan, self.division.clients[index].clone())))
+    }
+
+    /// Before the first round of an update, makes that client the one that an earlier run ended with.
+    pub fn inherit(&self, plan: &Arc<RunPlan>, index: usize, attendance: Attendance, state: &Tensors) -> Result<()> {
+        let mut client = self.new_trainer(plan, index);
+        client.inherit(attendance.carried_over(), state)?;
+        self.states().latest.insert(index, Arc::new(client));
+        Ok(())
     }
 
     fn trained(&self, index: usize, rounds_done: usize) -> Option<Arc<Client>> {

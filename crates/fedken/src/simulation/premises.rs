@@ -25,6 +25,10 @@ impl Premises for SimulatedSite<'_> {
         &self.simulator.division.clients[self.index]
     }
 
+    fn has_changed(&self) -> Result<bool> {
+        Ok(self.data().new_samples(&[Part::Train]) > 0)
+    }
+
     fn client(&self, plan: &Arc<RunPlan>, rounds_done: usize) -> Result<Arc<Client>> {
         Ok(self.simulator.client(plan, self.index, rounds_done))
     }

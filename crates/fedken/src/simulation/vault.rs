@@ -22,7 +22,8 @@ impl Keys {
     pub fn identities(&self, sites: usize) -> Result<&(KeyRing, Vec<SigningKey>)> {
         let make = || {
             let own = (0..sites).map(|_| Ok(SigningKey::from_bytes(&secret_bytes()?))).collect::<Result<Vec<_>>>()?;
-            Ok((KeyRing { run: "simulation".into(), keys: own.iter().map(SigningKey::verifying_key).collect() }, own))
+            let keys = own.iter().map(SigningKey::verifying_key).collect();
+            Ok((KeyRing { run: "simulation".into(), keys, changed: Vec::new() }, own))
         };
         self.identities.get_or_init(make).as_ref().map_err(Clone::clone)
     }

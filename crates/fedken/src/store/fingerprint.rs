@@ -38,6 +38,10 @@ impl Fingerprint {
         }
     }
 
+    pub fn census(&self) -> &Census {
+        &self.census
+    }
+
     pub fn is_of_deployment(&self) -> bool {
         self.data.is_empty()
     }

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Fingerprint;
 use super::compact::CompactIndex;
 use super::settings_file::{self, StoredSettings};
+use super::{Fingerprint, Inheritance};
 use crate::client::SharedState;
 use crate::config::Config;
-use crate::engine::archive::{self, Checksum, FORMAT_VERSION, OF_ANOTHER_RUN, Versioned};
+use crate::engine::archive::{self, Checksum, FORMAT_VERSION, Loaded, OF_ANOTHER_RUN, Versioned};
 use crate::evaluation::{Details, Summary, Trace};
 use crate::settings::Settings;
 use crate::support::files;
@@ -29,7 +29,9 @@ const STATE: &str = "state";
 const SHARED: &str = "shared.safetensors";
 const PRETRAINED: &str = "pretrained.safetensors";
 pub const REPORT: &str = "report.html";
-const ALL: [&str; 10] = [MANIFEST, SUMMARY, DETAILS, ROUNDS, MODELS, STATE, SHARED, PRETRAINED, REPORT, CONFIG];
+const PLACES: &str = "places.safetensors";
+const EARLIER: &str = "earlier.safetensors";
+const ALL: [&str; 11] = [MANIFEST, SUMMARY, DETAILS, ROUNDS, MODELS, STATE, SHARED, PRETRAINED, PLACES, REPORT, CONFIG];
 
 /// What to do where the output folder already holds results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,11 +54,18 @@ pub struct Manifest {
     shared: Option<Checksum>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) compact: Option<CompactIndex>,
+    /// Of `places.safetensors`, which a run of very many clients, a coordinator's and one of format version 1 lack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub places: Option<Checksum>,
+    /// Of `earlier.safetensors`, if the run is an update.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<Checksum>,
 }
 
 impl Manifest {
     pub fn new(inputs: Fingerprint, shared: Checksum, compact: Option<CompactIndex>) -> Self {
-        Self { format_version: FORMAT_VERSION, inputs, hashes: BTreeMap::new(), shared: Some(shared), compact }
+        let (hashes, places, earlier) = Default::default();
+        Self { format_version: FORMAT_VERSION, inputs, hashes, shared: Some(shared), compact, places, earlier }
     }
 }
 
@@ -72,7 +81,7 @@ impl Folder {
     pub fn owns_weights(path: &Path) -> bool {
         let is_run = |folder: Option<&Path>| folder.is_some_and(|folder| Self(folder.to_owned()).is_finished());
         let in_models = path.parent().filter(|parent| parent.ends_with(MODELS));
-        ([SHARED, PRETRAINED].contains(&files::name(path).as_str()) && is_run(path.parent()))
+        ([SHARED, PRETRAINED, PLACES, EARLIER].contains(&files::name(path).as_str()) && is_run(path.parent()))
             || is_run(in_models.and_then(Path::parent))
     }
 
@@ -167,12 +176,13 @@ impl Folder {
         let settings = Ok((CONFIG.to_owned(), self.settings()?.hash));
         let table = summary.client_table.as_ref().map(|table| table.file.as_str());
         let hashes = [SUMMARY, DETAILS].into_iter().chain(table).map(hash).chain([settings]).collect::<Result<_>>()?;
-        files::write_json(&self.0.join(MANIFEST), &Manifest { hashes, ..manifest })
+        let earlier = self.inheritance()?.map(|loaded| loaded.checksum);
+        files::write_json(&self.0.join(MANIFEST), &Manifest { hashes, earlier, ..manifest })
     }
 
     /// Removes what a run wrote that can never finish, so that the mended command can use the same folder.
     pub fn discard(&self) {
-        for path in ALL.map(|name| self.0.join(name)) {
+        for path in ALL.into_iter().chain([EARLIER]).map(|name| self.0.join(name)) {
             let _ = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
         }
     }
@@ -180,7 +190,9 @@ impl Folder {
     pub fn manifest(&self) -> Result<Manifest> {
         if !self.is_finished() {
             let problem = match self.is_started() {
-                true => "holds a run that has not finished; give its `fedken train` command again, with --resume",
+                true => {
+                    "holds a run that has not finished; give its `fedken train` or `fedken update` command again, with --resume"
+                }
                 false => "is not a run; give the folder that `fedken train --out` wrote",
             };
             return Err(Error::in_file(&self.0, problem));
@@ -281,6 +293,22 @@ impl Folder {
             }
         }
         Ok(shared)
+    }
+
+    /// What the run started from, if it is an update.
+    pub fn inheritance(&self) -> Result<Option<Loaded<Inheritance>>> {
+        let (path, manifest) = (self.earlier_path(), self.is_finished().then(|| self.manifest()).transpose()?);
+        let noted = manifest.as_ref().and_then(|manifest| manifest.earlier.as_ref());
+        let is_update = if manifest.is_some() { noted.is_some() } else { path.exists() };
+        is_update.then(|| Inheritance::load(&path, noted)).transpose()
+    }
+
+    pub fn earlier_path(&self) -> PathBuf {
+        self.0.join(EARLIER)
+    }
+
+    pub fn places_path(&self) -> PathBuf {
+        self.0.join(PLACES)
     }
 
     pub fn models_path(&self) -> PathBuf {

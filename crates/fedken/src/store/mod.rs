@@ -4,9 +4,11 @@ mod compact;
 mod difference;
 mod fingerprint;
 mod folder;
+mod lineage;
 mod models;
 pub mod settings_file;
 
 pub use fingerprint::Fingerprint;
 pub use folder::{Folder, IfExists, Manifest, REPORT};
+pub use lineage::Inheritance;
 pub use models::{ModelReader, ModelWriter, StateFile};

@@ -79,6 +79,16 @@ impl SharedModels {
         }
     }
 
+    /// The same models, to learn on from other rows, and perhaps of more classes.
+    pub fn renewed(ensemble: Ensemble, tensors: &Tensors, width: usize, classes: usize) -> Result<Self> {
+        let (old, all): (_, Vec<usize>) = (Self::read(ensemble, tensors, width, classes)?, (0..classes).collect());
+        Ok(Self {
+            coefficients: old.coefficients_of(&all),
+            forests: old.forests.iter().map(|forest| forest.select(&all, 1.0)).collect(),
+            ..Self::read(ensemble, &Tensors::new(), width, classes)?
+        })
+    }
+
     pub fn to_tensors(&self) -> Tensors {
         let losses = self.losses.map(|loss| if loss.is_finite() { loss as f32 } else { -1.0 });
         let mut tensors = Tensors::from([

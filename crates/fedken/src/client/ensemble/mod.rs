@@ -6,6 +6,7 @@ mod networks;
 mod round;
 mod trees;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use nalgebra::DMatrix;
@@ -14,7 +15,7 @@ pub use self::budgeted::BudgetedEnsemble;
 use super::{BROADCAST, Download, RunPlan, SharedState};
 use crate::algorithm::Classes;
 use crate::algorithm::ensemble::{Ensemble, FOLDS, Family, Logits, Rows, SharedModels, mean_over_folds};
-use crate::data::ClientData;
+use crate::data::{ClientData, Division, Placement};
 use crate::engine::algebra::{from_double, to_double};
 use crate::engine::archive;
 use crate::model::{Companions, Forest, Network};
@@ -98,6 +99,43 @@ impl Sum {
 }
 
 impl RunPlan {
+    fn ensemble_stream(&self, data: &ClientData) -> Random {
+        self.settings.random().stream("ensemble").stream(&data.name)
+    }
+
+    /// The samples that a site learns from, and their rows without the inputs. In an update each keeps its fold, since
+    /// the shared models of the other folds have seen it.
+    fn blank_rows(&self, data: &ClientData) -> (Vec<usize>, Rows) {
+        let (labelled, width) = (self.labelled(data), self.initial.input().size());
+        let classes = self.site(&labelled).classes.visible().to_vec();
+        let (samples, labels): (Vec<usize>, Vec<usize>) = thinned(&labelled, (MOST_VALUES / width).max(1))
+            .into_iter()
+            .filter_map(|(sample, class)| Some((sample, classes.binary_search(&class).ok()?)))
+            .unzip();
+        let group = |sample: usize| data.dataset.records[sample].group;
+        let groups = samples.iter().map(|&sample| group(sample));
+        let mut folds = Rows::deal(&labels, groups, &mut self.ensemble_stream(data).stream("folds"));
+        if self.settings.earlier.is_some() {
+            let earlier =
+                |sample: usize| data.dataset.earlier_place(sample)?.fold.map(|fold| usize::from(fold) % FOLDS);
+            let of_group: BTreeMap<usize, usize> =
+                samples.iter().filter_map(|&sample| group(sample).zip(earlier(sample))).collect();
+            for (fold, &sample) in folds.iter_mut().zip(&samples) {
+                *fold = earlier(sample).or_else(|| of_group.get(&group(sample)?).copied()).unwrap_or(*fold);
+            }
+        }
+        (samples, Rows { width, inputs: Vec::new(), classes, labels, folds })
+    }
+
+    /// Where each sample of a division is under this plan.
+    pub fn placement(&self, division: &Division) -> Placement {
+        let has_folds = self.settings.ensemble().is_some() && self.settings.training.rounds > 0;
+        Placement::of(division, |data| {
+            let rows = has_folds.then(|| self.blank_rows(data));
+            rows.into_iter().flat_map(|(samples, rows)| samples.into_iter().zip(rows.folds)).collect()
+        })
+    }
+
     fn shared_models(&self, ensemble: Ensemble, download: &Download) -> Result<(SharedModels, Vec<Network>)> {
         let mut networks = self.first_models(None);
         self.load(&mut networks, &download.tensors)?;
@@ -131,23 +169,12 @@ impl<'a> SiteEnsemble<'a> {
         download: &Download,
         runtime: &'a Runtime,
     ) -> Result<Self> {
-        let (labelled, width) = (plan.labelled(data), plan.initial.input().size());
-        let (classes, random) = (
-            plan.site(&labelled).classes.visible().to_vec(),
-            plan.settings.random().stream("ensemble").stream(&data.name),
-        );
-        let (samples, labels): (Vec<usize>, Vec<usize>) = thinned(&labelled, (MOST_VALUES / width).max(1))
-            .into_iter()
-            .filter_map(|(sample, class)| Some((sample, classes.binary_search(&class).ok()?)))
-            .unzip();
-        let mut inputs = Vec::with_capacity(samples.len() * width);
+        let (samples, mut rows) = plan.blank_rows(data);
+        rows.inputs.reserve(samples.len() * rows.width);
         for batch in plan.preprocessing.batches(&data.dataset.inputs, &samples) {
-            batch?.read(|values| inputs.extend_from_slice(values));
+            batch?.read(|values| rows.inputs.extend_from_slice(values));
         }
-        let groups = samples.iter().map(|&sample| data.dataset.records[sample].group);
-        let folds = Rows::deal(&labels, groups, &mut random.stream("folds"));
-        let ((shared, networks), rows) =
-            (plan.shared_models(ensemble, download)?, Rows { width, inputs, classes, labels, folds });
+        let ((shared, networks), random) = (plan.shared_models(ensemble, download)?, plan.ensemble_stream(data));
         Ok(Self { ensemble, plan, rows, shared, networks, round: download.round, random, runtime })
     }
 

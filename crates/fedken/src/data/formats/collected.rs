@@ -203,6 +203,7 @@ impl<'a> Collected<'a> {
             classes,
             sites,
             group_digests: groups.iter().map(|group| crate::support::text::digest(group.as_bytes())).collect(),
+            earlier: None,
             skipped: self.skipped,
             notes: self.notes,
         })

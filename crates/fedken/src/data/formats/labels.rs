@@ -75,6 +75,14 @@ impl Labels {
         });
     }
 
+    /// Makes those of these samples that have no site one of this name, if other samples have sites.
+    pub fn give_site(&mut self, samples: std::ops::Range<usize>, name: &str) {
+        if !self.sites.0.is_empty() && self.samples[samples.clone()].iter().any(|sample| sample.site.is_none()) {
+            let site = self.sites.number(composed(name.to_owned()));
+            self.samples[samples].iter_mut().for_each(|sample| _ = sample.site.get_or_insert(site));
+        }
+    }
+
     /// A record for each sample, with the sites and the classes that its numbers stand for.
     pub fn into_records(self, notes: &mut Vec<String>) -> Result<(Vec<Record>, [Vec<String>; 3])> {
         let (mut sites, mut classes) = (self.sites.into_list(), self.classes.into_list());

@@ -2,8 +2,10 @@
 
 mod budgets;
 mod declared;
+mod latecomers;
 mod protected;
 mod secure_sums;
+mod updates;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;

@@ -86,8 +86,10 @@ fn the_transcript_gives_the_survivors_total_and_no_sites_own_part() {
             stage(&sites, "keys")[0],
             crate::settings::Settings::new(&sites.config, sites.runtime.registry()).unwrap(),
         );
-        let circle =
-            call(first).subject.circle_of(0, &settings, &key_ring(&settings.privacy, &first.request.run).0).unwrap();
+        let circle = call(first)
+            .subject
+            .circle_of(0, &settings, &key_ring(&settings.privacy, &first.request.run, &[]).0)
+            .unwrap();
         assert_eq!(stage(&sites, "statistics").len(), if lost_at < 2 { 4 } else { 5 });
         for line in stage(&sites, "statistics") {
             let (masked, mut known) = (line.message().words, opened.clone());
@@ -136,7 +138,7 @@ fn a_site_refuses_a_swapped_key_a_second_list_and_to_answer_without_masks() {
     refusal("statistics", &|request| request.agreement.as_mut().unwrap().classes.push("more".into()));
 
     let error = sites.run("again without b", &mut losing_b(2)).unwrap_err().to_string();
-    assert!(error.contains("in an earlier run this site answered the same question"), "{error}");
+    assert!(error.contains("this site has answered the same question"), "{error}");
     assert!(sites.run("again with all", &mut in_time).is_ok());
 }
 

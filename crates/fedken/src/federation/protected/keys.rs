@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Subject, Topic, Vault};
+use super::{Subject, Vault};
 use crate::Result;
 use crate::privacy::masking::{Advert, Blob, BySite, Party, Survivors};
 use crate::protocol::Gathering::Collect;
@@ -78,10 +78,7 @@ impl KeyCall {
             Stage::Advertise => message.with(field, party.advertise()),
             Stage::Share(adverts) => message.with(field, party.share(adverts)?),
             Stage::Confirm(survivors) => {
-                // The columns are summed twice, from two centers, and either total gives the other.
-                if matches!(topic, Topic::Columns { .. }) && survivors.len() < circle.members.len() {
-                    refuse!("the columns are summed over all sites or not at all");
-                }
+                vault.check_company(&self.subject, survivors)?;
                 let signature = party.confirm(survivors)?;
                 vault.vouch(&self.subject, survivors).map(|()| message.with(field, signature))?
             }

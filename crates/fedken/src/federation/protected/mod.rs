@@ -23,6 +23,8 @@ pub struct KeyRing {
     pub run: String,
     /// By site.
     pub keys: Arc<[VerifyingKey]>,
+    /// In an update of real sites, those that are said to have changed. Each of them checks that it has.
+    pub changed: Vec<usize>,
 }
 
 /// Where a backend keeps one site's keys, and what it has let out.
@@ -37,7 +39,12 @@ pub trait Vault {
 
     fn keep_secrets(&self, topic: &Topic, secrets: &Secrets) -> Result<()>;
 
-    /// Refuses if the site has let this question be totalled over other sites, in any run.
+    /// Refuses a total of an update in which too few sites have changed.
+    fn check_company(&self, _subject: &Subject, _survivors: &Survivors) -> Result<()> {
+        Ok(())
+    }
+
+    /// Refuses if the site has let this question be totalled over other sites, in any run that this one does not update.
     fn vouch(&self, _subject: &Subject, _survivors: &Survivors) -> Result<()> {
         Ok(())
     }

@@ -38,7 +38,7 @@ impl Topic {
     }
 
     /// It follows from the settings, so that no coordinator can pick a site's company.
-    fn invited(&self, settings: &Settings, sites: usize) -> Vec<usize> {
+    pub fn invited(&self, settings: &Settings, sites: usize) -> Vec<usize> {
         match *self {
             Self::Train { round } if round < settings.training.rounds => settings.drawn_for(round, sites),
             Self::Validate { round } if round <= settings.training.rounds => validate::asked(settings, round, sites),
@@ -87,7 +87,16 @@ impl Subject {
     /// The sum of these sites. Sites that were sent different questions, or go by different rules, refuse each other's keys.
     pub fn circle(&self, privacy: &Privacy, ring: &KeyRing, sites: &[usize]) -> Result<Circle> {
         let threshold = privacy.threshold(sites.len())?;
-        let about = ("fedken secure sum 1", &ring.run, self, sites, threshold, privacy.colluding, privacy.budget);
+        let about = (
+            "fedken secure sum 1",
+            &ring.run,
+            &ring.changed,
+            self,
+            sites,
+            threshold,
+            privacy.colluding,
+            privacy.budget,
+        );
         let members = sites.iter().map(|&site| (site, ring.keys[site])).collect();
         Ok(Circle { context: Sha256::digest(json(&about)?).into(), attempt: self.attempt, members, threshold })
     }

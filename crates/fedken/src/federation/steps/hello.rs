@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
+use crate::client::RunPlan;
 use crate::data::{ClientData, Part};
 use crate::encoder::{ColumnNames, FEWEST_OF_CATEGORY, Holds};
 use crate::federation::roster::Arrivals;
-use crate::federation::{Attendance, Backend, Participant, Question, Step};
+use crate::federation::{Attendance, Backend, Member, Participant, Presence, Question, Step};
 use crate::privacy::Unit;
 use crate::protocol::Gathering::Collect;
 use crate::protocol::{Declared, DeclaredStep, Message};
@@ -41,9 +42,14 @@ pub fn declare(settings: &Settings, has_table: bool, has_categories: bool) -> De
         ),
         (has_table && has_budget, "each column's name", "observed", &["columns"]),
         (has_categories && !has_budget, &categories, "published", &["categories"]),
+        (tells_change(settings), "whether it has anything new to train on", "observed", &["has_changed"]),
     ];
     let sent = parts.into_iter().filter(|(is_sent, ..)| *is_sent);
     DeclaredStep::new("hello", sent.map(|(_, what, how, fields)| Declared::new(Collect, what, how).with_fields(fields)))
+}
+
+fn tells_change(settings: &Settings) -> bool {
+    settings.privacy.secure_sum && settings.earlier.is_some()
 }
 
 pub fn answer(site: &Participant) -> Result<Message> {
@@ -54,7 +60,8 @@ pub fn answer(site: &Participant) -> Result<Message> {
         .with("classes", data.own_class_names())
         .with("samples", data.part(Part::Train).len())
         .with("borrows", detection.borrows(data))
-        .with("lends", detection.lends(data));
+        .with("lends", detection.lends(data))
+        .with("has_changed", tells_change(settings) && site.premises.has_changed()?);
     if let Some(table) = data.dataset.inputs.table() {
         let ColumnNames { names, holds, mut categories } = ColumnNames::of(table, data.part(Part::Train));
         categories.values_mut().flat_map(BTreeMap::values_mut).filter(|_| privacy.is_on()).for_each(|count| *count = 1);
@@ -99,12 +106,13 @@ pub fn check_data(data: &ClientData, settings: &Settings) -> Result<()> {
 /// What a protection keeps at home is empty or zero.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Hello {
-    name: String,
-    classes: Vec<String>,
-    samples: usize,
+pub struct Hello {
+    pub name: String,
+    pub classes: Vec<String>,
+    pub samples: usize,
     borrows: bool,
-    lends: bool,
+    pub lends: bool,
+    has_changed: bool,
     columns: Option<Vec<String>>,
     holds: Vec<Holds>,
     categories: BTreeMap<String, BTreeMap<String, usize>>,
@@ -114,6 +122,26 @@ impl Hello {
     fn read(message: &Message) -> Result<Self> {
         Self::deserialize(&message.fields)
             .map_err(|error| Error::input(format!("its introduction makes no sense ({error})")))
+    }
+
+    /// Refuses one that no sound site of that name would give.
+    fn screened(message: &Message, declared: &DeclaredStep, expected: Option<&String>) -> Result<Self> {
+        let has = |field: &str| declared.sends.iter().any(|part| part.fields.iter().any(|own| own == field));
+        let hello = Self::read(message)?;
+        let Self { name, classes, samples, columns, holds, .. } = &hello;
+        let is_uneven = columns
+            .as_ref()
+            .is_some_and(|columns| columns.is_empty() || (has("holds") && columns.len() != holds.len()));
+        let is_empty = (has("samples") && *samples == 0) || (has("classes") && classes.is_empty());
+        if expected.is_some_and(|expected| expected != name) || is_empty || is_uneven {
+            refuse!("it is from `{name}`, with {samples} training samples");
+        }
+        Ok(hello)
+    }
+
+    fn take_columns(&mut self) -> Option<ColumnNames> {
+        let (holds, categories) = (std::mem::take(&mut self.holds), std::mem::take(&mut self.categories));
+        self.columns.take().map(|names| ColumnNames { names, holds, categories })
     }
 }
 
@@ -125,43 +153,65 @@ pub struct Introductions {
     pub columns: Option<ColumnNames>,
     pub lenders: Vec<usize>,
     pub someone_borrows: bool,
+    pub presence: Presence,
+    /// The name of the site that came first.
+    first: Option<String>,
 }
 
 impl Introductions {
-    fn add(&mut self, site: usize, hello: Hello) -> Result<()> {
-        let own = hello.columns.map(|names| ColumnNames { names, holds: hello.holds, categories: hello.categories });
-        match (self.arrivals.members.first(), &mut self.columns, own) {
-            (None, all, own) => *all = own,
-            (Some(first), Some(all), Some(own)) => all.add(own, [&first.name, &hello.name])?,
+    fn add(&mut self, site: usize, mut hello: Hello) -> Result<()> {
+        match (&self.first, &mut self.columns, hello.take_columns()) {
+            (None, all, own) => (*all, self.first) = (own, Some(hello.name.clone())),
+            (Some(first), Some(all), Some(own)) => all.add(own, [first, &hello.name])?,
             (Some(_), None, None) => {}
             (Some(first), all, _) => {
-                let [one, other] = if all.is_some() { [&first.name, &hello.name] } else { [&hello.name, &first.name] };
+                let [one, other] = if all.is_some() { [first, &hello.name] } else { [&hello.name, first] };
                 refuse!("client `{one}` has a table or vectors, and `{other}` has images")
             }
         }
         self.someone_borrows |= hello.borrows;
         self.lenders.extend(hello.lends.then_some(site));
+        self.presence.changed.extend(hello.has_changed.then_some(site));
         self.arrivals.add(hello.name, hello.classes, hello.samples);
         Ok(())
+    }
+
+    /// Keeps a place for each site before that number that did not answer.
+    fn pass_over(&mut self, names: &[String], next: usize) {
+        for (site, name) in names.iter().enumerate().take(next).skip(self.arrivals.members.len()) {
+            self.presence.late.insert(site);
+            self.arrivals.add(name.clone(), Vec::new(), 0);
+        }
     }
 }
 
 /// `names` are those that the sites must give, if they are known.
 pub fn run(backend: &mut dyn Backend, settings: &Settings, names: &[String]) -> Result<Introductions> {
     let (declared, mut all) = (declare(settings, true, true), Introductions::default());
-    let has = |field: &str| declared.sends.iter().any(|part| part.fields.iter().any(|own| own == field));
-    let screen = |site: usize, message: &Message| {
-        let Hello { name, classes, samples, columns, holds, .. } = Hello::read(message)?;
-        let is_uneven =
-            columns.is_some_and(|columns| columns.is_empty() || (has("holds") && columns.len() != holds.len()));
-        let is_empty = (has("samples") && samples == 0) || (has("classes") && classes.is_empty());
-        if names.get(site).is_some_and(|expected| *expected != name) || is_empty || is_uneven {
-            refuse!("it is from `{name}`, with {samples} training samples");
-        }
-        Ok(())
-    };
-    let step = Step::new(&declared, "the introduction", (0..backend.sites()).collect(), Question::Hello);
-    let step = Step { attendance: Attendance::Everyone, screen: Box::new(screen), ..step };
-    step.run(backend, |site, message| all.add(site, Hello::read(&message)?))?;
+    let step = Step::new(&declared, "the introduction", (0..backend.sites()).collect(), Question::Hello)
+        .screened(|site, message| Hello::screened(message, &declared, names.get(site)).map(drop));
+    Step { attendance: Attendance::Start, ..step }.run(backend, |site, message| {
+        all.pass_over(names, site);
+        all.add(site, Hello::read(&message)?)
+    })?;
+    all.pass_over(names, names.len());
     Ok(all)
+}
+
+/// Those of `sites` that are there now, and whose data the plan can take.
+pub fn run_late(
+    backend: &mut dyn Backend,
+    plan: &RunPlan,
+    members: &[Member],
+    sites: Vec<usize>,
+) -> Result<BTreeMap<usize, Hello>> {
+    let (declared, mut found) = (declare(&plan.settings, true, true), BTreeMap::new());
+    let screen = |site: usize, message: &Message| {
+        let columns = Hello::screened(message, &declared, Some(&members[site].name))?.take_columns();
+        ColumnNames::check_fit(columns.as_ref(), &plan.preprocessing)
+    };
+    let step = Step::new(&declared, "the call for latecomers", sites, Question::Hello).screened(screen);
+    Step { attendance: Attendance::AtLeast(0), ..step }
+        .run(backend, |site, message| Hello::read(&message).map(|hello| drop(found.insert(site, hello))))?;
+    Ok(found)
 }

@@ -14,7 +14,8 @@ const SHARES: [f64; 2] = [0.25, 0.15];
 
 /// The share of the budget that is left for learning.
 pub fn share_left(plan: &RunPlan) -> f64 {
-    if let Preprocessing::Columns(_) = plan.preprocessing { 1.0 - SHARES[0] - SHARES[1] } else { 1.0 }
+    let is_coded = matches!(plan.preprocessing, Preprocessing::Columns(_)) && plan.settings.earlier.is_none();
+    if is_coded { 1.0 - SHARES[0] - SHARES[1] } else { 1.0 }
 }
 
 pub fn declare(settings: &Settings, columns: usize, is_second: bool) -> Option<DeclaredStep> {
@@ -27,7 +28,7 @@ pub fn declare(settings: &Settings, columns: usize, is_second: bool) -> Option<D
         [Declared::new(Sum, what, "averaged").with_doubles(histogram_shapes(columns, is_second))],
     );
     let step = settings.privacy.cover(step, |budget| Some(budget.mechanism(name, SHARES[usize::from(is_second)], 1)));
-    (step.noise.is_some() && settings.model.frozen_body().is_none()).then_some(step)
+    (step.noise.is_some() && settings.model.frozen_body().is_none() && settings.earlier.is_none()).then_some(step)
 }
 
 pub fn answer(site: &Participant, windows: Option<&[Option<Window>]>) -> Result<Message> {

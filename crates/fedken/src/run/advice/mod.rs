@@ -3,10 +3,12 @@
 mod clients;
 mod columns;
 mod samples;
+mod update;
 
 pub use clients::after_training;
 pub use columns::{about_columns, about_mistaken_columns, about_wild_cells};
 pub use samples::about_samples;
+pub use update::about_update;
 
 use std::collections::BTreeSet;
 

@@ -1,0 +1,126 @@
+//! A finished deployment that goes on with more data.
+
+use super::latecomers::{Federation, always};
+use super::*;
+use crate::Run;
+use crate::federation::protected::Stage;
+
+const SECURE: [&str; 2] = ["privacy.secure_sum=true", "algorithm.name=gaussian"];
+
+fn update(sites: &mut Federation, from: &str, to: &str) -> Result<Summary> {
+    assert!(prepare_update(sites.path(from), &sites.config, sites.path(to), &sites.runtime)?.is_empty());
+    sites.run(to, &mut always)
+}
+
+#[test]
+fn an_update_of_real_sites_gives_the_simulations_models_also_through_restarts() {
+    let rounds = ["algorithm.name=fed-co2", "training.rounds=6", "model.hidden=8", "evaluation.folds=2"];
+    for case in [&[][..], &["algorithm.name=gaussian"], &rounds] {
+        let mut sites = Federation::new(&["b", "c"], case);
+        sites.run("0", &mut always).unwrap();
+        let mut simulated = crate::train(&sites.config, sites.path("s0"), IfExists::Refuse, &sites.runtime).unwrap();
+        for (number, newcomer) in [(1, "a"), (2, "d")] {
+            sites.add(newcomer, &[0, 2], 70);
+            sites.add("b", &[1, 2], 30);
+            let [from, to] = [number - 1, number].map(|number| number.to_string());
+            prepare_update(sites.path(&from), &sites.config, sites.path(&to), &sites.runtime).unwrap();
+            for replies in [2, 5] {
+                let mut left = 0..replies;
+                assert!(
+                    sites.run(&to, &mut |_, _, _| left.next().map(|_| true).ok_or(Error::system("crashed"))).is_err()
+                );
+            }
+            let real = sites.run(&to, &mut always).unwrap();
+            let out = sites.path(&format!("s{number}"));
+            simulated = simulated.update(&sites.config.section("data."), out, IfExists::Refuse, &sites.runtime).unwrap();
+            let facts = |all: &Summary| serde_json::json!([all.weights_sha256, all.rounds, all.folds]);
+            assert_eq!(facts(&real), facts(simulated.summary()), "{case:?}");
+            assert!(real.clients.len() == 2 + number && real.test.accuracy.unwrap() > 0.85, "{case:?} {:?}", real.test);
+        }
+        assert!(sites.own("b").notes.iter().any(|note| note.contains("new samples: 30 at b")));
+    }
+}
+
+#[test]
+fn under_secure_sums_an_update_waits_for_three_sites_that_have_changed() {
+    let mut sites = Federation::new(&["a", "b", "c", "d"], &SECURE);
+    sites.run("first", &mut always).unwrap();
+    sites.add("e", &[0, 2], 60);
+    sites.add("a", &[0], 20);
+    sites.requests.clear();
+    let error = update(&mut sites, "first", "second").unwrap_err().to_string();
+    assert!(error.contains("at 3 sites or more") && error.contains("only at a, e"), "{error}");
+    assert!(sites.requests.iter().all(|(_, request)| matches!(request.task, Task::Hello)));
+    // Nor can a new run take the change in.
+    assert!(sites.run("afresh", &mut always).unwrap_err().to_string().contains("keep failing: `a`"));
+
+    sites.add("b", &[1], 20);
+    sites.requests.clear();
+    let mut stalls = 0..2;
+    sites
+        .run("second", &mut |site, task, _| Ok(site != "b" || task != "statistics" || stalls.next().is_none()))
+        .unwrap();
+    let counts = Run::open(sites.path("second")).unwrap().shared().unwrap().class_sums.unwrap().counts;
+    let trained: usize = sites.names.iter().map(|site| sites.own(site).clients[0].info.train).sum();
+    assert!(counts.len() == 3 && (counts.sum() - trained as f64).abs() < 1e-3);
+
+    // A coordinator can neither count a site that has not changed, nor do without one that has.
+    let refusal = |stage: &str, change: &dyn Fn(&mut Request)| {
+        let (_, request) =
+            sites.requests.iter().find(|(site, request)| site == "c" && request.task.name() == stage).unwrap();
+        let mut request: Request = unpack(&pack(request, None).unwrap()).unwrap().0;
+        change(&mut request);
+        match unpack(&sites.ask("c", &pack(&request, None).unwrap()).unwrap()).unwrap().0 {
+            Reply::Failed(cause) => cause,
+            Reply::Tensors => String::new(),
+        }
+    };
+    assert_eq!(refusal("keys", &|_| {}), "");
+    assert!(refusal("keys", &|request| request.changed = vec![0, 2, 4]).contains("and it has not"));
+    let without_b = |request: &mut Request| {
+        if let Task::Keys(call) = &mut request.task {
+            call.stage = Stage::Confirm([0, 2, 3, 4].into());
+        }
+    };
+    assert!(refusal("survivors", &without_b).contains("3 or more sites that have changed"));
+
+    sites.add("f", &[0, 1], 60);
+    assert!(update(&mut sites, "second", "third").unwrap_err().to_string().contains("only at f"));
+    assert!(update(&mut sites, "first", "other").unwrap_err().to_string().contains("only at f"));
+}
+
+#[test]
+fn an_update_spends_the_budget_again_and_needs_room_under_each_ceiling() {
+    let mut sites = Federation::new(&["a", "b"], &["privacy.epsilon=1", "data.classes=ill,well"]);
+    sites.run("first", &mut always).unwrap();
+    sites.add("a", &[0, 2], 40);
+    sites.config.set("data.classes", "dead,ill,well");
+    assert!(update(&mut sites, "first", "second").unwrap_err().to_string().contains("its privacy budget"));
+    sites.config.set("privacy.ceiling", "1.5");
+    sites.requests.clear();
+    let promised = sites.run("second", &mut always).unwrap().privacy.unwrap();
+    assert_eq!(sites.tasks_of("a"), ["hello", "statistics", "finish"]);
+    assert!((promised.epsilon.unwrap() - 1.47).abs() < 0.01 && promised.mechanisms.len() == 4);
+    assert!(sites.own("b").notes.iter().any(|note| note.contains("has spent ε = 1.46")), "{:?}", sites.own("b").notes);
+}
+
+#[test]
+fn an_update_keeps_the_runs_model_and_names_the_defaults_that_it_began_with() {
+    let mut sites = Federation::new(&["a", "b"], &["algorithm.name=fedavg", "training.rounds=1"]);
+    sites.run("first", &mut always).unwrap();
+    let prepare = |config: &Config| prepare_update(sites.path("first"), config, sites.path("second"), &sites.runtime);
+    assert!(
+        prepare(sites.config.clone().set("model.hidden", "3"))
+            .unwrap_err()
+            .to_string()
+            .contains("`model.hidden` is [128]")
+    );
+    // As if an earlier release had had another default.
+    let (folder, mut earlier) = (crate::store::Folder(sites.path("first")), sites.config.clone());
+    earlier.set_default("training.batch_size", "8");
+    std::fs::remove_dir_all(&folder.0).unwrap();
+    let today = std::mem::replace(&mut sites.config, earlier);
+    sites.run("first", &mut always).unwrap();
+    let pinned = prepare_update(&folder.0, &today, sites.path("second"), &sites.runtime).unwrap();
+    assert_eq!(pinned, ["training.batch_size=8"]);
+}

@@ -1,0 +1,55 @@
+//! A coordinator's next run, which goes on from its last.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::run_state::RunState;
+use super::{check, without_data};
+use crate::config::{Config, Meaning};
+use crate::data::Placement;
+use crate::encoder::Preprocessing;
+use crate::settings::{Earlier, Settings};
+use crate::store::{Fingerprint, Folder};
+use crate::support::error::refuse;
+use crate::{Error, Result, Run, Runtime};
+
+/// Makes `out` the folder of an update of the finished deployment in `run`. [`coordinate`](super::coordinate) then
+/// trains on from that run, with all that the sites have by then, and with any new sites.
+///
+/// `config` holds the settings of the update. It gives the `KEY=VALUE`s that every machine must add to those, which
+/// are the defaults that the run began with and that have changed since.
+pub fn prepare_update(
+    run: impl AsRef<Path>,
+    config: &Config,
+    out: impl AsRef<Path>,
+    runtime: &Runtime,
+) -> Result<Vec<String>> {
+    let (run, folder, registry) = (Run::open(run)?, Folder(out.as_ref().to_owned()), &runtime.registry);
+    if !run.manifest.inputs.is_of_deployment() {
+        return Err(Error::in_file(run.path(), "is a simulation, and no coordinator's run"));
+    }
+    folder.check_free()?;
+    let mut inheritance = run.inheritance(Placement::default(), runtime)?;
+    inheritance.earlier.run = RunState::name_in(&run.folder)?;
+    let (stored, given, earlier) = (run.folder.settings()?, without_data(config), &inheritance.earlier);
+    let settings =
+        Settings::load(&stored.continued(&given, registry), runtime)?.suited_to(is_table(earlier), registry)?;
+    check(&settings)?;
+    settings.check_updates(&stored.config.texts())?;
+    if Fingerprint::of_deployment(&settings) != run.manifest.inputs {
+        refuse!("the pretrained weights are not those of the run, and an update cannot change them");
+    }
+    inheritance.save(&folder.earlier_path())?;
+    let usual = Settings::load(&given, runtime)?.suited_to(is_table(earlier), registry)?.config.texts();
+    let kept = settings.config.only(|key| !Meaning::PerSite.of(key)).texts().into_iter();
+    Ok(kept.filter(|(key, value)| usual.get(key) != Some(value)).map(|(key, value)| format!("{key}={value}")).collect())
+}
+
+fn is_table(earlier: &Earlier) -> bool {
+    matches!(earlier.preprocessing, Preprocessing::Columns(_))
+}
+
+/// These settings for an update of that run.
+pub fn updating(settings: Settings, earlier: Earlier, runtime: &Runtime) -> Result<Settings> {
+    settings.suited_to(is_table(&earlier), &runtime.registry)?.updating(Arc::new(earlier))
+}

@@ -1,0 +1,162 @@
+//! New samples, classes and sites, in a run that goes on from a finished one.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{Job, Purpose, Run, advice};
+use crate::client::Download;
+use crate::config::{Config, Options};
+use crate::data::{Part, Placement};
+use crate::federation::Progress;
+use crate::settings::{Earlier, Settings};
+use crate::simulation::{Checkpoint, Simulator};
+use crate::store::{Folder, IfExists, Inheritance};
+use crate::support::error::refuse;
+use crate::support::text::{counted, folded};
+use crate::{Error, Result, Runtime};
+
+impl Run {
+    /// Trains on from this run with more samples, classes or sites, and keeps the new run in the folder `out`. This
+    /// one does not change.
+    ///
+    /// `changes` holds the new `data.path`, with all samples or only the new ones, and any other keys to change.
+    /// Every sample of this run stays in its part, so none that was trained on is tested.
+    pub fn update(
+        &self,
+        changes: &Config,
+        out: impl AsRef<Path>,
+        if_exists: IfExists,
+        runtime: &Runtime,
+    ) -> Result<Run> {
+        let (start, folder) = (Instant::now(), Folder(out.as_ref().to_owned()));
+        self.check_is_simulated().map_err(|error| {
+            error.followed_by("To update a deployment, give the coordinator's own folder to `python -m fedken update`")
+        })?;
+        runtime.install(|| {
+            let config = self.config_with(changes, runtime)?;
+            let inheritance = match folder.is_started() && if_exists == IfExists::Resume {
+                true => self.inheritance_in(&folder, &config, runtime)?,
+                false => folder.check_free().and_then(|()| self.inheritance(self.placement(runtime)?, runtime))?,
+            };
+            let settings = self.settings_from(&config, runtime)?.updating(Arc::new(inheritance.earlier.clone()))?;
+            let mut job = Job::read(settings, runtime)?;
+            self.check_is_news(&job)?;
+            job.notes.extend(advice::about_update(&job.program.plan, &job.division));
+            if job.settings.training.rounds > 0 && !Checkpoint::is_in(&self.folder.state_path()) {
+                job.notes.push(format!("{} has no `state`, so any private layers start anew", self.path().display()));
+            }
+            let _lock = folder.lock(false)?;
+            if !folder.is_started() {
+                inheritance.save(&folder.earlier_path())?;
+            }
+            if folder.is_finished() {
+                folder.manifest()?.inputs.check_same(job.inputs(), &folder.0)?;
+            } else {
+                runtime.tell(&job.notes);
+                let predecessor = inheritance.result.map(|result| Predecessor { run: self.clone(), result });
+                Job { predecessor, ..job }.train(&folder, Purpose::Own, start, runtime)?;
+            }
+            Run::open(&folder.0)
+        })
+    }
+
+    /// What an update of it starts from.
+    pub(crate) fn inheritance(&self, placement: Placement, runtime: &Runtime) -> Result<Inheritance> {
+        let is_frozen = self.settings_from(&self.folder.config()?, runtime)?.model.frozen_body().is_some();
+        let (shared, summary) = (self.shared()?, self.summary());
+        let earlier = Earlier {
+            run: summary.weights_sha256.clone(),
+            round: summary.kept_round,
+            classes: shared.agreement.classes,
+            preprocessing: shared.agreement.preprocessing.upgraded(is_frozen),
+            spent: summary.privacy.iter().flat_map(|privacy| privacy.mechanisms.clone()).collect(),
+            placement,
+        };
+        Ok(Inheritance { earlier, result: Some(shared.download) })
+    }
+
+    /// That of an update which has begun.
+    fn inheritance_in(&self, folder: &Folder, config: &Config, runtime: &Runtime) -> Result<Inheritance> {
+        let own = folder.inheritance()?.filter(|found| found.header.earlier.run == self.summary().weights_sha256);
+        let other = || format!("holds a run that is no update of {}; give another --out", self.path().display());
+        let own = own.ok_or_else(|| Error::in_file(&folder.0, other()))?;
+        let same = folder.settings()?.check_same(&Settings::new(config, &runtime.registry)?, None);
+        same.map(|()| own.header).map_err(|error| error.within(folder.0.display()))
+    }
+
+    fn placement(&self, runtime: &Runtime) -> Result<Placement> {
+        if let Some(noted) = &self.manifest.places {
+            return Placement::load(&self.folder.places_path(), Some(noted));
+        }
+        let job = self.job(self.settings(runtime)?, runtime).map_err(|error| {
+            error.followed_by(
+                "The run does not list its samples, so keep its data as it was, and give the new data apart",
+            )
+        })?;
+        Ok(job.program.plan.placement(&job.division))
+    }
+
+    /// Its own settings with these changes, and its own data among the earlier.
+    fn config_with(&self, changes: &Config, runtime: &Runtime) -> Result<Config> {
+        let stored = self.folder.config()?;
+        let (before, mut config) = (Settings::new(&stored, &runtime.registry)?, stored.clone());
+        for (key, entry) in changes.entries.iter().filter(|(key, _)| *key != "model.weights") {
+            let is_rounds = key == "training.rounds" && entry.is_from_flag();
+            config.entries.insert(if is_rounds { "update.rounds" } else { key }.to_owned(), entry.clone());
+        }
+        if changes.entries.get("model.weights").is_some_and(|entry| entry.is_from_flag()) {
+            refuse!("an update goes on with the run's own `model.weights`; leave that out, or train a new run");
+        }
+        let source = Options::new(&config, "").path("data.path")?.canonicalize().ok();
+        config.entries.retain(|key, _| !key.starts_with("data.earlier."));
+        let earlier = before.data.earlier_paths.iter().chain([&before.data.path]);
+        for (path, number) in earlier.filter(|path| path.canonicalize().ok() != source).zip(1..) {
+            config.set(&format!("data.earlier.{number}"), &toml::Value::from(&*path.to_string_lossy()).to_string());
+        }
+        Settings::new(&config, &runtime.registry)?.check_updates(&before.config.texts()).map(|()| config)
+    }
+
+    /// Refuses data that adds nothing, or that has lost samples with a source that is gone.
+    fn check_is_news(&self, Job { settings, division, .. }: &Job) -> Result<()> {
+        let gone = division.dataset.earlier.as_ref().map_or(0, |places| places.gone);
+        if let Some(lost) = settings.data.earlier_paths.iter().find(|path| gone > 0 && !path.exists()) {
+            refuse!(
+                "{} is gone, and {} lacks {} of the run; give data that has them all, or if it has moved, change its path in {}",
+                lost.display(),
+                settings.data.path.display(),
+                counted(gone, "sample"),
+                self.path().join("config.toml").display()
+            );
+        }
+        let is_same = division.dataset.census() == *self.manifest.inputs.census();
+        if is_same && division.clients.iter().all(|client| client.new_samples(&Part::ALL) == 0) {
+            return Err(Error::in_file(&settings.data.path, "holds nothing that the run does not have"));
+        }
+        Ok(())
+    }
+}
+
+/// The finished run that a job goes on from.
+pub struct Predecessor {
+    run: Run,
+    result: Download,
+}
+
+impl Predecessor {
+    /// Puts its shared weights and its clients' private ones into a simulation that has not begun.
+    pub fn hand_over(&self, job: &Job, simulator: &Simulator, progress: &mut Progress) -> Result<()> {
+        let (folder, Some(earlier)) = (&self.run.folder, &job.settings.earlier) else { return Ok(()) };
+        progress.latest = progress.latest.clone().inheriting(&self.result)?;
+        if !Checkpoint::is_in(&folder.state_path()) {
+            return Ok(());
+        }
+        let now: HashMap<String, usize> =
+            progress.latest.members.iter().map(|one| folded(&one.name)).zip(0..).collect();
+        Checkpoint::each_kept((&folder.state_path(), &folder.models_path()), |before, attendance, state| {
+            let index = earlier.placement.clients.get(before).and_then(|name| now.get(&folded(name)));
+            index.map_or(Ok(()), |&index| simulator.inherit(&job.program.plan, index, attendance, state))
+        })
+    }
+}

@@ -1,0 +1,94 @@
+//! The settings of a run that goes on from a finished one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Settings;
+use crate::config::Meaning::{Joining, Late, Length, Path, Resource, Scoring, Updating};
+use crate::config::Options;
+use crate::data::{Dataset, Placement};
+use crate::encoder::{Preprocessing, Reader};
+use crate::protocol::Mechanism;
+use crate::support::error::refuse;
+use crate::{Result, Runtime};
+
+/// Keys of the rounds on which no shape and no message depends.
+const OF_TRAINING: [&str; 4] =
+    ["training.learning_rate", "training.local_epochs", "training.schedule", "evaluation.every"];
+
+/// What an update knows of the run before it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Earlier {
+    /// The name that real sites know it by, or the hash of a simulation's weights.
+    pub run: String,
+    /// The round whose models it kept.
+    pub round: usize,
+    pub classes: Vec<String>,
+    pub preprocessing: Preprocessing,
+    /// All that it and the runs before it spent.
+    pub spent: Vec<Mechanism>,
+    /// A coordinator has none, and no site sends its own.
+    #[serde(skip)]
+    pub placement: Placement,
+}
+
+impl Settings {
+    pub fn updating(mut self, earlier: Arc<Earlier>) -> Result<Self> {
+        if self.partition.file().is_some() {
+            refuse!("a saved partition has no place for new samples; train a new run");
+        }
+        let (options, all) = (Options::new(&self.config, "update."), self.training.rounds);
+        // The ensemble stops by itself when nothing improves.
+        let usual = if self.ensemble().is_some() { all } else { all.div_ceil(3) };
+        let rounds = options.optional("rounds", |key| options.count(key, 1..))?.filter(|_| all > 0);
+        (self.training.rounds, self.earlier) = (rounds.unwrap_or(usual), Some(earlier));
+        Ok(self)
+    }
+
+    /// The coding of the run before an update, if weights depend on it or a budget has paid for it.
+    pub fn kept_preprocessing(&self) -> Option<&Preprocessing> {
+        let is_kept = self.training.rounds > 0 || self.privacy.budget.is_some();
+        self.earlier.as_ref().filter(|_| is_kept).map(|earlier| &earlier.preprocessing)
+    }
+
+    /// Refuses settings under which what a run with `before` learned would mean something else.
+    pub fn check_updates(&self, before: &BTreeMap<String, String>) -> Result<()> {
+        let now = self.config.texts();
+        let is_free = |key: &str| {
+            [Joining, Late, Length, Path, Resource, Scoring, Updating].iter().any(|meaning| meaning.of(key))
+                || OF_TRAINING.contains(&key)
+        };
+        let has_budget = before.contains_key("privacy.epsilon");
+        let is_fixed = |key: &&String| match key.as_str() {
+            "privacy.epsilon" => has_budget != self.privacy.budget.is_some(),
+            key => !is_free(key) && (before.contains_key(key) || self.config.is_given(key)),
+        };
+        match before.keys().chain(now.keys()).filter(is_fixed).find(|&key| before.get(key) != now.get(key)) {
+            Some(key) => refuse!(
+                "`{key}` is {} in the run, and an update cannot change that; leave it, or train a new run",
+                before.get(key).map_or("unset", String::as_str)
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// All of its data. An earlier source may be gone, since the latest may hold all of its samples.
+    pub fn dataset(&self, reader: &Reader, runtime: &Runtime) -> Result<Dataset> {
+        let mut paths: Vec<_> = self.data.earlier_paths.iter().filter(|path| path.exists()).collect();
+        paths.push(&self.data.path);
+        let dataset =
+            if let [only] = paths[..] { reader.dataset(only, runtime) } else { reader.datasets(&paths, runtime) };
+        dataset.map(|dataset| self.placed(dataset))
+    }
+
+    /// In an update, with the classes spelled and the samples placed as they were.
+    pub fn placed(&self, mut dataset: Dataset) -> Dataset {
+        if let Some(earlier) = &self.earlier {
+            dataset.adopt_spellings(&earlier.classes);
+            dataset.earlier = Some(earlier.placement.within(&dataset));
+        }
+        dataset
+    }
+}

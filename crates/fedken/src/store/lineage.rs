@@ -1,0 +1,67 @@
+//! The files by which one run goes on from another.
+
+use std::path::Path;
+
+use fedken_encoders::Files;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::client::Download;
+use crate::data::Placement;
+use crate::engine::Tensors;
+use crate::engine::archive::{self, Checksum, Contents, Loaded};
+use crate::settings::Earlier;
+
+const SAMPLES: &str = "samples";
+
+fn as_files(placement: &Placement) -> Files {
+    Files::from_iter((!placement.samples.is_empty()).then(|| (SAMPLES.to_owned(), placement.samples.clone())))
+}
+
+fn with_samples(mut placement: Placement, mut files: Files) -> Placement {
+    placement.samples = files.remove(SAMPLES).unwrap_or_default();
+    placement
+}
+
+impl Placement {
+    pub(crate) fn save(&self, path: &Path) -> Result<Checksum> {
+        archive::save_all(path, self, Contents::of(&Tensors::new()).with_files(&as_files(self)))
+    }
+
+    pub(crate) fn load(path: &Path, noted: Option<&Checksum>) -> Result<Self> {
+        archive::load_bound(path, noted).map(|Loaded { header, files, .. }| with_samples(header, files))
+    }
+}
+
+/// What an update starts from.
+pub struct Inheritance {
+    pub earlier: Earlier,
+    /// The shared weights that the earlier run ended with. A real site gets them with each round instead.
+    pub result: Option<Download>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    earlier: Earlier,
+    placement: Placement,
+    result: Option<Download>,
+}
+
+impl Inheritance {
+    pub fn save(&self, path: &Path) -> Result<Checksum> {
+        let (Self { earlier, result }, none) = (self, Tensors::new());
+        let header = Header { earlier: earlier.clone(), placement: earlier.placement.clone(), result: result.clone() };
+        let tensors = result.as_ref().map_or(&none, |result| &result.tensors);
+        archive::save_all(path, &header, Contents::of(tensors).with_files(&as_files(&earlier.placement)))
+    }
+
+    pub fn load(path: &Path, noted: Option<&Checksum>) -> Result<Loaded<Self>> {
+        let Loaded { header, tensors, doubles, files, checksum, format_version } = archive::load_bound(path, noted)?;
+        let Header { earlier, placement, result } = header;
+        let header = Self {
+            earlier: Earlier { placement: with_samples(placement, files), ..earlier },
+            result: result.map(|result| Download { tensors, ..result }),
+        };
+        Ok(Loaded { header, tensors: Tensors::new(), doubles, files: Files::new(), checksum, format_version })
+    }
+}
