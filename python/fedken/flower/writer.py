@@ -180,7 +180,10 @@ class NewSites:
     def write(self, out: Path, common: Files, signs: bool) -> dict[str, Path]:
         """Gives the folder of each site that got its keys here."""
         for name, (own, _) in self._made.items():
-            write(out / "sites" / name, common | {file: text for file, text in own.items() if signs or file != SIGNING_KEY})
+            write(
+                out / "sites" / name,
+                common | {file: text for file, text in own.items() if signs or file != SIGNING_KEY},
+            )
         return {name: out / "sites" / name for name in self._made}
 
 

@@ -250,6 +250,7 @@ impl Client {
             site: &self.site,
             received: &received.models,
             peers: &received.peers,
+            on_device: OnceLock::new(),
             random: settings.random().stream("client").stream(&self.data.name).stream(received.round),
             runtime,
         }

@@ -36,6 +36,8 @@ pub struct LocalTraining<'a> {
     pub site: &'a Site,
     pub received: &'a [Network],
     pub peers: &'a [Peer],
+    /// Those two on the device, once a phase has begun.
+    pub on_device: OnceLock<(Vec<Network>, Vec<Peer>)>,
     pub random: Random,
     pub runtime: &'a Runtime,
 }
@@ -61,12 +63,7 @@ impl LocalTraining<'_> {
         let (device, augment) = (&self.runtime.device, self.augment()?);
         let moved = parameters.iter().map(|(name, matrix)| (name.clone(), matrix.on(device))).collect();
         let mut learner = Learner::of_part(&network.on(device), phase.trains, &moved, self.optimizer);
-        let received: Vec<Network> = self.received.iter().map(|network| network.on(device)).collect();
-        let peer_there = |peer: &Peer| Peer {
-            models: peer.models.iter().map(|network| network.on(device)).collect(),
-            classes: peer.classes.clone(),
-        };
-        let peers: Vec<Peer> = self.peers.iter().map(peer_there).collect();
+        let (received, peers) = self.on_device.get_or_init(|| self.moved_to_device());
         let (mut order, mut dropout) = (self.random.stream("batches"), self.random.stream("dropout"));
         let mut outlier_order = self.random.stream("outliers");
         let mut places: Vec<usize> = (0..self.samples.len()).collect();
@@ -91,8 +88,8 @@ impl LocalTraining<'_> {
                         outliers: outliers.as_ref(),
                         network: learner.network(),
                         parameters: learner.parameters(),
-                        received: &received,
-                        peers: &peers,
+                        received,
+                        peers,
                     })
                 };
                 match loss.shape() {
@@ -110,6 +107,28 @@ impl LocalTraining<'_> {
             return Err(Error::diverged("and the weights are no longer finite"));
         }
         Ok(effort)
+    }
+
+    /// Of a peer's models only what it published is sent, since the rest is this client's own.
+    fn moved_to_device(&self) -> (Vec<Network>, Vec<Peer>) {
+        let device = &self.runtime.device;
+        if device.is_cpu() {
+            return (self.received.to_vec(), self.peers.to_vec());
+        }
+        let received: Vec<Network> = self.received.iter().map(|network| network.on(device)).collect();
+        let moved = |((theirs, own), there): ((&Network, &Network), &Network)| {
+            let mut there = there.tensors();
+            theirs.combine(own, |_, theirs, own| match there.next() {
+                Some((_, there)) if theirs.is_same(own) => there.clone(),
+                _ => theirs.on(device),
+            })
+        };
+        let peers = self.peers.iter().map(|peer| Peer {
+            models: peer.models.iter().zip(self.received).zip(&received).map(moved).collect(),
+            classes: peer.classes.clone(),
+        });
+        let peers = peers.collect();
+        (received, peers)
     }
 
     /// Measures a network's running statistics again, on batches like those that it was trained on.

@@ -82,6 +82,21 @@ impl Config {
         Ok(config)
     }
 
+    /// With `for.NAME.KEY` in place of `KEY` if the algorithm is `NAME`, unless `KEY` was set over it.
+    pub(crate) fn for_its_algorithm(&self) -> Self {
+        let mut config = self.only(|key| !key.starts_with("for."));
+        let name = self.entries.get("algorithm.name").and_then(|entry| entry.value.as_str());
+        let prefix = format!("for.{}.", name.unwrap_or_default().to_lowercase());
+        for (key, entry) in self.section(&prefix).entries {
+            let key = &key[prefix.len()..];
+            let rank = |entry: &Entry| (!entry.is_preset(), entry.is_from_flag());
+            if config.entries.get(key).is_none_or(|general| rank(general) <= rank(&entry)) {
+                config.entries.insert(key.to_owned(), entry);
+            }
+        }
+        config
+    }
+
     /// Sets one key. A value that is not valid TOML is a string, and a path is relative to the
     /// working directory.
     pub fn set(&mut self, key: &str, value: &str) -> &mut Self {

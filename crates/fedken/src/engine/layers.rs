@@ -18,9 +18,14 @@ fn on_cpu(operands: &[&Matrix]) -> bool {
 }
 
 impl Matrix {
-    pub(crate) fn conv(&self, kernel: Conv, weight: &Self, bias: &Self) -> Self {
-        let operands = [self, weight, bias];
-        if on_cpu(&operands) { Self::linear(Linear::Conv(kernel), operands) } else { stock::conv(kernel, operands) }
+    pub(crate) fn conv(&self, kernel: Conv, weight: &Self, bias: Option<&Self>) -> Self {
+        match on_cpu(&[self, weight]) {
+            true => Self::linear(
+                Linear::Conv(kernel),
+                [self, weight, &bias.cloned().unwrap_or_else(|| Self::filled(1, kernel.outputs, 0.0))],
+            ),
+            false => stock::conv(kernel, self, weight, bias),
+        }
     }
 
     /// On the CPU a row's result does not depend on the other rows, to the last bit.
@@ -55,11 +60,10 @@ impl Matrix {
     /// Normalization by the given mean and variance, or else by the batch's own, with the ReLU and pooling
     /// that follow it. Gives the statistics too.
     pub(crate) fn norm(&self, kernel: Norm, running: Option<[&Self; 2]>, affine: [&Self; 2]) -> (Self, [Self; 2]) {
-        let running = running.map(|both| both.map(Self::clone));
         if !on_cpu(&[self, affine[0]]) {
-            let statistics = running.unwrap_or_else(|| stock::statistics(self, kernel.channels));
-            return (stock::norm(kernel, self, statistics.each_ref(), affine), statistics.each_ref().map(Self::detach));
+            return stock::norm(kernel, self, running, affine);
         }
+        let running = running.map(|both| both.map(Self::clone));
         let from_batch = running.is_none();
         let [mean, variance] = running.unwrap_or_else(|| {
             let Statistics { mean, variance } =

@@ -16,30 +16,43 @@ pub fn as_rows(images: Tensor<4>) -> Matrix {
     Matrix(images.permute([0, 2, 3, 1]).flatten(1, 3))
 }
 
-pub fn conv(kernel: Conv, operands: [&Matrix; 3]) -> Matrix {
-    let ([input, weight, bias], Conv { height, width, inputs, outputs, window, .. }) =
-        (Matrix::together(operands), kernel);
+pub fn conv(kernel: Conv, input: &Matrix, weight: &Matrix, bias: Option<&Matrix>) -> Matrix {
+    let ([input, weight], Conv { height, width, inputs, outputs, window, .. }) =
+        (Matrix::together([input, weight]), kernel);
     let weight = weight.reshape([window.size, window.size, inputs, outputs]).permute([3, 2, 0, 1]);
     let options = ConvOptions::new([window.stride; 2], [window.padding; 2], [1, 1], 1);
-    as_rows(conv2d(channels_first(input, [height, width, inputs]), weight, Some(bias.flatten(0, 1)), options))
+    let output = as_rows(conv2d(channels_first(input, [height, width, inputs]), weight, None, options));
+    let Some(bias) = bias else { return output };
+    let [output, bias] = Matrix::together([&output, bias]);
+    Matrix((pixels(output, outputs) + bias.unsqueeze()).flatten(1, 2))
 }
 
-/// A row for each pixel of each image.
-fn pixels(input: &Matrix, channels: usize) -> Matrix {
-    Matrix(input.0.clone().reshape([input.rows() * input.columns() / channels, channels]))
+/// Images × pixels × channels. A GPU sums over all pixels much faster in these two steps than in one.
+fn pixels(images: Tensor<2>, channels: usize) -> Tensor<3> {
+    let [count, values] = images.dims();
+    images.reshape([count, values / channels, channels])
 }
 
-/// The mean and the biased variance of each channel, through which gradients flow.
-pub fn statistics(input: &Matrix, channels: usize) -> [Matrix; 2] {
-    let pixels = pixels(input, channels);
-    let mean = Matrix(pixels.0.clone().mean_dim(0));
-    let centered = pixels - &mean;
-    [mean, Matrix((&centered * &centered).0.mean_dim(0))]
-}
-
-pub fn norm(kernel: Norm, input: &Matrix, [mean, variance]: [&Matrix; 2], [gamma, beta]: [&Matrix; 2]) -> Matrix {
-    let normalized = (pixels(input, kernel.channels) - mean) * (gamma / (variance + Norm::EPSILON).sqrt()) + beta;
-    activate(kernel, &Matrix(normalized.0.reshape(input.shape())))
+/// Normalizes by the given mean and biased variance, or else by the batch's own, and gives those too.
+pub fn norm(
+    kernel: Norm,
+    input: &Matrix,
+    running: Option<[&Matrix; 2]>,
+    [gamma, beta]: [&Matrix; 2],
+) -> (Matrix, [Matrix; 2]) {
+    let [input, gamma, beta] = Matrix::together([input, gamma, beta]);
+    let given = running.map(|[mean, variance]| Matrix::together([&Matrix(input.clone()), mean, variance]));
+    let of_batch = |values: Tensor<3>| values.mean_dim(0).mean_dim(1);
+    let values = pixels(input, kernel.channels);
+    let mean = given.as_ref().map_or_else(|| of_batch(values.clone()), |[_, mean, _]| mean.clone().unsqueeze());
+    let centered = values - mean.clone();
+    let variance =
+        given.map_or_else(|| of_batch(centered.clone() * centered.clone()), |[.., variance]| variance.unsqueeze());
+    let normalized = centered * (gamma.unsqueeze() / (variance.clone() + Norm::EPSILON).sqrt()) + beta.unsqueeze();
+    (
+        activate(kernel, &Matrix(normalized.flatten(1, 2))),
+        [mean, variance].map(|moment| Matrix(moment.flatten(1, 2)).detach()),
+    )
 }
 
 pub fn activate(kernel: Norm, input: &Matrix) -> Matrix {
@@ -51,7 +64,7 @@ pub fn activate(kernel: Norm, input: &Matrix) -> Matrix {
 
 /// Each image's mean and variance of each channel.
 pub fn channel_moments(input: &Matrix, channels: usize) -> [Matrix; 2] {
-    let images = input.0.clone().reshape([input.rows(), input.columns() / channels, channels]);
+    let images = pixels(input.0.clone(), channels);
     let mean = images.clone().mean_dim(1);
     let centered = images - mean.clone();
     [mean, (centered.clone() * centered).mean_dim(1)].map(|moment| Matrix(moment.flatten(1, 2)))

@@ -39,8 +39,8 @@ fn convolution_and_its_gradients_match_stock_burn() {
             let tensors = [(batch, kernel.input_len()), (size * size * inputs, outputs), (1, outputs)];
             assert_same(
                 tensors.map(|(rows, columns)| noise(random, rows, columns)),
-                |[input, weight, bias]| input.conv(kernel, weight, bias),
-                |operands| stock::conv(kernel, operands.each_ref()),
+                |[input, weight, bias]| input.conv(kernel, weight, Some(bias)),
+                |[input, weight, bias]| stock::conv(kernel, input, weight, Some(bias)),
             );
         }
     }
@@ -66,9 +66,7 @@ fn normalization_relu_and_pooling_match_stock_burn() {
                 tensors.map(|(rows, columns)| noise(random, rows, columns)),
                 |[input, gamma, beta]| input.norm(kernel, (!from_batch).then_some([&mean, &variance]), [gamma, beta]).0,
                 |[input, gamma, beta]| {
-                    let statistics =
-                        if from_batch { stock::statistics(input, channels) } else { [mean.clone(), variance.clone()] };
-                    stock::norm(kernel, input, statistics.each_ref(), [gamma, beta])
+                    stock::norm(kernel, input, (!from_batch).then_some([&mean, &variance]), [gamma, beta]).0
                 },
             );
         }

@@ -6,6 +6,7 @@ mod architecture;
 mod classifier;
 mod cnn;
 mod companions;
+mod dense_neck;
 mod digit_cnn;
 mod folding;
 pub mod forest;

@@ -269,8 +269,7 @@ impl Network {
         let tensors = &self.tensors;
         ops.iter().fold(input.clone(), |x, op| match *op {
             Op::Conv { kernel, first, bias } => {
-                let bias = if bias { tensors[first + 1].clone() } else { Matrix::filled(1, kernel.outputs, 0.0) };
-                let output = x.conv(kernel, &tensors[first], &bias);
+                let output = x.conv(kernel, &tensors[first], bias.then(|| &tensors[first + 1]));
                 if let Some(moments) = &mut pass.moments
                     && describes_channels(moments.iter().map(Matrix::columns).sum(), kernel.outputs)
                 {

@@ -82,6 +82,7 @@ pub fn bench(model: &str, runtime: &Runtime) -> Result<Speed> {
         },
         received: &[],
         peers: &[],
+        on_device: Default::default(),
         random,
         runtime,
     };

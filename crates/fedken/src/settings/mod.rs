@@ -124,6 +124,7 @@ impl Settings {
 
     pub fn new(given: &Config, registry: &Registry) -> Result<Self> {
         check_keys(given, registry)?;
+        let given = &given.for_its_algorithm();
         let mut config = given.clone();
         let is_frozen = ModelSettings::imply(&mut config);
         if config.entries.contains_key("data.shots") {
@@ -292,12 +293,20 @@ fn check_keys(config: &Config, registry: &Registry) -> Result<()> {
     let known: Vec<_> = general_keys().iter().chain(registry.all().flat_map(|about| &about.keys)).collect();
     for (key, entry) in &config.entries {
         let place = entry.origin.as_deref().unwrap_or("the settings");
+        let key = match key.strip_prefix("for.").and_then(|rest| rest.split_once('.')) {
+            Some((name, key)) if registry.algorithms.iter().any(|method| method.about.name == name) => key,
+            Some((name, _)) => refuse!("{place}: there is no algorithm `{name}` (`fedken list algorithms` shows all)"),
+            None => key,
+        };
         if key.starts_with("rows.") {
             refuse!("{place}: `[rows]` are the rows of a comparison; give this file to `fedken compare`");
         }
         if !known.iter().any(|known| known.matches(key)) {
             let names = || known.iter().map(|key| &*key.name);
-            let spelled_out = format!("training.{}", if key.ends_with("lr") { "learning_rate" } else { key });
+            let spelled_out = format!(
+                "training.{}",
+                if key.ends_with("lr") { "learning_rate" } else { key.rsplit('.').next().unwrap_or(key) }
+            );
             let meant = names().find(|name| *name == spelled_out || *name == format!("{key}.*"));
             let close = meant.or_else(|| nearest(key, names())).unwrap_or_default();
             let close = close.replace('*', "NAME");

@@ -111,3 +111,18 @@ fn the_manual_has_every_key_with_its_default_and_meaning() {
         assert!(manual.contains(&row), "docs/configuration.md lacks {row}");
     }
 }
+
+#[test]
+fn a_preset_gives_a_baseline_its_own_network_unless_told_otherwise() {
+    let has_norm = |preset: &str, assignments: &[&str]| {
+        let mut config = Config::open(format!("preset:fed-co2/{preset}")).unwrap();
+        assignments.iter().for_each(|assignment| _ = config.assign(assignment).unwrap());
+        let settings = Settings::new(&config, &Registry::default()).unwrap();
+        assert!(!settings.config.to_toml().contains("[for]"));
+        let layers = serde_json::to_value(settings.model.named.method.architecture(crate::method::Shape::image(64)));
+        layers.unwrap()["neck"].to_string().contains("norm")
+    };
+    assert!(has_norm("digits", &[]) && has_norm("office-caltech10", &["algorithm.name=copa"]));
+    assert!(!has_norm("digits", &["algorithm.name=copa"]) && !has_norm("office-caltech10", &["algorithm.name=moon"]));
+    assert!(has_norm("digits", &["algorithm.name=moon", "model.dense_norm=true"]));
+}

@@ -42,7 +42,11 @@ impl Transport for Line<'_, '_> {
 impl Federation {
     pub fn new(sites: &[&str], assignments: &[&str]) -> Self {
         // A test that fails then shows what the sites said.
-        let show = |event| if let crate::Event::Note(note) = event { println!("{note}") };
+        let show = |event| {
+            if let crate::Event::Note(note) = event {
+                println!("{note}")
+            }
+        };
         let (folder, runtime) = (tempfile::tempdir().unwrap(), Runtime::default().with_threads(1).with_listener(show));
         let mut config = Config::open(folder.path().join("data")).unwrap();
         ["evaluation.alone=false"].iter().chain(assignments).for_each(|word| _ = config.assign(word).unwrap());
@@ -141,7 +145,13 @@ fn a_site_that_comes_after_the_end_gets_the_model_that_joining_gives() {
 #[test]
 fn secure_sums_take_in_three_latecomers_together_and_never_fewer() {
     let names = ["a", "b", "c", "d", "e", "f", "g"];
-    let settings = ["privacy.secure_sum=true", "algorithm.name=fedavg", "unknown.detector=msp", "training.rounds=4", "training.local_epochs=10"];
+    let settings = [
+        "privacy.secure_sum=true",
+        "algorithm.name=fedavg",
+        "unknown.detector=msp",
+        "training.rounds=4",
+        "training.local_epochs=10",
+    ];
     for comers in [&["e", "f"][..], &["e", "f", "g"]] {
         let (mut sites, mut stalls) = (Federation::new(&names, &[&EARLY[..], &settings].concat()), 0..2);
         let mut is_there = |site: &str, task: &str, rounds: usize| match site {

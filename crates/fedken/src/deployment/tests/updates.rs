@@ -32,7 +32,8 @@ fn an_update_of_real_sites_gives_the_simulations_models_also_through_restarts() 
             }
             let real = sites.run(&to, &mut always).unwrap();
             let out = sites.path(&format!("s{number}"));
-            simulated = simulated.update(&sites.config.section("data."), out, IfExists::Refuse, &sites.runtime).unwrap();
+            simulated =
+                simulated.update(&sites.config.section("data."), out, IfExists::Refuse, &sites.runtime).unwrap();
             let facts = |all: &Summary| serde_json::json!([all.weights_sha256, all.rounds, all.folds]);
             assert_eq!(facts(&real), facts(simulated.summary()), "{case:?}");
             assert!(real.clients.len() == 2 + number && real.test.accuracy.unwrap() > 0.85, "{case:?} {:?}", real.test);
