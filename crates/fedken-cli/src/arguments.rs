@@ -133,6 +133,9 @@ pub enum Command {
         /// Use another false-alarm rate, such as 0.1
         #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
         false_alarm_rate: Option<f64>,
+        /// Answer this class wherever that is needed to find such a share of it, as in disease=0.9
+        #[arg(long, value_name = "CLASS=SHARE", value_parser = class_share)]
+        sensitivity: Option<(String, f64)>,
     },
     /// Give each input a label, or say that it is unknown
     Predict {
@@ -141,6 +144,18 @@ pub enum Command {
         /// Image files, folders of them, .npy arrays, tables or .txt files
         #[arg(required = true, value_name = "INPUT")]
         inputs: Vec<PathBuf>,
+        /// Carry a table's column through as text; rows that are skipped then get a row too
+        #[arg(long, value_name = "COLUMN")]
+        keep: Vec<String>,
+        /// Add each class's probability
+        #[arg(long)]
+        probabilities: bool,
+        /// Add why an input is unknown: its odd columns, and the class that other sites know it as
+        #[arg(long)]
+        explain: bool,
+        /// Answer this class wherever that is needed to find such a share of it, as in disease=0.9
+        #[arg(long, value_name = "CLASS=SHARE", value_parser = class_share)]
+        sensitivity: Option<(String, f64)>,
     },
     /// Write an encoder's features, a row for each input
     Embed {
@@ -268,6 +283,11 @@ pub enum Catalog {
     Presets,
     Datasets,
     Keys,
+}
+
+fn class_share(text: &str) -> Result<(String, f64), String> {
+    let found = text.rsplit_once('=').and_then(|(class, share)| Some((class.to_owned(), share.parse().ok()?)));
+    found.ok_or_else(|| "write CLASS=SHARE, as in disease=0.9".to_owned())
 }
 
 fn named_path(text: &str) -> Result<(String, PathBuf), String> {

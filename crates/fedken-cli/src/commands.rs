@@ -1,8 +1,11 @@
 //! From each command to the library, and from its result to text.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use fedken::{Config, Embeddings, Error, Evaluation, Grid, IfExists, Result, Run, Runtime, Samples, SiteModel};
+use fedken::{
+    Config, Embeddings, Error, Evaluation, Extras, Form, Grid, IfExists, Result, Run, Runtime, Samples, SiteModel,
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -16,6 +19,11 @@ pub fn execute(arguments: &Arguments, runtime: &Runtime) -> Result<String> {
         Command::Demo { out } => {
             let demo = fedken::demo(out.clone().unwrap_or_else(free_demo_folder), runtime)?;
             output.of(demo.run.summary(), |_| print::demo(&demo))
+        }
+        Command::Inspect(Source { source, .. })
+            if Path::new(source).extension().is_some_and(|ending| ending == "safetensors") =>
+        {
+            output.of(&SiteModel::load(source, runtime.registry())?.facts(), print::facts)
         }
         Command::Inspect(source) => output.of(&fedken::inspect(&source.config()?, runtime)?, print::inspection),
         Command::Train { source, out, resume, folds } => {
@@ -42,20 +50,30 @@ pub fn execute(arguments: &Arguments, runtime: &Runtime) -> Result<String> {
             (request.data, request.unknown, request.detectors) = (data.clone(), unknown.clone(), detector.clone());
             output.of(&fedken::evaluate(source, &request, runtime)?, print::summary)
         }
-        Command::Export { run, client, out, detector, false_alarm_rate, .. } => {
+        Command::Export { run, client, out, detector, false_alarm_rate, sensitivity, .. } => {
             let (run, detector) = (Run::open(run)?, detector.as_deref());
             let model = match client {
                 Some(client) => run.model_with(client, detector, *false_alarm_rate, runtime)?,
                 None => with_rate(run.global_model(detector, runtime)?, *false_alarm_rate)?,
             };
-            output.model(&model, out, runtime)
+            output.model(&with_sensitivity(model, sensitivity.as_ref())?, out, runtime)
         }
         Command::Report { folder, images } => {
             let path = fedken::report(folder, if *images { Samples::Shown } else { Samples::Hidden }, runtime)?;
             output.of(&json!({ "path": path.to_string_lossy() }), |_| format!("Wrote {}.\n", path.display()))
         }
-        Command::Predict { model, inputs } => {
-            output.of(&model.load(runtime)?.predict(inputs, runtime)?, fedken::Predictions::to_csv)
+        Command::Predict { model, inputs, keep, probabilities, explain, sensitivity } => {
+            let (mut extras, mut out) = (Extras::default(), std::io::stdout());
+            (extras.keep, extras.probabilities, extras.explain) = (keep.clone(), *probabilities, *explain);
+            let form = if arguments.json {
+                Form::Json
+            } else if out.is_terminal() {
+                Form::Terminal
+            } else {
+                Form::Csv
+            };
+            let model = with_sensitivity(model.load(runtime)?, sensitivity.as_ref())?;
+            model.print_predictions(inputs, &extras, (form, &mut out), runtime).map(|()| String::new())
         }
         Command::Join { run, data, client, out, assignments } => {
             SiteModel::check_name(out)?;
@@ -134,7 +152,7 @@ impl Output {
             true => serde_json::to_string_pretty(value)
                 .map(|json| json + "\n")
                 .map_err(|error| Error::system(error.to_string())),
-            false => Ok(text(value)),
+            false => Ok(fedken::printable(&text(value))),
         }
     }
 }
@@ -179,6 +197,10 @@ impl Catalog {
 
 fn with_rate(model: SiteModel, false_alarm_rate: Option<f64>) -> Result<SiteModel> {
     false_alarm_rate.into_iter().try_fold(model, SiteModel::with_false_alarm_rate)
+}
+
+fn with_sensitivity(model: SiteModel, wanted: Option<&(String, f64)>) -> Result<SiteModel> {
+    wanted.into_iter().try_fold(model, |model, (class, share)| model.with_sensitivity(class, *share))
 }
 
 fn if_exists(resume: bool) -> IfExists {

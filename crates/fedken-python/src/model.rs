@@ -68,7 +68,7 @@ impl Model {
     }
 
     fn predict_npy(&self, py: Python, session: &Session, npy: &[u8]) -> PyResult<String> {
-        session.run(py, |runtime| to_json(&self.0.predict_npy(npy, runtime)?))
+        session.run(py, |runtime| to_json(&self.0.predict_npy(npy, &Default::default(), runtime)?))
     }
 
     fn recalibrated(&self, py: Python, session: &Session, data: PathBuf, rate: f64) -> PyResult<Self> {

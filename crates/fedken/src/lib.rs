@@ -52,10 +52,12 @@ pub use compare::{Cell, Comparison, ComparisonRow, Grid, Samples, Spread, compar
 pub use config::{Config, Listing, preset, presets};
 pub use data::{Skipped, datasets};
 pub use evaluation::{
-    Accuracies, Alone, ClassSummary, ClientFolds, ClientInfo, ClientSummary, ClientTable, Cost, DetectionMeasures,
-    Folds, Guarantee, HoldoutSite, Summary,
+    Accuracies, Alone, ClassRates, ClassSummary, Classification, ClientFolds, ClientInfo, ClientSummary, ClientTable,
+    Cost, DetectionMeasures, Folds, Guarantee, HoldoutSite, Joining, Outcome, Quality, Summary,
 };
-pub use predictor::{FeatureDetector, Prediction, Predictions, SiteModel, p_values};
+#[doc(hidden)]
+pub use predictor::printing::Form;
+pub use predictor::{Drift, Extras, FeatureDetector, Prediction, Predictions, SiteModel, p_values};
 pub use protocol::{Declared, DeclaredStep, Gathering, Mechanism, Shared};
 #[doc(hidden)]
 pub use run::{Demo, EncoderSpeed, KernelSpeed, MaskSpeed, Speed, bench, bench_encoder, bench_masks, demo};
@@ -64,6 +66,8 @@ pub use runtime::{Registry, Runtime, fetch};
 pub use store::IfExists;
 pub use support::error::{Error, ErrorKind, Result};
 pub use support::monitor::Event;
+#[doc(hidden)]
+pub use support::text::printable;
 pub use unknown::Threshold;
 
 /// All that a method is written with. The built-in ones import from here too.

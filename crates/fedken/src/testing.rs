@@ -41,7 +41,9 @@ pub fn dataset(side: usize, samples: impl IntoIterator<Item = (usize, Part, usiz
         samples.into_iter().map(|(site, part, class)| Record { site, part, class, group: None }).collect();
     let count = |field: fn(&Record) -> usize| records.iter().map(field).max().unwrap() + 1;
     let sites = Some(count(|record| record.site)).filter(|&sites| sites > 1).unwrap_or(0);
-    let inputs = Inputs::Images(Images::of(side, vec![0; records.len() * 3 * side * side]));
+    let mut images = Images::of(side, vec![0; records.len() * 3 * side * side]);
+    images.digests = (0..records.len() as u64).collect();
+    let inputs = Inputs::Images(images);
     Dataset {
         classes: (0..count(|record| record.class)).map(|class| class.to_string()).collect(),
         sites: ('a'..='z').take(sites).map(String::from).collect(),

@@ -10,6 +10,8 @@ use std::sync::OnceLock;
 
 use fedken::{Comparison, Demo, Listing, Run, SiteModel, Speed, Threshold};
 
+use serde_json::Value;
+
 pub use inspection::inspection;
 use inspection::names;
 use layout::{count, percent, row, table};
@@ -19,7 +21,13 @@ pub use summary::summary;
 fn word(text: &str) -> String {
     let plain =
         !text.is_empty() && text.chars().all(|character| character.is_alphanumeric() || "-_./".contains(character));
-    if plain { text.to_owned() } else { format!("'{}'", text.replace('\'', "'\\''")) }
+    match () {
+        () if plain => text.to_owned(),
+        () if fedken::printable(text) != text || text.contains('\n') => {
+            format!("$'{}'", text.as_bytes().escape_ascii())
+        }
+        () => format!("'{}'", text.replace('\'', "'\\''")),
+    }
 }
 
 fn path(path: &Path) -> String {
@@ -114,6 +122,24 @@ pub fn export(model: &SiteModel, out: &Path) -> String {
             false => format!("Next:\n  {} predict {} INPUT", program(), path(out)),
         },
     )
+}
+
+pub fn facts(facts: &serde_json::Map<String, Value>) -> String {
+    fn lines(name: String, value: &Value) -> Vec<layout::Row> {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        match value {
+            Value::Null => Vec::new(),
+            Value::Object(fields) => {
+                fields.iter().flat_map(|(field, value)| lines(format!("{name} {field}"), value)).collect()
+            }
+            Value::Array(items) => {
+                vec![vec![name.replace('_', " "), names(&items.iter().map(text).collect::<Vec<_>>())]]
+            }
+            other => vec![vec![name.replace('_', " "), text(other)]],
+        }
+    }
+    let rows = facts.iter().flat_map(|(name, value)| lines(name.clone(), value));
+    table(&std::iter::once(row([&"the model", &""])).chain(rows).collect::<Vec<_>>(), 2)
 }
 
 pub fn listings(listings: &[Listing]) -> String {

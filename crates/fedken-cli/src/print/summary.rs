@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fedken::{ClassSummary, ClientSummary, HoldoutSite, Summary, Threshold};
+use fedken::{ClassSummary, Classification, ClientSummary, HoldoutSite, Summary, Threshold};
 
 use super::layout::{MOST_CLIENTS, classes, count, decimal, gain, percent, row, shortened, table};
 
@@ -85,6 +85,34 @@ fn folds(summary: &Summary) -> String {
     format!("\nCross-validated over {} folds, each with models of its own:\n{}", folds.count, table(&rows, 1))
 }
 
+fn quality(summary: &Summary) -> String {
+    let Some(all) = &summary.classification else { return String::new() };
+    let class = all.by_class.keys().next().filter(|_| all.by_class.len() == 2);
+    let line = |name: &str, own: &Classification| {
+        let (quality, rates) = (own.quality, class.and_then(|class| own.by_class.get(class)));
+        let mut cells = row([
+            &name,
+            &percent(own.accuracy),
+            &percent(quality.majority_accuracy),
+            &decimal(quality.class_auroc),
+            &decimal(quality.macro_f1),
+            &decimal(quality.brier),
+        ]);
+        cells.extend(rates.into_iter().flat_map(|rates| [rates.sensitivity, rates.specificity]).map(percent));
+        cells
+    };
+    let mut rows = vec![row([&"site", &"accuracy", &"guessing", &"class AUROC", &"F1", &"Brier"])];
+    rows[0].extend(class.iter().flat_map(|_| ["sensitivity", "specificity"]).map(String::from));
+    let sites = summary.clients.iter().filter(|_| (2..=MOST_CLIENTS / 3).contains(&summary.clients.len()));
+    rows.extend(sites.filter_map(|site| Some(line(&site.info.name, site.classification.as_ref()?))));
+    rows.push(line("all together", all));
+    let (samples, of) = (
+        if summary.folds.is_some() { "all folds" } else { "the test samples" },
+        class.map(|class| format!(", with sensitivity for {class}")),
+    );
+    format!("\nThe labels over {samples}{}:\n{}", of.unwrap_or_default(), table(&rows, 1))
+}
+
 fn held_out(summary: &Summary) -> String {
     let line =
         |site: &HoldoutSite| row([&site.name, &site.test, &percent(site.accuracy), &percent(site.balanced_accuracy)]);
@@ -99,7 +127,7 @@ fn held_out(summary: &Summary) -> String {
 }
 
 fn detection(summary: &Summary) -> String {
-    let mut rows = vec![row([&"unknown inputs", &"detector", &"caught", &"AUROC", &"AUPR"])];
+    let mut rows = vec![row([&"unknown inputs", &"detector", &"caught", &"detector's AUROC", &"weighted AUPR"])];
     for (detector, sets) in &summary.unknown {
         for (set, measures) in sets {
             let name = match set.as_str() {
@@ -222,6 +250,14 @@ pub fn summary(summary: &Summary) -> String {
     if !summary.skipped.is_empty() {
         text += &format!("Skipped {}.\n", count(summary.skipped.len(), "bad file or row", "bad files or rows"));
     }
-    let verdict = summary.verdict().map(|verdict| verdict + "\n").unwrap_or_default();
-    text + &folds(summary) + &verdict + &held_out(summary) + "\n" + &detection(summary) + &privacy
+    let [verdict, guessing] =
+        [summary.verdict(), summary.guessing()].map(|text| text.map(|text| text + "\n").unwrap_or_default());
+    text + &folds(summary)
+        + &verdict
+        + &quality(summary)
+        + &guessing
+        + &held_out(summary)
+        + "\n"
+        + &detection(summary)
+        + &privacy
 }

@@ -163,7 +163,7 @@ impl<'a> Finishing<'a> {
     }
 
     /// The whole model, and all detectors with their thresholds. The first is the model's own.
-    pub fn complete(&self, mut model: SiteModel, fit: Fit) -> (SiteModel, Vec<Fitted>) {
+    pub fn complete(&self, mut model: SiteModel, fit: Fit) -> Result<(SiteModel, Vec<Fitted>)> {
         let (Fit { mut detectors, vote, scores, thin_classes }, settings, empty) =
             (fit, &self.plan.settings, Pool::default());
         let assumed = (settings.privacy.is_on() && settings.detection.pool_small_sites).then(Pool::assumed);
@@ -176,6 +176,20 @@ impl<'a> Finishing<'a> {
             detector.calibration = if leaves_out { calibration.with_left_out(rate) } else { calibration };
         }
         model.classifier.vote = model.classifier.vote.or(vote);
-        (SiteModel { detector: detectors[0].clone(), thin_classes, ..model }, detectors)
+        let mut model = SiteModel { detector: detectors[0].clone(), thin_classes, ..model };
+        let statistics = self
+            .gaussians()?
+            .map(|own| &*own.statistics)
+            .or(self.shared.results.get(&settings.detection.class_statistics));
+        let shared = statistics.into_iter().flat_map(Tensors::keys).filter_map(|name| name.strip_prefix("mean/"));
+        model.service.other_classes =
+            shared.filter(|class| model.own_classes().all(|own| own != class)).map(String::from).collect();
+        let (dataset, samples) = (&self.data.dataset, self.data.known(Part::Calibration));
+        model.prepare_service(
+            (&dataset.inputs, &samples),
+            |sample| Some(&dataset.classes[dataset.class_of(sample)]),
+            self.runtime,
+        )?;
+        Ok((model, detectors))
     }
 }

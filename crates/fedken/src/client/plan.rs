@@ -212,6 +212,8 @@ impl RunPlan {
             describing: self.describing,
         };
         Ok(SiteModel {
+            service: Default::default(),
+            provenance: None,
             client: client.to_owned(),
             classes: visible.iter().map(|&class| self.classes[class].clone()).collect(),
             classifier,

@@ -13,7 +13,7 @@ use crate::support::text::listed;
 
 type Read = fn(&Summary) -> Option<f64>;
 
-const PLAIN: [(&str, Read); 13] = [
+const PLAIN: [(&str, Read); 19] = [
     ("balanced_accuracy", |summary| summary.balanced_accuracy),
     ("accuracy", |summary| summary.test.accuracy),
     ("pooled_accuracy", |summary| summary.test.pooled_accuracy),
@@ -25,6 +25,12 @@ const PLAIN: [(&str, Read); 13] = [
     ("alone_accuracy", |summary| summary.alone.as_ref()?.test.accuracy),
     ("beat_alone", |summary| summary.alone.as_ref()?.beaten),
     ("false_alarm_rate", |summary| summary.false_alarm_rate),
+    ("log_loss", |summary| summary.quality.log_loss),
+    ("brier", |summary| summary.quality.brier),
+    ("calibration_error", |summary| summary.quality.calibration_error),
+    ("class_auroc", |summary| summary.quality.class_auroc),
+    ("macro_f1", |summary| summary.quality.macro_f1),
+    ("majority_accuracy", |summary| summary.quality.majority_accuracy),
     ("bytes", |summary| Some((summary.cost.bytes_uploaded + summary.cost.detector_bytes_uploaded) as f64)),
     ("time", |summary| Some(summary.cost.train_wall_seconds)),
 ];

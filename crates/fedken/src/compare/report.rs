@@ -39,7 +39,7 @@ pub fn report(folder: impl AsRef<Path>, samples: Samples, runtime: &Runtime) -> 
     } else {
         let run = Run::open(folder)?;
         let pictures =
-            if samples == Samples::Shown { runtime.install(|| pictures(&run, runtime))? } else { Vec::new() };
+            if samples == Samples::Shown { runtime.install(|| pictures(&run, runtime))? } else { Default::default() };
         write_run(&run.folder, run.summary(), &run.folder.details()?, &pictures)?;
     }
     Ok(folder.join(REPORT))

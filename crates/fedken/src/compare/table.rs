@@ -82,6 +82,7 @@ fn unit(column: &str) -> (&'static str, f64) {
     match column {
         "bytes" => ("MB", 1e-6),
         "time" => ("s", 1.0),
+        "log_loss" => ("nats", 1.0),
         _ => ("%", 100.0),
     }
 }

@@ -9,7 +9,10 @@ use toml::{Table, Value};
 use super::{general_keys, preset};
 use crate::support::error::refuse;
 use crate::support::files;
+use crate::support::text::shortened;
 use crate::{Error, Result};
+
+const LONGEST_KEY: usize = 1000;
 
 /// The settings of a run, not yet checked. A key that is not set takes its default.
 #[derive(Clone, Debug, Default)]
@@ -114,12 +117,20 @@ impl Config {
     }
 
     pub(crate) fn parse(text: &str, name: &str, base: &Path) -> Result<Self> {
+        let line_ends: Vec<usize> = text.match_indices('\n').map(|(place, _)| place).collect();
+        let line_at = |place: usize| 1 + line_ends.partition_point(|&end| end < place);
         let invalid = |error: toml::de::Error| {
-            let hint = if text.contains('\\') { "\nIn a path, write / for \\, or use 'single quotes'." } else { "" };
-            Error::input(format!("{name} is not valid TOML: {}{hint}", error.to_string().trim_end()))
+            let line = line_at(error.span().map_or(0, |span| span.start));
+            let quoted = text.lines().nth(line - 1).unwrap_or_default();
+            let hint = if quoted.contains('\\') { ". In a path, write / for \\, or use 'single quotes'" } else { "" };
+            Error::input(format!(
+                "{name} is not valid TOML: line {line}, `{}`: {}{hint}",
+                shortened(quoted),
+                error.message()
+            ))
         };
         let mut lines = BTreeMap::new();
-        find_lines(DeTable::parse(text).map_err(invalid)?.get_ref(), "", text, &mut lines);
+        find_lines(DeTable::parse(text).map_err(invalid)?.get_ref(), "", &line_at, &mut lines)?;
         let origin = |key: &str| {
             let line = lines.get(key).copied().unwrap_or(0);
             (Some(format!("{name}, line {line}")), line)
@@ -139,6 +150,11 @@ impl Config {
 
     pub(crate) fn set_general_defaults(&mut self) {
         general_keys().iter().for_each(|key| self.set_default(&key.name, &key.default));
+    }
+
+    /// Gives each key that came after the first release, if it is not set, the value that was in force before it.
+    pub(crate) fn set_earlier_defaults(&mut self) {
+        general_keys().iter().for_each(|key| self.set_default(&key.name, key.earlier.unwrap_or("")));
     }
 
     /// The entries whose keys pass `wanted`.
@@ -215,12 +231,24 @@ fn quoted_if_needed(word: &str) -> String {
     if bare { word.to_owned() } else { serde_json::Value::from(word).to_string() }
 }
 
-fn find_lines(table: &DeTable, prefix: &str, text: &str, lines: &mut BTreeMap<String, usize>) {
+fn find_lines(
+    table: &DeTable,
+    prefix: &str,
+    line_at: &dyn Fn(usize) -> usize,
+    lines: &mut BTreeMap<String, usize>,
+) -> Result<()> {
     for (name, value) in table {
-        let key = format!("{prefix}{}", name.get_ref());
-        if let DeValue::Table(inner) = value.get_ref() {
-            find_lines(inner, &format!("{key}."), text, lines);
+        let (key, line) = (format!("{prefix}{}", name.get_ref()), line_at(name.span().start));
+        if key.len() > LONGEST_KEY {
+            refuse!(
+                "line {line} of the settings has the key `{}`, and the limit is {LONGEST_KEY} bytes",
+                shortened(&key)
+            );
         }
-        lines.insert(key, 1 + text[..name.span().start].matches('\n').count());
+        if let DeValue::Table(inner) = value.get_ref() {
+            find_lines(inner, &format!("{key}."), line_at, lines)?;
+        }
+        lines.insert(key, line);
     }
+    Ok(())
 }

@@ -9,7 +9,7 @@ use toml::Value;
 use super::Config;
 use super::document::Entry;
 use crate::support::files;
-use crate::support::text::{listed, nearest};
+use crate::support::text::{listed, nearest, shortened};
 use crate::{Error, Result};
 
 /// A method's view of the settings: its own keys, by their short names.
@@ -109,7 +109,7 @@ impl<'a> Options<'a> {
     pub fn invalid(&self, key: &str, problem: impl Display) -> Error {
         match self.entry(key) {
             Ok(Entry { origin, value, typed, .. }) => {
-                let value = typed.clone().unwrap_or_else(|| value.to_string());
+                let value = shortened(&typed.clone().unwrap_or_else(|| value.to_string()));
                 let place = origin.as_ref().map(|origin| format!("{origin}: ")).unwrap_or_default();
                 Error::input(format!("{place}`{}{key}` is {value}, but {problem}", self.prefix))
             }

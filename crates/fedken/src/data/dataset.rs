@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::formats::{self, Collected};
-use super::{Inputs, Places, ReadSettings};
+use super::{Inputs, Origins, Places, ReadSettings};
 use crate::support::files;
 use crate::support::monitor::Monitor;
-use crate::support::text::{folded, hex};
+use crate::support::spelling;
+use crate::support::text::hex;
 use crate::{Error, Result};
 
 const MOST_SITES_IN_CENSUS: usize = 20_000;
@@ -80,6 +81,7 @@ pub struct Dataset {
     /// Whether they were image files, and not arrays.
     pub are_photos: bool,
     pub records: Vec<Record>,
+    pub origins: Origins,
     pub classes: Vec<String>,
     /// The data's own clients, if it has any.
     pub sites: Vec<String>,
@@ -133,6 +135,7 @@ impl Dataset {
         if kept.len() < keys.len() {
             kept.reverse();
             all.inputs = all.inputs.select(&kept, settings.memory)?;
+            all.origins = all.origins.select(&kept);
             all.records = kept.into_iter().map(|sample| all.records[sample]).collect();
         }
         Ok(all)
@@ -147,6 +150,7 @@ impl Dataset {
             are_images,
             are_photos,
             records,
+            origins: Origins::default(),
             classes,
             sites,
             group_digests,
@@ -161,10 +165,10 @@ impl Dataset {
         self.records[sample].class
     }
 
-    /// The class of this name, or else the one that differs from it only in case and spaces.
+    /// The class of this name, or else the one that differs from it only in its spelling.
     pub fn find_class(&self, name: &str) -> Option<usize> {
         let exact = self.classes.iter().position(|class| class == name);
-        exact.or_else(|| self.classes.iter().position(|class| folded(class) == folded(name)))
+        exact.or_else(|| self.classes.iter().position(|class| spelling::key(class) == spelling::key(name)))
     }
 
     /// A hash of everything that training depends on.

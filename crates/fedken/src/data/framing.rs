@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::resampling::scaled_square;
 
 pub const LARGEST_SIDE: usize = 1024;
+/// The filter holds floats for all columns of the picture and all rows of the square.
+const LONGEST_FILTERED: u32 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Framing {
@@ -64,6 +66,9 @@ impl Framing {
     }
 
     fn resize(self, mut image: RgbImage, width: u32, height: u32) -> RgbImage {
+        if image.width().max(image.height()) > LONGEST_FILTERED {
+            image = imageops::thumbnail(&image, image.width().min(4 * width), image.height().min(4 * height));
+        }
         if image.width() > 8 * width && image.height() > 8 * height {
             // Averaging boxes first gives nearly the same picture of a photo, many times sooner.
             image = imageops::thumbnail(&image, 4 * width, 4 * height);

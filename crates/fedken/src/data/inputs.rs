@@ -1,7 +1,5 @@
 //! The samples of a data set, without their labels.
 
-use std::borrow::Cow;
-
 use super::{Images, Table};
 use crate::Result;
 use crate::support::text::digest;
@@ -50,19 +48,19 @@ impl Inputs {
         }
     }
 
-    /// [`Self::digests`], which also tell apart rows that differ only behind a large offset.
-    pub fn exact_digests(&self) -> Cow<'_, [u64]> {
-        let Some(table) = self.table().filter(|table| !table.remainders.is_empty()) else {
-            return self.digests().into();
-        };
-        let exact = |(&rounded, remainders): (&u64, &[f32])| match remainders.iter().all(|&remainder| remainder == 0.0)
-        {
-            true => rounded,
-            false => {
-                rounded ^ digest(&remainders.iter().flat_map(|remainder| remainder.to_le_bytes()).collect::<Vec<u8>>())
-            }
-        };
-        table.digests.iter().zip(table.remainders.chunks_exact(table.columns.len())).map(exact).collect()
+    /// One of [`Self::digests`], which also tells apart rows that differ only behind a large offset.
+    pub fn exact_digest(&self, sample: usize) -> u64 {
+        let of_row = self
+            .table()
+            .and_then(|table| table.remainders.get(sample * table.columns.len()..)?.get(..table.columns.len()));
+        let remainders = of_row.filter(|remainders| remainders.iter().any(|&remainder| remainder != 0.0));
+        self.digests()[sample]
+            ^ remainders
+                .map_or(0, |all| digest(&all.iter().flat_map(|remainder| remainder.to_le_bytes()).collect::<Vec<u8>>()))
+    }
+
+    pub fn exact_digests(&self) -> Vec<u64> {
+        (0..self.len()).map(|sample| self.exact_digest(sample)).collect()
     }
 
     pub fn len(&self) -> usize {

@@ -12,6 +12,9 @@ pub const COLUMNS: usize = 65_536;
 /// Of a table as text.
 pub const TABLE_BYTES: u64 = 1 << 31;
 pub const CELLS: u64 = 1 << 29;
+/// Of a workbook's sheets, up to their last cells that are filled.
+pub const WORKBOOK_CELLS: usize = 1 << 25;
+pub const DICOM_DEPTH: usize = 32;
 pub const FOLDER_DEPTH: usize = 16;
 /// The difference of two such numbers still fits in an `f32`.
 pub const NUMBER: f64 = 1e37;

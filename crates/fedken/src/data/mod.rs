@@ -1,5 +1,6 @@
 //! From files to clients: read → match class names → partition → split.
 
+mod copies;
 mod dataset;
 mod dealing;
 mod division;
@@ -9,6 +10,7 @@ mod framing;
 mod images;
 mod inputs;
 mod limits;
+mod origins;
 mod partition;
 mod placement;
 mod resampling;
@@ -26,8 +28,9 @@ pub use formats::{Content, Unlabelled, npz};
 pub use framing::{Framing, Resizing};
 pub use images::Images;
 pub use inputs::{Encode, Features, Inputs};
+pub use origins::Origins;
 pub use partition::PartitionSettings;
 pub use placement::{Placement, Places};
 pub use settings::{DataSettings, Grouping, ReadSettings, TableSettings, Wanted};
 pub use split::units;
-pub use table::{Cell, Heading, Table};
+pub use table::{Cell, DatePart, Heading, Table};

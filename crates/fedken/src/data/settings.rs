@@ -1,6 +1,6 @@
 //! The `[data]` keys.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use super::{Encode, Framing};
 use crate::Result;
 use crate::config::Options;
 use crate::support::error::refuse;
+use crate::support::spelling;
 use crate::support::text::{folded, natural_order};
 
 const MEGABYTE: usize = 1 << 20;
@@ -26,6 +27,8 @@ pub struct DataSettings {
     pub calibration: f64,
     pub test: f64,
     pub splits_by_content: bool,
+    /// Whether equal samples stay in one part; `None` to tell from each client's data.
+    pub keeps_copies_together: Option<bool>,
     pub max_train: Option<usize>,
     pub shots: Option<usize>,
     pub holdout_classes: Vec<String>,
@@ -40,6 +43,10 @@ pub struct ReadSettings {
     /// The bits that 16-bit images use; `None` to tell from each.
     pub bit_depth: Option<u32>,
     pub skip_bad_files: bool,
+    /// Whether it reads on after a fault, to name all.
+    pub lists_faults: bool,
+    /// The columns whose cells go with the answers.
+    pub kept_columns: Vec<String>,
     /// Whether the top folders of images are clients; `None` to tell from their depth.
     pub client_folders: Option<bool>,
     pub grouping: Grouping,
@@ -74,8 +81,15 @@ pub struct TableSettings {
     pub ignore_columns: Vec<String>,
     pub categorical_columns: Vec<String>,
     pub missing_values: Vec<String>,
+    /// By column.
+    pub missing_in: BTreeMap<String, Vec<String>>,
+    pub not_missing: Vec<String>,
     pub decimal: Option<char>,
+    pub day_first: Option<bool>,
     pub encoding: Option<String>,
+    pub sheet: Option<String>,
+    /// Whether files mean what they did to the first release, whose runs and models rest on that.
+    pub has_first_rules: bool,
 }
 
 /// What a model, or the data that it trains on, needs other inputs to be.
@@ -100,6 +114,11 @@ impl Default for TableSettings {
             ignore_columns: Vec::new(),
             categorical_columns: Vec::new(),
             missing_values: Vec::new(),
+            missing_in: BTreeMap::new(),
+            not_missing: Vec::new(),
+            day_first: None,
+            sheet: None,
+            has_first_rules: false,
             decimal: None,
             encoding: None,
         }
@@ -113,6 +132,8 @@ impl ReadSettings {
             memory: 512 * MEGABYTE,
             bit_depth: None,
             skip_bad_files: false,
+            lists_faults: false,
+            kept_columns: Vec::new(),
             client_folders: None,
             grouping: Grouping::None,
             classes: None,
@@ -166,6 +187,11 @@ impl Grouping {
 }
 
 impl TableSettings {
+    /// What is the same for two spellings of one class.
+    pub fn spelling(&self) -> fn(&str) -> String {
+        if self.has_first_rules { folded } else { spelling::key }
+    }
+
     fn read(options: &Options) -> Result<Self> {
         let name = |key: &str| Ok(folded(&options.text(key)?));
         let names = |key: &str| Ok(options.list(key)?.iter().map(|name| folded(name)).collect());
@@ -182,6 +208,17 @@ impl TableSettings {
             ignore_columns: names("data.ignore_columns")?,
             categorical_columns: names("data.categorical_columns")?,
             missing_values: names("data.missing_values")?,
+            missing_in: options
+                .table("data.missing_in", names)?
+                .into_iter()
+                .map(|(column, codes)| (folded(&column), codes))
+                .collect(),
+            not_missing: options.optional("data.not_missing", names)?.unwrap_or_default(),
+            day_first: options.optional("data.date_order", |key| {
+                options.choice(key, &[("day-first", true), ("month-first", false)])
+            })?,
+            sheet: options.optional("data.sheet", name)?,
+            has_first_rules: options.choice("data.rules", &[("1", true), ("2", false)])?,
             decimal: options.choice("data.decimal", &[("auto", None), ("point", Some('.')), ("comma", Some(','))])?,
             encoding: options.optional("data.encoding", encoding)?,
         })
@@ -212,6 +249,8 @@ impl DataSettings {
             splits_by_content: options
                 .optional("data.splitting", |key| options.choice(key, &[("shares", false), ("by-content", true)]))?
                 .unwrap_or(false),
+            keeps_copies_together: options
+                .choice("data.copies", &[("auto", None), ("together", Some(true)), ("apart", Some(false))])?,
             max_train: options.optional("data.max_train", |key| options.count(key, 1..))?,
             shots: options.optional("data.shots", |key| options.count(key, 1..))?,
             holdout_classes: options.list("unknown.holdout_classes")?,

@@ -8,6 +8,7 @@ use crate::Result;
 use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::monitor::Monitor;
+use crate::support::spelling;
 use crate::support::text::{folded, listed};
 
 impl Dataset {
@@ -32,16 +33,19 @@ impl Dataset {
             };
             let own: Vec<usize> = (0..self.records.len()).filter(|&sample| self.records[sample].site == site).collect();
             self.inputs = self.inputs.select(&own, memory)?;
+            self.origins = self.origins.select(&own);
             self.records = own.into_iter().map(|sample| Record { site: 0, ..self.records[sample] }).collect();
         }
         Ok(Self { sites: vec![name.to_owned()], ..self })
     }
 
-    /// Renames each class that differs from an agreed one only in case and spaces.
+    /// Renames each class that differs from an agreed one only in its spelling.
     pub fn adopt_spellings(&mut self, agreed: &[String]) {
         let own: BTreeSet<String> = self.classes.iter().cloned().collect();
         for class in self.classes.iter_mut().filter(|class| !agreed.contains(class)) {
-            if let Some(usual) = agreed.iter().find(|usual| folded(usual) == folded(class) && !own.contains(*usual)) {
+            if let Some(usual) =
+                agreed.iter().find(|usual| spelling::key(usual) == spelling::key(class) && !own.contains(*usual))
+            {
                 self.notes.push(format!("the class `{class}` was read as `{usual}`"));
                 class.clone_from(usual);
             }

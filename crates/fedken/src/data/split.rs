@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::copies::Bundles;
 use super::partition::Hand;
 use super::{ClientData, DataSettings, Dataset, Part};
 use crate::support::random::Random;
@@ -46,11 +47,15 @@ impl<'a> Splitter<'a> {
     pub fn split(&mut self, hand: Hand, random: &Random) -> ClientData {
         let (records, mut random) = (&self.dataset.records, random.stream("split").stream(&hand.name));
         let mut parts = Part::ALL.map(|_| Vec::new());
-        let mut pool = Vec::new();
+        let (mut pool, bundles) = (Vec::new(), Bundles::of(self.dataset, &hand.samples, self.settings));
+        let earlier = |sample| self.dataset.earlier_place(sample).filter(|_| self.keeps_places).map(|place| place.part);
+        let of_bundles = hand.samples.iter().filter_map(|&sample| Some((earlier(sample)?, bundles.of_sample(sample)?)));
+        let of_bundles: BTreeMap<usize, Part> = of_bundles.map(|(part, bundle)| (bundle, part)).collect();
         for &sample in &hand.samples {
-            let earlier = self.dataset.earlier_place(sample).filter(|_| self.keeps_places).map(|place| place.part);
+            let as_copy =
+                || of_bundles.get(&bundles.of_sample(sample)?).copied().filter(|_| records[sample].part == Part::Train);
             let of_group = records[sample].group.and_then(|group| self.placed.get(&group).copied());
-            match (earlier.or(of_group), records[sample].part) {
+            match (earlier(sample).or(of_group).or_else(as_copy), records[sample].part) {
                 (None, Part::Train) => pool.push(sample),
                 (Some(part), _) | (None, part) => parts[part as usize].push(sample),
             }
@@ -63,7 +68,7 @@ impl<'a> Splitter<'a> {
             );
         }
         let total = hand.samples.iter().filter(|&&sample| records[sample].part == Part::Train).count() as f64;
-        let mut pool = units(pool.into_iter().map(|sample| (sample, records[sample].group)));
+        let mut pool = units(pool.into_iter().map(|sample| (sample, bundles.of_sample(sample))));
         random.shuffle(&mut pool);
 
         let site = hand.samples.first().map_or(0, |&sample| records[sample].site);
@@ -189,7 +194,8 @@ pub fn folds(clients: &[ClientData], count: usize, settings: &DataSettings, rand
         let mut samples = client.parts.concat();
         samples.retain(|&sample| own_part(sample) == Part::Train);
         samples.sort_unstable();
-        let mut units = units(samples.into_iter().map(|sample| (sample, records[sample].group)));
+        let bundles = Bundles::of(dataset, &samples, settings);
+        let mut units = units(samples.into_iter().map(|sample| (sample, bundles.of_sample(sample))));
         random.stream("folds").stream(&client.name).shuffle(&mut units);
         // Dealt class by class, so that no fold takes all of a small one.
         units.sort_by_key(|unit| records[unit[0]].class);

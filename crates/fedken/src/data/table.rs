@@ -33,6 +33,23 @@ pub struct Heading {
     pub categories: Option<Vec<String>>,
 }
 
+/// A column of dates holds days since 1970, and each of these is a column beside it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DatePart {
+    Month,
+    Weekday,
+    Hour,
+}
+
+impl DatePart {
+    pub const ALL: [(Self, &str); 3] = [(Self::Month, ": month"), (Self::Weekday, ": weekday"), (Self::Hour, ": hour")];
+
+    /// The column of dates that one of this name is a part of.
+    pub fn of(name: &str) -> Option<(&str, Self)> {
+        Self::ALL.into_iter().find_map(|(part, ending)| Some((name.strip_suffix(ending)?, part)))
+    }
+}
+
 /// What one cell holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cell<'a> {
@@ -145,6 +162,8 @@ impl Table {
             *self = more;
             return Ok(());
         }
+        self.add_parts_of_dates(&more);
+        more.add_parts_of_dates(self);
         self.check_same_columns(&more)?;
         let width = self.columns.len();
         for column in 0..width {
@@ -174,6 +193,34 @@ impl Table {
         self.remainders.append(&mut more.remainders);
         self.digests.append(&mut more.digests);
         Ok(())
+    }
+
+    /// A file in which a column of dates is blank does not show that it is one.
+    fn add_parts_of_dates(&mut self, other: &Self) {
+        if self.columns.len() >= other.columns.len() {
+            return;
+        }
+        let find = |name: &str| self.columns.iter().position(|own| own.name == name);
+        let is_blank = |column: usize| (0..self.digests.len()).all(|row| self.cell(row, column) == Cell::Missing);
+        let is_part = |name: &str| DatePart::of(name).and_then(|(date, _)| find(date)).is_some_and(is_blank);
+        let sources: Vec<Option<usize>> = other.columns.iter().map(|column| find(&column.name)).collect();
+        if sources.iter().flatten().count() < self.columns.len()
+            || other.columns.iter().any(|column| find(&column.name).is_none() && !is_part(&column.name))
+        {
+            return;
+        }
+        let value = |row, source: Option<usize>| match source.map(|column| (column, self.cell(row, column))) {
+            Some((_, Cell::Number(number))) => number,
+            Some((column, _)) => self.values[row * self.columns.len() + column].into(),
+            None => f64::NAN,
+        };
+        let cells =
+            (0..self.digests.len()).flat_map(|row| sources.iter().map(move |&source| value(row, source))).collect();
+        let headings = sources
+            .iter()
+            .zip(&other.columns)
+            .map(|(source, added)| source.map_or(added, |column| &self.columns[column]).clone());
+        *self = Self::new(headings.collect(), cells);
     }
 
     fn check_same_columns(&self, more: &Self) -> Result<()> {

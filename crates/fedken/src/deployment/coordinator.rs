@@ -200,7 +200,7 @@ pub fn coordinate(
     runtime.tell(&summary.notes);
     folder.reopen(&settings.config)?;
     settings.model.pretrained.iter().try_for_each(|pretrained| pretrained.save(&folder.pretrained_path()))?;
-    report::write_run(&folder, &summary, &Details::default(), &[])?;
+    report::write_run(&folder, &summary, &Details::default(), &Default::default())?;
     let manifest = Manifest::new(Fingerprint::of_deployment(settings), shared.checksum, None);
     folder.finish(&summary, &Details::default(), manifest).map(|()| summary)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Dataset, Features, Images, Inputs, Record, Skipped, Table};
+use crate::data::{Dataset, Features, Images, Inputs, Origins, Record, Skipped, Table};
 use crate::engine::{Tensors, archive};
 use crate::support::files;
 use crate::support::text::digest;
@@ -20,6 +20,8 @@ struct Index {
     form: Form,
     are_images: bool,
     records: Vec<Record>,
+    #[serde(default)]
+    origins: Origins,
     classes: Vec<String>,
     #[serde(default)]
     group_digests: Vec<u64>,
@@ -76,11 +78,12 @@ impl Dataset {
                 Form::Features { width: *width, digests: digests.clone(), digest: write_values(&path, values)? }
             }
         };
-        let Self { are_images, records, classes, group_digests, skipped, notes, .. } = self;
+        let Self { are_images, records, origins, classes, group_digests, skipped, notes, .. } = self;
         let index = Index {
             form,
             are_images: *are_images,
             records: records.clone(),
+            origins: origins.clone(),
             classes: classes.clone(),
             group_digests: group_digests.clone(),
             skipped: skipped.clone(),
@@ -90,7 +93,7 @@ impl Dataset {
     }
 
     pub fn stored(folder: &Path) -> Result<Self> {
-        let (Index { form, are_images, records, classes, group_digests, skipped, notes }, _) =
+        let (Index { form, are_images, records, origins, classes, group_digests, skipped, notes }, _) =
             archive::load(&folder.join(INDEX))?;
         let path = folder.join(CONTENT);
         let (inputs, is_whole) = match form {
@@ -118,6 +121,6 @@ impl Dataset {
         if !is_whole {
             return Err(Error::in_file(&path, "is damaged; restore it, or start a new run"));
         }
-        Ok(Self { are_images, records, classes, group_digests, skipped, notes, ..Self::of(inputs) })
+        Ok(Self { are_images, records, origins, classes, group_digests, skipped, notes, ..Self::of(inputs) })
     }
 }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use super::site_store::Store;
 use super::site_vault::SiteVault;
 use crate::client::{Client, OutlierSamples, RunPlan};
-use crate::data::{ClientData, Division};
-use crate::evaluation::{ClientSummary, Guarantee, Summary, Tabulation, TestSets};
+use crate::data::{ClientData, Division, Part};
+use crate::evaluation::{ClientSummary, Guarantee, Record, Summary, Suspects, Tabulation, TestSets};
 use crate::federation::{Premises, Program};
-use crate::predictor::{Fitted, SiteModel};
-use crate::run::{SideRuns, advice, alone_at_site};
+use crate::predictor::{Fitted, Provenance, SiteModel};
+use crate::report;
+use crate::run::{SideRuns, Trial, advice, alone_at_site};
 use crate::settings::Settings;
 use crate::support::files;
 use crate::support::memo::Memo;
@@ -30,6 +31,7 @@ pub fn test_sets(settings: &Settings, division: &Division, runtime: &Runtime) ->
         skipped,
         advice::about_samples(division, &test_sets),
         advice::about_columns(division),
+        advice::about_codes(division).into_iter().collect(),
         advice::about_wild_cells(division, settings.data.scales_robustly).into_iter().collect(),
     ];
     Ok((test_sets, notes.concat()))
@@ -103,6 +105,7 @@ impl Premises for OnDisk<'_> {
         let (test_sets, mut notes) = test_sets(settings, division, runtime)?;
         notes.extend(model.warning());
         notes.extend(self.plan.and_then(|plan| advice::about_mistaken_columns(plan, division)));
+        notes.extend(self.plan.and_then(|plan| advice::about_own_columns(plan, division)));
         let client = self.plan.map(|plan| self.client(plan, model.rounds)).transpose()?;
         let rounds_trained = client.map_or(0, |client| client.site.rounds_trained);
         notes.extend(self.plan.iter().flat_map(|plan| advice::about_update(plan, division)));
@@ -120,25 +123,38 @@ impl Premises for OnDisk<'_> {
         // Rounds that it missed, or that an update left out, must not weaken what it is compared with.
         let is_drawn = settings.training.clients_per_round.is_some() && settings.earlier.is_none();
         let rounds_alone = if is_drawn { rounds_trained } else { usize::MAX };
-        let mut results = ClientSummary {
-            own_weight,
-            alone_accuracy: alone_at_site(settings, division, rounds_alone, runtime)?,
-            ..test_sets.score(0, (model, detectors), self.data(), runtime)?
-        };
+        let alone = alone_at_site(settings, division, rounds_alone, runtime)?;
+        let (results, answers) = test_sets.examine(0, (model, detectors), self.data(), runtime)?;
+        let (mut results, mut side_runs) =
+            (ClientSummary { own_weight, ..results }, SideRuns { alone, ..SideRuns::default() });
+        side_runs.add_to(&mut results);
         if self.vault.fold.is_some() {
-            return files::write_json(&self.store.path(FOLD_RESULTS), &results).map(|()| results);
+            let trials = (Trial::of(&results, answers), side_runs.alone);
+            return files::write_json(&self.store.path(FOLD_RESULTS), &trials).map(|()| results);
         }
-        let paths = (0..settings.evaluation.folds.unwrap_or(0))
-            .map(|fold| self.vault.of_run.of_fold(Some(fold)).path(FOLD_RESULTS));
-        let folds = paths.map(|path| path.exists().then(|| files::read_json(&path)).into_iter().collect());
-        let folds: Vec<Vec<ClientSummary>> = folds.collect::<Result<_>>()?;
-        let missed = listed(folds.iter().zip(1..).filter(|(results, _)| results.is_empty()).map(|(_, fold)| fold));
+        let mut missed = Vec::new();
+        for fold in 0..settings.evaluation.folds.unwrap_or(0) {
+            let path = self.vault.of_run.of_fold(Some(fold)).path(FOLD_RESULTS);
+            match path.exists().then(|| files::read_json::<(Trial, Option<Trial>)>(&path)).transpose()? {
+                Some((federated, alone)) => {
+                    side_runs.folds.push(federated);
+                    side_runs.folds_alone.extend(alone);
+                }
+                None => {
+                    side_runs.folds.push(Trial::default());
+                    missed.push(fold + 1);
+                }
+            }
+        }
         notes.extend(
             (!missed.is_empty())
-                .then(|| format!("this site missed the folds {missed}, so their samples were not tested")),
+                .then(|| format!("this site missed the folds {}, so their samples were not tested", listed(&missed))),
         );
-        let folds = SideRuns::of_folds(&folds);
-        folds.add_folds_to(&mut results);
+        side_runs.add_folds_to(&mut results);
+        let (dataset, name) = (&*division.dataset, self.data().name.as_str());
+        let sites = vec![(name, side_runs.weigh(&mut results, answers, dataset, true))];
+        let record = Record { dataset, sites, false_alarm_rate: model.false_alarm_rate };
+        results.column_importance = model.column_importance(dataset, self.data().part(Part::Test), runtime)?;
         if let Some(ledger) = self.vault.ledger()? {
             notes.push(ledger.note());
             runtime.tell(&notes[notes.len() - 1..]);
@@ -152,11 +168,17 @@ impl Premises for OnDisk<'_> {
         });
         let training = Summary { notes, privacy, skipped: test_sets.skipped, ..Summary::of_model(model) };
         let (summary, _) = Tabulation::of([results.clone()]).finish(training, &settings.detection);
-        let summary = Summary { folds: folds.folds([&results.info.name].into_iter()), ..summary };
+        let (folds, classification) =
+            (side_runs.folds([&results.info.name].into_iter()), results.classification.as_deref().cloned());
+        let summary = Summary { folds, classification, ..summary };
+        let made = Provenance::now().of_data(&settings.data.path, dataset.fingerprint(), Some(results.info.train));
+        let model = SiteModel { provenance: Some(made), ..model.clone() };
         // A later run replaces the files at the top, so each run keeps its own too.
         for folder in [self.store.path(""), self.folder.to_owned()] {
             model.save(folder.join(MODEL))?;
             files::write_json(&folder.join("summary.json"), &summary)?;
+            record.save(&folder, runtime)?;
+            report::write_site(&folder, &summary, &Suspects::of(&record))?;
         }
         runtime.tell(&[format!("this site's model is {}", self.folder.join(MODEL).display())]);
         Ok(results)

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::data::Cell;
 use crate::support::error::refuse;
-use crate::support::text::digest;
+use crate::support::text::{digest, shortened};
 
 /// In deviations from the mean: far enough to stand out, and near enough not to overflow.
 pub const FURTHEST: f32 = 1e3;
@@ -60,7 +60,7 @@ pub struct Scale {
 }
 
 impl Scale {
-    fn apply(self, number: f64) -> f32 {
+    pub(super) fn apply(self, number: f64) -> f32 {
         let scaled = ((number - f64::from(self.offset)) as f32 - self.mean) / self.deviation;
         let is_bent = self.has_wild_cells && scaled.abs() > KNEE;
         let bent = if is_bent { (KNEE + (scaled.abs().min(f32::MAX) - KNEE).ln_1p()).copysign(scaled) } else { scaled };
@@ -101,7 +101,7 @@ impl Column {
             (Cell::Missing, _) => {}
             (Cell::Number(number), Coding::Number(scale)) => inputs[0] = scale.apply(number),
             (Cell::Category(text), Coding::Number(_)) => {
-                refuse!("the column `{}` holds `{text}`, and the model needs a number there", self.name)
+                refuse!("the column `{}` holds `{}`, and the model needs a number there", self.name, shortened(text))
             }
             (Cell::Number(number), _) => self.encode(Cell::Category(&(number as f32).to_string()), inputs)?,
             (Cell::Category(text), Coding::Category { categories }) => {

@@ -5,6 +5,7 @@
 mod augment;
 mod column_agreement;
 mod column_histograms;
+mod column_strangeness;
 mod column_sums;
 mod column_translation;
 mod columns;
@@ -15,6 +16,7 @@ mod reader;
 pub use augment::Augment;
 pub use column_agreement::{ColumnNames, FEWEST_OF_CATEGORY, Holds};
 pub use column_histograms::{Magnitudes, Window, count_cells, histogram_shapes};
+pub use column_strangeness::Strangeness;
 pub use column_sums::{ColumnSums, wild_cells};
 pub use column_translation::translation;
 pub use columns::{Coding, Column, FURTHEST, KNEE, Scale};

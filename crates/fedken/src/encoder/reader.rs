@@ -1,14 +1,17 @@
 //! Reading, with a frozen network's features in the samples' place.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Preprocessing, Pretrained};
 use crate::data::{Dataset, Encode, Grouping, Inputs, ReadSettings, Unlabelled, Wanted};
 use crate::support::parallel;
+use crate::support::text::distinct;
 use crate::{Result, Runtime};
 
 const MOST_STAGES: usize = 8;
+/// Several files under this many bytes are read side by side, and each whole.
+const SMALL_FILE: u64 = 1 << 24;
 
 #[derive(Clone)]
 pub struct Reader {
@@ -40,8 +43,8 @@ impl Reader {
     }
 
     pub fn unlabelled(&self, path: &Path, runtime: &Runtime) -> Result<Unlabelled> {
-        let (read, note) = self.pass(runtime, |settings| Unlabelled::read(path, settings, &runtime.monitor))?;
-        runtime.tell(note.as_slice());
+        let (read, note) = self.pass(runtime, |settings| Unlabelled::read(path, settings, &runtime.monitor, None))?;
+        runtime.tell(&[&read.notes, note.as_slice()].concat());
         Ok(read)
     }
 
@@ -50,30 +53,55 @@ impl Reader {
         Ok(self.pass(runtime, |settings| Unlabelled::of_array(bytes, settings, &runtime.monitor))?.0)
     }
 
-    /// Reads `inputs` on all threads, and gives what `work` makes of each, in order.
+    /// Reads `inputs` on all threads and a piece at a time, and hands what `work` makes of each piece to `take`, in order.
     pub fn each<T: Send>(
         &self,
         inputs: &[impl AsRef<Path> + Sync],
         runtime: &Runtime,
         work: impl Fn(Unlabelled) -> Result<T> + Sync,
-    ) -> Result<Vec<T>> {
-        let (results, note) = self.pass(runtime, |settings| {
+        take: impl FnMut(T) -> Result<()> + Send,
+    ) -> Result<()> {
+        let (take, notes) = (Mutex::new(take), Mutex::new(Vec::new()));
+        let hand_on = |made: T| take.lock().unwrap_or_else(PoisonError::into_inner)(made);
+        let make = |path: &Path, mut read: Unlabelled| {
+            notes.lock().unwrap_or_else(PoisonError::into_inner).append(&mut read.notes);
+            work(read).map_err(|error| error.within(path.display()))
+        };
+        let ((), note) = self.pass(runtime, |settings| {
             // Many inputs are most often single images, and then make one stage together.
             let together = (inputs.len() > MOST_STAGES).then(|| runtime.monitor.quiet());
             together.iter().for_each(|_| runtime.monitor.stage("reading", inputs.len()));
-            parallel::map(inputs.iter().map(AsRef::as_ref), |path| {
-                let read = Unlabelled::read(path, settings, together.as_ref().unwrap_or(&runtime.monitor))?;
+            let read = |path: &Path, in_pieces: bool| {
+                let taker = |piece| make(path, piece).and_then(hand_on);
+                let rest = Unlabelled::read(
+                    path,
+                    settings,
+                    together.as_ref().unwrap_or(&runtime.monitor),
+                    in_pieces.then_some(&taker),
+                )?;
                 together.iter().try_for_each(|_| runtime.monitor.advance())?;
-                work(read).map_err(|error| error.within(path.display()))
-            })
+                make(path, rest)
+            };
+            let is_small = |path: &Path| path.metadata().is_ok_and(|about| about.is_file() && about.len() < SMALL_FILE);
+            for run in inputs.chunk_by(|a, b| is_small(a.as_ref()) && is_small(b.as_ref())) {
+                match run {
+                    [only] => read(only.as_ref(), true).and_then(hand_on)?,
+                    several => {
+                        parallel::in_order(several.iter().map(AsRef::as_ref), |path| read(path, false), hand_on)?
+                    }
+                }
+            }
+            Ok(())
         })?;
-        runtime.tell(note.as_slice());
-        Ok(results)
+        runtime.tell(&distinct(
+            notes.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().chain(note).collect(),
+        ));
+        Ok(())
     }
 
     /// For other inputs to a model that trains on these.
     pub fn beside(mut self, inputs: &Inputs) -> Self {
-        self.settings.grouping = Grouping::None;
+        (self.settings.grouping, self.settings.lists_faults) = (Grouping::None, false);
         self.settings.wanted = inputs.table().map_or(self.samples(), |table| {
             Wanted::Columns(
                 table.columns.iter().map(|column| (column.name.clone(), column.categories.is_some())).collect(),

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
-use super::TestSets;
+use super::{Suspects, TestSets};
 use crate::data::{ClientData, Division, Part};
 use crate::engine::Matrix;
 use crate::predictor::SiteModel;
@@ -22,6 +22,8 @@ const FEWEST_POINTS: usize = 16;
 pub struct Details {
     /// From the one with the most test samples to the one with the fewest.
     pub clients: Vec<ClientDetails>,
+    #[serde(default)]
+    pub suspects: Suspects,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -116,8 +118,11 @@ impl Portraits {
         Ok(())
     }
 
-    pub fn into_details(self) -> Details {
-        Details { clients: self.drawn.into_inner().unwrap_or_else(PoisonError::into_inner).into_values().collect() }
+    pub fn into_details(self, suspects: Suspects) -> Details {
+        Details {
+            suspects,
+            clients: self.drawn.into_inner().unwrap_or_else(PoisonError::into_inner).into_values().collect(),
+        }
     }
 }
 

@@ -1,21 +1,27 @@
 //! Scoring models on test data and on unknown sets, and the summary of a run.
 
+mod answers;
 mod by_class;
 mod details;
 mod guarantee;
 mod history;
 mod measures;
+mod quality;
 mod standing;
 mod summary;
+mod suspects;
 mod tabulation;
 mod test_sets;
 
+pub use answers::{Answers, Record};
 pub use by_class::ClassSummary;
 pub use details::{ClientDetails, CloudKind, Details, Portraits};
 pub use guarantee::Guarantee;
 pub use history::{History, Trace};
 pub use measures::{Accuracies, DetectionMeasures};
-pub use standing::{Standing, Verdict};
+pub use quality::{ClassRates, Classification, Quality};
+pub use standing::{Joining, Outcome, Standing, Verdict};
 pub use summary::{Alone, ClientFolds, ClientInfo, ClientSummary, ClientTable, Cost, Folds, HoldoutSite, Summary};
+pub use suspects::{Case, Suspects};
 pub use tabulation::{CLIENT_TABLE, Tabulation};
 pub use test_sets::{TestSets, UnknownSet};

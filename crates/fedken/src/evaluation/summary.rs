@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Accuracies, ClassSummary, DetectionMeasures, Guarantee, History};
+use super::{Accuracies, ClassSummary, Classification, DetectionMeasures, Guarantee, History, Joining, Quality};
 use crate::client::RunPlan;
 use crate::data::{ClientData, Part, Skipped};
 use crate::predictor::{SiteModel, Tally};
@@ -32,6 +32,15 @@ pub struct Summary {
     pub test: Accuracies,
     /// The mean over clients of their mean recall over classes.
     pub balanced_accuracy: Option<f64>,
+    /// More measures of the classifier, as means over clients.
+    #[serde(flatten)]
+    pub quality: Quality,
+    /// The same over all of their samples together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub classification: Option<Classification>,
+    /// For a table, the mean over clients of their `column_importance`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub column_importance: BTreeMap<String, f64>,
     /// Each class, over all clients' test data.
     pub by_class: BTreeMap<String, ClassSummary>,
     /// Accuracy on validation data, as a mean over clients.
@@ -222,6 +231,18 @@ pub struct ClientSummary {
     pub validation_accuracy: Option<f64>,
     /// Its test accuracy when it trained alone.
     pub alone_accuracy: Option<f64>,
+    /// The test of that against its federated model, over the folds if there are any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joining: Option<Joining>,
+    /// More measures of its classifier, over the folds if there are any.
+    #[serde(flatten)]
+    pub quality: Quality,
+    /// The same with intervals, and class by class, in a run of up to 200 clients.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub classification: Option<Box<Classification>>,
+    /// By column of a table, how far the probability of the right class falls when that is shuffled among its test rows.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub column_importance: BTreeMap<String, f64>,
     /// Its results in cross-validation.
     pub folds: Option<ClientFolds>,
     /// Under `gaussian`, how many times it counted its own statistics.
@@ -342,7 +363,16 @@ impl Summary {
     /// Takes over what scoring the same clients again does not measure.
     pub(crate) fn keep_from(&mut self, earlier: &Self) {
         (self.alone, self.folds) = (earlier.alone.clone(), earlier.folds.clone());
+        if earlier.folds.is_some() {
+            self.quality = earlier.quality;
+        }
+        self.column_importance = earlier.column_importance.clone();
         for (client, earlier) in self.clients.iter_mut().zip(&earlier.clients) {
+            if earlier.folds.is_some() {
+                client.quality = earlier.quality;
+            }
+            (client.joining, client.classification) = (earlier.joining, earlier.classification.clone());
+            client.column_importance = earlier.column_importance.clone();
             (client.alone_accuracy, client.folds) = (earlier.alone_accuracy, earlier.folds.clone());
             client.bytes_uploaded = earlier.bytes_uploaded;
         }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::by_class::{self, ByClass};
-use super::{Accuracies, Alone, ClientSummary, ClientTable, DetectionMeasures, Summary};
+use super::{Accuracies, Alone, ClientSummary, ClientTable, DetectionMeasures, Quality, Summary};
 use crate::predictor::Tally;
 use crate::settings::DetectionSettings;
 use crate::support::numbers::Mean;
@@ -26,6 +26,8 @@ pub struct Tabulation {
     validation_accuracy: Mean,
     balanced_accuracy: Mean,
     false_alarm_rate: Mean,
+    quality: [Mean; 6],
+    column_importance: BTreeMap<String, Mean>,
     by_class: ByClass,
     /// By detector and set.
     unknown: BTreeMap<String, BTreeMap<String, Vec<DetectionMeasures>>>,
@@ -97,6 +99,11 @@ impl Tabulation {
         self.validation_accuracy.add(client.validation_accuracy);
         self.balanced_accuracy.add(client.balanced_accuracy);
         self.false_alarm_rate.add(client.false_alarm_rate);
+        self.quality.iter_mut().zip(client.quality.values()).for_each(|(mean, value)| mean.add(value));
+        client
+            .column_importance
+            .iter()
+            .for_each(|(column, &fall)| self.column_importance.entry(column.clone()).or_default().add([fall]));
         by_class::add(&mut self.by_class, client.by_class.iter().map(|(name, class)| (name, class.clone())));
         for (detector, sets) in &client.unknown {
             let all = self.unknown.entry(detector.clone()).or_default();
@@ -119,7 +126,13 @@ impl Tabulation {
         });
         let unknown = unknown.collect();
         let (writer, client_table) = self.table.unzip();
-        let summary = Summary {
+        let mut summary = Summary {
+            quality: Quality::from_values(self.quality.map(Mean::get)),
+            column_importance: self
+                .column_importance
+                .into_iter()
+                .filter_map(|(column, mean)| Some((column, mean.get()?)))
+                .collect(),
             test: Accuracies::over(self.tallies.iter().map(|&[tally, _]| tally)),
             validation_accuracy: self.validation_accuracy.get(),
             balanced_accuracy: self.balanced_accuracy.get(),
@@ -136,6 +149,7 @@ impl Tabulation {
             client_table,
             ..training
         };
+        summary.pass_verdicts();
         (summary, writer.and_then(|writer| writer.into_inner().ok()))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{ClassSummary, ClientInfo, ClientSummary, DetectionMeasures, by_class};
+use super::{Answers, ClassSummary, ClientInfo, ClientSummary, DetectionMeasures, by_class};
 use crate::data::{ClientData, Dataset, Division, Inputs, Part, Skipped};
 use crate::encoder::Reader;
 use crate::predictor::{Fitted, Outputs, SharedFeatures, SiteModel, Tally};
@@ -122,10 +122,21 @@ impl TestSets {
     pub fn score(
         &self,
         index: usize,
-        (model, detectors): (&SiteModel, &[Fitted]),
+        model: (&SiteModel, &[Fitted]),
         data: &ClientData,
         runtime: &Runtime,
     ) -> Result<ClientSummary> {
+        self.examine(index, model, data, runtime).map(|(results, _)| results)
+    }
+
+    /// [`Self::score`], with its answers.
+    pub fn examine(
+        &self,
+        index: usize,
+        (model, detectors): (&SiteModel, &[Fitted]),
+        data: &ClientData,
+        runtime: &Runtime,
+    ) -> Result<(ClientSummary, Answers)> {
         let (dataset, test, rate) = (&*data.dataset, data.part(Part::Test), self.false_alarm_rate);
         let outputs = model.run(&dataset.inputs, test, detectors, runtime)?;
         let knows = model.knows(dataset);
@@ -153,7 +164,12 @@ impl TestSets {
             }),
         );
         let found = model.cross_validation.as_ref();
-        Ok(ClientSummary {
+        let answers = Answers::of(model, &outputs, dataset, test, |row| calibration.p_value(outputs.scores[0][row]));
+        let results = ClientSummary {
+            quality: Answers::scored([&answers].into_iter(), dataset).quality(),
+            classification: None,
+            joining: None,
+            column_importance: BTreeMap::new(),
             info: ClientInfo { classes: model.own_classes().cloned().collect(), ..ClientInfo::of(data) },
             correct: Tally::of(&mistakes).correct,
             accuracy: Tally::of(&mistakes).share(),
@@ -174,6 +190,7 @@ impl TestSets {
             by_class,
             unknown,
             weights_sha256: model.weights_sha256(),
-        })
+        };
+        Ok((results, answers))
     }
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Runtime;
 use crate::client::Agreement;
-use crate::support::text::{folded, natural_order};
+use crate::support::spelling::key;
+use crate::support::text::natural_order;
 
 #[derive(Clone, Debug)]
 pub struct Member {
@@ -42,7 +43,7 @@ pub struct Presence {
 /// The place of each of `classes` among the `agreed` ones, to which those that are new are added.
 pub fn places_among(agreed: &mut Vec<String>, classes: &[String]) -> Vec<usize> {
     let mut place = |class: &String| {
-        let is_alike = |known: &String| folded(known) == folded(class) && !classes.contains(known);
+        let is_alike = |known: &String| key(known) == key(class) && !classes.contains(known);
         let found = agreed.iter().position(|known| known == class).or_else(|| agreed.iter().position(is_alike));
         found.unwrap_or_else(|| {
             agreed.push(class.clone());
@@ -83,7 +84,7 @@ impl Arrivals {
         self.members.push(Member { name, classes, samples });
     }
 
-    /// The members, and the classes in natural order. With `unify`, classes that differ only in case and spaces get
+    /// The members, and the classes in natural order. With `unify`, classes that differ only in their spelling get
     /// the spelling of most sites, unless one site has both.
     pub fn close(mut self, unify: bool, runtime: &Runtime) -> (Vec<Member>, Vec<String>) {
         let mut spelled = vec![String::new(); self.spellings.len()];
@@ -102,13 +103,13 @@ fn usual_spellings(spelled: &[String], members: &[Member], runtime: &Runtime) ->
     for member in members {
         let mut own = BTreeSet::new();
         for class in member.classes.iter().map(|&class| &spelled[class]) {
-            *sites.entry(folded(class)).or_default().entry(class).or_insert(0) += 1;
-            distinct.extend(own.replace(folded(class)));
+            *sites.entry(key(class)).or_default().entry(class).or_insert(0) += 1;
+            distinct.extend(own.replace(key(class)));
         }
     }
     let usual = |class: &String| {
-        let best = sites[&folded(class)].iter().max_by_key(|&(spelling, sites)| (spelling.trim() == *spelling, *sites));
-        best.filter(|_| !distinct.contains(&folded(class))).map_or(class, |(usual, _)| usual).clone()
+        let best = sites[&key(class)].iter().max_by_key(|&(spelling, sites)| (spelling.trim() == *spelling, *sites));
+        best.filter(|_| !distinct.contains(&key(class))).map_or(class, |(usual, _)| usual).clone()
     };
     let usual: Vec<String> = spelled.iter().map(usual).collect();
     for Member { name, classes, .. } in members {

@@ -4,6 +4,8 @@ use crate::Result;
 use crate::method::{Architecture, Layer, Method, Model, Options, Shape};
 
 pub const AUTO: &str = "auto";
+const MOST_WEIGHTS: usize = 1 << 25;
+const MOST_LAYERS: usize = 256;
 
 pub fn method() -> Method<dyn Model> {
     Method::model("mlp", "hidden dense layers with batch norm, for tables and vectors", |options| {
@@ -31,5 +33,12 @@ fn widths(options: &Options) -> Result<Vec<usize>> {
     let (options, key) = (options.all(), "model.hidden");
     let width = |text: &String| text.parse().ok().filter(|width| (1..=65_536).contains(width));
     let widths: Option<Vec<usize>> = options.list(key)?.iter().map(width).collect();
-    widths.ok_or_else(|| options.invalid(key, "must list widths from 1 to 65536, as in [128, 64]"))
+    let widths = widths.ok_or_else(|| options.invalid(key, "must list widths from 1 to 65536, as in [128, 64]"))?;
+    match widths.windows(2).map(|pair| pair[0] * pair[1]).sum::<usize>() {
+        0..=MOST_WEIGHTS if widths.len() <= MOST_LAYERS => Ok(widths),
+        _ => {
+            Err(options
+                .invalid(key, format!("the limit is {MOST_LAYERS} layers with {MOST_WEIGHTS} weights between them")))
+        }
+    }
 }

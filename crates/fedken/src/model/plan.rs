@@ -7,7 +7,7 @@ use crate::Result;
 use crate::engine::instruction_set;
 use crate::support::error::refuse;
 
-/// The most values in one tensor, or in one sample's activations at one layer.
+/// The most values in one network, or in one sample's activations at one layer.
 const LARGEST: usize = 1 << 28;
 
 /// The three parts of every network, in order.
@@ -124,6 +124,12 @@ impl Plan {
             section(Section::Neck, &architecture.neck)?,
             section(Section::Out, &[Layer::dense(outputs)])?,
         ];
+        let values: usize = compiler.slots.iter().map(|slot| slot.shape[0] * slot.shape[1]).sum();
+        if values > LARGEST {
+            refuse!(
+                "it would hold {values} values, and the limit is {LARGEST}; lower `data.image_size` or `model.hidden`"
+            );
+        }
         Ok(Self { architecture: architecture.clone(), input, slots: compiler.slots, sections })
     }
 }

@@ -14,7 +14,14 @@ impl SiteModel {
     pub fn assign(&mut self, assignment: &str) -> Result<&mut Self> {
         let mut changed = self.clone();
         changed.data_settings.assign(assignment)?;
-        if let Some(key) = changed.data_settings.entries.keys().find(|key| !Predicting.of(key)) {
+        let assigned = changed.data_settings.entries.iter().filter(|(_, entry)| entry.is_from_flag());
+        let is_new = |key: &&String| {
+            self.data_settings
+                .entries
+                .get(*key)
+                .is_none_or(|old| old.value != changed.data_settings.entries[*key].value)
+        };
+        if let Some(key) = assigned.map(|(key, _)| key).filter(is_new).find(|key| !Predicting.of(key)) {
             refuse!("`{key}` cannot be set for a finished model; these can: {}", listed(Predicting.keys()));
         }
         changed.reader()?;

@@ -1,18 +1,24 @@
 //! A site's finished model at work: its answers, its detector, its threshold and its file.
 
+mod drift;
+mod explanation;
 mod intake;
 mod model_file;
 mod prediction;
+pub mod printing;
 mod profiles;
 mod recalibration;
+mod service;
 mod shared_features;
 mod site_model;
 mod standalone;
 mod tally;
 
+pub use drift::Drift;
 pub use model_file::ModelHeader;
-pub use prediction::{Prediction, Predictions};
+pub use prediction::{Extras, Prediction, Predictions};
 pub use profiles::Profiles;
+pub use service::Provenance;
 pub use shared_features::SharedFeatures;
 pub use site_model::{CrossValidation, Fitted, Outputs, SiteModel};
 pub use standalone::{FeatureDetector, p_values};

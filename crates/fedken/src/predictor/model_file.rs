@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::service::{Provenance, Service};
 use super::{CrossValidation, Fitted, SiteModel};
-use crate::config::Config;
+use crate::config::{Config, Meaning};
 use crate::encoder::{BodyHeader, Preprocessing, Pretrained};
 use crate::engine::Tensors;
 use crate::engine::archive::{self, Contents, Loaded};
@@ -16,6 +17,7 @@ use crate::support::files;
 use crate::unknown::Calibration;
 use crate::{Error, Registry, Result};
 
+const LARGEST_FILE: u64 = 1 << 31;
 const COMPANIONS: &str = "companions";
 const VOTE: &str = "vote";
 const DETECTOR: &str = "detector";
@@ -47,6 +49,10 @@ pub struct ModelHeader {
     thin_classes: Vec<String>,
     #[serde(default)]
     cross_validation: Option<CrossValidation>,
+    #[serde(default)]
+    service: Service,
+    #[serde(default)]
+    made: Option<Provenance>,
 }
 
 /// Where a frozen body is. A run keeps it once, and not in each client's file.
@@ -106,6 +112,8 @@ impl SiteModel {
             common_features: self.common_features,
             thin_classes: self.thin_classes.clone(),
             cross_validation: self.cross_validation.clone(),
+            service: self.service.clone(),
+            made: self.provenance.clone(),
         };
         (header, tensors)
     }
@@ -126,6 +134,7 @@ impl SiteModel {
     }
 
     pub(crate) fn read(path: &Path, body: Option<Arc<Pretrained>>, registry: &Registry) -> Result<Self> {
+        files::check_size(path, LARGEST_FILE)?;
         let Loaded { header, tensors, files, .. } = archive::load_bound::<ModelHeader>(path, None)?;
         let own = match &header.body {
             Body::Here(body) => {
@@ -176,11 +185,13 @@ impl SiteModel {
             describing: header.describing,
         };
         let settings = Config::parse(&header.detector_settings, "its detector's settings", Path::new(""))?;
+        let mut data_settings = Config::parse(&header.data_settings, "its data settings", Path::new(""))?;
+        data_settings.set_earlier_defaults();
         Ok(Self {
             client: header.client,
             classes,
             classifier,
-            data_settings: Config::parse(&header.data_settings, "its data settings", Path::new(""))?,
+            data_settings: data_settings.only(|key| Meaning::InModel.of(key)),
             body,
             preprocessing,
             common_features: header.common_features,
@@ -193,6 +204,8 @@ impl SiteModel {
             },
             false_alarm_rate,
             rounds: header.rounds,
+            service: header.service,
+            provenance: header.made,
         })
     }
 }

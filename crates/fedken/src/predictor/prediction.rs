@@ -1,31 +1,60 @@
 //! A label for each new input, or the word that it is unknown.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Serialize;
 
 use super::SiteModel;
-use crate::data::{Skipped, Unlabelled};
-use crate::support::{parallel, text};
+use super::drift::{Drift, Watch};
+use crate::data::{Inputs, Skipped, Unlabelled};
+use crate::encoder::{Preprocessing, Strangeness};
+use crate::engine::Matrix;
+use crate::support::parallel;
+use crate::support::text::{folded, listed};
 use crate::{Result, Runtime};
 
 /// Inputs are dealt to threads in pieces of this many.
 const PIECE: usize = 256;
 
+/// What the answers hold beyond the usual.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Extras {
+    /// Columns of a table to carry through as text. With any, a row that is skipped gets an answer too, without a label.
+    pub keep: Vec<String>,
+    /// Each class's probability.
+    pub probabilities: bool,
+    /// Why an input is unknown.
+    pub explain: bool,
+}
+
 /// The answer for one input.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Prediction {
     /// The file, with `[index]` after the name of an array or a table.
     pub input: String,
-    /// The likeliest class, also where the input is unknown.
+    /// The likeliest class, also where the input is unknown. It is empty for a row that was skipped.
     pub label: String,
-    /// That class's probability.
+    /// That class's probability, or NaN for such a row.
     pub confidence: f64,
     /// Whether `p_value` is at most the model's false-alarm rate; none without a threshold.
     pub unknown: Option<bool>,
     /// The share of known inputs that look at least as unknown as this one.
     pub p_value: Option<f64>,
+    /// Its cells in the columns that were to be kept.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub kept: BTreeMap<String, String>,
+    /// By class, if they were asked for.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub probabilities: BTreeMap<String, f32>,
+    /// For an unknown input that is explained, the class that other sites know it as, if their statistics say so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub known_elsewhere_as: Option<String>,
+    /// For such a row of a table, the columns that most make it unknown.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub odd_columns: Vec<String>,
 }
 
 /// The answers, in the order of the inputs.
@@ -36,62 +65,150 @@ pub struct Predictions {
     pub predictions: Vec<Prediction>,
     /// The files and rows that could not be read, if `data.on_bad_file` is `skip`.
     pub skipped: Vec<Skipped>,
+    /// How all of the inputs compare with the calibration data, if they are 20 or more.
+    pub drift: Option<Drift>,
 }
 
-impl Predictions {
-    /// The answers as CSV, in which no cell runs as a formula in a spreadsheet.
-    #[doc(hidden)]
-    pub fn to_csv(&self) -> String {
-        let header = ["input", "label", "confidence", "unknown", "p_value"].map(String::from).to_vec();
-        let rows = self.predictions.iter().map(|answer| {
-            let unknown = answer.unknown.map(|unknown| unknown.to_string()).unwrap_or_default();
-            let p_value = answer.p_value.map(|p| format!("{p:.6}")).unwrap_or_default();
-            vec![answer.input.clone(), answer.label.clone(), format!("{:.6}", answer.confidence), unknown, p_value]
-        });
-        text::csv(std::iter::once(header).chain(rows))
-    }
+/// What is found out about all inputs together.
+struct Batch<'a> {
+    watch: Watch,
+    strangeness: Option<Strangeness<'a>>,
+    skipped: Vec<Skipped>,
 }
 
 impl SiteModel {
     /// Answers for image files, folders of them, `.npy` or `.npz` arrays, tables, and for a model of text `.txt` files.
     pub fn predict(&self, inputs: &[impl AsRef<Path> + Sync], runtime: &Runtime) -> Result<Predictions> {
-        let reader = self.reader()?;
+        self.predict_with(inputs, &Extras::default(), runtime)
+    }
+
+    /// The same, with more in each answer.
+    pub fn predict_with(
+        &self,
+        inputs: &[impl AsRef<Path> + Sync],
+        extras: &Extras,
+        runtime: &Runtime,
+    ) -> Result<Predictions> {
+        let mut predictions = Vec::new();
+        let take = |mut piece: Vec<Prediction>| {
+            predictions.append(&mut piece);
+            Ok(())
+        };
+        self.predict_in_pieces(inputs, extras, runtime, take).map(|rest| Predictions { predictions, ..rest })
+    }
+
+    /// Hands the answers to `take` as they are made, and gives all else.
+    pub(super) fn predict_in_pieces(
+        &self,
+        inputs: &[impl AsRef<Path> + Sync],
+        extras: &Extras,
+        runtime: &Runtime,
+        mut take: impl FnMut(Vec<Prediction>) -> Result<()> + Send,
+    ) -> Result<Predictions> {
+        let (mut reader, mut batch) = (self.reader()?, self.batch());
+        reader.settings.kept_columns = extras.keep.iter().map(|name| folded(name)).collect();
+        let work = |read: Unlabelled| Ok((self.answer(&read, extras, runtime)?, read));
         runtime.install(|| {
-            let answers = reader.each(inputs, runtime, |read| Ok((self.answer(&read, runtime)?, read.skipped)))?;
-            let (predictions, skipped): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
-            let skipped = skipped.concat();
-            runtime.tell(&skipped.iter().map(ToString::to_string).chain(self.warning()).collect::<Vec<_>>());
-            Ok(Predictions { predictions: predictions.concat(), skipped })
-        })
+            reader
+                .each(inputs, runtime, work, |((answers, watch), read)| take(answers).map(|()| batch.add(read, &watch)))
+        })?;
+        Ok(self.conclude(batch, runtime))
     }
 
     /// Answers for the images or vectors in the bytes of a `.npy` file.
     #[doc(hidden)]
-    pub fn predict_npy(&self, bytes: &[u8], runtime: &Runtime) -> Result<Predictions> {
-        let reader = self.reader()?;
-        let predictions = runtime.install(|| self.answer(&reader.array(bytes, runtime)?, runtime))?;
-        runtime.tell(self.warning().as_slice());
-        Ok(Predictions { predictions, skipped: Vec::new() })
+    pub fn predict_npy(&self, bytes: &[u8], extras: &Extras, runtime: &Runtime) -> Result<Predictions> {
+        let (reader, mut batch) = (self.reader()?, self.batch());
+        let read = runtime.install(|| reader.array(bytes, runtime))?;
+        let (predictions, watch) = runtime.install(|| self.answer(&read, extras, runtime))?;
+        batch.add(read, &watch);
+        Ok(Predictions { predictions, ..self.conclude(batch, runtime) })
     }
 
-    fn answer(&self, read: &Unlabelled, runtime: &Runtime) -> Result<Vec<Prediction>> {
+    fn batch(&self) -> Batch<'_> {
+        let columns = if let Preprocessing::Columns(columns) = &self.preprocessing { Some(columns) } else { None };
+        Batch {
+            watch: Watch::default(),
+            strangeness: columns.map(|columns| Strangeness::of(columns)),
+            skipped: Vec::new(),
+        }
+    }
+
+    fn conclude(&self, Batch { watch, strangeness, skipped }: Batch, runtime: &Runtime) -> Predictions {
+        let (drift, strange) =
+            (watch.verdict(self), listed(strangeness.iter().flat_map(|all| all.findings("the model", true))));
+        let mut notes: Vec<String> = skipped.iter().map(ToString::to_string).chain(self.warning()).collect();
+        notes.extend(
+            (!strange.is_empty())
+                .then(|| format!("columns differ from those that the model was trained on: {strange}")),
+        );
+        notes.extend(drift.as_ref().map(|drift| watch.note(drift)));
+        runtime.tell(&notes);
+        Predictions { predictions: Vec::new(), skipped, drift }
+    }
+
+    fn answer(&self, read: &Unlabelled, extras: &Extras, runtime: &Runtime) -> Result<(Vec<Prediction>, Watch)> {
         let samples: Vec<usize> = (0..read.inputs.len()).collect();
-        let pieces = parallel::map(samples.chunks(PIECE), |piece| {
-            let outputs = self.run(&read.inputs, piece, std::slice::from_ref(&self.detector), runtime)?;
-            let answers = self.answers(&outputs).zip(&outputs.scores[0]).zip(piece);
-            let prediction = |(((best, confidence), &score), &sample): (((usize, f64), &f64), &usize)| {
-                let p_value = self.detector.calibration.p_value(score);
-                let unknown = p_value.map(|p| p <= self.false_alarm_rate);
-                Prediction {
-                    input: read.names[sample].clone(),
-                    label: self.classes[best].clone(),
-                    confidence,
-                    unknown,
-                    p_value,
-                }
+        let pieces =
+            parallel::map(samples.chunks(PIECE), |piece| self.answer_some(&read.inputs, piece, extras, runtime))?;
+        let watch = Watch::of(self, &read.inputs, pieces.iter().flatten().filter_map(|answer| answer.p_value))?;
+        let (mut all, mut gaps) = (Vec::new(), read.gaps.iter().filter(|_| !extras.keep.is_empty()).peekable());
+        let blank = |(_, name): &(usize, String)| Prediction {
+            input: name.clone(),
+            confidence: f64::NAN,
+            ..Prediction::default()
+        };
+        for (sample, answer) in pieces.into_iter().flatten().enumerate() {
+            all.extend(std::iter::from_fn(|| gaps.next_if(|(before, _)| *before == sample)).map(blank));
+            all.push(Prediction { input: read.origins.name(sample), ..answer });
+        }
+        all.extend(gaps.map(blank));
+        all.iter_mut()
+            .zip(&read.kept)
+            .for_each(|(answer, cells)| answer.kept = extras.keep.iter().cloned().zip(cells.clone()).collect());
+        Ok((all, watch))
+    }
+
+    fn answer_some(
+        &self,
+        inputs: &Inputs,
+        samples: &[usize],
+        extras: &Extras,
+        runtime: &Runtime,
+    ) -> Result<Vec<Prediction>> {
+        let outputs = self.run(inputs, samples, std::slice::from_ref(&self.detector), runtime)?;
+        let descriptors =
+            || Matrix::new(samples.len(), outputs.descriptors.len() / samples.len(), outputs.descriptors.clone());
+        let elsewhere = if extras.explain { self.known_elsewhere(&descriptors()) } else { Vec::new() };
+        let answer = |(row, ((label, confidence), probabilities)): (usize, ((usize, f64), Vec<f32>))| {
+            let p_value = self.detector.calibration.p_value(outputs.scores[0][row]);
+            let unknown = p_value.map(|p| p <= self.false_alarm_rate);
+            let mut answer = Prediction {
+                label: self.classes[label].clone(),
+                confidence,
+                unknown,
+                p_value,
+                ..Prediction::default()
             };
-            Ok(answers.map(prediction).collect::<Vec<_>>())
-        })?;
-        Ok(pieces.concat())
+            if extras.probabilities {
+                answer.probabilities = self.classes.iter().cloned().zip(probabilities).collect();
+            }
+            if extras.explain && unknown == Some(true) {
+                (answer.known_elsewhere_as, answer.odd_columns) =
+                    (elsewhere[row].cloned(), self.odd_columns(inputs, samples[row], runtime)?);
+            }
+            Ok(answer)
+        };
+        self.answers(&outputs).zip(self.probabilities(&outputs)).enumerate().map(answer).collect()
+    }
+}
+
+impl Batch<'_> {
+    fn add(&mut self, read: Unlabelled, watch: &Watch) {
+        if let (Some(strangeness), Some(table)) = (&mut self.strangeness, read.inputs.table()) {
+            strangeness.add(table, 0..read.inputs.len());
+        }
+        self.watch.add(watch);
+        self.skipped.extend(read.skipped);
     }
 }

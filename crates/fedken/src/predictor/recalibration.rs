@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::SiteModel;
+use super::{Provenance, SiteModel};
 use crate::data::Unlabelled;
 use crate::support::error::refuse;
 use crate::support::text::{counted, folded, listed};
@@ -41,13 +41,17 @@ impl SiteModel {
         }));
         runtime.tell(&notes);
         self.detector.calibration = calibration;
-        Ok(self)
+        self.provenance.get_or_insert_default().recalibrated = Provenance::now().time;
+        match self.service.decision.take() {
+            Some(decision) => self.with_sensitivity(&decision.class, decision.sensitivity),
+            None => Ok(self),
+        }
     }
 
-    fn fresh_scores(&self, data: &Path, notes: &mut Vec<String>, runtime: &Runtime) -> Result<Vec<Vec<f64>>> {
+    fn fresh_scores(&mut self, data: &Path, notes: &mut Vec<String>, runtime: &Runtime) -> Result<Vec<Vec<f64>>> {
         let (reader, by_class) = (self.reader()?, self.detector.calibration.is_by_class());
-        let score = |inputs, samples: &[usize]| {
-            Ok::<_, Error>(self.run(inputs, samples, std::slice::from_ref(&self.detector), runtime)?.scores.concat())
+        let score = |model: &Self, inputs, samples: &[usize]| {
+            Ok::<_, Error>(model.run(inputs, samples, std::slice::from_ref(&model.detector), runtime)?.scores.concat())
         };
         let dataset = match reader.dataset(data, runtime) {
             Ok(dataset) => dataset,
@@ -55,7 +59,9 @@ impl SiteModel {
                 let Unlabelled { inputs, skipped, .. } = reader.unlabelled(data, runtime)?;
                 notes.push("the data has no labels, so all of it is taken to be of the model's classes".into());
                 notes.extend(skipped.iter().map(ToString::to_string));
-                return Ok(vec![score(&inputs, &(0..inputs.len()).collect::<Vec<_>>())?]);
+                let all: Vec<usize> = (0..inputs.len()).collect();
+                self.prepare_service((&inputs, &all), |_| None, runtime)?;
+                return Ok(vec![score(self, &inputs, &all)?]);
             }
             Err(error) => return Err(error),
         };
@@ -79,9 +85,14 @@ impl SiteModel {
             let others = counted(dataset.records.len() - samples.len(), "sample");
             notes.push(format!("left out {others} of other classes or other clients"));
         }
+        self.prepare_service(
+            (&dataset.inputs, &samples),
+            |sample| Some(&dataset.classes[dataset.class_of(sample)]),
+            runtime,
+        )?;
         let name_of = |own: &String| dataset.find_class(own).map_or(own, |class| &dataset.classes[class]).clone();
         let mut known: KnownScores = self.own_classes().map(|own| (name_of(own), Vec::new())).collect();
-        for (score, &sample) in score(&dataset.inputs, &samples)?.into_iter().zip(&samples) {
+        for (score, &sample) in score(self, &dataset.inputs, &samples)?.into_iter().zip(&samples) {
             known.entry(dataset.classes[dataset.class_of(sample)].clone()).or_default().push(score);
         }
         let fewest = Calibration::fewest_for(self.false_alarm_rate);

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use super::Tally;
+use super::service::{Provenance, Service};
 use super::shared_features::SharedFeatures;
 use crate::config::Config;
 use crate::data::{Dataset, Inputs, Record};
@@ -16,7 +17,7 @@ use crate::encoder::{Preprocessing, Pretrained};
 use crate::engine::{Matrix, Tensors};
 use crate::model::{Classifier, Companions, Vote};
 use crate::support::error::refuse;
-use crate::support::numbers::place_of_largest;
+use crate::support::numbers::{largest, place_of_largest};
 use crate::support::text::{counted, folded, hex};
 use crate::unknown::detector::{Evidence, Formula, Profile};
 use crate::unknown::{Calibration, NamedDetector, Threshold};
@@ -40,6 +41,8 @@ pub struct SiteModel {
     pub(crate) detector: Fitted,
     pub(crate) false_alarm_rate: f64,
     pub(crate) rounds: usize,
+    pub(crate) service: Service,
+    pub(crate) provenance: Option<Provenance>,
 }
 
 /// What a site found when it weighed its models on rows that they had left out.
@@ -129,6 +132,8 @@ impl SiteModel {
             ("threshold", json!(self.threshold())),
             ("holds_samples", json!(self.holds_samples())),
             ("thin_classes", json!(self.thin_classes)),
+            ("decision", json!(self.service.decision)),
+            ("made", json!(self.provenance)),
         ];
         facts.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
     }
@@ -233,23 +238,37 @@ impl SiteModel {
         &self,
         inputs: &Inputs,
         samples: &[usize],
+        scoring: (&[Fitted], Option<&SharedFeatures>),
+        runtime: &Runtime,
+    ) -> Result<Outputs> {
+        let batch = |chosen: &[usize]| {
+            Ok((
+                self.preprocessing.batch(inputs, chosen, None)?,
+                chosen.iter().map(|&sample| inputs.digests()[sample]).collect(),
+            ))
+        };
+        self.run_batches(samples.chunks(self.preprocessing.batch_size()).map(batch), scoring, runtime)
+    }
+
+    /// Each batch comes with the hashes of its samples.
+    pub(super) fn run_batches(
+        &self,
+        batches: impl ExactSizeIterator<Item = Result<(Matrix, Vec<u64>)>>,
         (detectors, shared): (&[Fitted], Option<&SharedFeatures>),
         runtime: &Runtime,
     ) -> Result<Outputs> {
         let mut outputs = Outputs { scores: vec![Vec::new(); detectors.len()], ..Outputs::default() };
-        if samples.is_empty() {
+        if batches.len() == 0 {
             return Ok(outputs);
         }
         let (classifier, input_range) = (&self.classifier, &self.preprocessing.input_range());
-        let (resident, mut done) = (classifier.on(&runtime.device), 0);
-        for input in self.preprocessing.batches(inputs, samples) {
+        let resident = classifier.on(&runtime.device);
+        for batch in batches {
             runtime.monitor.check_stop()?;
-            let input = input?;
-            let digests = samples[done..][..input.rows()].iter().map(|&sample| inputs.digests()[sample]);
-            done += input.rows();
+            let (input, digests) = batch?;
             let [features, descriptors] = &shared.map_or_else(
                 || resident.features_and_descriptors(&input),
-                |shared| shared.of(&resident, &input, &digests.collect::<Vec<_>>()),
+                |shared| shared.of(&resident, &input, &digests),
             );
             let logits = &resident.logits(&input, features);
             if !logits.is_finite() || !descriptors.is_finite() {
@@ -280,11 +299,22 @@ impl SiteModel {
         Ok(outputs)
     }
 
-    /// Each row's likeliest output and its probability.
-    pub(crate) fn answers<'a>(&self, outputs: &'a Outputs) -> impl Iterator<Item = (usize, f64)> + 'a {
+    /// The output that each row is answered with, and its probability.
+    pub(crate) fn answers<'a>(&'a self, outputs: &'a Outputs) -> impl Iterator<Item = (usize, f64)> + 'a {
+        outputs.logits.chunks_exact(self.classes.len()).zip(self.probabilities(outputs)).map(
+            |(logits, probabilities)| {
+                let best = self.decide(place_of_largest(logits), &probabilities);
+                (best, logits.iter().map(|&logit| f64::from(logit - logits[best]).exp()).sum::<f64>().recip())
+            },
+        )
+    }
+
+    pub(crate) fn probabilities<'a>(&self, outputs: &'a Outputs) -> impl Iterator<Item = Vec<f32>> + 'a {
         outputs.logits.chunks_exact(self.classes.len()).map(|logits| {
-            let best = place_of_largest(logits);
-            (best, logits.iter().map(|&logit| f64::from(logit - logits[best]).exp()).sum::<f64>().recip())
+            let top = largest(logits);
+            let weights = || logits.iter().map(|&logit| f64::from(logit - top).exp());
+            let total: f64 = weights().sum();
+            weights().map(|weight| (weight / total) as f32).collect()
         })
     }
 

@@ -6,7 +6,7 @@ use super::page::{decimal, percent, points, table};
 use crate::algorithm::ensemble;
 use crate::evaluation::{Standing, Summary, Verdict};
 use crate::support::numbers::mean;
-use crate::support::text::{counted, listed};
+use crate::support::text::counted;
 use crate::unknown::Threshold;
 
 pub fn section(summary: &Summary) -> Markup {
@@ -26,7 +26,7 @@ fn gains(summary: &Summary) -> Markup {
     let all = Standing::all(summary);
     let gains = || all.iter().filter_map(|client| Some((client, client.gain()?)));
     let accuracy = percent(mean(all.iter().filter_map(|client| client.accuracy)));
-    if all.len() == 1 || all.iter().all(|client| client.accuracy.is_none()) {
+    if (all.len() == 1 && gains().next().is_none()) || all.iter().all(|client| client.accuracy.is_none()) {
         return html! { p.answer { "Not measured" } p { "That takes several sites, with test data." } };
     }
     let Some(gain) = mean(gains().map(|(_, gain)| gain)) else {
@@ -36,18 +36,15 @@ fn gains(summary: &Summary) -> Markup {
         };
     };
     let verdict = Verdict::of(summary);
-    let lost: Vec<&String> =
-        gains().filter(|(_, gain)| *gain < 0.0).map(|(standing, _)| &standing.client.info.name).collect();
     html! {
-        p.answer { (verdict.gained) " of " (verdict.compared) " gained, " (verdict.lost) " lost" }
+        p.answer { (verdict.headline()) }
         p {
             "Mean accuracy is " (accuracy) ", against " (percent(mean(all.iter().filter_map(|client| client.alone)))) " alone ("
             (points(Some(gain))) " points)" @if summary.folds.is_some() { ", by cross-validation" } "."
-            @if (1..=5).contains(&lost.len()) { " The sites that lost: " (listed(lost)) "." }
-            @if let Some(sentence) = verdict.futility() { " " (sentence) }
+            @for sentence in verdict.sentences() { " " (sentence) }
         }
         p.soft {
-            (verdict.certainty("site")) @if summary.algorithm.as_deref() == Some(ensemble::NAME) {
+            "The test is at 5% for all sites together." @if summary.algorithm.as_deref() == Some(ensemble::NAME) {
                 " Alone is a linear model, trees and a network on a site's own data, weighed in the same way."
             } @else if summary.rounds == 0 { " Alone is the same model from a site's own statistics." } @else {
                 " Alone is the same network on a site's own data, without the algorithm's fine-tuning or vote."
@@ -68,7 +65,7 @@ fn catches(summary: &Summary) -> Markup {
             p { "False alarms on known inputs are " (alarms) ". " code { "unknown.holdout_classes" } " or " code { "unknown.sets" } " gives unknown inputs to score." }
         } @else {
             p.answer { @if with(Threshold::None) == summary.client_count() { "None: no site has a threshold" } @else { (percent(low)) @if low != high { " to " (percent(high)) } ", at " (alarms) " false alarms" } }
-            (table(&["unknown inputs", "caught", "AUROC"], sets.map(|(set, measures)| html! {
+            (table(&["unknown inputs", "caught", "detector's AUROC"], sets.map(|(set, measures)| html! {
                 th { (set_name(set)) } td { (percent(measures.caught)) } td { (decimal(measures.auroc)) }
             })))
         }

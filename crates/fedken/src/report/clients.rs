@@ -1,10 +1,12 @@
 //! Each client's results, with their uncertainty.
 
+use std::collections::HashMap;
+
 use maud::{Markup, html};
 
 use super::page::{bytes, percent, points, range, table};
 use super::plot::{Axis, Plot, Ticks, color};
-use crate::evaluation::{Standing, Summary};
+use crate::evaluation::{Outcome, Standing, Summary, Verdict};
 use crate::support::numbers::thinned;
 use crate::unknown::Threshold;
 
@@ -12,12 +14,14 @@ use crate::unknown::Threshold;
 const MOST_LISTED: usize = 30;
 
 impl Standing<'_> {
-    fn row(&self, lowest: f64, with_alone: bool, detector: &str) -> Markup {
+    fn row(&self, lowest: f64, with_alone: bool, outcome: Option<&Outcome>) -> Markup {
         let (client, x) = (self.client, |share: f64| format!("{:.1}", 4.0 + 136.0 * (share - lowest) / (1.0 - lowest)));
         html! {
             th title=(client.info.name) { (client.info.name) }
             td { (percent(self.accuracy)) }
-            @if with_alone { td { (percent(self.alone)) } td { (points(self.gain())) } }
+            @if with_alone { td { (percent(self.alone)) } td { (points(self.gain())) }
+                @match outcome { Some(Outcome::Gained) => td.good { "gained" }, Some(Outcome::Lost) => td.bad { "lost" }, Some(_) => td.soft { "unclear" }, None => td {} }
+            }
             td.soft { (range(self.interval)) }
             td { @if let (Some(accuracy), Some([low, high])) = (self.accuracy, self.interval) {
                 svg.bar viewBox="0 0 144 14" aria-hidden="true" {
@@ -28,6 +32,13 @@ impl Standing<'_> {
                 }
             } }
             td { (client.info.train) } td { (self.tested) }
+        }
+    }
+
+    fn detection_row(&self, detector: &str) -> Markup {
+        let client = self.client;
+        html! {
+            th title=(client.info.name) { (client.info.name) }
             td { (percent(client.caught(detector))) }
             td { (percent(client.false_alarm_rate)) }
             td.soft { @match client.threshold {
@@ -63,31 +74,25 @@ pub fn section(summary: &Summary) -> Markup {
     let lows = all.iter().flat_map(|client| [client.interval.map(|[low, _]| low), client.alone]).flatten();
     let lowest = (lows.fold(0.9, f64::min) * 10.0).floor() / 10.0;
     let scale = format!("{:.0}% to 100%", 100.0 * lowest);
-    let mut headings = vec![
-        "site",
-        "accuracy",
-        "alone",
-        "gain",
-        "95% interval",
-        &scale,
-        "trained on",
-        "tested on",
-        "caught",
-        "false alarms",
-        "expected",
-        "sent",
-    ];
-    headings.retain(|heading| with_alone || !["alone", "gain"].contains(heading));
+    let mut headings =
+        vec!["site", "accuracy", "alone", "gain", "verdict", "95% interval", &scale, "trained on", "tested on"];
+    headings.retain(|heading| with_alone || !["alone", "gain", "verdict"].contains(heading));
+    let outcomes: HashMap<&String, Outcome> =
+        Verdict::of(summary).sites.into_iter().map(|(site, outcome)| (&site.client.info.name, outcome)).collect();
     html! {
         h2 { "Sites" }
         div.grid { @for chart in charts { (chart) } }
         @if all.len() < total { p { "The least and the most accurate of " (total) " sites. All are in summary.json." } }
-        (table(&headings, all.iter().map(|client| client.row(lowest, with_alone, &summary.detector))))
+        (table(&headings, all.iter().map(|client| client.row(lowest, with_alone, outcomes.get(&client.client.info.name)))))
         p.soft {
             "The dot is a site's accuracy" @if let Some(folds) = &summary.folds { " over " (folds.count) " folds" }
             ", and the band Wilson's interval, which takes test samples to be independent"
             @if with_alone { "; the stroke is its accuracy alone" }
-            ". “Caught” is the mean over the sets of unknown inputs. “Expected” is where its false-alarm rate lies for nine in ten calibration sets of its size."
+            "."
+        }
+        (table(&["site", "unknown inputs caught", "false alarms", "expected", "sent"], all.iter().map(|client| client.detection_row(&summary.detector))))
+        p.soft {
+            "“Caught” is the mean over the sets of unknown inputs. “Expected” is where its false-alarm rate lies for nine in ten calibration sets of its size."
         }
     }
 }

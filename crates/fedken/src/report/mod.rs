@@ -8,23 +8,40 @@ mod detection;
 pub mod page;
 pub mod plot;
 mod privacy;
+mod quality;
+mod samples;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use std::path::Path;
+
 use maud::html;
 
 use crate::Result;
-use crate::evaluation::{Details, Summary};
+use crate::evaluation::{Details, Summary, Suspects};
 use crate::store::{Folder, REPORT};
 use crate::support::files;
 use crate::support::text::counted;
 use page::{page, percent, range, table};
+pub use samples::Pictures;
 
 const MOST_NOTES: usize = 30;
 
-/// A class's name, with some of its images as PNG.
-pub type Pictures = (String, Vec<Vec<u8>>);
+/// A real site's own page, which stays there.
+pub fn write_site(folder: &Path, summary: &Summary, suspects: &Suspects) -> Result<()> {
+    let content = html! {
+        (answers::section(summary))
+        (quality::section(summary))
+        (classes::confusions(summary))
+        (samples::section(suspects, summary.folds.is_some(), &Pictures::default()))
+        @if !summary.notes.is_empty() { h2 { "Notes" } ul { @for note in summary.notes.iter().take(MOST_NOTES) { li { (note) } } } }
+    };
+    let name = summary.clients.first().map_or("", |site| &site.info.name);
+    files::write(
+        &folder.join(REPORT),
+        page("fedken report", &format!("The site {name}. This page names its files."), content).as_bytes(),
+    )
+}
 
-pub fn write_run(folder: &Folder, summary: &Summary, details: &Details, pictures: &[Pictures]) -> Result<()> {
+pub fn write_run(folder: &Folder, summary: &Summary, details: &Details, pictures: &Pictures) -> Result<()> {
     // A skipped file's name can say who is in it.
     let notes: Vec<&String> = summary.notes.iter().filter(|note| !note.starts_with("skipped ")).collect();
     let has_results = !summary.results_stay_at_sites();
@@ -42,6 +59,7 @@ pub fn write_run(folder: &Folder, summary: &Summary, details: &Details, pictures
                 @if !summary.skipped.is_empty() { li { "skipped files or rows, which summary.json lists: " (summary.skipped.len()) } }
             }
         } }
+        @if has_results { (quality::section(summary)) }
         @if has_curves { (curves::section(&[("", folder.traces(summary.rounds)?)], curves::caption(summary))) }
         @if let Some(table) = &summary.client_table {
             h2 { "Sites" }
@@ -61,13 +79,7 @@ pub fn write_run(folder: &Folder, summary: &Summary, details: &Details, pictures
             (detection::section(summary, details))
         }
         (privacy::section(summary))
-        @if !pictures.is_empty() {
-            h2 { "Samples" }
-            @for (class, pngs) in pictures {
-                h3 { (class) }
-                p.samples { @for png in pngs { img alt=(class) src={ "data:image/png;base64," (BASE64_STANDARD.encode(png)) }; } }
-            }
-        }
+        (samples::section(&details.suspects, summary.folds.is_some(), pictures))
         h2 { "Settings" }
         details { summary { "Every key, defaults included" } pre { (folder.config()?.to_toml()) } }
         p.soft { "fedken " (env!("CARGO_PKG_VERSION")) @if has_results { ", weights " (summary.weights_sha256) } }

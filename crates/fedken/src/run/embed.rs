@@ -72,14 +72,15 @@ pub fn embed(config: &Config, inputs: &[impl AsRef<Path> + Sync], runtime: &Runt
         let (reader, encoder) = load(config, first.as_ref(), runtime)?;
         let mut all =
             Embeddings { inputs: Vec::new(), width: encoder.width(), values: Vec::new(), skipped: Vec::new() };
-        for read in reader.each(inputs, runtime, Ok)? {
+        reader.each(inputs, runtime, Ok, |read| {
             match read.inputs {
                 Inputs::Features(features) if all.values.is_empty() => all.values = features.values,
                 inputs => all.values.extend(inputs.rows().map_or(&[][..], |(_, values)| values)),
             }
-            all.inputs.extend(read.names);
+            all.inputs.extend((0..read.origins.len()).map(|sample| read.origins.name(sample)));
             all.skipped.extend(read.skipped);
-        }
+            Ok(())
+        })?;
         runtime.tell(&all.skipped.iter().map(ToString::to_string).collect::<Vec<_>>());
         Ok(all)
     })

@@ -59,7 +59,8 @@ pub struct Inspection {
 }
 
 /// With a roster the data is that of one real site, which has no peers here to mask with.
-fn read(settings: Settings, runtime: &Runtime) -> Result<Job> {
+fn read(mut settings: Settings, runtime: &Runtime) -> Result<Job> {
+    settings.data.reading.lists_faults = true;
     if settings.privacy.roster.is_empty() {
         return Job::read(settings, runtime);
     }

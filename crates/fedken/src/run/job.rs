@@ -13,6 +13,7 @@ use crate::settings::Settings;
 use crate::simulation::{Settle, Simulator};
 use crate::store::{Fingerprint, Folder};
 use crate::support::error::refuse;
+use crate::support::text::distinct;
 use crate::support::{files, parallel};
 use crate::unknown::regularizer::Outliers;
 use crate::{ClientSummary, Error, Result, Runtime};
@@ -48,7 +49,15 @@ impl Job {
         let mut notes = [&settings.notes[..], &division.dataset.notes, &division.notes].concat();
         notes.extend(test_sets.skipped.iter().map(ToString::to_string));
         notes.extend(advice::before_training(&program.plan, &division, &test_sets));
-        Ok(Self { settings, division, program, test_sets, notes, inputs: OnceLock::new(), predecessor: None })
+        Ok(Self {
+            settings,
+            division,
+            program,
+            test_sets,
+            notes: distinct(notes),
+            inputs: OnceLock::new(),
+            predecessor: None,
+        })
     }
 
     /// Under a budget, sites that agree again draw other noise. So work on a stored run goes by what they agreed on then.

@@ -4,10 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Run, advice, alone_at_site, divide_site};
+use super::{Run, SideRuns, advice, alone_at_site, divide_site};
 use crate::client::{Finishing, train_newcomer};
 use crate::config::Meaning::Joining;
+use crate::data::Part;
 use crate::evaluation::{ClientSummary, Summary, Tabulation, TestSets};
+use crate::predictor::Provenance;
 use crate::predictor::SiteModel;
 use crate::support::error::refuse;
 use crate::support::text::listed;
@@ -106,19 +108,17 @@ impl Run {
             let finishing = Finishing::new(&plan, own, &shared, runtime);
             let model = finishing.model(|| Ok(Arc::new(newcomer)))?;
             let fit = finishing.fit(&model, || finishing.profiles(&model).map(Arc::new))?;
-            let (model, detectors) = finishing.complete(model, fit);
+            let (mut model, detectors) = finishing.complete(model, fit)?;
+            model.provenance =
+                Some(Provenance::now().of_data(data, own.dataset.fingerprint(), Some(own.part(Part::Train).len())));
             notes.extend(model.warning());
             runtime.tell(&notes);
-            let results = ClientSummary {
-                own_weight: finishing.own_weight()?,
-                alone_accuracy: alone_at_site(
-                    &settings,
-                    &division,
-                    shared.download.rounds_of_a_client(&settings),
-                    runtime,
-                )?,
-                ..test_sets.score(0, (&model, &detectors), own, runtime)?
-            };
+            let alone = alone_at_site(&settings, &division, shared.download.rounds_of_a_client(&settings), runtime)?;
+            let (side_runs, (results, answers)) =
+                (SideRuns { alone, ..SideRuns::default() }, test_sets.examine(0, (&model, &detectors), own, runtime)?);
+            let mut results = ClientSummary { own_weight: finishing.own_weight()?, ..results };
+            side_runs.add_to(&mut results);
+            side_runs.weigh(&mut results, answers, &own.dataset, true);
             let training = Summary { notes, skipped: test_sets.skipped, ..Summary::of_model(&model) };
             let (mut summary, _) = Tabulation::of([results]).finish(training, &settings.detection);
             summary.cost.wall_seconds = start.elapsed().as_secs_f64();

@@ -30,6 +30,6 @@ pub use inspect::{Inspection, inspect};
 pub use job::{Job, divide, divide_site};
 pub use join::Joined;
 pub use pictures::pictures;
-pub use side_runs::{SideRuns, alone_at_site};
+pub use side_runs::{SideRuns, Trial, alone_at_site};
 pub use stored::Run;
 pub use train::{Purpose, train};

@@ -1,10 +1,12 @@
 //! A few of a run's images, for its report.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use super::Run;
 use crate::data::Framing;
 use crate::encoder::Reader;
+use crate::evaluation::Case;
 use crate::report::Pictures;
 use crate::support::error::refuse;
 use crate::support::numbers::thinned;
@@ -13,7 +15,7 @@ use crate::{Result, Runtime};
 const IMAGES_PER_CLASS: usize = 6;
 const MOST_PICTURED_CLASSES: usize = 100;
 
-pub fn pictures(run: &Run, runtime: &Runtime) -> Result<Vec<Pictures>> {
+pub fn pictures(run: &Run, runtime: &Runtime) -> Result<Pictures> {
     let mut settings = run.settings(runtime)?;
     settings.data.reading.framing = Framing { crop: Some(1.0), ..Framing::stretched(96) };
     if settings.data.reading.table.text_column.is_some() {
@@ -29,5 +31,18 @@ pub fn pictures(run: &Run, runtime: &Runtime) -> Result<Vec<Pictures>> {
         let pngs = thinned(&samples, IMAGES_PER_CLASS).into_iter().map(|sample| images.png(sample));
         Ok((dataset.classes[class].clone(), pngs.collect::<Result<_>>()?))
     };
-    by_class.into_iter().take(MOST_PICTURED_CLASSES).map(pictures).collect()
+    let suspects = run.folder.details()?.suspects;
+    // An index means the same sample only in the same data.
+    let is_same = |case: &&Case| {
+        case.sample < images.len()
+            && Path::new(&dataset.origins.name(case.sample)).file_name() == Path::new(&case.input).file_name()
+    };
+    Ok(Pictures {
+        by_class: by_class.into_iter().take(MOST_PICTURED_CLASSES).map(pictures).collect::<Result<_>>()?,
+        by_sample: suspects
+            .cases()
+            .filter(is_same)
+            .map(|case| Ok((case.sample, images.png(case.sample)?)))
+            .collect::<Result<_>>()?,
+    })
 }

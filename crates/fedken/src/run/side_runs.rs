@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
 use super::Job;
 use super::job::{agree, divide, trains_alone_too};
-use crate::data::{Division, Part};
-use crate::engine::{Tensors, archive};
-use crate::evaluation::{Accuracies, ClientFolds, ClientSummary, Folds, TestSets};
+use crate::data::{Dataset, Division, Part};
+use crate::engine::Tensors;
+use crate::engine::archive::{self, Contents, Loaded};
+use crate::evaluation::{Accuracies, Answers, ClientFolds, ClientSummary, Folds, Joining, TestSets};
 use crate::federation::{Program, Progress};
 use crate::predictor::Tally;
 use crate::settings::Settings;
@@ -17,38 +19,60 @@ use crate::simulation::{Checkpoint, Origin, Simulator};
 use crate::store::Fingerprint;
 use crate::{Result, Runtime};
 
-/// By client name.
-type Tallies = BTreeMap<String, Tally>;
+/// Each client of a larger run has no intervals and no importance of columns.
+pub const MOST_DETAILED: usize = 200;
+const ANSWERS: &str = "answers";
+
+/// How one training did, by client name.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Trial {
+    tallies: BTreeMap<String, Tally>,
+    /// A coordinator has none, and neither has a run of very many clients.
+    #[serde(default)]
+    answers: BTreeMap<String, Answers>,
+}
+
+impl Trial {
+    pub fn of(results: &ClientSummary, answers: Answers) -> Self {
+        let name = || results.info.name.clone();
+        Self { tallies: [(name(), results.tally())].into(), answers: [(name(), answers)].into() }
+    }
+}
 
 #[derive(Default)]
 pub struct SideRuns {
     /// Whether the run shares nothing, and so is its own baseline.
-    is_alone: bool,
-    alone: Option<Tallies>,
-    folds: Vec<Tallies>,
-    folds_alone: Vec<Tallies>,
+    pub is_alone: bool,
+    pub alone: Option<Trial>,
+    pub folds: Vec<Trial>,
+    pub folds_alone: Vec<Trial>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    tallies: Tallies,
+    tallies: BTreeMap<String, Tally>,
     #[serde(default)]
     origin: Origin,
 }
 
-fn over_folds(folds: &[Tallies], client: &str) -> Tally {
-    folds.iter().filter_map(|fold| fold.get(client).copied()).fold(Tally::default(), Tally::plus)
+fn over_folds(folds: &[Trial], client: &str) -> Tally {
+    folds.iter().filter_map(|fold| fold.tallies.get(client).copied()).fold(Tally::default(), Tally::plus)
+}
+
+fn answers_of(trials: &[Trial], client: &str) -> Vec<Answers> {
+    trials.iter().filter_map(|trial| trial.answers.get(client).cloned()).collect()
 }
 
 impl SideRuns {
     /// From real sites' results in each fold.
     pub fn of_folds(folds: &[Vec<ClientSummary>]) -> Self {
         let tallies = |tally: fn(&ClientSummary) -> Option<Tally>| {
-            let of_fold = |fold: &Vec<ClientSummary>| {
-                fold.iter().filter_map(|site| Some((site.info.name.clone(), tally(site)?))).collect()
+            let of_fold = |fold: &Vec<ClientSummary>| Trial {
+                tallies: fold.iter().filter_map(|site| Some((site.info.name.clone(), tally(site)?))).collect(),
+                ..Trial::default()
             };
-            let all: Vec<Tallies> = folds.iter().map(of_fold).collect();
-            if all.iter().all(Tallies::is_empty) { Vec::new() } else { all }
+            let all: Vec<Trial> = folds.iter().map(of_fold).collect();
+            if all.iter().all(|fold| fold.tallies.is_empty()) { Vec::new() } else { all }
         };
         Self {
             folds: tallies(|site| Some(site.tally())),
@@ -59,9 +83,24 @@ impl SideRuns {
 
     pub fn add_to(&self, client: &mut ClientSummary) {
         let name = &client.info.name;
-        client.alone_accuracy =
-            self.alone.as_ref().map_or(client.accuracy.filter(|_| self.is_alone), |alone| alone.get(name)?.share());
+        client.alone_accuracy = self
+            .alone
+            .as_ref()
+            .map_or(client.accuracy.filter(|_| self.is_alone), |alone| alone.tallies.get(name)?.share());
         self.add_folds_to(client);
+    }
+
+    /// Measures a client on its answers over the folds, or without any on `own`, and gives those answers.
+    pub fn weigh(&self, client: &mut ClientSummary, own: Answers, dataset: &Dataset, in_detail: bool) -> Vec<Answers> {
+        let name = &client.info.name;
+        let (answers, alone) = match answers_of(&self.folds, name) {
+            none if none.is_empty() => (vec![own], answers_of(self.alone.as_slice(), name)),
+            of_folds => (of_folds, answers_of(&self.folds_alone, name)),
+        };
+        let scored = Answers::scored(answers.iter(), dataset);
+        (client.quality, client.joining) = (scored.quality(), Joining::of(&answers, &alone, dataset));
+        client.classification = in_detail.then(|| scored.classification()).flatten().map(Box::new);
+        answers
     }
 
     pub fn add_folds_to(&self, client: &mut ClientSummary) {
@@ -78,7 +117,7 @@ impl SideRuns {
             count: self.folds.len(),
             test: over(&self.folds),
             alone: (!self.folds_alone.is_empty()).then(|| over(&self.folds_alone)),
-            by_fold: self.folds.iter().map(|fold| Accuracies::over(fold.values().copied()).accuracy).collect(),
+            by_fold: self.folds.iter().map(|fold| Accuracies::over(fold.tallies.values().copied()).accuracy).collect(),
         })
     }
 }
@@ -86,17 +125,22 @@ impl SideRuns {
 impl Job {
     /// Each is kept in `folder` as it finishes, and has its checkpoints there until then.
     pub fn side_runs(&self, alone: bool, inputs: &Fingerprint, folder: &Path, runtime: &Runtime) -> Result<SideRuns> {
-        let run = |name: String, settings: &Settings, division: &Division| {
+        let run = |name: String, settings: &Settings, division: &Division, is_alone: bool| {
             let (stem, origin) = (
                 format!("{}-{}", name.replace(' ', "-"), settings.training.rounds),
                 Origin::new(inputs.clone(), settings),
             );
             let (state, result) = (folder.join(&stem), folder.join(stem + ".safetensors"));
             if result.exists() {
-                let is_own = |(stored, _): (Stored, _)| {
-                    stored.origin.check_same(&origin, &result, folder).map(|()| stored.tallies)
+                let is_own = |Loaded { header: stored, files, .. }: Loaded<Stored>| {
+                    let answers =
+                        files.get(ANSWERS).and_then(|bytes| serde_json::from_slice(bytes).ok()).unwrap_or_default();
+                    stored
+                        .origin
+                        .check_same(&origin, &result, folder)
+                        .map(|()| Trial { tallies: stored.tallies, answers })
                 };
-                return archive::load(&result)
+                return archive::load_bound(&result, None)
                     .and_then(is_own)
                     .map_err(|error| error.followed_by("Without that file, it is trained again"));
             }
@@ -108,17 +152,23 @@ impl Job {
                     |_| Ok(()),
                 )
             };
-            let tallies = side_run(settings, division, train, runtime).map_err(|error| error.within(&name))?;
-            let stored = Stored { tallies, origin };
-            archive::save(&result, &stored, &Tensors::new())?;
+            let Trial { tallies, answers } =
+                side_run(settings, division, !is_alone, train, runtime).map_err(|error| error.within(&name))?;
+            let (stored, files) = (
+                Stored { tallies, origin },
+                [(ANSWERS.to_owned(), serde_json::to_vec(&answers).unwrap_or_default())].into(),
+            );
+            archive::save_all(&result, &stored, Contents::of(&Tensors::new()).with_files(&files))?;
             let _ = std::fs::remove_dir_all(state);
-            Ok(stored.tallies)
+            Ok(Trial { tallies: stored.tallies, answers })
         };
         let by_itself = alone.then(|| self.settings.alone(&runtime.registry)).transpose()?;
         let by_itself = by_itself.filter(|alone| alone.training_identity() != self.settings.training_identity());
         let mut runs = SideRuns { is_alone: alone && by_itself.is_none(), ..SideRuns::default() };
-        runs.alone =
-            by_itself.as_ref().map(|settings| run("training alone".into(), settings, &self.division)).transpose()?;
+        runs.alone = by_itself
+            .as_ref()
+            .map(|settings| run("training alone".into(), settings, &self.division, true))
+            .transpose()?;
         let Some(count) = self.settings.evaluation.folds else { return Ok(runs) };
         // Each fold takes its own shots from all that a client has.
         let mut whole = self.settings.clone();
@@ -131,9 +181,9 @@ impl Job {
             .iter()
             .zip(1..)
         {
-            runs.folds.push(run(format!("fold {fold} of {count}"), &self.settings, division)?);
+            runs.folds.push(run(format!("fold {fold} of {count}"), &self.settings, division, false)?);
             if let Some(settings) = &by_itself {
-                runs.folds_alone.push(run(format!("fold {fold} of {count} alone"), settings, division)?);
+                runs.folds_alone.push(run(format!("fold {fold} of {count} alone"), settings, division, true)?);
             }
         }
         Ok(runs)
@@ -146,7 +196,7 @@ pub fn alone_at_site(
     division: &Division,
     rounds: usize,
     runtime: &Runtime,
-) -> Result<Option<f64>> {
+) -> Result<Option<Trial>> {
     if !trains_alone_too(settings, division) || division.clients[0].own_classes().len() < 2 {
         return Ok(None);
     }
@@ -156,17 +206,23 @@ pub fn alone_at_site(
     let train = |program: &Program, simulator: &Simulator, progress: &mut Progress| {
         program.run_rounds(&mut simulator.backend(), progress, "training alone", runtime, |_| Ok(()))
     };
-    Ok(side_run(&alone, division, train, runtime)?.into_values().next().and_then(Tally::share))
+    side_run(&alone, division, false, train, runtime).map(Some)
 }
 
 /// Trains through `train`, and tests each client's final model.
 fn side_run(
     settings: &Settings,
     division: &Division,
+    with_detector: bool,
     train: impl FnOnce(&Program, &Simulator, &mut Progress) -> Result<()>,
     runtime: &Runtime,
-) -> Result<Tallies> {
-    let (mut settings, clients) = (settings.for_accuracy(&runtime.registry)?, division.clients.len());
+) -> Result<Trial> {
+    let (mut settings, clients) = (
+        if with_detector { settings.clone() } else { settings.for_accuracy(&runtime.registry)? },
+        division.clients.len(),
+    );
+    settings.detection.detectors.truncate(1);
+    settings.detection.sets.clear();
     // A fold may be without a client or two.
     settings.training.clients_per_round = settings.training.clients_per_round.map(|count| count.min(clients));
     let test_sets = TestSets::new(&settings.detection, division, &settings.reader(), &settings.random(), runtime)?
@@ -177,11 +233,15 @@ fn side_run(
     train(&program, &simulator, &mut progress)?;
     let shared =
         program.gather(&mut simulator.backend(), progress.kept().result()?, &mut progress.history, runtime)?.shared;
+    let (answers, mut tallies) = (Mutex::new(BTreeMap::new()), BTreeMap::new());
     let score = |index: usize, model: &_, detectors: &_| {
-        test_sets.score(index, (model, detectors), &division.clients[index], runtime)
+        let (results, own) = test_sets.examine(index, (model, detectors), &division.clients[index], runtime)?;
+        if clients <= settings.storage.listed_clients {
+            answers.lock().unwrap_or_else(PoisonError::into_inner).insert(results.info.name.clone(), own);
+        }
+        Ok(results)
     };
-    let mut tallies = Tallies::new();
     let collect = |_, client: ClientSummary| _ = tallies.insert(client.info.name.clone(), client.tally());
     program.finish(&mut simulator.settling(&score), &shared, (0..clients).collect(), collect, runtime)?;
-    Ok(tallies)
+    Ok(Trial { tallies, answers: answers.into_inner().unwrap_or_else(PoisonError::into_inner) })
 }

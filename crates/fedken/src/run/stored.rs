@@ -6,13 +6,13 @@ use std::sync::{Arc, OnceLock};
 
 use super::Job;
 use crate::client::{Download, RunPlan, SharedState};
-use crate::config::Config;
+use crate::config::{Config, Options};
 use crate::data::Dataset;
 use crate::encoder::{Pretrained, Reader};
 use crate::engine::archive::OF_ANOTHER_RUN;
 use crate::evaluation::{History, Summary};
 use crate::federation::Gathered;
-use crate::predictor::{Fitted, SiteModel};
+use crate::predictor::{Fitted, Provenance, SiteModel};
 use crate::settings::Settings;
 use crate::simulation::Simulator;
 use crate::store::{Folder, Manifest, ModelReader};
@@ -77,6 +77,7 @@ impl Run {
                 format!("its table of clients is damaged, and `{client}` cannot be found"),
             ));
         }
+        model.provenance = Some(self.provenance(self.summary.clients.get(index).map(|client| client.info.train))?);
         if let Some(rate) = false_alarm_rate {
             model = model.with_false_alarm_rate(rate)?;
         }
@@ -98,8 +99,15 @@ impl Run {
         let names =
             detector.map_or(vec![&settings.detection.detectors[0].name, "class-distance", "energy"], |name| vec![name]);
         let detectors = names.into_iter().map(|name| runtime.registry.detector(name, &settings.config));
-        RunPlan::new(&settings, shared.agreement.clone())?
-            .global_model(&shared, &detectors.collect::<Result<Vec<_>>>()?)
+        let model = RunPlan::new(&settings, shared.agreement.clone())?
+            .global_model(&shared, &detectors.collect::<Result<Vec<_>>>()?)?;
+        // A budget covers this model, and no hash of the data.
+        Ok(SiteModel { provenance: Some(self.manifest.made.clone()), ..model })
+    }
+
+    fn provenance(&self, training_samples: Option<usize>) -> Result<Provenance> {
+        let path = Options::new(&self.folder.config()?, "").path("data.path")?;
+        Ok(self.manifest.made.clone().of_data(&path, self.manifest.inputs.data.clone(), training_samples))
     }
 
     pub(crate) fn shared(&self) -> Result<SharedState> {

@@ -1,16 +1,18 @@
 //! From settings to a finished run: rounds → what is shared after them → each client's model and scores → report.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use super::job::check_learnable;
-use super::side_runs::SideRuns;
+use super::side_runs::{MOST_DETAILED, SideRuns};
 use super::{Job, Run, advice};
 use crate::algorithm::{duet, ensemble};
 use crate::config::Config;
+use crate::data::Part;
 use crate::engine::archive::OF_ANOTHER_RUN;
-use crate::evaluation::{CLIENT_TABLE, Details, Portraits, Summary};
+use crate::evaluation::{Answers, CLIENT_TABLE, Details, Portraits, Record, Summary, Suspects};
 use crate::federation::Progress;
 use crate::predictor::{Fitted, SiteModel};
 use crate::report;
@@ -123,7 +125,7 @@ impl Job {
         let rounds = Rounds { simulator: &simulator, progress, checkpoint, side_runs };
         let (mut summary, details, manifest) = self.close(rounds, folder, purpose, runtime).inspect_err(give_up)?;
         summary.cost.wall_seconds = earlier_seconds + start.elapsed().as_secs_f64();
-        report::write_run(folder, &summary, &details, &[])?;
+        report::write_run(folder, &summary, &details, &Default::default())?;
         folder.finish(&summary, &details, manifest).map(|()| summary)
     }
 
@@ -155,10 +157,21 @@ impl Job {
 
         let models = ModelWriter::new(folder, plan, &gathered.shared, clients.len())?;
         let portraits = Portraits::new(&self.division, plan.classes.len(), purpose == Purpose::Own);
+        let (is_recorded, answers) =
+            (clients.len() <= self.settings.storage.listed_clients, Mutex::new(BTreeMap::new()));
         let settle = |index: usize, model: &SiteModel, detectors: &[Fitted]| {
             let (data, client) = (&clients[index], || (kept > 0).then(|| simulator.client(plan, index, kept)));
             models.put(index, model, || client().map_or(Ok(None), |client| checkpoint.file_of(index, &client)))?;
-            let results = self.test_sets.score(index, (model, detectors), data, runtime)?;
+            let (mut results, own) = self.test_sets.examine(index, (model, detectors), data, runtime)?;
+            if is_recorded {
+                let in_detail = clients.len() <= MOST_DETAILED && purpose == Purpose::Own;
+                let own = side_runs.weigh(&mut results, own, &data.dataset, in_detail);
+                answers.lock().unwrap_or_else(PoisonError::into_inner).insert(index, own);
+                if in_detail {
+                    results.column_importance =
+                        model.column_importance(&data.dataset, data.part(Part::Test), runtime)?;
+                }
+            }
             let generated = |count| {
                 client().map_or(Ok(None), |client| client.made_up_features(&gathered.shared.download, count, runtime))
             };
@@ -169,8 +182,15 @@ impl Job {
             side_runs.add_to(client);
         };
         let (summary, table) = self.finish((simulator, &settle), &gathered, training, add, runtime)?;
+        let sites = answers.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter();
+        let record = Record {
+            dataset: &self.division.dataset,
+            sites: sites.map(|(index, own)| (clients[index].name.as_str(), own)).collect(),
+            false_alarm_rate: summary.false_alarm_target,
+        };
+        let classification = Answers::scored(record.all(), record.dataset).classification();
         let (summary, compact) = (
-            Summary { folds: side_runs.folds(clients.iter().map(|client| &client.name)), ..summary },
+            Summary { classification, folds: side_runs.folds(clients.iter().map(|client| &client.name)), ..summary },
             models.into_index(),
         );
 
@@ -178,12 +198,15 @@ impl Job {
         folder.reopen(&self.settings.config)?;
         folder.take_new_models(&if compact.is_some() { checkpoint.client_files() } else { BTreeSet::new() })?;
         table.iter().try_for_each(|table| files::write(&folder.0.join(CLIENT_TABLE), table))?;
+        if is_recorded {
+            record.save(&folder.0, runtime)?;
+        }
         let shared = gathered.shared.save(&folder.shared_path())?;
         let mut manifest = Manifest::new(self.inputs().clone(), shared, compact);
         if table.is_none() && purpose == Purpose::Own {
             manifest.places = Some(plan.placement(&self.division).save(&folder.places_path())?);
         }
-        Ok((summary, portraits.into_details(), manifest))
+        Ok((summary, portraits.into_details(Suspects::of(&record)), manifest))
     }
 }
 

@@ -14,6 +14,7 @@ use crate::client::SharedState;
 use crate::config::Config;
 use crate::engine::archive::{self, Checksum, FORMAT_VERSION, Loaded, OF_ANOTHER_RUN, Versioned};
 use crate::evaluation::{Details, Summary, Trace};
+use crate::predictor::Provenance;
 use crate::settings::Settings;
 use crate::support::files;
 use crate::support::text::short_hash;
@@ -60,12 +61,23 @@ pub struct Manifest {
     /// Of `earlier.safetensors`, if the run is an update.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earlier: Option<Checksum>,
+    #[serde(default)]
+    pub made: Provenance,
 }
 
 impl Manifest {
     pub fn new(inputs: Fingerprint, shared: Checksum, compact: Option<CompactIndex>) -> Self {
         let (hashes, places, earlier) = Default::default();
-        Self { format_version: FORMAT_VERSION, inputs, hashes, shared: Some(shared), compact, places, earlier }
+        Self {
+            format_version: FORMAT_VERSION,
+            inputs,
+            hashes,
+            shared: Some(shared),
+            compact,
+            places,
+            earlier,
+            made: Provenance::now(),
+        }
     }
 }
 

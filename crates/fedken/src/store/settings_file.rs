@@ -57,7 +57,7 @@ impl StoredSettings {
     }
 
     fn of_first_release(mut config: Config) -> Self {
-        general_keys().iter().for_each(|key| config.set_default(&key.name, key.earlier.unwrap_or("")));
+        config.set_earlier_defaults();
         Self { config, hash: String::new(), marks_defaults: false }
     }
 

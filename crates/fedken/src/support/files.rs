@@ -1,17 +1,18 @@
 //! Reading and writing, with errors that name the file.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
-use encoding_rs::Encoding;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::decoding::TextReader;
 use super::text::natural_order;
 use crate::{Error, Result};
 
 const LONGEST_TEXT: u64 = 1 << 24;
+pub const OR_NAME_IT: &str = ", or name its encoding in `data.encoding`, as in windows-1252";
 const PARTIAL: &str = ".fedken-part";
 
 pub fn open(path: &Path) -> Result<File> {
@@ -31,26 +32,28 @@ pub fn read_text(path: &Path) -> Result<String> {
     read_text_as(path, None, LONGEST_TEXT)
 }
 
-/// Reads UTF-8, or what a byte-order mark announces, or else the named encoding.
+/// Reads a whole file as a [`TextReader`] does.
 pub fn read_text_as(path: &Path, encoding: Option<&str>, most_bytes: u64) -> Result<String> {
-    if size(path)? > most_bytes {
-        return Err(Error::in_file(path, format!("is over the limit of {most_bytes} bytes")));
+    check_size(path, most_bytes)?;
+    let (mut text, remedy) = (String::new(), if most_bytes > LONGEST_TEXT { OR_NAME_IT } else { "" });
+    let filled = TextReader::new(open(path)?, encoding, most_bytes, remedy).fill(&mut text, usize::MAX);
+    filled.map(|_| text).map_err(|error| error.within(path.display()))
+}
+
+pub fn check_size(path: &Path, most_bytes: u64) -> Result<()> {
+    match size(path)? > most_bytes {
+        true => Err(Error::in_file(path, format!("is over the limit of {most_bytes} bytes"))),
+        false => Ok(()),
     }
-    let bytes = read(path)?;
-    let named =
-        encoding.and_then(|name| Encoding::for_label(name.as_bytes())).filter(|_| str::from_utf8(&bytes).is_err());
-    match named.unwrap_or(encoding_rs::UTF_8).decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        (text, used, true) => {
-            let line = 1 + text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().matches('\n').count();
-            let or_name = if most_bytes > LONGEST_TEXT {
-                ", or name its encoding in `data.encoding`, as in windows-1252"
-            } else {
-                ""
-            };
-            Err(Error::in_file(path, format!("line {line} is not {}; save the file as UTF-8{or_name}", used.name())))
-        }
+}
+
+/// A file's first bytes, or none if it cannot be read.
+pub fn start(path: &Path, count: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    if path.is_file() {
+        let _ = File::open(path).and_then(|file| file.take(count).read_to_end(&mut bytes));
     }
+    bytes
 }
 
 /// Where downloaded weights, computed features and images that do not fit in memory are kept.
@@ -182,7 +185,7 @@ pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
         .map_err(|error| Error::io("read the folder", folder, &error))?;
     found.retain(|path| {
         let name = name(path).to_lowercase();
-        !name.starts_with('.') && !LITTER.contains(&name.as_str())
+        !name.starts_with('.') && !name.starts_with("~$") && !LITTER.contains(&name.as_str())
     });
     found.sort_by_cached_key(|path| natural_order(&name(path)));
     Ok(found)

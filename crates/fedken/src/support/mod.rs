@@ -1,5 +1,6 @@
 //! What every layer needs and none owns: errors, numbers, random streams, files, downloads, threads and wording.
 
+pub mod decoding;
 pub mod download;
 pub mod error;
 pub mod files;
@@ -8,4 +9,5 @@ pub mod monitor;
 pub mod numbers;
 pub mod parallel;
 pub mod random;
+pub mod spelling;
 pub mod text;

@@ -63,6 +63,6 @@ impl Monitor {
     }
 
     pub fn tell(&self, notes: &[String]) {
-        notes.iter().for_each(|note| self.emit(Event::Note(note.clone())));
+        notes.iter().for_each(|note| self.emit(Event::Note(super::text::printable(note))));
     }
 }

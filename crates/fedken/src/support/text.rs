@@ -29,7 +29,7 @@ pub fn natural_order(name: &str) -> (String, String) {
 
 /// The candidate that is spelled most like `name`.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let name = name.to_lowercase();
+    let name = shortened(name).to_lowercase();
     let last = |key: &str| key.rsplit('.').next().unwrap_or_default().to_owned();
     // The last part counts by itself too, so that a key in the wrong section is recognized.
     let likeness = |candidate: &str| {
@@ -47,6 +47,40 @@ pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }
+}
+
+/// The start of a user's text, for messages.
+pub fn shortened(text: &str) -> String {
+    const SHOWN: usize = 60;
+    let start = text.chars().take(SHOWN).collect::<String>().replace(char::is_control, " ");
+    if text.chars().nth(SHOWN).is_some() { start + "…" } else { start }
+}
+
+/// Lines that cannot steer a terminal or flood it, whichever names they quote.
+pub fn printable(message: &str) -> String {
+    const EACH_END: usize = 900;
+    let line = |line: &str| {
+        let steers = |character: char| {
+            character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        };
+        let line = line.replace(steers, "?");
+        match line.len() > 3 * EACH_END {
+            true => format!(
+                "{}…{}",
+                &line[..line.floor_char_boundary(EACH_END)],
+                &line[line.floor_char_boundary(line.len() - EACH_END)..]
+            ),
+            false => line,
+        }
+    };
+    message.split('\n').map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// Each once, in the order of its first time.
+pub fn distinct(mut notes: Vec<String>) -> Vec<String> {
+    let mut seen = std::collections::HashSet::new();
+    notes.retain(|note| seen.insert(note.clone()));
+    notes
 }
 
 /// `1 file` or `2 files`.

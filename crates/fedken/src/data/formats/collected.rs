@@ -1,18 +1,22 @@
 //! What the readers fill, and its way into a data set.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
 use image::RgbImage;
 
 use super::labels::Labels;
+use super::unlabelled::Answering;
 use crate::data::settings::{Grouping, Wanted};
-use crate::data::{Dataset, Encode, Features, Images, Inputs, ReadSettings, Skipped, Table, limits};
+use crate::data::{Dataset, Encode, Features, Images, Inputs, Origins, ReadSettings, Skipped, Table, limits};
 use crate::support::error::refuse;
 use crate::support::monitor::Monitor;
-use crate::support::text::{digest, listed};
+use crate::support::text::{counted, digest, distinct, listed};
 use crate::support::{files, parallel};
-use crate::{Error, Event, Result};
+use crate::{Error, ErrorKind, Event, Result};
+
+/// It stops once it has listed so many.
+const MOST_FAULTS: usize = 50;
 
 pub struct Collected<'a> {
     pub settings: &'a ReadSettings,
@@ -23,6 +27,16 @@ pub struct Collected<'a> {
     pub has_photos: bool,
     /// The bits that 16-bit images were taken to use.
     pub depths: BTreeSet<u32>,
+    /// What was said of images, with how many and the first.
+    remarks: BTreeMap<String, (usize, String)>,
+    pub origins: Origins,
+    /// The array that samples now come from, and the index of its next.
+    array: (String, usize),
+    /// Hashes of the paths that a reader has taken.
+    opened: HashSet<u64>,
+    /// Those that it has gone on from.
+    faults: Vec<Error>,
+    pub answering: Answering<'a>,
     table: Table,
     pub labels: Labels,
     /// By class name.
@@ -46,6 +60,12 @@ impl<'a> Collected<'a> {
             },
             has_photos: false,
             depths: BTreeSet::new(),
+            remarks: BTreeMap::new(),
+            origins: Origins::default(),
+            array: Default::default(),
+            opened: HashSet::new(),
+            faults: Vec::new(),
+            answering: Answering::default(),
             table,
             labels,
             superclasses,
@@ -128,18 +148,82 @@ impl<'a> Collected<'a> {
         self.table.append(rows)
     }
 
+    pub fn open(&mut self, file: &Path) {
+        self.opened.insert(digest(file.as_os_str().as_encoded_bytes()));
+    }
+
+    pub fn has_opened(&self, file: &Path) -> bool {
+        self.opened.contains(&digest(file.as_os_str().as_encoded_bytes()))
+    }
+
+    /// The next samples are the elements of this file, or of its array of that name.
+    pub fn begin_array(&mut self, file: &Path, array: Option<&str>) {
+        self.open(file);
+        self.array = (array.map_or(file.display().to_string(), |array| format!("{}:{array}", file.display())), 0);
+    }
+
+    /// Gives an array's latest samples their origin, and hands them on if that is wanted.
+    pub fn end_piece(&mut self) -> Result<()> {
+        while self.origins.len() < self.len() {
+            self.origins.push(&self.array.0, Some(self.array.1));
+            self.array.1 += 1;
+        }
+        self.hand_on()
+    }
+
+    pub fn remark_on(&mut self, image: &Path, remark: String) {
+        self.remarks.entry(remark).or_insert_with(|| (0, image.display().to_string())).0 += 1;
+    }
+
+    /// With those on images, which hold for all that it has read.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        for (remark, (count, first)) in std::mem::take(&mut self.remarks) {
+            self.notes.push(format!(
+                "{}{}{first}: {remark}",
+                counted(count, "image"),
+                if count > 1 { ", such as " } else { ", " }
+            ));
+        }
+        if self.depths.len() > 1 {
+            let depths = listed(&self.depths);
+            self.notes.push(format!("16-bit images were taken to use {depths} bits, each by its brightest pixel; `data.bit_depth` sets one depth for all"));
+        }
+        distinct(std::mem::take(&mut self.notes))
+    }
+
     /// Lists a bad file or row, or stops at it, as the settings say.
     pub fn skip(&mut self, file: &Path, reason: String) -> Result<()> {
         if !self.settings.skip_bad_files {
-            return Err(Error::in_file(
-                file,
-                format!(
-                    "{reason}. Mend, move or remove it, or set `data.on_bad_file` to \"skip\", which lists all such"
-                ),
-            ));
+            let advice = "Mend, move or remove it, or set `data.on_bad_file` to \"skip\", which lists all such";
+            return self.go_on_from(Err(Error::in_file(file, format!("{reason}. {advice}"))));
         }
         self.skipped.push(Skipped { path: file.display().to_string(), reason });
         Ok(())
+    }
+
+    /// Keeps a fault of the input for [`Self::check_faults`], if all are to be listed.
+    pub fn go_on_from(&mut self, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(fault) if self.settings.lists_faults && fault.kind() == ErrorKind::Input => {
+                if self.faults.len() <= MOST_FAULTS {
+                    self.faults.push(fault);
+                }
+                if self.faults.len() > MOST_FAULTS { self.check_faults() } else { Ok(()) }
+            }
+            outcome => outcome,
+        }
+    }
+
+    pub fn check_faults(&self) -> Result<()> {
+        let lines = distinct(self.faults.iter().take(MOST_FAULTS).map(|fault| format!("\n- {fault}")).collect());
+        match &self.faults[..] {
+            [] => Ok(()),
+            [only] => Err(only.clone()),
+            all if all.len() > MOST_FAULTS => {
+                refuse!("the data has over {MOST_FAULTS} problems; the first are:{}", lines.concat())
+            }
+            _ => refuse!("the data has {}:{}", counted(lines.len(), "problem"), lines.concat()),
+        }
     }
 
     /// The group that a file's name gives, if groups come from names.
@@ -155,6 +239,7 @@ impl<'a> Collected<'a> {
     /// What was read, if it is what the model takes.
     pub fn take_inputs(&mut self) -> Result<Inputs> {
         let images = std::mem::replace(&mut self.images, Images::new(1, 0));
+        self.images = Images::new(images.side, self.settings.memory);
         let table = std::mem::take(&mut self.table);
         if self.settings.encoder.is_some() {
             if !table.digests.is_empty() {
@@ -189,13 +274,12 @@ impl<'a> Collected<'a> {
         }
         let (are_images, inputs) =
             (self.table.digests.is_empty() && self.settings.table.text_column.is_none(), self.take_inputs()?);
-        let (records, [sites, classes, groups]) = self.labels.into_records(&mut self.notes)?;
-        if self.depths.len() > 1 {
-            let depths = listed(&self.depths);
-            self.notes.push(format!("16-bit images were taken to use {depths} bits, each by its brightest pixel; `data.bit_depth` sets one depth for all"));
-        }
+        let mut notes = self.take_notes();
+        let (records, [sites, classes, groups]) =
+            self.labels.into_records(self.settings.table.spelling(), &mut notes)?;
         Ok(Dataset {
             records,
+            origins: self.origins,
             superclasses: classes.iter().map(|class| self.superclasses.get(class).copied()).collect(),
             inputs,
             are_images,
@@ -205,7 +289,7 @@ impl<'a> Collected<'a> {
             group_digests: groups.iter().map(|group| crate::support::text::digest(group.as_bytes())).collect(),
             earlier: None,
             skipped: self.skipped,
-            notes: self.notes,
+            notes,
         })
     }
 }

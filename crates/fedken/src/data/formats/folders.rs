@@ -3,72 +3,93 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use super::kind::Kind;
 use super::labels::Label;
 use super::{Collected, picture};
-use crate::data::Part;
 use crate::data::limits::FOLDER_DEPTH;
 use crate::data::settings::Grouping;
+use crate::data::{Part, ReadSettings};
 use crate::support::files;
+use crate::support::spelling::from_bytes;
 use crate::support::text::{counted, listed};
 use crate::{Error, Result};
 
-#[derive(Default)]
-pub struct Found {
-    pub images: Vec<PathBuf>,
-    /// Files that are not meant as images.
-    pub others: Vec<PathBuf>,
-}
+/// Image files are decoded so many at a time, where their answers are handed on.
+const PIECE: usize = 2048;
 
-/// Everything below a folder, in natural order.
-pub fn find_images(root: &Path) -> Result<Found> {
-    fn walk(folder: &Path, depth: usize, found: &mut Found) -> Result<()> {
+/// Every file below a folder, in natural order.
+pub fn walk(root: &Path, settings: &ReadSettings) -> Result<Vec<(PathBuf, Kind)>> {
+    fn below(folder: &Path, depth: usize, found: &mut dyn FnMut(PathBuf)) -> Result<()> {
         if depth > FOLDER_DEPTH {
-            return Err(Error::in_file(
-                folder,
-                format!("is over {FOLDER_DEPTH} folders deep; remove any link that leads in a circle"),
-            ));
+            let problem = format!("is over {FOLDER_DEPTH} folders deep; remove any link that leads in a circle");
+            return Err(Error::in_file(folder, problem));
         }
         for entry in files::entries(folder)? {
-            if entry.is_dir() {
-                walk(&entry, depth + 1, found)?;
-            } else if picture::is_meant_as_image(&entry) {
-                found.images.push(entry);
-            } else {
-                found.others.push(entry);
-            }
+            if entry.is_dir() { below(&entry, depth + 1, found)? } else { found(entry) }
         }
         Ok(())
     }
-    let mut found = Found::default();
-    walk(root, 0, &mut found)?;
-    Ok(found)
+    let mut all = Vec::new();
+    below(root, 0, &mut |file| all.push((file.clone(), Kind::in_folder(&file, settings))))?;
+    Ok(all)
 }
 
-/// Decodes files in parallel and in order, and gives the tags of those that it could read.
-pub fn decode_all<T: Send>(tagged: Vec<(PathBuf, Result<T, String>)>, collected: &mut Collected) -> Result<Vec<T>> {
-    collected.announce(tagged.len());
+pub fn images_among(all: &[(PathBuf, Kind)]) -> Vec<PathBuf> {
+    all.iter().filter(|(_, kind)| *kind == Kind::Image).map(|(file, _)| file.clone()).collect()
+}
+
+/// Decodes files in parallel and in order, and gives the tags of those that it could read, each with any patient.
+pub fn decode_all<T: Send>(
+    tagged: Vec<(PathBuf, Result<T, String>)>,
+    collected: &mut Collected,
+) -> Result<Vec<(T, Option<String>)>> {
     collected.has_photos = true;
     let (bit_depth, mut tags) = (collected.settings.bit_depth, Vec::new());
     let decode = |(file, tag): (PathBuf, Result<T, String>)| match tag
         .and_then(|tag| Ok((tag, picture::decode(&file, bit_depth)?)))
     {
-        Ok((tag, (image, depth))) => (Some(image), Ok((tag, depth))),
-        Err(reason) => (None, Err((file, reason))),
+        Ok((tag, (image, about))) => (Some(image), (file, Ok((tag, about)))),
+        Err(reason) => (None, (file, Err(reason))),
     };
-    collected.add_images(tagged.into_iter(), 1, decode, |collected, decoded| match decoded {
-        Ok((tag, depth)) => {
-            collected.depths.extend(depth);
-            tags.push(tag);
-            Ok(())
-        }
-        Err((file, reason)) => collected.skip(&file, reason),
+    collected.add_images(tagged.into_iter(), 1, decode, |collected, (file, decoded)| {
+        collected.open(&file);
+        let (tag, about) = match decoded {
+            Ok(decoded) => decoded,
+            Err(reason) => return collected.skip_input(&file, None, reason),
+        };
+        collected.origins.push(&file.display().to_string(), None);
+        collected.depths.extend(about.depth);
+        about.remarks.into_iter().for_each(|remark| collected.remark_on(&file, remark));
+        tags.push((tag, about.patient));
+        Ok(())
     })?;
     Ok(tags)
 }
 
-/// [`decode_all`], with each file's path as its tag.
-pub fn decode_named(files: Vec<PathBuf>, collected: &mut Collected) -> Result<Vec<String>> {
-    decode_all(files.into_iter().map(|file| (file.clone(), Ok(file.display().to_string()))).collect(), collected)
+pub fn decode_unlabelled(files: &[PathBuf], collected: &mut Collected) -> Result<()> {
+    collected.announce(files.len());
+    files.chunks(PIECE).try_for_each(|files| {
+        decode_all(files.iter().map(|file| (file.clone(), Ok(()))).collect(), collected)?;
+        collected.hand_on()
+    })
+}
+
+/// Unless the user has named the groups, they are the patients that DICOM files name.
+pub fn decode_labelled(tagged: Vec<(PathBuf, Result<Label, String>)>, collected: &mut Collected) -> Result<()> {
+    collected.announce(tagged.len());
+    let (labels, mut patients) = (decode_all(tagged, collected)?, BTreeMap::<_, BTreeSet<_>>::new());
+    for (label, patient) in labels.iter().filter(|_| matches!(collected.settings.grouping, Grouping::None)) {
+        patient.iter().for_each(|patient| _ = patients.entry(label.site.clone()).or_default().insert(patient.clone()));
+    }
+    // An anonymizer may give everyone the same ID.
+    if patients.values().any(|all| all.len() == 1) {
+        collected.notes.push("all DICOM files of a client have one patient's ID, so that is not their group; `data.group_pattern` or `data.group_folder` can name it".into());
+    }
+    for (label, patient) in labels {
+        let patient = patient.filter(|_| patients.get(&label.site).is_some_and(|all| all.len() > 1));
+        collected.labels.push(Label { group: label.group.or(patient), ..label });
+    }
+    Ok(())
 }
 
 /// The folders between the root and one image, apart from the one that names its part.
@@ -83,7 +104,7 @@ struct Place {
 fn places(root: &Path, images: Vec<PathBuf>) -> Result<Vec<Place>> {
     let folders_of = |file: &Path| -> Vec<String> {
         let inside = file.parent().and_then(|parent| parent.strip_prefix(root).ok()).unwrap_or(Path::new(""));
-        inside.iter().map(|name| name.to_string_lossy().into_owned()).collect()
+        inside.iter().map(|name| from_bytes(name.as_encoded_bytes())).collect()
     };
     let mut children: BTreeMap<Vec<String>, BTreeSet<String>> = BTreeMap::new();
     for folders in images.iter().map(|file| folders_of(file)).collect::<BTreeSet<_>>() {
@@ -115,23 +136,14 @@ fn places(root: &Path, images: Vec<PathBuf>) -> Result<Vec<Place>> {
     Ok(images.into_iter().map(place).collect())
 }
 
-pub fn read(root: &Path, found: Found, collected: &mut Collected) -> Result<()> {
-    let (Found { images, mut others }, settings) = (found, collected.settings);
-    let (beside_folders, images): (Vec<_>, Vec<_>) = images.into_iter().partition(|file| file.parent() == Some(root));
+pub fn read(root: &Path, mut images: Vec<PathBuf>, collected: &mut Collected) -> Result<()> {
+    let settings = collected.settings;
+    images.retain(|file| file.parent() != Some(root));
     let mut places = places(root, images)?;
     if places.iter().all(|place| place.folders.is_empty()) {
         let problem = "holds no images in class folders; lay them out as CLIENT/CLASS/*.jpg or CLASS/*.jpg, or give \
                        tables, or .npz, IDX, CIFAR binary, STL-10 binary or SVHN files";
         return Err(Error::in_file(root, problem).without_labels());
-    }
-    others.extend(beside_folders);
-    if !others.is_empty() {
-        let names = others.iter().take(3).map(|file| file.strip_prefix(root).unwrap_or(file).display());
-        collected.notes.push(format!(
-            "ignored {} with no image of a class, such as {}",
-            counted(others.len(), "file"),
-            listed(names)
-        ));
     }
 
     // A folder of groups is one level more, which says nothing of the layout.
@@ -172,9 +184,7 @@ pub fn read(root: &Path, found: Found, collected: &mut Collected) -> Result<()> 
         };
         (file, label)
     });
-    let labels = decode_all(tagged.collect(), collected)?;
-    labels.into_iter().for_each(|label| collected.labels.push(label));
-    Ok(())
+    decode_labelled(tagged.collect(), collected)
 }
 
 /// Removes levels that every image has in common, as in `amazon/images/bike`.

@@ -84,9 +84,13 @@ impl Labels {
     }
 
     /// A record for each sample, with the sites and the classes that its numbers stand for.
-    pub fn into_records(self, notes: &mut Vec<String>) -> Result<(Vec<Record>, [Vec<String>; 3])> {
+    pub fn into_records(
+        self,
+        key: fn(&str) -> String,
+        notes: &mut Vec<String>,
+    ) -> Result<(Vec<Record>, [Vec<String>; 3])> {
         let (mut sites, mut classes) = (self.sites.into_list(), self.classes.into_list());
-        unify_classes(&mut classes, &self.samples, notes);
+        unify_classes(&mut classes, &self.samples, key, notes);
         if !sites.is_empty() && self.samples.iter().any(|sample| sample.site.is_none()) {
             refuse!(
                 "only some of its files say which client their samples are of; give all the same columns or arrays"
@@ -117,12 +121,12 @@ fn unify_sites(sites: &mut [String], notes: &mut Vec<String>) {
     }
 }
 
-/// Names that differ only in case and spaces are one class, unless they stand side by side
+/// Names with one key are one class, unless they stand side by side
 /// somewhere, as `A` and `a` do among letters.
-fn unify_classes(classes: &mut [String], samples: &[Numbered], notes: &mut Vec<String>) {
+fn unify_classes(classes: &mut [String], samples: &[Numbered], key: fn(&str) -> String, notes: &mut Vec<String>) {
     let mut spellings: BTreeMap<String, BTreeMap<String, usize>> = BTreeMap::new();
     for (number, name) in classes.iter().enumerate() {
-        spellings.entry(folded(name)).or_default().insert(name.clone(), number);
+        spellings.entry(key(name)).or_default().insert(name.clone(), number);
     }
     spellings.retain(|_, names| names.len() > 1);
     // For each class in doubt, its number of samples and the places where they are.
@@ -141,7 +145,9 @@ fn unify_classes(classes: &mut [String], samples: &[Numbered], notes: &mut Vec<S
             notes.push(format!("`{names}` are kept as different classes, since one client has both"));
             continue;
         }
-        let Some((usual, _)) = names.iter().max_by_key(|&(name, number)| (name.trim() == name, uses[number].0)) else {
+        let Some((usual, _)) =
+            names.iter().max_by_key(|&(name, number)| (name.trim() == name, !name.ends_with('.'), uses[number].0))
+        else {
             continue;
         };
         for (name, number) in names.iter().filter(|(name, _)| *name != usual) {

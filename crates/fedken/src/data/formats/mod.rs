@@ -4,22 +4,24 @@ mod cifar;
 mod collected;
 mod folders;
 mod idx;
+mod kind;
 mod labels;
 mod naming;
 mod npy;
 pub mod npz;
 mod picture;
-mod rare_tiff;
 mod stack;
 mod stl10;
 mod svhn;
 mod table;
 mod unlabelled;
+mod unread;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 pub use collected::Collected;
+use kind::{Kind, TableFormat};
 use labels::Label;
 use stack::Stack;
 pub use table::Content;
@@ -28,6 +30,7 @@ pub use unlabelled::Unlabelled;
 use super::Part;
 use crate::support::error::refuse;
 use crate::support::files;
+use crate::support::spelling::from_bytes;
 use crate::{Error, Result};
 
 /// Takes what the reader of a packed format finds.
@@ -41,6 +44,7 @@ struct Sink<'a, 's> {
 impl Sink<'_, '_> {
     fn add(&mut self, file: &Path, part: Part, stack: &Stack, classes: Vec<String>) -> Result<()> {
         self.collected.announce(stack.count);
+        self.collected.begin_array(file, None);
         let added = stack.append_to(self.collected).and_then(|()| self.label(part, classes, [None, None]));
         added.map_err(|error| error.within(file.display()))
     }
@@ -84,15 +88,42 @@ fn packed_reader(path: &Path) -> Result<Option<Reader>> {
 pub fn read_labelled(path: &Path, collected: &mut Collected) -> Result<()> {
     check_exists(path)?;
     collected.monitor.stage("reading", 0);
-    if let Some(read) = packed_reader(path)? {
-        return read(path, &mut Sink { collected, site: None, part: None });
+    let outcome = if path.is_dir() { read_folder(path, collected) } else { read_file(path, collected) };
+    collected.go_on_from(outcome)?;
+    collected.check_faults()
+}
+
+fn read_file(path: &Path, collected: &mut Collected) -> Result<()> {
+    match (packed_reader(path)?, Kind::of(path)) {
+        (Some(read), _) => read(path, &mut Sink { collected, site: None, part: None }),
+        (None, Kind::Table(_) | Kind::Text) => table::read(path, (None, Part::Train), collected),
+        (None, kind) => Err(Error::in_file(path, why_not_data(path, kind)).without_labels()),
     }
-    if table::is_table(path) {
-        return table::read(path, (None, Part::Train), collected);
+}
+
+fn read_folder(path: &Path, collected: &mut Collected) -> Result<()> {
+    let all = folders::walk(path, collected.settings)?;
+    match packed_reader(path)? {
+        Some(read) => read_packed(path, read, &mut Sink { collected, site: None, part: None })?,
+        None => read_entries(path, &all, collected)?,
     }
-    if !path.is_dir() {
-        return Err(Error::in_file(path, why_not_data(path)).without_labels());
+    unread::account_for_labelled(path, &all, collected)
+}
+
+/// A packed format has files of labels and names beside those of its samples.
+fn read_packed(path: &Path, read: Reader, sink: &mut Sink) -> Result<()> {
+    for file in files::entries(path)
+        .unwrap_or_default()
+        .iter()
+        .filter(|file| matches!(Kind::of(file), Kind::Other | Kind::Text))
+    {
+        sink.collected.open(file);
     }
+    let outcome = read(path, sink);
+    sink.collected.go_on_from(outcome)
+}
+
+fn read_entries(path: &Path, all: &[(PathBuf, Kind)], collected: &mut Collected) -> Result<()> {
     let (mut packed, mut other_folders) = (Vec::new(), Vec::new());
     for entry in files::entries(path)? {
         match packed_reader(&entry)? {
@@ -101,9 +132,9 @@ pub fn read_labelled(path: &Path, collected: &mut Collected) -> Result<()> {
             None => {}
         }
     }
-    let Some((first, _)) = packed.first() else { return read_loose_files(path, collected) };
+    let Some((first, _)) = packed.first() else { return read_loose_files(path, all, collected) };
     for folder in other_folders {
-        if !folders::find_images(&folder)?.images.is_empty() {
+        if all.iter().any(|(file, kind)| *kind == Kind::Image && file.starts_with(&folder)) {
             let problem = format!(
                 "holds both {} and a folder of images, {}; move one out",
                 files::name(first),
@@ -119,39 +150,47 @@ pub fn read_labelled(path: &Path, collected: &mut Collected) -> Result<()> {
     for (entry, read) in &packed {
         collected.monitor.check_stop()?;
         let whole = if entry.is_dir() { entry.file_name() } else { entry.file_stem() };
-        let whole = whole.filter(|_| !is_wrapper).map(|name| name.to_string_lossy().into_owned());
+        let whole = whole.filter(|_| !is_wrapper).map(|name| from_bytes(name.as_encoded_bytes()));
         let (site, part) = match (!entry.is_dir()).then(|| places.next()).flatten() {
             Some((site, Some(part))) => (site, Some(part)),
             _ => (whole, None),
         };
-        read(entry, &mut Sink { collected, site, part })?;
+        read_packed(entry, *read, &mut Sink { collected, site, part })?;
     }
     Ok(())
 }
 
 /// Images in folders, or else tables that are named after clients and parts.
-fn read_loose_files(root: &Path, collected: &mut Collected) -> Result<()> {
-    let found = folders::find_images(root)?;
-    let tables: Vec<&PathBuf> = found.others.iter().filter(|file| table::is_table(file)).collect();
-    // Images in a single folder have no classes but those that a manifest gives them.
-    if tables.is_empty() || found.images.iter().map(|file| file.parent()).collect::<BTreeSet<_>>().len() > 1 {
+fn read_loose_files(root: &Path, all: &[(PathBuf, Kind)], collected: &mut Collected) -> Result<()> {
+    let (settings, images, tables) =
+        (collected.settings, folders::images_among(all), table::among(all, collected.settings));
+    // Images in a single folder have no classes but those that a manifest gives them, and a few beside many rows are charts.
+    let has_classes = images.iter().map(|file| file.parent()).collect::<BTreeSet<_>>().len() > 1;
+    let rows = || tables.iter().map(|file| table::labelled_rows(file, settings)).sum::<usize>();
+    if tables.is_empty() || (has_classes && (settings.table.has_first_rules || rows() <= 4 * images.len())) {
         if let Some(manifest) =
-            tables.iter().find(|file| file.parent() == Some(root) && table::is_manifest(file, collected.settings))
+            tables.iter().find(|file| file.parent() == Some(root) && table::is_manifest(file, settings))
         {
             let problem =
                 "lists images with labels, and lies beside folders of images; give its own path, or move it out";
             return Err(Error::in_file(manifest, problem));
         }
-        return folders::read(root, found, collected);
+        if let (None, Some((file, kind))) =
+            (images.first(), all.iter().find(|(_, kind)| matches!(kind, Kind::Foreign(_) | Kind::Archive)))
+        {
+            return Err(Error::in_file(file, why_not_data(file, *kind)));
+        }
+        return folders::read(root, images, collected);
     }
     for (file, (site, part)) in tables.iter().zip(naming::places(root, &tables)?) {
         collected.monitor.check_stop()?;
-        table::read(file, (site.as_deref(), part.unwrap_or(Part::Train)), collected).map_err(|error| match part {
+        let outcome = table::read(file, (site.as_deref(), part.unwrap_or(Part::Train)), collected);
+        collected.go_on_from(outcome.map_err(|error| match part {
             Some(Part::Test) if error.lacks_labels() => {
                 error.followed_by("If it has no labels, move it out, and give it to `fedken predict` later")
             }
             _ => error,
-        })?;
+        }))?;
     }
     Ok(())
 }
@@ -165,17 +204,20 @@ fn check_exists(path: &Path) -> Result<()> {
     })
 }
 
-fn why_not_data(file: &Path) -> &'static str {
+fn why_not_data(file: &Path, kind: Kind) -> String {
     let name = files::name(file);
-    match files::extension(file).as_str() {
-        _ if idx::is_member(&name) || cifar::is_member(&name) || stl10::is_member(&name) || svhn::is_member(&name) => {
-            "is one file of a data set; give the folder that holds it"
+    let is_member =
+        idx::is_member(&name) || cifar::is_member(&name) || stl10::is_member(&name) || svhn::is_member(&name);
+    match kind {
+        _ if is_member => "is one file of a data set; give the folder that holds it".into(),
+        Kind::Arrays => {
+            "has no labels; give a folder with x_train.npy and y_train.npy, or a .npz file with both".into()
         }
-        "npy" => "has no labels; give a folder with x_train.npy and y_train.npy, or a .npz file with both",
-        "zip" | "tar" | "gz" | "tgz" | "7z" => "is an archive; unpack it and give the folder",
-        _ => table::why_not_read(file).unwrap_or(
-            "is not data that fedken reads; give a folder of images, a table, a .npz file, or a .toml file of settings",
-        ),
+        Kind::Archive | Kind::Foreign(_) => format!("is {}", kind.why_unread()),
+        _ => {
+            "is not data that fedken reads; give a folder of images, a table, a .npz file, or a .toml file of settings"
+                .into()
+        }
     }
 }
 

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::data::Part;
+use crate::support::files;
+use crate::support::spelling::from_bytes;
 use crate::{Error, Result};
 
 /// A file's client, unless all have the same, and its part.
@@ -18,8 +20,8 @@ struct Reading {
 
 impl Reading {
     fn of(root: &Path, file: &Path) -> Self {
-        let inside = file.strip_prefix(root).unwrap_or(file).with_extension("");
-        let whole: Vec<String> = inside.iter().map(|name| name.to_string_lossy().into_owned()).collect();
+        let inside = without_ending(file.strip_prefix(root).unwrap_or(file));
+        let whole: Vec<String> = inside.iter().map(|name| from_bytes(name.as_encoded_bytes())).collect();
         let (mut rest, is_gap) = (whole.clone(), |character: char| !character.is_alphanumeric());
         let part = rest.iter_mut().rev().find_map(|name| {
             let (word, part) = name.split(is_gap).find_map(|word| Some((word.to_owned(), Part::named(word)?)))?;
@@ -29,6 +31,12 @@ impl Reading {
         rest.retain(|name| !name.is_empty());
         Self { whole, rest, part }
     }
+}
+
+/// Without its extension, and without the one before `gz`.
+pub fn without_ending(file: &Path) -> PathBuf {
+    let bare = file.with_extension("");
+    if files::extension(file) == "gz" { bare.with_extension("") } else { bare }
 }
 
 /// A word names a part if it stands alone, as in `east/train.csv`, or if another file differs just in it, as

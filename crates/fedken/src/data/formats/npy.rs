@@ -8,10 +8,13 @@ use super::{Collected, Stack, stack};
 use crate::data::settings::Wanted;
 use crate::data::{Table, limits};
 use crate::support::error::refuse;
+use crate::support::spelling::from_bytes;
 use crate::{Error, Result};
 
 /// An array of bytes is read in pieces of about this size, so that it need not fit in memory.
 const PIECE_BYTES: usize = 1 << 24;
+
+const PIECE_CELLS: usize = 1 << 20;
 
 /// An array whose header has been read.
 pub struct Array<'a> {
@@ -133,11 +136,7 @@ impl<'a> Array<'a> {
             }
             Stack { bytes, count, height, width, channels, strides }.append_to(collected)?;
         }
-        if read_up_to(self.reader, 1)?.is_empty() {
-            Ok(())
-        } else {
-            Err(wrong_length("has data left over", &self.shape))
-        }
+        self.check_ended()
     }
 
     /// NaN is a missing value.
@@ -157,12 +156,32 @@ impl<'a> Array<'a> {
             }
             _ => {}
         }
-        let numbers: Vec<f64> = self.element.numbers(&self.bytes()?)?.collect();
-        let values = (0..rows * width).map(|at| numbers[at / width * to_row + at % width * to_column]);
-        if let Some((at, value)) = values.clone().enumerate().find(|(_, value)| value.abs() > limits::NUMBER) {
-            refuse!("its row {} holds {value:e}, which is too large to compute with", at / width);
+        // In Fortran order a row is spread over the whole array.
+        let piece = if to_column == 1 { PIECE_CELLS.div_ceil(width) } else { rows.max(1) };
+        for (first, count) in (0..rows).step_by(piece).map(|first| (first, piece.min(rows - first))) {
+            let (size, bytes) =
+                (self.element.size, read_up_to(&mut self.reader, (count * width * self.element.size) as u64)?);
+            if bytes.len() < count * width * size {
+                return Err(wrong_length("is cut short", &self.shape));
+            }
+            self.element.check_numeric()?;
+            let value = |at: usize| {
+                self.element.number(&bytes[(at / width * to_row + at % width * to_column) * size..][..size])
+            };
+            if let Some(at) = (0..count * width).find(|&at| value(at).abs() > limits::NUMBER) {
+                refuse!("its row {} holds {:e}, which is too large to compute with", first + at / width, value(at));
+            }
+            collected.add_rows(Table::of_vectors(width, (0..count * width).map(value).collect()))?;
+            collected.end_piece()?;
         }
-        collected.add_rows(Table::of_vectors(width, values.collect()))
+        self.check_ended()
+    }
+
+    fn check_ended(self) -> Result<()> {
+        match read_up_to(self.reader, 1)?.is_empty() {
+            true => Ok(()),
+            false => Err(wrong_length("has data left over", &self.shape)),
+        }
     }
 
     /// One name per element: its text, or its whole number.
@@ -171,7 +190,7 @@ impl<'a> Array<'a> {
         let element = self.element;
         let text = |bytes: &[u8]| -> String {
             if element.kind == TypeChar::ByteStr {
-                return String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
+                return from_bytes(bytes).trim_end_matches('\0').to_owned();
             }
             let codes = bytes.chunks_exact(4).map(|code| element.bits(code) as u32).take_while(|&code| code != 0);
             codes.map(|code| char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
@@ -223,18 +242,26 @@ impl Element {
         self.numbers(bytes)?.map(pixel).collect()
     }
 
-    fn numbers(self, bytes: &[u8]) -> Result<impl Iterator<Item = f64>> {
-        if matches!(self.kind, TypeChar::ByteStr | TypeChar::UnicodeStr) {
-            refuse!("it holds text where numbers belong");
+    fn check_numeric(self) -> Result<()> {
+        match self.kind {
+            TypeChar::ByteStr | TypeChar::UnicodeStr => refuse!("it holds text where numbers belong"),
+            _ => Ok(()),
         }
+    }
+
+    fn numbers(self, bytes: &[u8]) -> Result<impl Iterator<Item = f64>> {
+        self.check_numeric().map(|()| bytes.chunks_exact(self.size).map(move |element| self.number(element)))
+    }
+
+    fn number(self, element: &[u8]) -> f64 {
         let spare = 64 - 8 * self.size;
-        Ok(bytes.chunks_exact(self.size).map(move |element| match (self.kind, self.bits(element)) {
+        match (self.kind, self.bits(element)) {
             (TypeChar::Float, bits) if self.size == 2 => half::f16::from_bits(bits as u16).into(),
             (TypeChar::Float, bits) if self.size == 4 => f32::from_bits(bits as u32).into(),
             (TypeChar::Float, bits) => f64::from_bits(bits),
             (TypeChar::Int, bits) => ((bits << spare) as i64 >> spare) as f64,
             (_, bits) => bits as f64,
-        }))
+        }
     }
 
     fn bits(self, bytes: &[u8]) -> u64 {

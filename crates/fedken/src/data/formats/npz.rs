@@ -26,7 +26,12 @@ impl Arrays {
     pub fn open(path: &Path) -> Result<Self> {
         let names: Vec<String> = match path.is_dir() {
             true => files::entries(path)?.iter().map(|file| files::name(file)).collect(),
-            false => archive(path)?.file_names().flatten().map(String::from).collect(),
+            false => {
+                let archive = archive(path)?;
+                let unpacked = archive.decompressed_size().map_or(0, |size| size.try_into().unwrap_or(u64::MAX));
+                limits::check_expansion(files::size(path)?, unpacked).map_err(|error| error.within(path.display()))?;
+                archive.file_names().flatten().map(String::from).collect()
+            }
         };
         let keyed =
             names.into_iter().filter_map(|name| Some((name.to_lowercase().strip_suffix(".npy")?.to_owned(), name)));
@@ -109,6 +114,7 @@ fn read_parts(path: &Path, whole_file: Option<Part>, sink: &mut Sink) -> Result<
             format!("needs the arrays `x_train` and `y_train`, or `x` and `y`, and has: {}", listed(arrays.names()));
         return Err(Error::in_file(path, problem));
     }
+    arrays.files.values().filter(|_| path.is_dir()).for_each(|file| sink.collected.open(&path.join(file)));
     let listing = arrays.files.contains_key("classes").then(|| arrays.texts("classes")).transpose()?;
     let settings = sink.collected.settings;
     let group_column = if let Grouping::Column(name) = &settings.grouping { Some(name) } else { None };
@@ -135,6 +141,7 @@ fn read_parts(path: &Path, whole_file: Option<Part>, sink: &mut Sink) -> Result<
             }
         };
         let owners = [beside(Some(&settings.table.client_column), false)?, beside(group_column, true)?];
+        sink.collected.begin_array(path, Some(name));
         arrays.with(name, |array| array.append_to(sink.collected).and_then(|()| sink.label(part, labels, owners)))?;
     }
     Ok(())
@@ -175,7 +182,7 @@ impl Writer {
             for (name, bytes) in self.arrays {
                 let options =
                     SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
-                archive.start_file(name + ".npy", options)?;
+                archive.start_file(within_archive(&name) + ".npy", options)?;
                 archive.write_all(&bytes)?;
             }
             Ok(archive.finish()?.into_inner())
@@ -186,6 +193,21 @@ impl Writer {
     fn add(&mut self, name: &str, dtype: &str, shape: &[usize], data: impl Iterator<Item = u8>) {
         self.arrays.push((name.to_owned(), array(dtype, shape, data)));
     }
+}
+
+/// A name that leads nowhere else when the archive is unpacked. What would is written as in a URL.
+fn within_archive(name: &str) -> String {
+    let part = |part: &str| {
+        let is_odd = |character: char| {
+            character.is_control() || character == '\\' || (character == '.' && part.trim_matches('.').is_empty())
+        };
+        part.chars()
+            .map(
+                |character| if is_odd(character) { format!("%{:02X}", u32::from(character)) } else { character.into() },
+            )
+            .collect::<String>()
+    };
+    name.split('/').map(part).collect::<Vec<_>>().join("/")
 }
 
 /// The bytes of a `.npy` file.

@@ -33,7 +33,8 @@ impl Stack<'_> {
     pub fn append_to(&self, collected: &mut Collected) -> Result<()> {
         check_size(self.count, self.height, self.width)?;
         let batch_size = (BATCH_PIXELS / collected.settings.framing.image_size.pow(2)).max(1);
-        collected.add_images(0..self.count, batch_size, |index| (Some(self.image(index)), ()), |_, ()| Ok(()))
+        collected.add_images(0..self.count, batch_size, |index| (Some(self.image(index)), ()), |_, ()| Ok(()))?;
+        collected.end_piece()
     }
 
     fn image(&self, index: usize) -> RgbImage {

@@ -3,64 +3,112 @@
 use std::io::{BufReader, Read};
 use std::path::Path;
 
+use super::kind::Kind;
 use super::npy::Array;
 use super::npz::Arrays;
-use super::{Collected, check_exists, folders, packed_reader, table};
+use super::{Collected, check_exists, folders, packed_reader, table, unread};
 use crate::data::settings::Wanted;
-use crate::data::{Dataset, Inputs, Part, ReadSettings, Skipped, limits};
+use crate::data::{Dataset, Inputs, Origins, Part, ReadSettings, Skipped, limits};
+use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::monitor::Monitor;
 use crate::{Error, Result};
 
 pub struct Unlabelled {
     pub inputs: Inputs,
-    /// A path for each sample, with `[index]` after that of an array or a table.
-    pub names: Vec<String>,
+    pub origins: Origins,
+    /// The name of each input that was skipped, after the number of samples before it.
+    pub gaps: Vec<(usize, String)>,
+    /// For each input, skipped or not, its cells in the columns that are kept.
+    pub kept: Vec<Vec<String>>,
     pub skipped: Vec<Skipped>,
+    pub notes: Vec<String>,
+}
+
+type Taker<'a> = &'a (dyn Fn(Unlabelled) -> Result<()> + Sync);
+
+/// What only a reading of inputs keeps.
+#[derive(Default)]
+pub struct Answering<'a> {
+    /// If present, it gets each piece as soon as that is read, so that memory does not grow with the rows.
+    pub taker: Option<Taker<'a>>,
+    handed_on: usize,
+    gaps: Vec<(usize, String)>,
+    pub kept: Vec<Vec<String>>,
+}
+
+impl Collected<'_> {
+    /// [`Self::skip`] for a file or a row that would have been a sample.
+    pub fn skip_input(&mut self, file: &Path, index: Option<usize>, reason: String) -> Result<()> {
+        let name = index.map_or(file.display().to_string(), |index| format!("{}[{index}]", file.display()));
+        self.answering.gaps.push((self.origins.len(), name));
+        self.skip(file, reason)
+    }
+
+    pub fn hand_on(&mut self) -> Result<()> {
+        let Some(take) = self.answering.taker else { return Ok(()) };
+        self.answering.handed_on += self.len() + self.skipped.len();
+        take(self.take_piece()?)
+    }
+
+    fn take_piece(&mut self) -> Result<Unlabelled> {
+        let (inputs, Answering { gaps, kept, .. }) = (self.take_inputs()?, &mut self.answering);
+        if !self.settings.kept_columns.is_empty() && kept.len() != inputs.len() + gaps.len() {
+            refuse!("only a table has columns to keep; leave --keep out, or list the files in a table");
+        }
+        let (gaps, kept, origins) = (std::mem::take(gaps), std::mem::take(kept), std::mem::take(&mut self.origins));
+        Ok(Unlabelled { inputs, origins, gaps, kept, skipped: std::mem::take(&mut self.skipped), notes: Vec::new() })
+    }
 }
 
 impl Unlabelled {
-    /// Reads an image, an array, a table, a folder of images or tables, or the test part of a data set.
-    pub fn read(path: &Path, settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
+    /// Reads an image, an array, a table, a folder of those, or the test part of a data set. It gives what a `taker`
+    /// has not got, and the notes.
+    pub fn read(path: &Path, settings: &ReadSettings, monitor: &Monitor, taker: Option<Taker>) -> Result<Self> {
         check_exists(path)?;
         let mut collected = Collected::new(settings, monitor);
+        collected.answering.taker = taker;
         let takes_rows = matches!(settings.wanted, Wanted::Columns(_) | Wanted::Text);
-        let images = if path.is_dir() && !takes_rows { folders::find_images(path)?.images } else { Vec::new() };
-        let names = match path.is_dir() {
-            true if images.is_empty() && is_packed(path)? => return Self::test_part(path, settings, monitor),
-            true if images.is_empty() => {
-                let tables =
-                    files::entries(path)?.into_iter().filter(|file| table::is_table(file) || is_text(file, settings));
-                tables.map(|file| read_file(&file, &mut collected)).collect::<Result<Vec<_>>>()?.concat()
+        if path.is_dir() {
+            let all = folders::walk(path, settings)?;
+            let images = if takes_rows { Vec::new() } else { folders::images_among(&all) };
+            if images.is_empty() && is_packed(path)? {
+                return Self::test_part(path, settings, monitor);
             }
-            true => folders::decode_named(images, &mut collected)?,
-            false => read_file(path, &mut collected)?,
-        };
-        if names.is_empty() && collected.skipped.is_empty() {
-            return Err(Error::in_file(
-                path,
-                format!("holds no {} that can be read", if takes_rows { "row" } else { "image" }),
-            ));
+            folders::decode_unlabelled(&images, &mut collected)?;
+            let tables = if images.is_empty() { table::among(&all, settings) } else { Vec::new() };
+            let inputs =
+                all.iter().map(|(file, _)| file).filter(|file| tables.contains(file) || is_text(file, settings));
+            inputs.filter(|file| file.parent() == Some(path)).try_for_each(|file| read_file(file, &mut collected))?;
+            unread::account_for_inputs(path, &all, &mut collected);
+        } else {
+            read_file(path, &mut collected)?;
         }
-        let inputs = collected.take_inputs().map_err(|error| error.within(path.display()))?;
-        Ok(Self { inputs, names, skipped: collected.skipped })
+        let notes = collected.take_notes();
+        if collected.answering.handed_on + collected.len() + collected.skipped.len() == 0 {
+            let problem = format!("holds no {} that can be read", if takes_rows { "row" } else { "image" });
+            return Err(notes
+                .iter()
+                .fold(Error::in_file(path, problem), |error, note| error.followed_by(&format!("It {note}"))));
+        }
+        Ok(Self { notes, ..collected.take_piece().map_err(|error| error.within(path.display()))? })
     }
 
     /// Reads the bytes of a `.npy` file.
     pub fn of_array(bytes: impl Read, settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
         let mut collected = Collected::new(settings, monitor);
         Array::open(bytes)?.append_to(&mut collected)?;
-        let names = indexed("", 0..collected.len());
-        Ok(Self { inputs: collected.take_inputs()?, names, skipped: Vec::new() })
+        collected.take_piece()
     }
 
     fn test_part(path: &Path, settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
-        let Dataset { inputs, records, skipped, .. } = Dataset::read(path, settings, monitor)?;
+        let Dataset { inputs, records, skipped, notes, .. } = Dataset::read(path, settings, monitor)?;
         let has_test = records.iter().any(|record| record.part == Part::Test);
         let samples: Vec<usize> =
             (0..records.len()).filter(|&sample| !has_test || records[sample].part == Part::Test).collect();
-        let names = indexed(path.display(), 0..samples.len());
-        Ok(Self { inputs: inputs.select(&samples, settings.memory)?, names, skipped })
+        let (mut origins, name, (gaps, kept)) = (Origins::default(), path.display().to_string(), Default::default());
+        (0..samples.len()).for_each(|index| origins.push(&name, Some(index)));
+        Ok(Self { inputs: inputs.select(&samples, settings.memory)?, origins, gaps, kept, skipped, notes })
     }
 }
 
@@ -77,35 +125,32 @@ fn is_packed(folder: &Path) -> Result<bool> {
         .any(|path| matches!(packed_reader(path), Ok(Some(_)))))
 }
 
-pub(super) fn indexed(name: impl std::fmt::Display, indices: impl Iterator<Item = usize>) -> Vec<String> {
-    indices.map(|index| format!("{name}[{index}]")).collect()
-}
-
-/// Gives the names of the samples that it read.
-fn read_file(path: &Path, collected: &mut Collected) -> Result<Vec<String>> {
-    let before = collected.len();
-    match files::extension(path).as_str() {
-        "npy" => {
+fn read_file(path: &Path, collected: &mut Collected) -> Result<()> {
+    collected.begin_array(path, None);
+    match Kind::of(path) {
+        Kind::Arrays if files::extension(path) == "npy" => {
             let array = Array::open(BufReader::new(files::open(path)?));
-            array.and_then(|array| array.append_to(collected)).map_err(|error| error.within(path.display()))?;
+            array.and_then(|array| array.append_to(collected)).map_err(|error| error.within(path.display()))
         }
-        "npz" => {
+        Kind::Arrays => {
             let arrays = Arrays::open(path)?;
             let names: Vec<&str> = arrays.names().collect();
             let usual = ["x_test", "x", "x_train"].into_iter().find(|name| names.contains(name));
             let name = if let [only] = names[..] { only } else { usual.unwrap_or("x") };
-            arrays.with(name, |array| array.append_to(collected))?;
+            arrays.with(name, |array| array.append_to(collected))
         }
         _ if is_text(path, collected.settings) => {
-            let text = files::read_text_as(path, collected.settings.table.encoding.as_deref(), limits::TABLE_BYTES)?;
-            return match text.trim() {
-                "" => collected.skip(path, "it is empty".into()).map(|()| Vec::new()),
-                text => collected.add_texts(&[text]).map(|()| vec![path.display().to_string()]),
-            };
+            match files::read_text_as(path, collected.settings.table.encoding.as_deref(), limits::TABLE_BYTES)?.trim() {
+                "" => collected.skip_input(path, None, "it is empty".into()),
+                text => {
+                    collected.add_texts(&[text]).map(|()| collected.origins.push(&path.display().to_string(), None))
+                }
+            }
         }
-        _ if table::is_table(path) => return table::read_unlabelled(path, collected),
-        _ if let Some(problem) = table::why_not_read(path) => return Err(Error::in_file(path, problem)),
-        _ => return folders::decode_named(vec![path.to_owned()], collected),
+        Kind::Table(_) | Kind::Text => table::read_unlabelled(path, collected),
+        kind @ (Kind::Archive | Kind::Foreign(_)) => {
+            collected.skip_input(path, None, format!("it is {}", kind.why_unread()))
+        }
+        Kind::Image | Kind::Other => folders::decode_unlabelled(&[path.to_owned()], collected),
     }
-    Ok(indexed(path.display(), 0..collected.len() - before))
 }

@@ -35,7 +35,7 @@ fn make_model(site: &Participant, shared: &SharedState) -> Result<ClientSummary>
     let closing = site.closing(shared, false)?;
     let model = closing.model()?;
     let fit = Arc::unwrap_or_clone(closing.fit(&model)?);
-    let (model, detectors) = closing.finishing.complete(model, fit);
+    let (model, detectors) = closing.finishing.complete(model, fit)?;
     site.premises.settle(&model, &detectors, closing.finishing.own_weight()?)
 }
 

@@ -119,8 +119,22 @@ enum Fault {
     Leak,
 }
 
+/// Whether the column is empty, or filled, just in the rows of one class.
+fn gaps_tell_a_class(cells: &[(f32, usize)]) -> bool {
+    let mut counts = BTreeMap::<usize, [usize; 2]>::new();
+    cells.iter().for_each(|(value, class)| counts.entry(*class).or_default()[usize::from(value.is_nan())] += 1);
+    let totals = [0, 1].map(|side| counts.values().map(|count| count[side]).sum::<usize>());
+    let tells = |count: &[usize; 2], side: usize| {
+        20 * (count[1 - side] + totals[side] - count[side]) <= totals[0].min(totals[1])
+    };
+    3 * totals[0].min(totals[1]) >= FEWEST_ROWS && counts.values().any(|count| tells(count, 0) || tells(count, 1))
+}
+
 /// `cells` holds values with their classes, from a table of `all_rows`.
 fn judge(name: &str, is_text: bool, mut cells: Vec<(f32, usize)>, all_rows: usize) -> Option<Fault> {
+    if gaps_tell_a_class(&cells) {
+        return Some(Fault::Leak);
+    }
     cells.retain(|(value, _)| !value.is_nan());
     if cells.len() < FEWEST_ROWS {
         return cells.is_empty().then_some(Fault::Empty);

@@ -3,11 +3,13 @@
 mod clients;
 mod columns;
 mod samples;
+mod sites;
 mod update;
 
 pub use clients::after_training;
 pub use columns::{about_columns, about_mistaken_columns, about_wild_cells};
 pub use samples::about_samples;
+pub use sites::{about_codes, about_own_columns};
 pub use update::about_update;
 
 use std::collections::BTreeSet;
@@ -27,6 +29,8 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
     let (settings, mut notes) = (&plan.settings, clients::about_clients(plan, &division.clients));
     notes.extend(about_samples(division, test_sets));
     notes.extend(about_columns(division));
+    notes.extend(sites::about_sites(division));
+    notes.extend(about_codes(division));
     notes.extend(about_wild_cells(division, settings.data.scales_robustly));
     let samples: usize = division.clients.iter().map(|client| client.part(Part::Train).len()).sum();
     if division.dataset.are_photos && settings.model.weights.is_none() && samples < LITTLE_DATA {

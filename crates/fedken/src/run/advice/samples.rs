@@ -43,6 +43,18 @@ fn about_classes(division: &Division) -> Vec<String> {
         }),
         _ => None,
     });
+    let tested: HashSet<usize> =
+        division.all_test_samples().into_iter().map(|sample| dataset.class_of(sample)).collect();
+    let untrained = dataset
+        .classes
+        .iter()
+        .zip(&holders)
+        .enumerate()
+        .filter(|(class, (_, holders))| holders.is_empty() && tested.contains(class));
+    let untrained = listed(untrained.map(|(_, (class, _))| match lookalike(class, &dataset.classes) {
+        Some(other) => format!("`{class}` (is it `{other}`?)"),
+        None => format!("`{class}`"),
+    }));
     let (tiny, lone) = (listed(tiny), listed(lone));
     let note = |found: String, problem: &str| (!found.is_empty()).then(|| format!("{problem}: {found}"));
     let are_measurements = dataset.classes.len() > 20.max(dataset.records.len() / 5)
@@ -58,6 +70,10 @@ fn about_classes(division: &Division) -> Vec<String> {
             tiny,
             &format!("tiny classes, with under {FEWEST_OF_CLASS} training samples, are learned and measured poorly"),
         ),
+        note(
+            untrained,
+            "no client trained on these classes of the test data, so they count as mistakes; test data needs the training data's labels",
+        ),
         note(lone, "no other client has these classes, so joining helps less with them; check their spelling"),
     ];
     notes.into_iter().flatten().collect()
@@ -65,7 +81,7 @@ fn about_classes(division: &Division) -> Vec<String> {
 
 /// A class whose name differs from this one only in punctuation or a plural.
 fn lookalike<'a>(class: &str, all: &'a [String]) -> Option<&'a String> {
-    let stem = |name: &str| folded(name).replace([' ', '_', '-'], "").trim_end_matches('s').to_owned();
+    let stem = |name: &str| folded(name).replace([' ', '_', '-', '.'], "").trim_end_matches('s').to_owned();
     let own = stem(class);
     all.iter().take(MOST_COMPARED).find(|other| *other != class && stem(other) == own)
 }
@@ -74,7 +90,7 @@ fn lookalike<'a>(class: &str, all: &'a [String]) -> Option<&'a String> {
 fn about_copies(division: &Division, test_sets: &TestSets) -> Vec<String> {
     let (dataset, digests) = (&division.dataset, division.dataset.inputs.exact_digests());
     let of_part = |part| division.clients.iter().flat_map(move |client| client.part(part)).copied();
-    let outliers = division.outliers.iter().flat_map(|inputs| inputs.exact_digests().into_owned());
+    let outliers = division.outliers.iter().flat_map(|inputs| inputs.exact_digests());
     let trained: HashSet<u64> = of_part(Part::Train).map(|sample| digests[sample]).chain(outliers).collect();
     let noun = if dataset.are_images { "image" } else { "row" };
 

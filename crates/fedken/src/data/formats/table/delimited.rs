@@ -1,103 +1,176 @@
 //! CSV and its relatives, as people and spreadsheets save them.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
-use csv::{ReaderBuilder, StringRecord};
+use csv::StringRecord;
 
-use super::sheet::Sheet;
+use super::header::{Header, SEPARATORS, records};
+use super::sheet::{Fault, Sheet, Wishes};
 use crate::data::limits;
+use crate::support::decoding::TextReader;
 use crate::support::error::refuse;
-use crate::support::text::folded;
 use crate::{Error, Result};
 
-const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
-/// The header is looked for in this many rows.
-const TOP_ROWS: usize = 50;
+/// A table is judged by so many of its first rows.
+const TOP_ROWS: usize = 200;
+/// Where a table is read in pieces, a row may be as long as so many of them.
+const LONGEST_ROW: usize = 32;
 
-fn records(text: &str, separator: u8) -> csv::StringRecordsIntoIter<&[u8]> {
-    ReaderBuilder::new()
-        .has_headers(false)
-        .flexible(true)
-        .delimiter(separator)
-        .from_reader(text.as_bytes())
-        .into_records()
+/// Hands the rows to `take`, a piece at a time. The text of a workbook has commas, and counts rows and not lines.
+pub fn read(
+    mut source: TextReader,
+    is_workbook: bool,
+    wishes: &Wishes,
+    take: &mut dyn FnMut(Sheet) -> Result<()>,
+) -> Result<()> {
+    let mut text = String::new();
+    let mut has_ended = source.fill(&mut text, wishes.piece_bytes)?;
+    if text.contains('\0') {
+        refuse!(
+            "it is not text, or is UTF-16 without a byte-order mark; save it as CSV in UTF-8, or set `data.encoding` to utf-16le"
+        );
+    }
+    let header = Header::find(&text, if is_workbook { b"," } else { &SEPARATORS }, &wishes.expected)?;
+    let first = records(&text, header.separator).nth(header.above + 1).and_then(Result::ok);
+    let start = first.map_or(text.len(), |record| start_of(&record, &text));
+    let line = if is_workbook { header.above as u64 + 2 } else { 1 + line_ends(&text[..start]) };
+    text.drain(..start);
+    let mut rows = Rows { has_gaps_at_end: None, header, is_workbook, wishes, line, next_index: 0 };
+    loop {
+        let end = match has_ended {
+            true => text.len(),
+            false => records(&text, rows.header.separator).flatten().last().map_or(0, |last| start_of(&last, &text)),
+        };
+        if end > 0 || has_ended {
+            take(rows.sheet(&text[..end])?)?;
+        } else if text.len() / LONGEST_ROW > wishes.piece_bytes {
+            return Err(rows.unclosed(rows.line));
+        }
+        if has_ended {
+            return Ok(());
+        }
+        text.drain(..end);
+        let length = text.len() + wishes.piece_bytes;
+        has_ended = source.fill(&mut text, length)?;
+    }
 }
 
-/// The separator, and the index of the header among the records: the row that has the most of
-/// `expected`, and then the most cells. Titles and notes above it are passed over.
-fn find_header(text: &str, expected: &BTreeSet<&str>) -> Option<(u8, usize)> {
-    let mut best = None;
-    for separator in SEPARATORS {
-        let mut shapes = Vec::new();
-        for record in records(text, separator).take(TOP_ROWS).flatten() {
-            let filled = || record.iter().filter(|cell| !cell.trim().is_empty());
-            let known = filled().filter(|cell| expected.contains(folded(cell).as_str())).count();
-            // Where nothing is expected, a row of values must not win over a header with a blank in it.
-            let is_names =
-                known > 0 || filled().all(|cell| !cell.trim().starts_with(|first: char| first.is_ascii_digit()));
-            shapes.push((known, is_names, filled().count()));
+/// The parser puts it before any blank lines, and within `\r\n`.
+fn start_of(record: &StringRecord, text: &str) -> usize {
+    let start = record.position().map_or(0, |position| position.byte() as usize);
+    text.len() - text[start..].trim_start_matches(['\n', '\r']).len()
+}
+
+fn line_ends(text: &str) -> u64 {
+    (text.bytes().filter(|byte| b"\n\r".contains(byte)).count() - text.matches("\r\n").count()) as u64
+}
+
+struct Rows<'a> {
+    header: Header,
+    is_workbook: bool,
+    wishes: &'a Wishes<'a>,
+    line: u64,
+    next_index: usize,
+    /// Whether rows mostly end with the header, and some of them in an empty cell, into which a cell too many would shift.
+    has_gaps_at_end: Option<bool>,
+}
+
+impl Rows<'_> {
+    fn unclosed(&self, line: u64) -> Error {
+        Error::input(format!(
+            "line {line} opens a quote that is not closed on that line or soon after; close or remove it"
+        ))
+    }
+
+    fn sheet(&mut self, text: &str) -> Result<Sheet> {
+        let (separator, lines) = (self.header.separator, text.bytes().filter(|&byte| byte == b'\n').count());
+        limits::check_samples(lines.saturating_sub(1) as u64)?;
+        // A space before a quote hides the quote from the parser.
+        let mut sheet = Sheet::new(
+            self.header.cells.iter().map(unquoted),
+            if self.is_workbook { "row" } else { "line" },
+            self.wishes,
+        )?;
+        sheet.reserve(lines + 1, text.len());
+        (sheet.has_semicolons, sheet.next_index) = (separator == b';', self.next_index);
+        let (width, prose) = (sheet.names.len(), self.wishes.text_column.and_then(|name| sheet.find(name)));
+        let named = sheet.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        if self.has_gaps_at_end.is_none() {
+            let top: Vec<StringRecord> = records(text, separator).take(TOP_ROWS).flatten().collect();
+            check_row_names(&top, &sheet.names, prose)?;
+            let regular: Vec<_> = top.iter().filter(|row| row.len() == width).collect();
+            self.has_gaps_at_end =
+                Some(2 * regular.len() > top.len() && regular.iter().any(|row| row[width - 1].trim().is_empty()));
         }
-        for (index, shape) in shapes.into_iter().enumerate().filter(|(_, shape)| shape.2 > 0) {
-            if best.is_none_or(|(record, _, _)| shape > record) {
-                best = Some((shape, separator, index));
+        let mut reached = 0;
+        for record in records(text, separator) {
+            let record = record.map_err(|error| Error::input(format!("it cannot be read as a table ({error})")))?;
+            let start = start_of(&record, text).max(reached);
+            self.line += if self.is_workbook { u64::from(start > 0) } else { line_ends(&text[reached..start]) };
+            reached = start;
+            let line = self.line;
+            let filled = record.len() - record.iter().rev().take_while(|cell| cell.trim().is_empty()).count();
+            if (filled == 0 && !(prose.is_some() && width == 1)) || record == self.header.cells {
+                sheet.next_index += usize::from(filled == 0 && record.len() > 1);
+                continue;
+            }
+            for (column, cell) in record.iter().enumerate().filter(|(_, cell)| cell.contains(['\n', '\r'])) {
+                let (is_prose, has_rows) = (prose == Some(column), holds_rows(cell, separator, named));
+                if (is_prose || has_rows) && !is_quoted(cell, &text.as_bytes()[start..], &record, separator) {
+                    return Err(self.unclosed(line));
+                }
+                if has_rows && !is_prose && !self.is_workbook && sheet.notes.is_empty() {
+                    sheet.notes.push(format!("line {line} has a quoted cell whose further lines look like rows; if they are, remove the quotes"));
+                }
+            }
+            let may_have_shifted = record.len() > width && filled == width && self.has_gaps_at_end == Some(true);
+            if record.len() < named || filled > width || may_have_shifted {
+                let cause = if record.len() < named {
+                    ""
+                } else {
+                    " (a value with the separator in it needs quotes, and a column of row names a cell in the header)"
+                };
+                let problem = format!("line {line} has {} cells, and the header {named}{cause}", record.len());
+                sheet.faults.push(Fault {
+                    index: sheet.next_index,
+                    problem,
+                    cells: record.iter().map(|cell| cell.trim().to_owned()).collect(),
+                });
+                sheet.next_index += 1;
+            } else {
+                sheet.push(line, record.iter().map(unquoted))?;
             }
         }
+        self.line += if self.is_workbook { 1 } else { line_ends(&text[reached..]) };
+        self.next_index = sheet.next_index;
+        Ok(sheet)
     }
-    best.map(|(_, separator, index)| (separator, index))
 }
 
-pub fn read(text: &str, expected: &BTreeSet<&str>, text_column: Option<&str>) -> Result<Sheet> {
-    if text.contains('\0') {
-        refuse!("it is not text, or is UTF-16 without a byte-order mark; save it as CSV in UTF-8");
+/// R gives row names no cell in the header. If the last column is empty too, that looks like a separator after each row.
+fn check_row_names(rows: &[StringRecord], names: &[String], prose: Option<usize>) -> Result<()> {
+    if rows.len() < 2 || rows.iter().any(|row| row.len() != names.len() + 1) {
+        return Ok(());
     }
-    let widest = text
-        .split(['\n', '\r'])
-        .take(TOP_ROWS)
-        .map(|line| line.bytes().filter(|byte| SEPARATORS.contains(byte)).count());
-    limits::check_table(1, widest.max().unwrap_or(0) / 2)?;
-    let line_ends = text.bytes().filter(|&byte| byte == b'\n').count();
-    limits::check_samples(line_ends.saturating_sub(1) as u64)?;
-    let Some((separator, header)) = find_header(text, expected) else { refuse!("it is empty") };
-    let mut records = records(text, separator).skip(header);
-    let unreadable = |error: csv::Error| Error::input(format!("it cannot be read as a table ({error})"));
-    let header = records.next().transpose().map_err(unreadable)?.unwrap_or_default();
-    // A space before a quote hides the quote from the parser.
-    let mut sheet = Sheet::new(header.iter().map(unquoted), "line")?;
-    sheet.reserve(line_ends + 1, text.len());
-    sheet.has_semicolons = separator == b';';
-    let named = sheet.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-    let prose = text_column.and_then(|name| sheet.find(name));
-    let mut lines = Lines { text: text.as_bytes(), reached: 0, line: 1 };
-    for record in records {
-        let record = record.map_err(unreadable)?;
-        let start = record.position().map_or(0, |position| position.byte() as usize);
-        let line = lines.at(start);
-        let filled = record.len() - record.iter().rev().take_while(|cell| cell.trim().is_empty()).count();
-        let is_empty_text = prose.is_some() && sheet.names.len() == 1;
-        if (filled == 0 && !is_empty_text) || record == header {
-            sheet.left_out += usize::from(filled == 0 && record.len() > 1);
-            continue;
-        }
-        let is_misquoted =
-            |cell: &str| cell.contains(['\n', '\r']) && !is_quoted(cell, &text.as_bytes()[start..], &record);
-        if swallows_rows(&record, separator, named, prose)
-            || prose.and_then(|column| record.get(column)).is_some_and(is_misquoted)
-        {
-            refuse!("line {line} opens a quote that is not closed on that line or soon after; close or remove it");
-        }
-        if record.len() < named || filled > sheet.names.len() {
-            let cause = if record.len() < named {
-                ""
-            } else {
-                " (a value with the separator in it needs quotes, and a column of row names a cell in the header)"
-            };
-            sheet.left_out += 1;
-            sheet.faults.push(format!("line {line} has {} cells, and the header {named}{cause}", record.len()));
-        } else {
-            sheet.push(line, record.iter().map(unquoted))?;
-        }
+    let is_key = |&column: &usize| {
+        let cells = || rows.iter().map(|row| row[column].trim());
+        let counts_up = cells().zip(1..).all(|(cell, number)| cell.parse() == Ok(number));
+        let are_distinct =
+            cells().collect::<HashSet<_>>().len() == rows.len() && !cells().any(|cell| cell.contains(['.', ',']));
+        prose != Some(column) && (counts_up || (rows.len() >= 20 && are_distinct))
+    };
+    let is_of_key = |name: &&String| {
+        let words =
+            ["", "no", "nr", "number", "row", "index", "name", "key", "serial", "patient", "subject", "sample", "date"];
+        name.ends_with("id")
+            || name.split(|character: char| !character.is_alphabetic()).any(|word| words.contains(&word))
+    };
+    if (0..names.len()).take_while(is_key).count() > names.iter().take_while(is_of_key).count() {
+        refuse!(
+            "its rows have one cell more than its header; if the first cells are row names, begin the header with a separator, and if not, end it with one"
+        );
     }
-    Ok(sheet)
+    Ok(())
 }
 
 fn unquoted(cell: &str) -> &str {
@@ -105,44 +178,17 @@ fn unquoted(cell: &str) -> &str {
 }
 
 /// Whether a cell of the record that `rest` begins with is written as CSV demands. The parser lets other quotes pass.
-fn is_quoted(cell: &str, rest: &[u8], record: &StringRecord) -> bool {
-    let longest = rest.iter().take_while(|byte| byte.is_ascii_whitespace()).count()
-        + 2 * record.as_slice().len()
-        + 3 * record.len();
-    String::from_utf8_lossy(&rest[..longest.min(rest.len())]).contains(&format!("\"{}\"", cell.replace('"', "\"\"")))
+fn is_quoted(cell: &str, rest: &[u8], record: &StringRecord, separator: u8) -> bool {
+    let longest = 2 * record.as_slice().len() + 3 * record.len() + 1;
+    let (written, quoted) =
+        (String::from_utf8_lossy(&rest[..longest.min(rest.len())]), format!("\"{}\"", cell.replace('"', "\"\"")));
+    written
+        .split_once(&quoted)
+        .is_some_and(|(_, after)| after.is_empty() || after.starts_with([separator.into(), '\n', '\r']))
 }
 
-/// Whether a cell holds a whole row after a line break, as one does after a stray quote. Prose has lines with
-/// commas too, so there it takes several, and no other kind.
-fn swallows_rows(record: &StringRecord, separator: u8, columns: usize, prose: Option<usize>) -> bool {
-    let is_row =
-        |line: &str| columns > 1 && line.bytes().filter(|&byte| byte == separator).count() + 1 >= columns.max(3);
-    record.iter().enumerate().any(|(column, cell)| {
-        let mut lines = cell.split(['\n', '\r']).skip(1).filter(|line| !line.is_empty());
-        if prose != Some(column) {
-            return lines.any(is_row);
-        }
-        // The next quote may stand anywhere in the last line.
-        let mut whole: Vec<&str> = lines.collect();
-        whole.pop();
-        whole.len() >= 2 && whole.into_iter().all(is_row)
-    })
-}
-
-/// Counts lines as an editor does. The parser's own count is off after blank lines and `\r`.
-struct Lines<'a> {
-    text: &'a [u8],
-    reached: usize,
-    line: u64,
-}
-
-impl Lines<'_> {
-    fn at(&mut self, start: usize) -> u64 {
-        while self.reached < start || matches!(self.text.get(self.reached), Some(b'\n' | b'\r')) {
-            let rest = &self.text[self.reached..];
-            self.line += u64::from(rest.starts_with(b"\n") || (rest.starts_with(b"\r") && !rest.starts_with(b"\r\n")));
-            self.reached += 1;
-        }
-        self.line
-    }
+/// Whether a cell has a whole row after a line break, as one does after a stray quote.
+fn holds_rows(cell: &str, separator: u8, columns: usize) -> bool {
+    let is_row = |line: &str| columns > 1 && line.bytes().filter(|&byte| byte == separator).count() + 1 >= columns;
+    cell.split(['\n', '\r']).skip(1).any(is_row)
 }

@@ -1,132 +1,68 @@
-//! From a sheet's text to numbers and categories.
+//! From a sheet's columns to a table of numbers and categories.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 
 use rayon::prelude::*;
 
-use super::numbers::{self, Marks};
-use super::sheet::{Sheet, shortened};
-use crate::Result;
-use crate::data::table::{Cells, Heading, check_categories};
-use crate::data::{Table, TableSettings, limits};
-use crate::support::error::refuse;
-use crate::support::text::{folded, natural_order};
+use super::column::{ColumnReader, Complaint, Habits, Reading};
+use super::sheet::Sheet;
+use crate::data::table::Cells;
+use crate::data::{DatePart, Table, TableSettings};
+use crate::support::text::{listed, natural_order};
 
 const CELLS_AT_ONCE: usize = 1 << 23;
 
-/// A column of the sheet, with whether it holds categories if that is known.
-pub type Choice = (usize, Option<bool>);
+/// A column of the sheet, with how to read it if that is known.
+pub type Choice = (usize, Option<Reading>);
 
-struct Reader<'a> {
-    sheet: &'a Sheet,
-    rows: &'a [usize],
-    settings: &'a TableSettings,
-}
+/// With its notes. `habits` are those of the file's earlier pieces, and take in this one's.
+pub fn read(
+    sheet: &Sheet,
+    rows: &[usize],
+    chosen: &[Choice],
+    settings: &TableSettings,
+    habits: &mut Habits,
+) -> Result<(Table, Vec<String>), Vec<Complaint>> {
+    let survey = |&(column, reading): &Choice| ColumnReader::new(sheet, rows, column, reading, settings);
+    let readers: Vec<ColumnReader> = chosen.par_iter().map(survey).collect();
+    *habits = readers.iter().fold(*habits, |all, reader| all.join(reader.habits));
+    let mut outputs = Vec::new();
+    for (reader, (_, given)) in readers.iter().zip(chosen) {
+        let name = &sheet.names[reader.column];
+        let part = if let Reading::Dates(part) = reader.reading { part } else { None };
+        let parts = DatePart::ALL.map(|(part, ending)| (Some(part), format!("{name}{ending}")));
+        let is_wanted = |(own, name): &(Option<DatePart>, String)| match (given, reader.reading) {
+            (None, Reading::Dates(_)) => own.is_none() || sheet.find(name).is_none(),
+            _ => *own == part,
+        };
+        outputs.extend(
+            parts.into_iter().chain([(None, name.clone())]).filter(is_wanted).map(|(part, name)| (reader, part, name)),
+        );
+    }
+    outputs.sort_by_cached_key(|(_, _, name)| natural_order(name));
 
-pub fn read(sheet: &Sheet, rows: &[usize], mut chosen: Vec<Choice>, settings: &TableSettings) -> Result<Table> {
-    chosen.sort_by_cached_key(|&(column, _)| natural_order(&sheet.names[column]));
-    let reader = Reader { sheet, rows, settings };
-    let surveys: Vec<(Marks, Option<usize>)> = chosen.par_iter().map(|&(column, _)| reader.survey(column)).collect();
-    let everywhere = surveys.iter().fold(Marks::default(), |all, (marks, _)| all.join(*marks)).unanimous();
-    let read = |(&(column, categorical), &(marks, doubtful)): (&Choice, &(Marks, Option<usize>))| {
-        let decimal = sheet.decimal.or(marks.usual()).or(settings.decimal).or(everywhere);
-        reader.column(column, categorical, decimal, doubtful)
-    };
     // A few columns at a time, so that a large table is not held twice.
-    let (width, at_once) = (chosen.len(), (CELLS_AT_ONCE / rows.len().max(1)).max(rayon::current_num_threads()));
-    let (mut headings, mut values) = (Vec::new(), Cells::blank(rows.len() * width));
-    for (chosen, surveys) in chosen.chunks(at_once).zip(surveys.chunks(at_once)) {
-        let columns: Vec<Result<_>> = chosen.par_iter().zip(surveys).map(read).collect();
-        let (more, columns): (Vec<Heading>, Vec<Vec<f64>>) = columns.into_iter().collect::<Result<_>>()?;
+    let (width, at_once) = (outputs.len(), (CELLS_AT_ONCE / rows.len().max(1)).max(rayon::current_num_threads()));
+    let (mut headings, mut values, mut complaints) = (Vec::new(), Cells::blank(rows.len() * width), Vec::new());
+    for outputs in outputs.chunks(at_once) {
+        let columns: Vec<_> =
+            outputs.par_iter().map(|(reader, part, name)| reader.read(name, *part, *habits)).collect();
+        let (more, columns): (Vec<_>, Vec<Vec<f64>>) = columns
+            .into_iter()
+            .filter_map(|column| column.map_err(|complaint| complaints.push(complaint)).ok())
+            .unzip();
         for row in 0..rows.len() {
             (row * width + headings.len()..).zip(&columns).for_each(|(place, column)| values.set(place, column[row]));
         }
         headings.extend(more);
     }
-    Ok(Table::new(headings, values))
-}
-
-impl Reader<'_> {
-    /// Each row with its cell, or with none where the value is missing.
-    fn cells(&self, column: usize) -> impl Iterator<Item = (usize, Option<&str>)> {
-        let listed = &self.settings.missing_values;
-        let is_there = move |cell: &&str| !numbers::is_missing(cell) && !numbers::is_listed(cell, listed);
-        self.rows.iter().map(move |&row| (row, Some(self.sheet.cell(row, column)).filter(is_there)))
+    if !complaints.is_empty() {
+        return Err(complaints);
     }
-
-    /// What the column says of its decimal mark, and its first row that depends on it.
-    fn survey(&self, column: usize) -> (Marks, Option<usize>) {
-        let (mut marks, mut doubtful) = (Marks::default(), None);
-        for (row, cell) in self.cells(column) {
-            if cell.is_some_and(|cell| marks.add(cell) && (self.sheet.has_semicolons || cell.contains(','))) {
-                doubtful.get_or_insert(row);
-            }
-        }
-        (marks, doubtful)
-    }
-
-    fn column(
-        &self,
-        column: usize,
-        categorical: Option<bool>,
-        decimal: Option<char>,
-        doubtful: Option<usize>,
-    ) -> Result<(Heading, Vec<f64>)> {
-        let (name, mark) = (self.sheet.names[column].clone(), decimal.unwrap_or('.'));
-        let at = |row| {
-            format!(
-                "{}: the column `{name}` holds `{}`",
-                self.sheet.place(row),
-                shortened(self.sheet.cell(row, column))
-            )
-        };
-        let (mut values, mut numbers, mut texts) = (Vec::with_capacity(self.rows.len()), 0, Vec::new());
-        for (row, cell) in self.cells(column) {
-            let number = cell.and_then(|cell| numbers::parse(cell, mark));
-            numbers += usize::from(number.is_some());
-            texts.extend((cell.is_some() && number.is_none()).then_some(row));
-            // Adding zero turns −0 into 0.
-            values.push(number.map_or(f64::NAN, |number| number + 0.0));
-        }
-        if categorical.unwrap_or(texts.len() > numbers) {
-            return self.categories(column, name, mark);
-        }
-        if let Some(&row) = texts.first() {
-            let ways = match categorical {
-                None => {
-                    ", add it to `data.missing_values`, or list the column in `data.categorical_columns` or \
-                     `data.ignore_columns`"
-                }
-                Some(_) => ", or leave it empty",
-            };
-            refuse!("{} where a number belongs; mend it{ways}", at(row));
-        }
-        if let Some(row) = doubtful.filter(|_| decimal.is_none()) {
-            refuse!(
-                "{}, whose mark may set off decimals or thousands; write it without thousands, or set `data.decimal` \
-                 to \"point\" or \"comma\"",
-                at(row)
-            );
-        }
-        if let Some(index) = values.iter().position(|value| value.abs() > limits::NUMBER) {
-            refuse!("{}, which is too large to compute with; mend it, or leave it empty", at(self.rows[index]));
-        }
-        Ok((Heading { name, categories: None }, values))
-    }
-
-    fn categories(&self, column: usize, name: String, mark: char) -> Result<(Heading, Vec<f64>)> {
-        let (mut categories, mut indices) = (Vec::new(), HashMap::new());
-        let mut index_of = |cell: &str| {
-            let category = folded(numbers::without_zero_decimals(cell));
-            let category =
-                if mark == ',' && numbers::parse(cell, mark).is_some() { category.replace(',', ".") } else { category };
-            *indices.entry(category).or_insert_with_key(|category| {
-                categories.push(category.clone());
-                (categories.len() - 1) as f64
-            })
-        };
-        let values = self.cells(column).map(|(_, cell)| cell.map_or(f64::NAN, &mut index_of)).collect();
-        check_categories(&name, categories.len())?;
-        Ok((Heading { name, categories: Some(categories) }, values))
-    }
+    let mut remarks: Vec<_> = readers.iter().flat_map(|reader| reader.remarks()).collect();
+    remarks.sort();
+    let note = |same: &[(&str, String)]| {
+        format!("{}: {}", same[0].0, listed(same.iter().map(|(_, about)| about).collect::<BTreeSet<_>>()))
+    };
+    Ok((Table::new(headings, values), remarks.chunk_by(|a, b| a.0 == b.0).map(note).collect()))
 }

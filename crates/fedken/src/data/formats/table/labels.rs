@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::numbers::{self, without_zero_decimals};
-use super::sheet::{Sheet, shortened};
+use super::missing::Missing;
+use super::numbers::without_zero_decimals;
+use super::sheet::Sheet;
 use crate::data::formats::labels::Label;
 use crate::data::settings::{Grouping, Wanted};
 use crate::data::{Part, ReadSettings, TableSettings};
-use crate::support::text::{counted, folded};
+use crate::support::spelling::{key, plain_number};
+use crate::support::text::{counted, folded, shortened};
 use crate::{Error, Result};
 
 pub struct Roles<'a> {
@@ -15,7 +17,7 @@ pub struct Roles<'a> {
     class: Names<'a>,
     site: Option<Names<'a>>,
     part: Option<usize>,
-    group: Option<usize>,
+    group: Option<(usize, Missing<'a>)>,
 }
 
 /// A column of names, with the usual spelling of each.
@@ -25,7 +27,7 @@ struct Names<'a> {
 }
 
 impl<'a> Roles<'a> {
-    pub fn find(sheet: &'a Sheet, settings: &ReadSettings, notes: &mut Vec<String>) -> Result<Self> {
+    pub fn find(sheet: &'a Sheet, settings: &'a ReadSettings, notes: &mut Vec<String>) -> Result<Self> {
         let (names, usual) = (&settings.table, TableSettings::default());
         // A column that the user named must be there, and one of the usual name may be.
         let optional = |name: &str, usual: &str, key| match name {
@@ -36,7 +38,7 @@ impl<'a> Roles<'a> {
         let class = Names::new(
             sheet,
             sheet.require(&names.label_column, "data.label_column").map_err(Error::without_labels)?,
-            &names.missing_values,
+            names,
             notes,
         );
         let site = optional(&names.client_column, &usual.client_column, "data.client_column")?;
@@ -44,21 +46,28 @@ impl<'a> Roles<'a> {
             names.part_column != usual.part_column || sheet.filled(column).any(|cell| Part::named(cell).is_some())
         });
         let group = match &settings.grouping {
-            Grouping::Column(name) => Some(sheet.require(name, "data.group_column")?),
+            Grouping::Column(name) => {
+                Some((sheet.require(name, "data.group_column")?, Missing::in_column(name, names)))
+            }
             _ => None,
         };
-        Ok(Self {
-            sheet,
-            class,
-            site: site.map(|column| Names::new(sheet, column, &names.missing_values, notes)),
-            part,
-            group,
-        })
+        Ok(Self { sheet, class, site: site.map(|column| Names::new(sheet, column, names, notes)), part, group })
+    }
+
+    /// The name of the column of clients, if that says something else than the file's name does.
+    pub fn overruling(&self, site: &str) -> Option<&str> {
+        let names = self.site.as_ref().filter(|names| names.usual.values().any(|name| folded(name) != folded(site)))?;
+        Some(&self.sheet.names[names.column])
     }
 
     pub fn uses(&self, column: usize) -> bool {
-        [Some(self.class.column), self.site.as_ref().map(|site| site.column), self.part, self.group]
-            .contains(&Some(column))
+        [
+            Some(self.class.column),
+            self.site.as_ref().map(|site| site.column),
+            self.part,
+            self.group.as_ref().map(|group| group.0),
+        ]
+        .contains(&Some(column))
     }
 
     /// `site` and `part` are those of the whole file, for which a column stands in.
@@ -77,8 +86,8 @@ impl<'a> Roles<'a> {
         let own_part = |column| {
             Part::named(self.sheet.cell(row, column)).ok_or_else(|| fault(column, "and needs train, val or test"))
         };
-        let group = |column| {
-            let cell = Some(self.sheet.cell(row, column)).filter(|cell| !numbers::is_missing(cell));
+        let group = |&(column, ref missing): &(usize, Missing)| {
+            let cell = Some(self.sheet.cell(row, column)).filter(|cell| !missing.is_word(cell));
             cell.map(|cell| folded(without_zero_decimals(cell))).ok_or_else(|| fault(column, "and needs a group"))
         };
         Ok(Label {
@@ -90,29 +99,30 @@ impl<'a> Roles<'a> {
                 .transpose()?
                 .or(site.map(String::from)),
             part: self.part.map(own_part).transpose()?.unwrap_or(part),
-            group: self.group.map(group).transpose()?,
+            group: self.group.as_ref().map(group).transpose()?,
         })
     }
 }
 
 impl<'a> Names<'a> {
     /// Typed names vary in case, spaces and a closing period. Single letters stay apart, since `a` and `A` may be two classes.
-    fn new(sheet: &'a Sheet, column: usize, missing: &[String], notes: &mut Vec<String>) -> Self {
+    fn new(sheet: &'a Sheet, column: usize, settings: &TableSettings, notes: &mut Vec<String>) -> Self {
         let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
-        // `none` and `-` are common names of a class.
-        let is_name = |cell: &&str| !numbers::is_missing(cell) || ["none", "-"].contains(&cell.to_lowercase().as_str());
-        sheet
-            .filled(column)
-            .filter(is_name)
-            .filter(|cell| !numbers::is_listed(cell, missing))
-            .for_each(|cell| *counts.entry(cell).or_default() += 1);
+        let missing = Missing::in_column(&sheet.names[column], settings);
+        // These are common names of a class.
+        let is_usual = |cell: &str| ["none", "-", "missing", "nat"].iter().any(|word| word.eq_ignore_ascii_case(cell));
+        let is_name = |cell: &&str| !missing.is_code(cell) && (!missing.is_word(cell) || is_usual(cell));
+        sheet.filled(column).filter(is_name).for_each(|cell| *counts.entry(cell).or_default() += 1);
         let mut spellings: BTreeMap<String, Vec<&str>> = BTreeMap::new();
         for &cell in counts.keys() {
             let name = without_zero_decimals(cell);
-            spellings
-                .entry(if name.chars().count() == 1 { name.to_owned() } else { folded(name.trim_end_matches('.')) })
-                .or_default()
-                .push(cell);
+            let key = match name.chars().count() {
+                1 => name.to_owned(),
+                // Side by side, 1.1 and 1.10 may be two codes.
+                _ if settings.has_first_rules || plain_number(name).is_some() => folded(name.trim_end_matches('.')),
+                _ => key(name),
+            };
+            spellings.entry(key).or_default().push(cell);
         }
         let mut usual = HashMap::new();
         for cells in spellings.into_values() {

@@ -1,20 +1,5 @@
 //! Numbers as people write them.
 
-use crate::support::text::folded;
-
-/// What programs and people write for a missing value, in lower case.
-const MISSING: [&str; 12] = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "–"];
-
-pub fn is_missing(cell: &str) -> bool {
-    cell.len() <= 4 && MISSING.iter().any(|word| word.eq_ignore_ascii_case(cell))
-}
-
-/// Whether a cell is one of the user's own ways to write a missing value. `-999` also stands for `-999.0`.
-pub fn is_listed(cell: &str, missing_values: &[String]) -> bool {
-    !missing_values.is_empty()
-        && [cell, without_zero_decimals(cell)].iter().any(|cell| missing_values.contains(&folded(cell)))
-}
-
 /// `1.0` is how a column of whole numbers comes back from many programs.
 pub fn without_zero_decimals(cell: &str) -> &str {
     let is_whole = |(whole, zeros): &(&str, &str)| whole.parse::<i64>().is_ok() && matches!(*zeros, "0" | "00");
@@ -47,6 +32,14 @@ pub fn parse(cell: &str, decimal: char) -> Option<f64> {
     Some(if negated.is_some() { -number } else { number })
 }
 
+/// A value beyond a detection limit, as in `<0.5`. It is taken to lie half of the limit's size past that.
+pub fn beyond_limit(cell: &str, decimal: char) -> Option<f64> {
+    let signs = [("<=", 0.0), (">=", 0.0), ("≤", 0.0), ("≥", 0.0), ("<", -0.5), (">", 0.5)];
+    let (limit, side) =
+        signs.into_iter().find_map(|(sign, side)| Some((parse(cell.strip_prefix(sign)?.trim(), decimal)?, side)))?;
+    Some(limit + side * if limit == 0.0 { 1.0 } else { limit.abs() })
+}
+
 /// What some cells say of their decimal mark.
 #[derive(Clone, Copy, Default)]
 pub struct Marks {
@@ -60,7 +53,7 @@ impl Marks {
         if !cell.contains(['.', ',']) {
             return false;
         }
-        let readings = ['.', ','].map(|mark| parse(cell, mark).is_some());
+        let readings = ['.', ','].map(|mark| parse(cell, mark).or_else(|| beyond_limit(cell, mark)).is_some());
         if readings[0] != readings[1] {
             self.votes[usize::from(readings[1])] += 1;
         }

@@ -5,7 +5,24 @@ use std::collections::BTreeSet;
 use crate::Result;
 use crate::data::limits;
 use crate::support::error::refuse;
-use crate::support::text::{folded, listed};
+use crate::support::text::{folded, listed, shortened};
+
+/// A line that is no whole row.
+pub struct Fault {
+    pub index: usize,
+    pub problem: String,
+    pub cells: Vec<String>,
+}
+
+/// What a reader of a table looks for in it.
+pub struct Wishes<'a> {
+    /// The names by which a header is known.
+    pub expected: BTreeSet<&'a str>,
+    pub is_needed: &'a dyn Fn(&str) -> bool,
+    pub text_column: Option<&'a str>,
+    /// A sheet is handed on once it holds about so many bytes.
+    pub piece_bytes: usize,
+}
 
 pub struct Sheet {
     /// Folded. One may be empty.
@@ -14,12 +31,12 @@ pub struct Sheet {
     pub decimal: Option<char>,
     /// Whether it may come from a country that writes 1.234 for a thousand and more.
     pub has_semicolons: bool,
-    /// Lines that are no whole row, each with what is wrong.
-    pub faults: Vec<String>,
+    pub faults: Vec<Fault>,
+    pub notes: Vec<String>,
     /// The most that its cells may hold.
     pub most_bytes: u64,
-    /// Rows that were left out since the last one that was kept.
-    pub left_out: usize,
+    /// That of the next row.
+    pub next_index: usize,
     /// Each row's index among all rows of the file.
     pub indices: Vec<usize>,
     /// `line` or `row`.
@@ -31,20 +48,26 @@ pub struct Sheet {
 }
 
 impl Sheet {
-    pub fn new<'a>(names: impl Iterator<Item = &'a str>, unit: &'static str) -> Result<Self> {
+    pub fn new<'a>(names: impl Iterator<Item = &'a str>, unit: &'static str, wishes: &Wishes) -> Result<Self> {
         let names: Vec<String> = names.map(folded).collect();
         limits::check_table(1, names.len())?;
         let mut seen = BTreeSet::new();
-        if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
-            refuse!("it has two columns named `{name}`; rename one");
+        if let Some(name) =
+            names.iter().find(|name| !name.is_empty() && !seen.insert(*name) && (wishes.is_needed)(name))
+        {
+            refuse!(
+                "it has two columns named `{}`; rename one, or list the name in `data.ignore_columns`",
+                shortened(name)
+            );
         }
-        let (faults, text, lines) = Default::default();
+        let (faults, notes, text, lines) = Default::default();
         Ok(Self {
             names,
             decimal: None,
             has_semicolons: false,
             most_bytes: limits::TABLE_BYTES,
-            left_out: 0,
+            next_index: 0,
+            notes,
             indices: Vec::new(),
             faults,
             unit,
@@ -74,8 +97,13 @@ impl Sheet {
             self.ends.push(self.text.len() as u32);
         }
         self.lines.push(line);
-        self.indices.push(self.indices.last().map_or(0, |last| last + 1) + std::mem::take(&mut self.left_out));
+        self.indices.push(self.next_index);
+        self.next_index += 1;
         Ok(())
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.len() + size_of::<u32>() * self.ends.len()
     }
 
     pub fn rows(&self) -> usize {
@@ -111,11 +139,4 @@ impl Sheet {
     pub fn listing(&self) -> String {
         listed(self.names.iter().filter(|name| !name.is_empty()).map(|name| format!("`{}`", shortened(name))))
     }
-}
-
-/// The start of a cell, for messages.
-pub fn shortened(text: &str) -> String {
-    let start: String =
-        text.chars().take(40).map(|character| if character.is_control() { ' ' } else { character }).collect();
-    if text.chars().nth(40).is_some() { start + "…" } else { start }
 }

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
+use super::manifest::image_column;
 use super::sheet::Sheet;
-use super::{image_column, is_table, open};
+use super::source::{among, peek};
 use crate::Result;
-use crate::data::formats::{Collected, folders};
+use crate::data::formats::{Kind, folders};
 use crate::data::table::is_free_text;
 use crate::data::{Grouping, ReadSettings, Wanted};
 use crate::support::error::refuse;
-use crate::support::monitor::Monitor;
 use crate::support::text::listed;
 
 /// What kind of encoder some data needs.
@@ -27,13 +27,15 @@ impl Content {
         if let Some(column) = &settings.table.text_column {
             return Ok(Self::Text(column.clone()));
         }
-        let found = folders::find_images(path).unwrap_or_default();
-        let inside = found.others.iter().map(AsRef::as_ref).filter(|_| found.images.is_empty());
-        let Some(table) = std::iter::once(path).chain(inside).find(|file| file.is_file() && is_table(file)) else {
-            return Ok(Self::Images);
+        let settings = &ReadSettings { wanted: Wanted::Anything, ..settings.clone() };
+        let all = if path.is_file() {
+            vec![(path.to_owned(), Kind::of(path))]
+        } else {
+            folders::walk(path, settings).unwrap_or_default()
         };
-        let settings = &ReadSettings { wanted: Wanted::Anything, skip_bad_files: true, ..settings.clone() };
-        let sheet = open(table, &mut Collected::new(settings, &Monitor::default()))?;
+        let tables = if folders::images_among(&all).is_empty() { among(&all, settings) } else { Vec::new() };
+        let Some(table) = tables.first() else { return Ok(Self::Images) };
+        let sheet = peek(table, settings)?;
         let group = if let Grouping::Column(name) = &settings.grouping { name } else { &settings.table.label_column };
         let roles = [&settings.table.label_column, &settings.table.client_column, &settings.table.part_column, group];
         let is_free = |&column: &usize| {
@@ -46,7 +48,7 @@ impl Content {
                     || is_free_text(sheet.filled(column))
             });
             match texts.map(|&column| &sheet.names[column]).collect::<Vec<_>>()[..] {
-                _ if image_column(&sheet, &candidates, settings)?.is_some() => Ok(Self::Images),
+                _ if image_column(table, &sheet, &candidates, settings, &mut Vec::new())?.is_some() => Ok(Self::Images),
                 [] => Ok(Self::Columns),
                 [only] => Ok(Self::Text(only.clone())),
                 ref several => refuse!(

@@ -1,63 +1,66 @@
-//! The kinds of TIFF that the image library leaves out: palettes, YCbCr, gray with alpha, and 32-bit gray.
+//! The kinds of TIFF that the image library leaves out: palettes, YCbCr, gray with alpha, and signed or wide numbers.
 
 use std::io::Cursor;
 
-use image::{DynamicImage, GrayAlphaImage, ImageBuffer, Luma, RgbImage};
+use image::{DynamicImage, GrayAlphaImage, RgbImage};
 use tiff::ColorType;
 use tiff::decoder::{Decoder, DecodingResult, Limits};
 use tiff::tags::Tag;
 
+use super::About;
+use super::levels::{from_luma_and_chroma, of_numbers};
 use crate::data::limits::PIXELS;
 
+const MOST_PAGES: usize = 10_000;
+
+pub fn pages(bytes: &[u8]) -> usize {
+    let Ok(mut decoder) = Decoder::new(Cursor::new(bytes)) else { return 0 };
+    1 + (1..MOST_PAGES).take_while(|_| decoder.more_images() && decoder.next_image().is_ok()).count()
+}
+
 /// Nothing if it is damaged, too large or of yet another kind.
-pub fn decode(bytes: &[u8]) -> Option<DynamicImage> {
+pub fn decode(bytes: &[u8], about: &mut About) -> Option<DynamicImage> {
     let as_gray = palette_as_gray(bytes);
     let mut limits = Limits::default();
     limits.decoding_buffer_size = 4 * PIXELS as usize;
     let mut decoder = Decoder::new(Cursor::new(as_gray.as_deref().unwrap_or(bytes))).ok()?.with_limits(limits);
     let (width, height) =
         decoder.dimensions().ok().filter(|&(width, height)| u64::from(width) * u64::from(height) <= PIXELS)?;
-    let deep = |values: Option<Vec<u16>>| Some(ImageBuffer::<Luma<u16>, _>::from_raw(width, height, values?)?.into());
     match (decoder.colortype().ok()?, decoder.read_image().ok()?) {
         (ColorType::Gray(8), DecodingResult::U8(indices)) if as_gray.is_some() => {
             let palette = decoder.get_tag_u16_vec(Tag::ColorMap).ok().filter(|palette| palette.len() == 3 * 256)?;
             let color = |index: u8| [0, 256, 512].map(|channel| (palette[channel + usize::from(index)] >> 8) as u8);
             Some(RgbImage::from_raw(width, height, indices.into_iter().flat_map(color).collect())?.into())
         }
-        (ColorType::YCbCr(8), DecodingResult::U8(values)) => {
-            Some(RgbImage::from_raw(width, height, values.as_chunks().0.iter().flat_map(to_rgb).collect())?.into())
-        }
+        (ColorType::YCbCr(8), DecodingResult::U8(values)) => Some(
+            RgbImage::from_raw(width, height, values.as_chunks().0.iter().flat_map(from_luma_and_chroma).collect())?
+                .into(),
+        ),
         (ColorType::Multiband { bit_depth: 8, num_samples: 2 }, DecodingResult::U8(values)) => {
             Some(GrayAlphaImage::from_raw(width, height, values)?.into())
         }
-        (ColorType::Gray(32), DecodingResult::F32(values)) => {
-            let scale = if values.iter().all(|&value| value <= 1.0) { 65_535.0 } else { 1.0 };
-            deep(
-                values
-                    .iter()
-                    .map(|value| {
-                        Some(value * scale)
-                            .filter(|value| (0.0..=65_535.0).contains(value))
-                            .map(|value| value.round() as u16)
-                    })
-                    .collect(),
-            )
+        (color, values) => {
+            let channels = match color {
+                ColorType::Gray(_) => 1,
+                ColorType::GrayA(_) | ColorType::Multiband { num_samples: 2, .. } => 2,
+                ColorType::RGB(_) => 3,
+                ColorType::RGBA(_) => 4,
+                _ => return None,
+            };
+            let numbers: Vec<f32> = match values {
+                DecodingResult::F32(values) => values,
+                DecodingResult::F64(values) => values.into_iter().map(|value| value as f32).collect(),
+                DecodingResult::F16(values) => values.into_iter().map(f32::from).collect(),
+                DecodingResult::U16(values) => values.into_iter().map(f32::from).collect(),
+                DecodingResult::I8(values) => values.into_iter().map(f32::from).collect(),
+                DecodingResult::I16(values) => values.into_iter().map(f32::from).collect(),
+                DecodingResult::I32(values) => values.into_iter().map(|value| value as f32).collect(),
+                DecodingResult::U32(values) => values.into_iter().map(|value| value as f32).collect(),
+                _ => return None,
+            };
+            of_numbers((width, height), channels, &numbers, about)
         }
-        (ColorType::Gray(32), DecodingResult::I32(values)) => {
-            deep(values.into_iter().map(|value| value.try_into().ok()).collect())
-        }
-        (ColorType::Gray(32), DecodingResult::U32(values)) => {
-            deep(values.into_iter().map(|value| value.try_into().ok()).collect())
-        }
-        _ => None,
     }
-}
-
-/// By ITU-R BT.601, at full range.
-fn to_rgb(&[luma, blue, red]: &[u8; 3]) -> [u8; 3] {
-    let (luma, blue, red) = (f32::from(luma), f32::from(blue) - 128.0, f32::from(red) - 128.0);
-    [luma + 1.402 * red, luma - 0.344_136 * blue - 0.714_136 * red, luma + 1.772 * blue]
-        .map(|value| value.round() as u8)
 }
 
 /// The decoder refuses palettes, but reads their indices once the directory's entry says that they are gray.

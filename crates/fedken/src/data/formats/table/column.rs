@@ -1,0 +1,273 @@
+//! What one column's cells are, and their values.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::dates;
+use super::missing::{Missing, is_doubtful};
+use super::numbers::{self, Marks};
+use super::sheet::Sheet;
+use crate::data::table::{Heading, check_categories};
+use crate::data::{DatePart, TableSettings, limits};
+use crate::support::spelling::{key, plain_number};
+use crate::support::text::{folded, listed, shortened};
+
+/// With so many different numbers among a few words, a column is a measurement.
+const MANY_NUMBERS: usize = 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reading {
+    Numbers,
+    Categories,
+    Dates(Option<DatePart>),
+}
+
+/// What cells show of how their file is written.
+#[derive(Clone, Copy, Default)]
+pub struct Habits {
+    marks: Marks,
+    /// Whether some date needs the day first, and the month.
+    orders: [bool; 2],
+}
+
+impl Habits {
+    pub fn join(self, other: Self) -> Self {
+        Self {
+            marks: self.marks.join(other.marks),
+            orders: [0, 1].map(|order| self.orders[order] || other.orders[order]),
+        }
+    }
+
+    fn day_first(self) -> Option<bool> {
+        (self.orders[0] != self.orders[1]).then_some(self.orders[0])
+    }
+}
+
+/// Why a column cannot be read.
+pub struct Complaint {
+    pub column: usize,
+    /// Those whose cells are at fault.
+    pub rows: Vec<usize>,
+    pub problem: String,
+    /// Whether the rest can be read without those rows.
+    pub is_of_cells: bool,
+}
+
+impl Complaint {
+    pub fn at(&self, row: usize, sheet: &Sheet) -> String {
+        let (name, cell) = (shortened(&sheet.names[self.column]), shortened(sheet.cell(row, self.column)));
+        format!("{}: the column `{name}` holds `{cell}`{}", sheet.place(row), self.problem)
+    }
+}
+
+pub struct ColumnReader<'a> {
+    sheet: &'a Sheet,
+    rows: &'a [usize],
+    settings: &'a TableSettings,
+    missing: Missing<'a>,
+    is_given: bool,
+    pub column: usize,
+    pub reading: Reading,
+    pub habits: Habits,
+    /// The first row whose number depends on the decimal mark.
+    doubtful: Option<usize>,
+}
+
+impl<'a> ColumnReader<'a> {
+    pub fn new(
+        sheet: &'a Sheet,
+        rows: &'a [usize],
+        column: usize,
+        given: Option<Reading>,
+        settings: &'a TableSettings,
+    ) -> Self {
+        let (missing, mut habits, mut doubtful) =
+            (Missing::in_column(&sheet.names[column], settings), Habits::default(), None);
+        let [mut numbers, mut limits, mut dates, mut texts] = [0; 4];
+        for (row, cell) in rows.iter().map(|&row| (row, sheet.cell(row, column))).filter(|(_, cell)| !missing.has(cell))
+        {
+            if habits.marks.add(cell) && (sheet.has_semicolons || cell.contains(',')) {
+                doubtful.get_or_insert(row);
+            }
+            let with_either =
+                |read: fn(&str, char) -> Option<f64>| read(cell, '.').or_else(|| read(cell, ',')).is_some();
+            match () {
+                () if with_either(numbers::parse) => numbers += 1,
+                () if settings.has_first_rules => texts += 1,
+                () if with_either(numbers::beyond_limit) => limits += 1,
+                () => match dates::readings(cell).map(|reading| reading.is_some()) {
+                    [false, false] => texts += 1,
+                    [day, month] => {
+                        (dates, habits.orders) = (dates + 1, [habits.orders[0] || !month, habits.orders[1] || !day])
+                    }
+                },
+            }
+        }
+        let reading = given.unwrap_or(match () {
+            () if dates > numbers + limits + texts => Reading::Dates(None),
+            () if dates + texts > 0 && dates + texts + limits > numbers => Reading::Categories,
+            () => Reading::Numbers,
+        });
+        Self { sheet, rows, settings, missing, is_given: given.is_some(), column, reading, habits, doubtful }
+    }
+
+    /// Each row with its cell, or with none where the value is missing.
+    fn cells(&self) -> impl Iterator<Item = (usize, Option<&'a str>)> {
+        self.rows
+            .iter()
+            .map(|&row| (row, Some(self.sheet.cell(row, self.column)).filter(|cell| !self.missing.has(cell))))
+    }
+
+    fn complaint(&self, rows: Vec<usize>, is_of_cells: bool, problem: &str) -> Complaint {
+        Complaint { column: self.column, rows, problem: problem.to_owned(), is_of_cells }
+    }
+
+    /// `everywhere` are the habits of the whole file.
+    pub fn read(
+        &self,
+        name: &str,
+        part: Option<DatePart>,
+        everywhere: Habits,
+    ) -> Result<(Heading, Vec<f64>), Complaint> {
+        let decimal =
+            self.sheet.decimal.or(self.habits.marks.usual()).or(self.settings.decimal).or(everywhere.marks.unanimous());
+        let mark = decimal.unwrap_or('.');
+        let values = match self.reading {
+            Reading::Categories => return self.categories(name, mark),
+            Reading::Numbers => {
+                let limit = |cell| numbers::beyond_limit(cell, mark).filter(|_| !self.settings.has_first_rules);
+                // Adding zero turns −0 into 0.
+                let values =
+                    self.values("a number", |cell| Some(numbers::parse(cell, mark).or_else(|| limit(cell))? + 0.0))?;
+                if let Some(row) = self.doubtful.filter(|_| decimal.is_none()) {
+                    let problem = ", whose mark may set off decimals or thousands; write it without thousands, or set `data.decimal` to \"point\" or \"comma\"";
+                    return Err(self.complaint(vec![row], false, problem));
+                }
+                values
+            }
+            Reading::Dates(_) => {
+                let day_first = self.habits.day_first().or(self.settings.day_first).or(everywhere.day_first());
+                let is_open = |cell: &str| matches!(dates::readings(cell), [one, other] if one != other);
+                if let Some((row, _)) =
+                    day_first.is_none().then(|| self.cells().find(|(_, cell)| cell.is_some_and(is_open))).flatten()
+                {
+                    let problem = ", and does not show whether the day or the month comes first; set `data.date_order` to \"day-first\" or \"month-first\"";
+                    return Err(self.complaint(vec![row], false, problem));
+                }
+                self.values("a date", |cell| {
+                    Some(dates::number(dates::readings(cell)[usize::from(day_first == Some(false))]?, part))
+                })?
+            }
+        };
+        let large: Vec<usize> = values
+            .iter()
+            .zip(self.rows)
+            .filter(|(value, _)| value.abs() > limits::NUMBER)
+            .map(|(_, &row)| row)
+            .collect();
+        match large.is_empty() {
+            true => Ok((Heading { name: name.to_owned(), categories: None }, values)),
+            false => {
+                Err(self.complaint(large, true, ", which is too large to compute with; mend it, or leave it empty"))
+            }
+        }
+    }
+
+    fn values(&self, what: &str, read: impl Fn(&'a str) -> Option<f64>) -> Result<Vec<f64>, Complaint> {
+        let mut others = Vec::new();
+        let value = |(row, cell): (usize, Option<&'a str>)| {
+            cell.map_or(Some(f64::NAN), &read).unwrap_or_else(|| {
+                others.push(row);
+                f64::NAN
+            })
+        };
+        let values = self.cells().map(value).collect();
+        let ways = match self.is_given {
+            true => "or leave it empty",
+            false => {
+                "add it to `data.missing_values`, or list the column in `data.categorical_columns` or `data.ignore_columns`"
+            }
+        };
+        if others.is_empty() {
+            Ok(values)
+        } else {
+            Err(self.complaint(others, true, &format!(" where {what} belongs; mend it, {ways}")))
+        }
+    }
+
+    fn categories(&self, name: &str, mark: char) -> Result<(Heading, Vec<f64>), Complaint> {
+        let (mut categories, mut indices, mut of_cells) = (Vec::new(), HashMap::new(), HashMap::new());
+        let mut index_of = |cell: &'a str| {
+            *of_cells.entry(cell).or_insert_with(|| {
+                let category = match self.settings.has_first_rules {
+                    true => folded(numbers::without_zero_decimals(cell)),
+                    false => key(cell),
+                };
+                let category = if mark == ',' && numbers::parse(cell, mark).is_some() {
+                    category.replace(',', ".")
+                } else {
+                    category
+                };
+                *indices.entry(category).or_insert_with_key(|category| {
+                    categories.push(category.clone());
+                    (categories.len() - 1) as f64
+                })
+            })
+        };
+        let values = self.cells().map(|(_, cell)| cell.map_or(f64::NAN, &mut index_of)).collect();
+        check_categories(name, categories.len())
+            .map_err(|error| self.complaint(self.rows[..1].to_vec(), false, &format!(", and {error}")))?;
+        Ok((Heading { name: name.to_owned(), categories: Some(categories) }, values))
+    }
+
+    /// Each is a sentence, and what it says of this column.
+    pub fn remarks(&self) -> Vec<(&'static str, String)> {
+        let name = shortened(&self.sheet.names[self.column]);
+        let all = || self.rows.iter().map(|&row| self.sheet.cell(row, self.column));
+        let about = |sentence, cells: &mut dyn Iterator<Item = &str>| {
+            let cells = listed(cells.take(3).map(|cell| format!("`{}`", shortened(cell))));
+            (!cells.is_empty()).then(|| (sentence, format!("{cells} in `{name}`")))
+        };
+        let is_blank = self.cells().all(|(_, cell)| cell.is_none());
+        let remarks = match self.reading {
+            Reading::Numbers if !is_blank => {
+                let is_limit = |cell: &&str| cell.starts_with(['<', '>', '≤', '≥']) && !self.missing.has(cell);
+                let sentence = "a value under a detection limit is read as half of the limit, and one over it as half as much again, unless `data.missing_values` lists it";
+                vec![about(sentence, &mut all().filter(is_limit).take(1))]
+            }
+            _ if self.is_given && !self.settings.categorical_columns.contains(&self.sheet.names[self.column]) => {
+                Vec::new()
+            }
+            Reading::Dates(_) => {
+                vec![Some(("dates are read as days, with their month, weekday and hour", format!("`{name}`")))]
+            }
+            _ => {
+                let (absent, present): (BTreeSet<&str>, BTreeSet<&str>) =
+                    all().partition(|cell| self.missing.has(cell));
+                let (numbers, words): (Vec<&str>, Vec<&str>) =
+                    present.iter().partition(|cell| plain_number(cell).is_some());
+                let is_measurement = !self.is_given && numbers.len() >= MANY_NUMBERS && words.len() <= MANY_NUMBERS / 2;
+                let mut firsts = HashMap::new();
+                let twins = numbers.iter().find_map(|&cell| {
+                    let first = *firsts.entry(key(cell)).or_insert(cell);
+                    (numbers::without_zero_decimals(first) != numbers::without_zero_decimals(cell))
+                        .then_some([first, cell])
+                });
+                vec![
+                    about(
+                        "these are taken as missing; list any that is a real value in `data.not_missing`",
+                        &mut absent.into_iter().filter(|cell| is_doubtful(cell) && !self.missing.is_code(cell)),
+                    ),
+                    about(
+                        "columns with many numbers are read as categories because of these; if they are no values, list them in `data.missing_values`",
+                        &mut words.into_iter().filter(|_| is_measurement),
+                    ),
+                    about(
+                        "equal numbers are read as one category; if they are different codes, put a letter before them",
+                        &mut twins.into_iter().flatten(),
+                    ),
+                ]
+            }
+        };
+        remarks.into_iter().flatten().collect()
+    }
+}

@@ -1,0 +1,102 @@
+//! A table without labels, in which every row gets an answer or a reason.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::column::Habits;
+use super::manifest::{Finder, image_column};
+use super::sheet::Sheet;
+use super::{choose, features, source, text, text_column};
+use crate::data::formats::{Collected, folders};
+use crate::support::files;
+use crate::{Error, Result};
+
+const PIECE_BYTES: usize = 1 << 21;
+
+pub fn read_unlabelled(path: &Path, collected: &mut Collected) -> Result<()> {
+    let piece_bytes = if collected.answering.taker.is_some() { PIECE_BYTES } else { usize::MAX };
+    let (mut habits, finder) = (Habits::default(), Finder::beside(path));
+    source::each_sheet(path, collected.settings, piece_bytes, &mut |sheet| {
+        read_sheet(path, &sheet, &finder, &mut habits, collected)?;
+        collected.hand_on()
+    })
+}
+
+fn read_sheet(
+    path: &Path,
+    sheet: &Sheet,
+    finder: &Finder,
+    habits: &mut Habits,
+    collected: &mut Collected,
+) -> Result<()> {
+    let (settings, in_file) = (collected.settings, |error: Error| error.within(path.display()));
+    collected.notes.extend(sheet.notes.iter().map(|note| format!("{}: {note}", files::name(path))));
+    // By index in the file.
+    let mut all: BTreeMap<usize, Result<usize, String>> =
+        sheet.indices.iter().enumerate().map(|(row, &index)| (index, Ok(row))).collect();
+    all.extend(sheet.faults.iter().map(|fault| (fault.index, Err(fault.problem.clone()))));
+    keep_cells(sheet, collected).map_err(in_file)?;
+    let (columns, texts): (Vec<usize>, _) =
+        ((0..sheet.names.len()).collect(), text_column(sheet, settings).map_err(in_file)?);
+    let good = |all: &BTreeMap<usize, Result<usize, String>>| all.values().flatten().copied().collect::<Vec<usize>>();
+    if let Some(column) = texts {
+        all.values_mut()
+            .for_each(|row| *row = row.clone().and_then(|row| text::check(sheet, row, column).map(|()| row)));
+        list(path, &all, collected)?;
+        return collected.add_texts(&good(&all).iter().map(|&row| sheet.cell(row, column)).collect::<Vec<_>>());
+    }
+    if let Some(column) = image_column(path, sheet, &columns, settings, &mut Vec::new()).map_err(in_file)? {
+        let tag = |row: Result<usize, String>| match row.and_then(|row| finder.file(sheet, row, column)) {
+            Ok(file) => (file, Ok(())),
+            Err(reason) => (path.to_owned(), Err(reason)),
+        };
+        collected.announce(all.len());
+        return folders::decode_all(all.into_values().map(tag).collect(), collected).map(drop);
+    }
+    let chosen = choose(sheet, &columns, collected).map_err(in_file)?;
+    let (table, notes) = loop {
+        match features::read(sheet, &good(&all), &chosen, &settings.table, habits) {
+            Ok(read) => break read,
+            Err(complaints) => {
+                for complaint in complaints {
+                    if !complaint.is_of_cells || !settings.skip_bad_files {
+                        return Err(Error::in_file(path, complaint.at(complaint.rows[0], sheet)));
+                    }
+                    all.extend(complaint.rows.iter().map(|&row| (sheet.indices[row], Err(complaint.at(row, sheet)))));
+                }
+            }
+        }
+    };
+    list(path, &all, collected)?;
+    collected.notes.extend(notes);
+    collected.add_rows(table).map_err(in_file)
+}
+
+fn list(path: &Path, all: &BTreeMap<usize, Result<usize, String>>, collected: &mut Collected) -> Result<()> {
+    let file = path.display().to_string();
+    for (&index, row) in all {
+        match row {
+            Ok(_) => collected.origins.push(&file, Some(index)),
+            Err(reason) => collected.skip_input(path, Some(index), reason.clone())?,
+        }
+    }
+    Ok(())
+}
+
+/// Of a row with too few or too many cells, those at the same places.
+fn keep_cells(sheet: &Sheet, collected: &mut Collected) -> Result<()> {
+    let names = &collected.settings.kept_columns;
+    let columns = names.iter().map(|name| sheet.require(name, "--keep")).collect::<Result<Vec<usize>>>()?;
+    let whole = sheet
+        .indices
+        .iter()
+        .enumerate()
+        .map(|(row, &index)| (index, columns.iter().map(|&column| sheet.cell(row, column).to_owned()).collect()));
+    let broken = sheet.faults.iter().map(|fault| {
+        (fault.index, columns.iter().map(|&column| fault.cells.get(column).cloned().unwrap_or_default()).collect())
+    });
+    if !columns.is_empty() {
+        collected.answering.kept.extend(whole.chain(broken).collect::<BTreeMap<usize, Vec<String>>>().into_values());
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! A table that lists image files.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::sheet::Sheet;
+use super::source::peek;
+use crate::Result;
+use crate::data::formats::kind::has_image_ending;
+use crate::data::{ReadSettings, Wanted};
+use crate::support::error::refuse;
+use crate::support::files;
+use crate::support::text::{listed, shortened};
+
+/// A column is judged by so many of its first cells.
+const TOP_CELLS: usize = 100;
+/// More folders than this beside a table are not its images'.
+const MOST_FOLDERS: usize = 20;
+
+/// Finds the files that a manifest lists.
+pub struct Finder<'a> {
+    folder: &'a Path,
+    /// The images in the manifest's folder and in those just below, by their names with and without the ending.
+    nearby: OnceLock<HashMap<String, Vec<PathBuf>>>,
+}
+
+impl<'a> Finder<'a> {
+    pub fn beside(manifest: &'a Path) -> Self {
+        Self { folder: manifest.parent().unwrap_or(Path::new("")), nearby: OnceLock::new() }
+    }
+
+    fn named(&self, name: &str) -> &[PathBuf] {
+        let index = || {
+            let mut all = files::entries(&Path::new(".").join(self.folder)).unwrap_or_default();
+            let folders: Vec<PathBuf> = all.extract_if(.., |entry| entry.is_dir()).collect();
+            all.extend(
+                folders
+                    .iter()
+                    .filter(|_| folders.len() <= MOST_FOLDERS)
+                    .flat_map(|folder| files::entries(folder).unwrap_or_default()),
+            );
+            let mut nearby = HashMap::<String, Vec<PathBuf>>::new();
+            for file in
+                all.iter().filter(|file| has_image_ending(file)).map(|file| file.strip_prefix(".").unwrap_or(file))
+            {
+                [files::name(file), files::name(&file.with_extension(""))]
+                    .into_iter()
+                    .for_each(|name| nearby.entry(name).or_default().push(file.to_owned()));
+            }
+            nearby
+        };
+        self.nearby.get_or_init(index).get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// A path is relative to the manifest, and may be written as on Windows. A bare name must be that of just one image.
+    pub fn file(&self, sheet: &Sheet, row: usize, column: usize) -> Result<PathBuf, String> {
+        let (cell, place) = (sheet.cell(row, column), || {
+            format!("{} lists `{}`", sheet.place(row), shortened(sheet.cell(row, column)))
+        });
+        let found =
+            [self.folder.join(cell), self.folder.join(cell.replace('\\', "/"))].into_iter().find(|file| file.is_file());
+        found.map(Ok).unwrap_or_else(|| match self.named(cell) {
+            [only] => Ok(only.clone()),
+            [] => Err(format!("{}, which is no file from the table's folder (if the table is not meant to list images, put `{}` in `data.ignore_columns`)", place(), sheet.names[column])),
+            several => Err(format!("{}, which names the images {}; list their paths", place(), listed(several.iter().map(|file| file.display())))),
+        })
+    }
+}
+
+/// Whether it has labels and a column of image files.
+pub fn is_manifest(path: &Path, settings: &ReadSettings) -> bool {
+    peek(path, settings).is_ok_and(|sheet| {
+        let images = image_column(path, &sheet, &(0..sheet.names.len()).collect::<Vec<_>>(), settings, &mut Vec::new());
+        sheet.find(&settings.table.label_column).is_some() && matches!(images, Ok(Some(_)))
+    })
+}
+
+/// The one of `candidates` that lists image files, if the table is a manifest.
+pub fn image_column(
+    path: &Path,
+    sheet: &Sheet,
+    candidates: &[usize],
+    settings: &ReadSettings,
+    notes: &mut Vec<String>,
+) -> Result<Option<usize>> {
+    if matches!(settings.wanted, Wanted::Columns(_)) {
+        return Ok(None);
+    }
+    let whose = |lists: &dyn Fn(&str) -> bool, are_distinct: bool| {
+        let lists_images = |&column: &usize| {
+            let top = || sheet.filled(column).take(TOP_CELLS);
+            let listing = if are_distinct {
+                top().filter(|cell| lists(cell)).collect::<HashSet<_>>().len()
+            } else {
+                top().filter(|cell| lists(cell)).count()
+            };
+            2 * listing > top().count()
+        };
+        candidates.iter().copied().filter(lists_images).collect::<Vec<usize>>()
+    };
+    let mut found = whose(&|cell| has_image_ending(Path::new(cell)), false);
+    if found.is_empty() && settings.table.image_column.is_none() && !settings.table.has_first_rules {
+        let finder = Finder::beside(path);
+        match whose(&|cell| !finder.named(cell).is_empty(), true) {
+            bare if candidates.len() == 1 || matches!(settings.wanted, Wanted::Images) => found = bare,
+            bare => notes.extend(bare.first().map(|&column| {
+                format!("the column `{0}` names images beside the table; to learn from those and not from the other columns, set `data.image_column` to `{0}`", sheet.names[column])
+            })),
+        }
+    }
+    match (&settings.wanted, &settings.table.image_column, &found[..]) {
+        (Wanted::Anything, None, []) => Ok(None),
+        (Wanted::Images, Some(name), &[only]) if sheet.find(name).is_none() => Ok(Some(only)),
+        (_, Some(name), _) => sheet.require(name, "data.image_column").map(Some),
+        (_, None, &[only]) => Ok(Some(only)),
+        (_, None, []) => refuse!("the model takes images, and no column here lists image files"),
+        (_, None, several) => refuse!(
+            "the columns {} all list image files; choose one with `data.image_column`",
+            listed(several.iter().map(|&column| format!("`{}`", sheet.names[column])))
+        ),
+    }
+}

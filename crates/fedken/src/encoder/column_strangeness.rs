@@ -1,0 +1,108 @@
+//! How some rows differ from those that a coding was made of: by other units, other codes, or a value that was not measured.
+
+use std::collections::BTreeSet;
+
+use super::columns::{Coding, Column, bucket_of};
+use crate::data::{Cell, DatePart, Table};
+use crate::support::text::{counted, listed, shortened};
+
+/// Fewer rows may be odd by chance.
+const FEWEST_ROWS: usize = 10;
+/// In deviations.
+const FAR: f64 = 3.0;
+const MOST_EXAMPLES: usize = 3;
+
+/// What has been seen of each column of a coding.
+pub struct Strangeness<'a> {
+    columns: &'a [Column],
+    seen: Vec<Seen>,
+    rows: usize,
+}
+
+#[derive(Clone, Default)]
+struct Seen {
+    filled: usize,
+    /// Numbers far below and far above the mean.
+    far: [usize; 2],
+    /// The first number, and whether any other followed.
+    first: Option<f64>,
+    varies: bool,
+    unseen: usize,
+    examples: BTreeSet<String>,
+}
+
+impl<'a> Strangeness<'a> {
+    pub fn of(columns: &'a [Column]) -> Self {
+        Self { columns, seen: vec![Seen::default(); columns.len()], rows: 0 }
+    }
+
+    pub fn add(&mut self, table: &Table, rows: impl ExactSizeIterator<Item = usize> + Clone) {
+        self.rows += rows.len();
+        let mut headings = table.columns.iter().enumerate();
+        for (column, seen) in self.columns.iter().zip(&mut self.seen) {
+            let Some((source, _)) = headings.find(|(_, heading)| heading.name == column.name) else { return };
+            rows.clone().for_each(|row| seen.add(table.cell(row, source), &column.coding));
+        }
+    }
+
+    /// `others` is whose coding it is, such as `the model`. With `is_strict`, any unseen category counts.
+    pub fn findings(&self, others: &str, is_strict: bool) -> Vec<String> {
+        // New dates are later, and a batch may be of one day.
+        let dates: BTreeSet<&str> =
+            self.columns.iter().filter_map(|column| Some(DatePart::of(&column.name)?.0)).collect();
+        let is_date = |name: &str| dates.contains(DatePart::of(name).map_or(name, |(date, _)| date));
+        let about = |(column, seen): (&Column, &Seen)| {
+            let enough = seen.filled >= FEWEST_ROWS && !is_date(&column.name);
+            let finding = match (&column.coding, seen.first) {
+                _ if seen.filled == 0 && self.rows >= FEWEST_ROWS && DatePart::of(&column.name).is_none() => {
+                    "is empty".to_owned()
+                }
+                // By Cantelli's inequality, one value has a chance of at most 1 / (1 + z²).
+                (Coding::Number(scale), Some(only))
+                    if enough
+                        && !seen.varies
+                        && seen.filled as f64 * f64::from(scale.apply(only)).powi(2).ln_1p() > 20.0 =>
+                {
+                    format!("is {} in every row, which may be a code for `data.missing_in`", only as f32)
+                }
+                (Coding::Number(scale), _) if enough && 2 * seen.far[0].max(seen.far[1]) > seen.filled => {
+                    let side = if seen.far[0] > seen.far[1] { "below" } else { "above" };
+                    format!(
+                        "is mostly far {side} the mean of {others}, {:.3}, as in another unit",
+                        f64::from(scale.offset) + f64::from(scale.mean)
+                    )
+                }
+                _ if seen.unseen > 0 && (is_strict || (enough && 2 * seen.unseen > seen.filled)) => {
+                    let examples = listed(seen.examples.iter().map(|example| format!("`{}`", shortened(example))));
+                    format!("has values unknown to {others} in {}, such as {examples}", counted(seen.unseen, "row"))
+                }
+                _ => return None,
+            };
+            Some(format!("`{}` {finding}", shortened(&column.name)))
+        };
+        self.columns.iter().zip(&self.seen).filter_map(about).collect()
+    }
+}
+
+impl Seen {
+    fn add(&mut self, cell: Cell, coding: &Coding) {
+        self.filled += usize::from(cell != Cell::Missing);
+        let is_unseen = match (cell, coding) {
+            (Cell::Number(number), Coding::Number(scale)) => {
+                let distance = f64::from(scale.apply(number));
+                self.far[usize::from(distance > 0.0)] += usize::from(distance.abs() > FAR);
+                self.varies |= *self.first.get_or_insert(number) != number;
+                false
+            }
+            (Cell::Category(text), Coding::Category { categories }) => {
+                categories.binary_search_by(|known| known.as_str().cmp(text)).is_err()
+            }
+            (Cell::Category(text), Coding::Hashed { buckets }) => buckets.binary_search(&bucket_of(text)).is_err(),
+            _ => false,
+        };
+        if let (true, Cell::Category(text)) = (is_unseen, cell) {
+            self.unseen += 1;
+            self.examples.extend((self.examples.len() < MOST_EXAMPLES).then(|| text.to_owned()));
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Which of a table's columns a model's answers rest on, and which make a row unknown.
+
+use std::collections::BTreeMap;
+
+use super::SiteModel;
+use crate::data::{Dataset, Inputs};
+use crate::encoder::Preprocessing;
+use crate::engine::Matrix;
+use crate::support::numbers::{mean, thinned};
+use crate::support::random::Random;
+use crate::{Result, Runtime};
+
+const MOST_COLUMNS: usize = 200;
+/// Each column is shuffled in about so many rows.
+const SHUFFLED_ROWS: usize = 400;
+const MOST_NAMED: usize = 3;
+
+impl SiteModel {
+    /// By column, how far the probability of the right class falls on average when the column is shuffled among `samples`.
+    pub(crate) fn column_importance(
+        &self,
+        dataset: &Dataset,
+        samples: &[usize],
+        runtime: &Runtime,
+    ) -> Result<BTreeMap<String, f64>> {
+        let table = dataset.inputs.table().filter(|table| table.has_names() && table.columns.len() <= MOST_COLUMNS);
+        let Some(table) = table.filter(|_| samples.len() > 1) else { return Ok(BTreeMap::new()) };
+        let rows = thinned(samples, SHUFFLED_ROWS).repeat((SHUFFLED_ROWS / samples.len()).max(1));
+        let (places, mut others): (Vec<usize>, _) = ((0..rows.len()).collect(), rows.clone());
+        Random::new(0).shuffle(&mut others);
+        let classes: Vec<Option<usize>> = self.classes.iter().map(|name| dataset.find_class(name)).collect();
+        let rightness = |shuffled: Option<usize>| {
+            let (mut own, others, width) = (table.select(&rows), table.select(&others), table.columns.len());
+            for (own, others) in [(&mut own.values, others.values), (&mut own.remainders, others.remainders)] {
+                shuffled
+                    .into_iter()
+                    .flat_map(|column| (column..own.len()).step_by(width))
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|place| own[place] = others[place]);
+            }
+            let outputs = self.run(&Inputs::Table(own), &places, &[], runtime)?;
+            let right = |(all, &row): (Vec<f32>, &usize)| {
+                classes
+                    .iter()
+                    .position(|&class| class == Some(dataset.class_of(row)))
+                    .map_or(0.0, |class| all[class].into())
+            };
+            Ok::<f64, crate::Error>(mean(self.probabilities(&outputs).zip(&rows).map(right)).unwrap_or(0.0))
+        };
+        let whole = rightness(None)?;
+        table
+            .columns
+            .iter()
+            .enumerate()
+            .map(|(column, heading)| Ok((heading.name.clone(), whole - rightness(Some(column))?)))
+            .collect()
+    }
+
+    /// The columns that lower a row's score most when each is made typical, while that is at least half of the best.
+    pub(super) fn odd_columns(&self, inputs: &Inputs, sample: usize, runtime: &Runtime) -> Result<Vec<String>> {
+        let (Preprocessing::Columns(columns), Some(reference)) = (&self.preprocessing, &self.service.reference) else {
+            return Ok(Vec::new());
+        };
+        let (row, mut start) = (self.preprocessing.batch(inputs, &[sample], None)?.to_vec(), 0);
+        let mut values = row.repeat(columns.len() + 1);
+        for (column, changed) in columns.iter().zip(values.chunks_mut(row.len())) {
+            changed
+                .iter_mut()
+                .zip(&reference.typical)
+                .skip(start)
+                .take(column.width())
+                .for_each(|(value, typical)| *value = *typical);
+            start += column.width();
+        }
+        let (input, detector) =
+            (Matrix::new(columns.len() + 1, row.len(), values), std::slice::from_ref(&self.detector));
+        let scores =
+            self.run_batches([Ok((input, Vec::new()))].into_iter(), (detector, None), runtime)?.scores.concat();
+        let mut falls: Vec<_> =
+            columns.iter().zip(&scores).map(|(column, score)| (scores[columns.len()] - score, &column.name)).collect();
+        falls.sort_by(|a, b| b.0.total_cmp(&a.0));
+        Ok(falls
+            .iter()
+            .take(MOST_NAMED)
+            .filter(|(fall, _)| *fall > 0.0 && 2.0 * fall >= falls[0].0)
+            .map(|(_, name)| (*name).clone())
+            .collect())
+    }
+}

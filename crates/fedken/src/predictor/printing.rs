@@ -1,0 +1,103 @@
+//! Answers as CSV or JSON, written as they are made, so that memory does not grow with their number.
+
+use std::io::{BufWriter, ErrorKind, Seek, Write};
+use std::path::Path;
+
+use serde_json::json;
+
+use super::{Extras, Prediction, SiteModel};
+use crate::support::text;
+use crate::{Error, Result, Runtime};
+
+/// Nothing is printed until all is answered, and more than this waits on disk.
+const IN_MEMORY: usize = 1 << 22;
+pub const COLUMNS: [&str; 5] = ["input", "label", "confidence", "unknown", "p_value"];
+const EXPLAINING: [&str; 2] = ["known_elsewhere_as", "odd_columns"];
+
+/// How answers are written.
+#[doc(hidden)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Json,
+    Csv,
+    /// CSV without control characters.
+    Terminal,
+}
+
+/// With all of its digits, however small it is.
+pub fn probability(value: f32) -> String {
+    if value > 0.0 && value < 1e-4 { format!("{value:e}") } else { value.to_string() }
+}
+
+impl Prediction {
+    /// Those of [`COLUMNS`].
+    pub(crate) fn cells(&self) -> [String; 5] {
+        let share = |share: Option<f64>| {
+            share.filter(|share| !share.is_nan()).map(|share| format!("{share:.6}")).unwrap_or_default()
+        };
+        let unknown = self.unknown.map(|unknown| unknown.to_string()).unwrap_or_default();
+        [self.input.clone(), self.label.clone(), share(Some(self.confidence)), unknown, share(self.p_value)]
+    }
+}
+
+impl SiteModel {
+    /// No cell of the CSV runs as a formula in a spreadsheet.
+    #[doc(hidden)]
+    pub fn print_predictions(
+        &self,
+        inputs: &[impl AsRef<Path> + Sync],
+        extras: &Extras,
+        (form, out): (Form, &mut dyn Write),
+        runtime: &Runtime,
+    ) -> Result<()> {
+        let failed = |error: std::io::Error| Error::system(format!("cannot print the answers: {error}"));
+        let mut spool = BufWriter::new(tempfile::spooled_tempfile(IN_MEMORY));
+        let mut put = |text: String| {
+            let text = if form == Form::Terminal { text::printable(&text) } else { text };
+            spool.write_all(text.as_bytes()).map_err(failed)
+        };
+        let classes = if extras.probabilities { &self.classes[..] } else { &[] };
+        let kept = extras
+            .keep
+            .iter()
+            .map(|name| if COLUMNS.contains(&name.as_str()) { format!("kept:{name}") } else { name.clone() });
+        let header =
+            COLUMNS.map(String::from).into_iter().chain(kept).chain(classes.iter().map(|class| format!("p:{class}")));
+        let header = header.chain(EXPLAINING.map(String::from).into_iter().filter(|_| extras.explain)).collect();
+        put(if form == Form::Json { "{\n  \"predictions\": [".into() } else { text::csv([header]) })?;
+
+        let row = |answer: Prediction| {
+            let kept = extras.keep.iter().map(|name| answer.kept.get(name).cloned().unwrap_or_default());
+            let shares = classes
+                .iter()
+                .map(|class| answer.probabilities.get(class).copied().map(probability).unwrap_or_default());
+            let why = [answer.known_elsewhere_as.clone().unwrap_or_default(), answer.odd_columns.join("; ")];
+            answer
+                .cells()
+                .into_iter()
+                .chain(kept)
+                .chain(shares)
+                .chain(why.into_iter().filter(|_| extras.explain))
+                .collect()
+        };
+        let mut comma = "";
+        let rest = self.predict_in_pieces(inputs, extras, runtime, |answers| match form {
+            Form::Json => answers.iter().try_for_each(|answer| {
+                put(format!(
+                    "{}\n    {}",
+                    std::mem::replace(&mut comma, ","),
+                    serde_json::to_string(answer).unwrap_or_default()
+                ))
+            }),
+            _ => put(text::csv(answers.into_iter().map(row))),
+        })?;
+        if form == Form::Json {
+            put(format!("\n  ],\n  \"skipped\": {},\n  \"drift\": {}\n}}\n", json!(rest.skipped), json!(rest.drift)))?;
+        }
+        let mut spool = spool.into_inner().map_err(|error| failed(error.into_error()))?;
+        match spool.rewind().and_then(|()| std::io::copy(&mut spool, out)) {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(failed(error)),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Columns that mean something else at one site than at the others.
+
+use crate::client::RunPlan;
+use crate::data::{Cell, ClientData, Division, Heading, Part};
+use crate::encoder::{Column, ColumnNames, Preprocessing, Strangeness};
+use crate::support::numbers::thinned;
+use crate::support::text::{listed, shortened};
+
+const MOST_SITES: usize = 50;
+/// Of one site, or of all others.
+const MOST_CELLS: usize = 1 << 18;
+const MOST_NAMED: usize = 6;
+
+fn note(site: &ClientData, columns: &[Column], others: &str) -> Option<String> {
+    let (table, mut strangeness) =
+        (site.dataset.inputs.table().filter(|table| table.has_names())?, Strangeness::of(columns));
+    strangeness.add(table, thinned(site.part(Part::Train), MOST_CELLS / table.columns.len()).into_iter());
+    let mut findings = strangeness.findings(others, false);
+    let more = findings.split_off(findings.len().min(MOST_NAMED)).len();
+    findings.extend((more > 0).then(|| format!("and so do {more} more")));
+    (!findings.is_empty()).then(|| format!("columns differ at {}: {}", site.name, findings.join("; ")))
+}
+
+/// Each site against the coding that the others would choose.
+pub fn about_sites(division: &Division) -> Vec<String> {
+    let (clients, inputs) = (&division.clients, &division.dataset.inputs);
+    let Some(table) = inputs.table().filter(|table| table.has_names() && !division.is_dealt && clients.len() > 1)
+    else {
+        return Vec::new();
+    };
+    let each = (MOST_CELLS / table.columns.len() / clients.len().min(MOST_SITES)).max(3);
+    let about = |(index, site): (usize, &ClientData)| {
+        let others = clients.iter().enumerate().filter(|(other, _)| *other != index).take(MOST_SITES);
+        let rows: Vec<usize> = others.flat_map(|(_, other)| thinned(other.part(Part::Train), each)).collect();
+        note(site, &ColumnNames::own_columns(inputs, &rows, true)?, "the other clients")
+    };
+    clients.iter().enumerate().take(MOST_SITES).filter_map(about).collect()
+}
+
+/// A real site knows of the others only the agreed coding.
+pub fn about_own_columns(plan: &RunPlan, division: &Division) -> Option<String> {
+    let Preprocessing::Columns(columns) = &plan.preprocessing else { return None };
+    note(&division.clients[0], columns, "the federation")
+}
+
+/// A value that many rows have, and that lies apart from all others of a measurement.
+pub fn about_codes(division: &Division) -> Option<String> {
+    const FEWEST_VALUES: usize = 20;
+    let table = division.dataset.inputs.table().filter(|table| table.has_names())?;
+    let rows = thinned(&(0..table.digests.len()).collect::<Vec<_>>(), 20_000);
+    let about = |(column, heading): (usize, &Heading)| {
+        let number =
+            |&row: &usize| if let Cell::Number(number) = table.cell(row, column) { Some(number) } else { None };
+        let mut numbers: Vec<f64> = rows.iter().filter_map(number).collect();
+        numbers.sort_by(f64::total_cmp);
+        let runs: Vec<&[f64]> = numbers.chunk_by(|a, b| a == b).collect();
+        let last = runs.len().checked_sub(1).filter(|&last| last >= FEWEST_VALUES)?;
+        let ends = [
+            (runs[0], runs[1], &numbers[runs[0].len()..]),
+            (runs[last], runs[last - 1], &numbers[..numbers.len() - runs[last].len()]),
+        ];
+        let is_apart = |(run, next, rest): &(&[f64], &[f64], &[f64])| {
+            run.len() >= 3.max(numbers.len() / 100)
+                && (run[0] - next[0]).abs() > rest[rest.len() * 3 / 4] - rest[rest.len() / 4]
+                && rest[rest.len() * 3 / 4] > rest[rest.len() / 4]
+        };
+        let (run, ..) = ends.into_iter().find(is_apart)?;
+        let has_it =
+            |client: &&ClientData| client.parts.iter().flatten().take(20_000).any(|row| number(row) == Some(run[0]));
+        let sites = listed(division.clients.iter().take(MOST_SITES).filter(has_it).map(|client| &client.name));
+        Some(format!(
+            "{} in `{}` ({}% of the rows, at {sites})",
+            run[0] as f32,
+            shortened(&heading.name),
+            100 * run.len() / rows.len()
+        ))
+    };
+    let found = listed(table.columns.iter().enumerate().filter_map(about));
+    (!found.is_empty()).then(|| {
+        format!("some values look like codes for a missing one: {found}. List such a code in `data.missing_in.COLUMN`, or for all columns in `data.missing_values`")
+    })
+}
