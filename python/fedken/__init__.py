@@ -5,15 +5,24 @@
 >>> run.model("east").predict(images)
 """
 
+from typing import TYPE_CHECKING, Any
+
+from fedken import methods
 from fedken._native import __version__
+from fedken.comparison import Comparison
 from fedken.detection import Calibration, Detector
 from fedken.embedding import embed
 from fedken.errors import FedkenError, InputError, MachineError
-from fedken.model import Model, Prediction, Predictions, load
+from fedken.model import Model, load
+from fedken.predictions import Prediction, Predictions
 from fedken.runs import Run, compare, demo, evaluate, inspect, train
+
+if TYPE_CHECKING:
+    from fedken.estimator import FederatedClassifier as FederatedClassifier
 
 __all__ = [
     "Calibration",
+    "Comparison",
     "Detector",
     "FedkenError",
     "InputError",
@@ -29,5 +38,15 @@ __all__ = [
     "evaluate",
     "inspect",
     "load",
+    "methods",
     "train",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`FederatedClassifier` alone needs scikit-learn, so it is imported when it is asked for."""
+    if name != "FederatedClassifier":
+        raise AttributeError(f"module 'fedken' has no attribute {name!r}")
+    from fedken.estimator import FederatedClassifier
+
+    return FederatedClassifier

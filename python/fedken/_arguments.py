@@ -1,5 +1,6 @@
 """From Python's values to the settings and files that the native half reads."""
 
+import atexit
 import filecmp
 import io
 import json
@@ -8,21 +9,32 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fedken._wording import standing_in
 from fedken.errors import InputError
 
 FilePath = str | os.PathLike[str]
 Settings = Mapping[str, Any]
 #: `(x, y)`, or arrays by the names that a `.npz` file would have, such as `x_train` and `y_test`.
 Labelled = tuple[ArrayLike, ArrayLike] | Mapping[str, ArrayLike]
-#: A path, a `.toml` file or `preset:NAME`; `(x, y)` to be partitioned; or each site's arrays by its name.
-Source = FilePath | tuple[ArrayLike, ArrayLike] | Mapping[str, Labelled]
+
+
+class Frame(Protocol):
+    """A pandas DataFrame."""
+
+    def to_csv(self, *arguments: Any, **keywords: Any) -> Any: ...
+
+
+#: A path, a `.toml` file or `preset:NAME`; a table with its labels; `(x, y)` to be partitioned; or each site's data.
+Source = FilePath | Frame | tuple[ArrayLike, ArrayLike] | Mapping[str, Labelled | Frame]
+#: Inputs of no known class, by a name for each set.
+UnknownSets = Mapping[str, FilePath | ArrayLike | Frame]
 
 
 def is_path(value: object) -> bool:
@@ -31,7 +43,7 @@ def is_path(value: object) -> bool:
 
 def toml(value: object) -> str:
     if getattr(value, "ndim", 0) > 1:
-        raise InputError("an array of samples cannot be a setting; write it with numpy.save, and give the path")
+        raise InputError("an array of samples cannot be a setting; give unknown sets as `unknown={NAME: array}`")
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, list | tuple):
@@ -76,7 +88,7 @@ def write_table(frame: Any, path: Path) -> None:
     frame.to_csv(path, index=False, na_rep="NA")
 
 
-def _has_column_names(values: object) -> bool:
+def has_column_names(values: object) -> bool:
     return hasattr(values, "to_csv") and any(isinstance(name, str) for name in getattr(values, "columns", ()))
 
 
@@ -86,7 +98,7 @@ def _write_frames(data: Mapping[str, Any], what: str, path: Path) -> None:
     parts = []
     for name in (name for name in data if not name.startswith("y")):
         frame, labels = data[name], data.get(f"y{name[1:]}")
-        if name not in ("x", "x_train", "x_val", "x_test") or not _has_column_names(frame):
+        if name not in ("x", "x_train", "x_val", "x_test") or not has_column_names(frame):
             raise InputError(f"`{name}` of {what} cannot stand beside a DataFrame; give DataFrames and their labels")
         if taken := {str(column).strip().lower() for column in frame.columns} & {"label", "split", "site"}:
             raise InputError(f"`{name}` of {what} has a column `{min(taken)}`; drop it or rename it")
@@ -103,16 +115,23 @@ def _write_frames(data: Mapping[str, Any], what: str, path: Path) -> None:
 
 def _write_site(data: Labelled, what: str, folder: Path, name: str) -> Path:
     """DataFrames become a table, so that their columns are matched by name."""
+    if hasattr(data, "to_csv"):
+        write_table(data, path := folder / f"{name}.csv")
+        return path
     if not isinstance(data, Mapping):
         if not isinstance(data, tuple | list) or len(data) != 2:
-            raise InputError(f"{what} must be (x, y), or a dict of x_train, y_train, x_test and y_test")
+            raise InputError(f"{what} must be a DataFrame, (x, y), or a dict of x_train, y_train, x_test and y_test")
         data = {"x": data[0], "y": data[1]}
-    if any(_has_column_names(values) for key, values in data.items() if key.startswith("x")):
+    if any(has_column_names(values) for key, values in data.items() if key.startswith("x")):
         _write_frames(data, what, path := folder / f"{name}.csv")
     else:
         arrays: dict[str, Any] = {key: array(values, f"`{key}` of {what}") for key, values in data.items()}
         np.savez(path := folder / f"{name}.npz", **arrays)
     return path
+
+
+def is_site_name(name: str) -> bool:
+    return bool(re.fullmatch(r"[^\W_][\w .-]*", name)) and name.lower() != "train"
 
 
 def write_arrays(source: Source | Labelled, folder: Path) -> Path:
@@ -122,42 +141,69 @@ def write_arrays(source: Source | Labelled, folder: Path) -> Path:
     if not source or len({str(site).casefold() for site in source}) < len(source):
         raise InputError("give at least one site, and names that differ in more than letter case")
     for site, data in source.items():
-        if not re.fullmatch(r"[^\W_][\w .-]*", str(site)) or str(site).lower() == "train":
+        if not is_site_name(str(site)):
             raise InputError(f"the site {site!r} needs another name: letters, digits, spaces and -_. but not `train`")
         _write_site(data, f"the site `{site}`", folder, str(site))  # type: ignore[arg-type]
     return folder
 
 
 @contextmanager
-def as_path(source: Source | Labelled) -> Iterator[FilePath]:
+def as_path(source: Source | Labelled, what: str = "the data") -> Iterator[FilePath]:
     """Arrays are in a temporary folder for the time."""
     if isinstance(source, str | os.PathLike):
         yield source
         return
     with tempfile.TemporaryDirectory(prefix="fedken-") as folder:
-        yield write_arrays(source, Path(folder))
+        path = write_arrays(source, Path(folder))
+        with standing_in(path, what):
+            yield path
+
+
+def folder_for(out: FilePath | None) -> Path:
+    """Without a name, a new folder that lasts until Python exits."""
+    if out is not None:
+        return Path(out)
+    parent, owner = tempfile.mkdtemp(prefix="fedken-"), os.getpid()
+    atexit.register(lambda: shutil.rmtree(parent, ignore_errors=True) if os.getpid() == owner else None)
+    return Path(parent, "run")
 
 
 @contextmanager
-def kept_in(out: Path, source: Source) -> Iterator[FilePath]:
-    """Arrays are kept in `out/arrays`, since a run reads its data again to resume or to fit another detector."""
+def _kept(out: Path, kept: Path, source: Source | Labelled, what: str) -> Iterator[FilePath]:
     if isinstance(source, str | os.PathLike):
         yield source
         return
-    kept = out / "arrays"
     if kept.exists():
         with tempfile.TemporaryDirectory(prefix="fedken-") as folder:
             path = kept / write_arrays(source, Path(folder)).relative_to(folder)
             names = {file.name for place in (kept, Path(folder)) for file in place.glob("[!.]*")}
             _, *others = filecmp.cmpfiles(kept, folder, sorted(names), shallow=False)
         if changed := [name for group in others for name in group]:
-            raise InputError(f"the data differs from that kept in {kept / changed[0]}; give the same, or another `out`")
-        yield path
+            raise InputError(f"{what} differs from that kept in {kept / changed[0]}; give the same, or another `out`")
+        with standing_in(path, what):
+            yield path
         return
     kept.mkdir(parents=True)
     try:
-        yield write_arrays(source, kept)
+        with standing_in(path := write_arrays(source, kept), what):
+            yield path
     except InputError:
         if not (out / "runs").exists() and not (out / "state").exists():
             shutil.rmtree(kept)
         raise
+
+
+@contextmanager
+def kept_in(out: Path, source: Source, unknown: UnknownSets | None = None) -> Iterator[tuple[FilePath, list[str]]]:
+    """The data's path, and the assignments of the unknown sets.
+
+    Arrays are kept in `out`, since a run reads its data again to resume or to fit another detector.
+    """
+    with ExitStack() as stack:
+        path, sets = stack.enter_context(_kept(out, out / "arrays", source, "the data")), {}
+        for name, inputs in (unknown or {}).items():
+            if not re.fullmatch(r"[\w-]+", name):
+                raise InputError(f"the unknown set {name!r} needs another name: letters, digits, - and _")
+            given: Any = inputs if is_path(inputs) else {"x": inputs}
+            sets[name] = stack.enter_context(_kept(out, out / f"arrays-{name}", given, f"the unknown set `{name}`"))
+        yield path, assignments(sets, "unknown.sets.")

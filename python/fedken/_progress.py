@@ -1,9 +1,11 @@
 """Progress and notes, on standard error."""
 
+import math
 import sys
 import time
 
 from fedken import _native
+from fedken._wording import reworded
 from fedken.errors import InputError
 
 _REDRAW_SECONDS = 0.2
@@ -12,8 +14,8 @@ _REDRAW_SECONDS = 0.2
 class _Display:
     """One line that is drawn again as the work goes on."""
 
-    def __init__(self, draws: bool) -> None:
-        self._draws = draws
+    def __init__(self, draws: bool, lists: bool) -> None:
+        self._draws, self._lists = draws, lists
         self._trial = self._stage = self._remark = ""
         self._done = self._steps = self._width = 0
         self._drawn_at = time.monotonic()
@@ -30,7 +32,10 @@ class _Display:
                 self._remark = f", validation accuracy {number:.1%}"
             case "note":
                 self._draw("")
-                print(f"note: {text}", file=sys.stderr, flush=True)
+                print(f"note: {reworded(text)}", file=sys.stderr, flush=True)
+            case "finished" if self._lists and not self._draws:
+                accuracy = "" if math.isnan(number) else f", accuracy {number:.1%}"
+                print(f"{self._trial}finished{accuracy}", file=sys.stderr, flush=True)
             case "end":
                 self._draw("")
                 return
@@ -45,9 +50,10 @@ class _Display:
 
 
 def session(threads: int | None = None, progress: bool | None = None) -> _native.Session:
-    """Progress is drawn by default on a terminal and in a notebook."""
+    """Progress is drawn by default on a terminal and in a notebook. Elsewhere a comparison lists its finished runs."""
     if threads is not None and not 1 <= threads <= 1024:
         raise InputError(f"threads is {threads}, but must be from 1 to 1024")
+    lists = progress is None
     if progress is None:
         progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    return _native.Session(threads or 0, _Display(progress))
+    return _native.Session(threads or 0, _Display(progress, lists))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fedken import _arguments, _native
 from fedken._progress import session
+from fedken._wording import in_python_terms
 from fedken.errors import InputError
 
 
@@ -32,6 +33,7 @@ class Detector:
     are then the indices of those rows.
     """
 
+    @in_python_terms
     def __init__(
         self,
         features: ArrayLike,
@@ -55,7 +57,14 @@ class Detector:
                 raise InputError("with a head, each label must be the index of a row of its weight and of its bias")
             layer = _rows(np.column_stack([weight, bias])[classes].T, "the head")
         changes = _arguments.assignments(options, f"unknown.{name.lower()}.")
-        self._native = _native.Detector(session(), name, changes, _rows(features, "features"), indices.tolist(), layer)
+        self.__setstate__((name, changes, _rows(features, "features"), indices.tolist(), layer))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """A pickle holds the training features, and fitting them again gives the same detector."""
+        return self._fitted_to
+
+    def __setstate__(self, fitted_to: tuple[Any, ...]) -> None:
+        self._fitted_to, self._native = fitted_to, _native.Detector(session(), *fitted_to)
 
     def scores(self, features: ArrayLike) -> NDArray[np.float64]:
         """A score for each row. Higher is more unknown."""

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from fedken import _arguments, _native
 from fedken._arguments import FilePath, Settings, assignments
 from fedken._progress import session
+from fedken._wording import in_python_terms
 
 
+@in_python_terms
 def embed(
     inputs: Any,
     weights: FilePath,
@@ -35,7 +37,7 @@ def embed(
             _arguments.write_table(inputs, table := Path(stack.enter_context(TemporaryDirectory()), "texts.csv"))
             paths = [table]
         else:
-            paths = [stack.enter_context(_arguments.as_path({"x": inputs}))]
+            paths = [stack.enter_context(_arguments.as_path({"x": inputs}, "the input"))]
         changes = assignments({**(set or {}), "model.weights": weights})
         width, values = _native.embed(session(threads, progress), paths, changes)
     return np.frombuffer(values, "<f4").reshape(-1, width).astype(np.float32)

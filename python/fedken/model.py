@@ -1,79 +1,27 @@
-"""A site's finished model, and its answers."""
+"""A site's finished model."""
 
 from __future__ import annotations
 
 import json
-import os
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedken import _arguments, _native
-from fedken._arguments import FilePath, Labelled, Settings
+from fedken._arguments import FilePath, Frame, Labelled, Settings
 from fedken._progress import session
+from fedken._wording import in_python_terms, standing_in
+from fedken.methods._arrays import unpacked
+from fedken.predictions import Prediction, Predictions
 
+__all__ = ["Model", "Prediction", "Predictions", "load"]
 
-@dataclass(frozen=True)
-class Prediction:
-    """The answer for one input. `unknown` and `p_value` are None if the model has no calibration data."""
-
-    input: str
-    label: str
-    """The likeliest class, also where the input is unknown."""
-    confidence: float
-    """That class's probability."""
-    unknown: bool | None
-    """Whether `p_value` is at most the model's false-alarm rate."""
-    p_value: float | None
-    """The share of known inputs that look at least as unknown as this one."""
-
-
-class Predictions(Sequence[Prediction]):
-    """The answers in the order of the inputs: a sequence of `Prediction`, and each field as an array."""
-
-    def __init__(self, document: dict[str, Any]) -> None:
-        self._rows = [Prediction(**row) for row in document["predictions"]]
-        self.skipped: list[dict[str, str]] = document["skipped"]
-        """The `path` and `reason` of each input that could not be read, if `data.on_bad_file` is `skip`."""
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    @overload
-    def __getitem__(self, index: int) -> Prediction: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Prediction]: ...
-    def __getitem__(self, index: int | slice) -> Prediction | list[Prediction]:
-        return self._rows[index]
-
-    def __repr__(self) -> str:
-        shown = [f"unknown ({row.label})" if row.unknown else row.label for row in self[:5]] + ["…"] * (len(self) > 5)
-        return f"<Predictions: {', '.join(shown)}; {int(self.unknown.sum())} of {len(self)} unknown>"
-
-    @property
-    def label(self) -> NDArray[np.str_]:
-        """Each likeliest class, as text: compare it with `y.astype(str)` if the labels were numbers."""
-        return np.array([row.label for row in self], dtype=str)
-
-    @property
-    def confidence(self) -> NDArray[np.float64]:
-        """Each one's probability."""
-        return np.array([row.confidence for row in self], dtype=float)
-
-    @property
-    def unknown(self) -> NDArray[np.bool_]:
-        """Whether each input is unknown; all false without calibration data."""
-        return np.array([bool(row.unknown) for row in self], dtype=bool)
-
-    @property
-    def p_value(self) -> NDArray[np.float64]:
-        """Each p-value; NaN without calibration data."""
-        return np.array([row.p_value for row in self], dtype=float)
+Inputs = FilePath | Sequence[FilePath] | ArrayLike | Frame
 
 
 class Model:
@@ -92,6 +40,8 @@ class Model:
         """Whether it holds features of training samples, and so should be guarded as the data is."""
         self.thin_classes: list[str] = facts["thin_classes"]
         """The classes whose mean in it may rest on under three samples, and so all but show them."""
+        self.made: dict[str, Any] | None = facts["made"]
+        """When it was made, by which version and from what data, if it says."""
 
     def __repr__(self) -> str:
         return f"<Model of {self.client}: {len(self.classes)} classes, detector {self.detector}>"
@@ -101,39 +51,81 @@ class Model:
             self.save(path := Path(folder) / "model.safetensors")
             return _from_bytes, (path.read_bytes(),)
 
+    @contextmanager
+    def _reading(self, inputs: Any, set: Settings | None) -> Iterator[tuple[_native.Model, list[Any], bytes | None]]:
+        """The model under these settings, and the inputs as paths or as the bytes of a `.npy` file."""
+        native = self._native.with_settings(_arguments.assignments(set))
+        paths = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+        if all(map(_arguments.is_path, paths)):
+            yield native, paths, None
+        elif hasattr(inputs, "to_csv"):
+            with tempfile.TemporaryDirectory(prefix="fedken-") as folder:
+                _arguments.write_table(inputs, table := Path(folder) / "table.csv")
+                with standing_in(table, "the DataFrame"):
+                    yield native.with_settings(["data.decimal=point"]), [table], None
+        else:
+            yield native, [], _arguments.npy(inputs)
+
+    @in_python_terms
     def predict(
         self,
-        inputs: FilePath | Sequence[FilePath] | ArrayLike,
+        inputs: Inputs,
         *,
+        keep: Sequence[str] = (),
+        explain: bool = False,
         set: Settings | None = None,
         threads: int | None = None,
     ) -> Predictions:
         """Gives each input a label, and says whether it is unknown.
 
         `inputs` is a path or a list of them (images, folders, arrays, tables), an array of images (NHWC, uint8,
-        all of one size, which need not be the model's) or of feature vectors, or a pandas DataFrame. `set` changes
-        how files are read, as in `{"data.on_bad_file": "skip"}`.
+        all of one size, which need not be the model's) or of feature vectors, or a pandas DataFrame. `keep` names
+        columns to carry through as text, and `explain` asks why inputs are unknown. `set` changes how files are
+        read, as in `{"data.on_bad_file": "skip"}`.
         """
-        native, given = self._native.with_settings(_arguments.assignments(set)), inputs
-        paths: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
-        if all(isinstance(path, str | os.PathLike) for path in paths):
-            return Predictions(json.loads(native.predict(session(threads), paths)))
-        if hasattr(given, "to_csv"):
-            with tempfile.TemporaryDirectory(prefix="fedken-") as folder:
-                table = Path(folder) / "table.csv"
-                _arguments.write_table(given, table)
-                document = json.loads(native.with_settings(["data.decimal=point"]).predict(session(threads), [table]))
-            for row in document["predictions"]:
-                row["input"] = row["input"].removeprefix(str(table))
-            return Predictions(document)
-        return Predictions(json.loads(native.predict_npy(session(threads), _arguments.npy(given))))  # type: ignore[arg-type]
+        wanted = ([keep] if isinstance(keep, str) else list(keep), explain)
+        with self._reading(inputs, set) as (native, paths, npy):
+            document = json.loads(native.predict(session(threads), paths, npy, wanted))
+        for row in document["predictions"] if hasattr(inputs, "to_csv") else ():
+            row["input"] = row["input"].removeprefix(str(paths[0]))
+        return Predictions(document)
 
-    def recalibrated(self, data: FilePath | Labelled, *, false_alarm_rate: float | None = None) -> Model:
+    @in_python_terms
+    def _outputs(self, inputs: Inputs, set: Settings | None, threads: int | None) -> list[NDArray[np.float32]]:
+        with self._reading(inputs, set) as (native, paths, npy):
+            return [unpacked(rows) for rows in native.logits_and_features(session(threads), paths, npy)]
+
+    def logits(self, inputs: Inputs, *, set: Settings | None = None, threads: int | None = None) -> NDArray[np.float32]:
+        """What it answers by: a column for each of `classes`, and minus infinity for those that it never answers."""
+        return self._outputs(inputs, set, threads)[0]
+
+    def features(
+        self, inputs: Inputs, *, set: Settings | None = None, threads: int | None = None
+    ) -> NDArray[np.float32]:
+        """What its last layer reads, with a row for each input."""
+        return self._outputs(inputs, set, threads)[1]
+
+    def predict_proba(
+        self, inputs: Inputs, *, set: Settings | None = None, threads: int | None = None
+    ) -> NDArray[np.float64]:
+        """Each input's probabilities, with a column for each of `classes`."""
+        logits = self.logits(inputs, set=set, threads=threads).astype(float)
+        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    @in_python_terms
+    def with_sensitivity(self, label: str, share: float) -> Model:
+        """This model, answering `label` readily enough to find that share of it among its calibration samples."""
+        return Model(self._native.with_sensitivity(str(label), share))
+
+    @in_python_terms
+    def recalibrated(self, data: FilePath | Labelled | Frame, *, false_alarm_rate: float | None = None) -> Model:
         """This model with its threshold set on fresh data of its classes: a path, or `(x, y)`."""
         rate = self.false_alarm_rate if false_alarm_rate is None else false_alarm_rate
         with _arguments.as_path(data) as path:
             return Model(self._native.recalibrated(session(), path, rate))
 
+    @in_python_terms
     def save(self, path: FilePath) -> None:
         """Writes it as `.safetensors`, for `fedken.load` and `fedken predict`, or as `.onnx`."""
         self._native.save(path)

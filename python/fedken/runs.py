@@ -10,16 +10,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import ArrayLike
-
-from fedken import _arguments, _native
-from fedken._arguments import FilePath, Labelled, Settings, Source, assignments
+from fedken import _arguments, _native, _notebook
+from fedken._arguments import FilePath, Frame, Labelled, Settings, Source, UnknownSets, assignments
 from fedken._progress import session
+from fedken._wording import in_python_terms
+from fedken.comparison import Comparison
 from fedken.errors import InputError
 from fedken.model import Model
 
 #: The apostrophe that keeps a spreadsheet from running a name as a formula.
 _FORMULA_GUARD = re.compile(r"^'(?=\s*[=+@-])")
+_SITES_SHOWN = 20
 
 
 def _names(given: Sequence[str]) -> list[str]:
@@ -33,6 +34,7 @@ def _words(settings: Settings | None, pretrained: bool) -> list[str]:
 class Run:
     """A finished run in its folder."""
 
+    @in_python_terms
     def __init__(self, path: FilePath) -> None:
         self.path = Path(path).absolute()
         self.summary: dict[str, Any] = json.loads(_native.summary(path))
@@ -40,6 +42,20 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run in {self.path}: {len(self.clients)} clients, accuracy {self.summary['accuracy']}>"
+
+    def _repr_html_(self) -> str:
+        measures = {
+            "accuracy": "accuracy",
+            "alone": "alone_accuracy",
+            "commonest class": "majority_accuracy",
+            "false alarms": "false_alarm_rate",
+        }
+        named = [("mean", self.summary)] + [(site["name"], site) for site in self.summary["clients"][:_SITES_SHOWN]]
+        rows = [[name, *(_notebook.percent(scores.get(key)) for key in measures.values())] for name, scores in named]
+        caption = f"{self.summary['algorithm']} at {len(self.clients)} sites, on their test samples"
+        return _notebook.table(
+            caption, [["site", *measures], *rows], [f"The whole report is {self.path / 'report.html'}."]
+        )
 
     @property
     def clients(self) -> list[str]:
@@ -49,26 +65,30 @@ class Run:
                 return [_FORMULA_GUARD.sub("", row["name"]) for row in csv.DictReader(rows)]
         return [client["name"] for client in self.summary["clients"]]
 
+    @in_python_terms
     def model(self, client: str, *, detector: str | None = None, false_alarm_rate: float | None = None) -> Model:
         """A client's model. Another `detector` is fitted and calibrated on the run's data."""
         return Model(_native.Model.of_run(session(), self.path, str(client), detector, false_alarm_rate))
 
+    @in_python_terms
     def global_model(self, *, detector: str | None = None) -> Model:
         """The model for a site that took no part, if the algorithm has one. `recalibrated` gives it a threshold."""
         return Model(_native.Model.global_of_run(session(), self.path, detector))
 
+    @in_python_terms
     def join(
-        self, client: str, data: FilePath | Labelled, *, set: Settings | None = None
+        self, client: str, data: FilePath | Labelled | Frame, *, set: Settings | None = None
     ) -> tuple[Model, dict[str, Any]]:
         """Trains a model for a new client from the run's shared weights, and gives it with its summary."""
         with _arguments.as_path(data) as path:
             model, summary = _native.Model.join(session(), self.path, client, (path, assignments(set)))
         return Model(model), json.loads(summary)
 
+    @in_python_terms
     def update(
         self,
         source: Source,
-        out: FilePath,
+        out: FilePath | None = None,
         *,
         set: Settings | None = None,
         resume: bool = False,
@@ -79,50 +99,61 @@ class Run:
 
         `source` holds all of the data as it is now, or only what is new. The arguments are those of `train`.
         """
-        changes, job = assignments(set), session(threads, progress)
-        with _arguments.kept_in(Path(out), source) as path:
+        changes, job, out = assignments(set), session(threads, progress), _arguments.folder_for(out)
+        with _arguments.kept_in(out, source) as (path, _):
             _native.update(job, self.path, (path, changes), out, resume)
         return Run(out)
 
+    @in_python_terms
     def dump(self, out: FilePath) -> None:
         """Writes its splits, features, logits and scores as `.npz` files."""
         _native.dump(session(), self.path, out)
 
+    @in_python_terms
     def report(self, *, images: bool = False) -> Path:
         """Writes `report.html` again, with some images of each class if asked, and gives its path."""
         return _native.report(session(), self.path, images)
 
+    def figures(self) -> Path:
+        """Writes each chart of its report as an SVG file, and gives their folder."""
+        return _native.figures(self.path)
 
+
+@in_python_terms
 def train(
     source: Source,
-    out: FilePath,
+    out: FilePath | None = None,
     *,
     set: Settings | None = None,
+    unknown: UnknownSets | None = None,
     pretrained: bool = False,
     resume: bool = False,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Run:
-    """Trains a model for each client, and keeps the run in the folder `out`.
+    """Trains a model for each site, and keeps the run in the folder `out`, or without one until Python exits.
 
-    `source` is a data path, a `.toml` file, `preset:NAME`, or NumPy arrays: `{"east": (x, y), ...}` by site, or one
-    `(x, y)` to be partitioned. `x` holds images (NHWC, uint8) or feature vectors, or is a pandas DataFrame. The data
-    is copied to `out/arrays`. `set` changes any key, as in `{"training.rounds": 50}`. With `pretrained`, it learns
-    from the features of the recommended encoder for images or text. With `resume`, a stopped run goes on.
+    `source` is a data path, a `.toml` file, `preset:NAME`, a DataFrame with the columns `site` and `label`, or NumPy
+    arrays: `{"east": (x, y), ...}` by site, or one `(x, y)` to be partitioned. `x` holds images (NHWC, uint8) or
+    feature vectors, or is a DataFrame. The data is copied to `out/arrays`. `set` changes any key, as in
+    `{"training.rounds": 50}`, and `unknown` names sets of inputs to measure the detector on. With `pretrained`, it
+    learns from the features of the recommended encoder for images or text. With `resume`, a stopped run goes on.
     """
-    changes, job = _words(set, pretrained), session(threads, progress)
-    with _arguments.kept_in(Path(out), source) as path:
-        _native.train(job, (path, changes), out, resume)
+    changes, job, out = _words(set, pretrained), session(threads, progress), _arguments.folder_for(out)
+    with _arguments.kept_in(out, source, unknown) as (path, sets):
+        _native.train(job, (path, sets + changes), out, resume)
     return Run(out)
 
 
+@in_python_terms
 def compare(
     source: Source,
-    out: FilePath,
+    out: FilePath | None = None,
     *,
     vary: Mapping[str, Sequence[Any]] | None = None,
     seeds: int = 1,
     set: Settings | None = None,
+    unknown: UnknownSets | None = None,
     pretrained: bool = False,
     columns: Sequence[str] = (),
     baseline: str | None = None,
@@ -130,7 +161,7 @@ def compare(
     resume: bool = False,
     threads: int | None = None,
     progress: bool | None = None,
-) -> dict[str, Any]:
+) -> Comparison:
     """Trains a row for each combination in `vary`, over seeds and on identical partitions, and gives the table.
 
     `vary` is as in `{"algorithm.name": ["fedavg", "fed-co2"]}`, and `seeds` is how many. `columns`, `baseline` and
@@ -151,22 +182,24 @@ def compare(
         baseline,
         _names(only),
     )
-    changes, job = _words(set, pretrained), session(threads, progress)
-    with _arguments.kept_in(Path(out), source) as path:
-        return json.loads(_native.compare(job, (path, changes), rows, out, resume))
+    changes, job, out = _words(set, pretrained), session(threads, progress), _arguments.folder_for(out)
+    with _arguments.kept_in(out, source, unknown) as (path, sets):
+        return Comparison(json.loads(_native.compare(job, (path, sets + changes), rows, out, resume)), out)
 
 
+@in_python_terms
 def inspect(source: Source, *, set: Settings | None = None, pretrained: bool = False) -> dict[str, Any]:
     """What `train` would read, train and share. It trains nothing."""
     with _arguments.as_path(source) as path:
         return json.loads(_native.inspect(session(), (path, _words(set, pretrained))))
 
 
+@in_python_terms
 def evaluate(
     run_or_model: Run | FilePath,
     *,
     data: Source | None = None,
-    unknown: Mapping[str, FilePath | ArrayLike] | None = None,
+    unknown: UnknownSets | None = None,
     detectors: Sequence[str] = (),
     threads: int | None = None,
 ) -> dict[str, Any]:
@@ -174,15 +207,17 @@ def evaluate(
     source = run_or_model.path if isinstance(run_or_model, Run) else run_or_model
     with ExitStack() as stack:
 
-        def path_of(inputs: Any) -> FilePath:
-            return stack.enter_context(_arguments.as_path(inputs if _arguments.is_path(inputs) else {"x": inputs}))
+        def path_of(name: str, inputs: Any) -> FilePath:
+            given: Any = inputs if _arguments.is_path(inputs) else {"x": inputs}
+            return stack.enter_context(_arguments.as_path(given, f"the unknown set `{name}`"))
 
-        sets = [(name, path_of(inputs)) for name, inputs in (unknown or {}).items()]
+        sets = [(name, path_of(name, inputs)) for name, inputs in (unknown or {}).items()]
         labelled = None if data is None else stack.enter_context(_arguments.as_path(data))
         return json.loads(_native.evaluate(session(threads), source, labelled, sets, _names(detectors)))
 
 
-def demo(out: FilePath = "fedken-demo", *, threads: int | None = None, progress: bool | None = None) -> Run:
+@in_python_terms
+def demo(out: FilePath | None = "fedken-demo", *, threads: int | None = None, progress: bool | None = None) -> Run:
     """Trains on a built-in sample of Fashion-MNIST. It needs no network and no files."""
-    _native.demo(session(threads, progress), out)
+    _native.demo(session(threads, progress), out := _arguments.folder_for(out))
     return Run(out)

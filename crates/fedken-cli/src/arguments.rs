@@ -113,6 +113,9 @@ pub enum Command {
         /// Show some images of each class; think of who will get the file
         #[arg(long)]
         images: bool,
+        /// Also write each chart as an SVG file, in the folder `figures`
+        #[arg(long)]
+        figures: bool,
     },
     /// Write one client's model to a file, or the model for a site that took no part
     Export {

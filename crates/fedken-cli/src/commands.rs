@@ -58,9 +58,15 @@ pub fn execute(arguments: &Arguments, runtime: &Runtime) -> Result<String> {
             };
             output.model(&with_sensitivity(model, sensitivity.as_ref())?, out, runtime)
         }
-        Command::Report { folder, images } => {
+        Command::Report { folder, images, figures } => {
             let path = fedken::report(folder, if *images { Samples::Shown } else { Samples::Hidden }, runtime)?;
-            output.of(&json!({ "path": path.to_string_lossy() }), |_| format!("Wrote {}.\n", path.display()))
+            let charts = figures
+                .then(|| fedken::figures(folder))
+                .transpose()?
+                .map(|charts| format!(", and its charts in {}", charts.display()));
+            output.of(&json!({ "path": path.to_string_lossy() }), |_| {
+                format!("Wrote {}{}.\n", path.display(), charts.unwrap_or_default())
+            })
         }
         Command::Predict { model, inputs, keep, probabilities, explain, sensitivity } => {
             let (mut extras, mut out) = (Extras::default(), std::io::stdout());

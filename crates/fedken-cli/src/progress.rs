@@ -1,6 +1,6 @@
 //! The progress bar and notes, on standard error. The bar shows only on a terminal.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -36,6 +36,10 @@ impl Progress {
                 state.bar = Some(bar);
             }
             (Event::Trial(name), _) => state.trial = format!("{name}: "),
+            (Event::Finished(accuracy), _) if !std::io::stderr().is_terminal() => {
+                let accuracy = accuracy.map(|share| format!(", accuracy {:.1}%", 100.0 * share)).unwrap_or_default();
+                let _ = writeln!(std::io::stderr(), "{}finished{accuracy}", fedken::printable(&state.trial));
+            }
             (Event::Advanced(steps), Some(bar)) => bar.inc(steps),
             (Event::Validated(accuracy), Some(bar)) => {
                 bar.set_message(format!(", validation accuracy {:.1}%", 100.0 * accuracy))

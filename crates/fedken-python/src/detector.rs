@@ -1,22 +1,10 @@
 //! Detectors and calibration by themselves.
 
-use fedken::method::Matrix;
-use fedken::{Config, Error, FeatureDetector};
+use fedken::{Config, FeatureDetector};
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
 
+use crate::methods::{Rows, matrix};
 use crate::session::{Session, raised};
-
-/// Little-endian `f32` values, row by row, and the number of columns.
-type Rows = (PyBackedBytes, usize);
-
-fn matrix((bytes, columns): &Rows) -> fedken::Result<Matrix> {
-    let values: Vec<f32> = bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
-    match values.len().checked_div(*columns).filter(|&rows| rows > 0 && rows * columns == values.len()) {
-        Some(rows) => Ok(Matrix::new(rows, *columns, values)),
-        None => Err(Error::input("the array is empty")),
-    }
-}
 
 #[pyclass(frozen)]
 pub struct Detector(FeatureDetector);

@@ -2,13 +2,14 @@
 
 mod deployment;
 mod detector;
+mod methods;
 mod model;
 mod session;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use fedken::{Config, Evaluation, Grid, IfExists, Registry, Samples};
+use fedken::{Config, Evaluation, Grid, IfExists, Samples};
 use pyo3::prelude::*;
 
 use model::Model;
@@ -34,8 +35,10 @@ fn if_exists(resume: bool) -> IfExists {
 }
 
 #[pyfunction]
-fn main(py: Python, words: Vec<OsString>) -> u8 {
-    py.detach(|| fedken_cli::run(words, Registry::default()))
+fn main(py: Python, words: Vec<OsString>) -> PyResult<u8> {
+    let registry = methods::registry(py)?;
+    let status = py.detach(|| fedken_cli::run(words, registry));
+    methods::take_failure().map_or(Ok(status), Err)
 }
 
 #[pyfunction]
@@ -93,7 +96,7 @@ fn evaluate(
 fn embed(py: Python, session: &Session, inputs: Vec<PathBuf>, assignments: Vec<String>) -> PyResult<(usize, Vec<u8>)> {
     session.run(py, |runtime| {
         let found = fedken::embed(&config(&("inputs".into(), assignments))?, &inputs, runtime)?;
-        Ok((found.width, found.values.iter().flat_map(|value| value.to_le_bytes()).collect()))
+        Ok((found.width, methods::bytes(&found.values)))
     })
 }
 
@@ -110,6 +113,11 @@ fn dump(py: Python, session: &Session, run: PathBuf, out: PathBuf) -> PyResult<(
 #[pyfunction]
 fn report(py: Python, session: &Session, folder: PathBuf, images: bool) -> PyResult<PathBuf> {
     session.run(py, |runtime| fedken::report(folder, if images { Samples::Shown } else { Samples::Hidden }, runtime))
+}
+
+#[pyfunction]
+fn figures(folder: PathBuf) -> PyResult<PathBuf> {
+    fedken::figures(folder).map_err(raised)
 }
 
 #[pymodule]
@@ -130,6 +138,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
         wrap_pyfunction!(summary, module),
         wrap_pyfunction!(dump, module),
         wrap_pyfunction!(report, module),
+        wrap_pyfunction!(figures, module),
+        wrap_pyfunction!(methods::check_method, module),
         wrap_pyfunction!(detector::p_values, module),
         wrap_pyfunction!(deployment::common_settings, module),
         wrap_pyfunction!(deployment::public_key, module),

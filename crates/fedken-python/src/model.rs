@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use fedken::{Registry, Run, SiteModel};
+use fedken::{Extras, Run, SiteModel};
 use pyo3::prelude::*;
 
+use crate::methods::{self, Packed};
 use crate::session::{Session, raised, to_json};
 
 #[pyclass(frozen)]
@@ -14,7 +15,8 @@ pub struct Model(SiteModel);
 impl Model {
     #[staticmethod]
     fn load(py: Python, path: PathBuf) -> PyResult<Self> {
-        py.detach(|| SiteModel::load(path, &Registry::default())).map(Self).map_err(raised)
+        let registry = methods::registry(py)?;
+        py.detach(|| SiteModel::load(path, &registry)).map(Self).map_err(raised)
     }
 
     #[staticmethod]
@@ -63,12 +65,40 @@ impl Model {
         Ok(Self(model))
     }
 
-    fn predict(&self, py: Python, session: &Session, paths: Vec<PathBuf>) -> PyResult<String> {
-        session.run(py, |runtime| to_json(&self.0.predict(&paths, runtime)?))
+    /// Answers for the bytes of a `.npy` file if there are any, and otherwise for `paths`.
+    fn predict(
+        &self,
+        py: Python,
+        session: &Session,
+        paths: Vec<PathBuf>,
+        npy: Option<&[u8]>,
+        wanted: (Vec<String>, bool),
+    ) -> PyResult<String> {
+        let mut extras = Extras::default();
+        (extras.keep, extras.explain) = wanted;
+        session.run(py, |runtime| match npy {
+            Some(bytes) => to_json(&self.0.predict_npy(bytes, &extras, runtime)?),
+            None => to_json(&self.0.predict_with(&paths, &extras, runtime)?),
+        })
     }
 
-    fn predict_npy(&self, py: Python, session: &Session, npy: &[u8]) -> PyResult<String> {
-        session.run(py, |runtime| to_json(&self.0.predict_npy(npy, &Default::default(), runtime)?))
+    fn logits_and_features(
+        &self,
+        py: Python,
+        session: &Session,
+        paths: Vec<PathBuf>,
+        npy: Option<&[u8]>,
+    ) -> PyResult<[Packed; 2]> {
+        session.run(py, |runtime| {
+            Ok(self
+                .0
+                .logits_and_features(&paths, npy, runtime)?
+                .map(|(values, width)| (methods::bytes(&values), width)))
+        })
+    }
+
+    fn with_sensitivity(&self, class: &str, share: f64) -> PyResult<Self> {
+        self.0.clone().with_sensitivity(class, share).map(Self).map_err(raised)
     }
 
     fn recalibrated(&self, py: Python, session: &Session, data: PathBuf, rate: f64) -> PyResult<Self> {

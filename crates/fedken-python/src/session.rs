@@ -9,12 +9,17 @@ use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::import_exception;
 use pyo3::prelude::*;
 
+use crate::methods;
+
 import_exception!(fedken.errors, InputError);
 import_exception!(fedken.errors, MachineError);
 
 const LISTENING_INTERVAL: Duration = Duration::from_millis(50);
 
 pub fn raised(error: Error) -> PyErr {
+    if let Some(exception) = methods::take_failure() {
+        return exception;
+    }
     match error.kind() {
         ErrorKind::Input => InputError::new_err(error.to_string()),
         ErrorKind::Interrupted => PyKeyboardInterrupt::new_err(()),
@@ -45,8 +50,9 @@ impl Session {
     /// An exception in a signal handler or in the listener stops the job, and is raised once it has stopped.
     pub fn run<T: Send>(&self, py: Python, job: impl FnOnce(&Runtime) -> fedken::Result<T> + Send) -> PyResult<T> {
         let (sender, mut events) = mpsc::channel();
-        let runtime =
-            Runtime::default().with_threads(self.threads).with_listener(move |event| drop(sender.send(event)));
+        let runtime = Runtime::new(methods::registry(py)?)
+            .with_threads(self.threads)
+            .with_listener(move |event| drop(sender.send(event)));
         let (stop, mut exception) = (runtime.stop_signal(), None);
         let outcome = std::thread::scope(|scope| {
             // The runtime ends with the job, and the channel with it.
@@ -66,13 +72,14 @@ impl Session {
         });
         let outcome = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         self.listener.call1(py, ("end", "", 0.0))?;
-        exception.map_or_else(|| outcome.map_err(raised), Err)
+        exception.or_else(methods::take_failure).map_or_else(|| outcome.map_err(raised), Err)
     }
 
     fn tell(&self, py: Python, event: Event) -> PyResult<()> {
         let arguments = match event {
             Event::Stage { name, steps, .. } => ("stage", name, steps as f64),
             Event::Trial(name) => ("trial", name, 0.0),
+            Event::Finished(accuracy) => ("finished", String::new(), accuracy.unwrap_or(f64::NAN)),
             Event::Advanced(steps) => ("advanced", String::new(), steps as f64),
             Event::Validated(accuracy) => ("validated", String::new(), accuracy),
             Event::Note(note) => ("note", note, 0.0),

@@ -48,7 +48,7 @@ mod support;
 mod testing;
 mod unknown;
 
-pub use compare::{Cell, Comparison, ComparisonRow, Grid, Samples, Spread, compare, report};
+pub use compare::{Cell, Comparison, ComparisonRow, Grid, Samples, Spread, SweepPoint, compare, figures, report};
 pub use config::{Config, Listing, preset, presets};
 pub use data::{Skipped, datasets};
 pub use evaluation::{
@@ -73,13 +73,15 @@ pub use unknown::Threshold;
 /// All that a method is written with. The built-in ones import from here too.
 pub mod method {
     pub use crate::algorithm::{
-        Algorithm, Classes, ModelSpec, Outcome, Peer, Phase, Sharing, Site, Start, Step, Trained,
+        Aggregation, Algorithm, Classes, ModelSpec, Outcome, Peer, Phase, Sharing, Site, Start, Step, Trained, Uploads,
     };
     pub use crate::config::{Method, Options};
     pub use crate::engine::{Matrix, Optimizer, Shapes, Tensors};
     pub use crate::model::{
         Activations, Architecture, Classifier, Kind, Layer, Learner, Model, Network, Role, Section, Shape,
     };
+    #[doc(hidden)]
+    pub use crate::model::{Foreign, Lesson};
     pub use crate::support::random::Random;
     pub use crate::unknown::ClassGaussians;
     pub use crate::unknown::detector::{Detector, Evidence, Exchange, Fitting, Layout, Profile};

@@ -81,7 +81,11 @@ pub fn comparison(comparison: &Comparison, out: &Path) -> String {
     if let (Some(baseline), Some(differences)) = (&comparison.baseline, comparison.differences()) {
         text += &format!("\nDifferences from {baseline}, paired by seed:\n{}", table(&differences, 1));
     }
-    text + &format!("\nWrote report.html, table.csv, table.md, table.tex and comparison.json in {}.\n", out.display())
+    text.extend(comparison.footnotes().iter().map(|note| format!("\n{}\n", textwrap::fill(note, 100))));
+    text + &format!(
+        "\nWrote report.html, figures/, table.csv, table.md, table.tex and comparison.json in {}.\n",
+        out.display()
+    )
 }
 
 pub fn export(model: &SiteModel, out: &Path) -> String {

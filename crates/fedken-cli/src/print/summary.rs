@@ -127,7 +127,15 @@ fn held_out(summary: &Summary) -> String {
 }
 
 fn detection(summary: &Summary) -> String {
-    let mut rows = vec![row([&"unknown inputs", &"detector", &"caught", &"detector's AUROC", &"weighted AUPR"])];
+    let mut rows = vec![row([
+        &"unknown inputs",
+        &"detector",
+        &"caught",
+        &"detector's AUROC",
+        &"AUPR-In",
+        &"AUPR-Out",
+        &"weighted AUPR-In",
+    ])];
     for (detector, sets) in &summary.unknown {
         for (set, measures) in sets {
             let name = match set.as_str() {
@@ -140,6 +148,8 @@ fn detection(summary: &Summary) -> String {
                 detector,
                 &percent(measures.caught),
                 &decimal(measures.auroc),
+                &decimal(measures.plain_aupr_in),
+                &decimal(measures.plain_aupr_out),
                 &decimal(measures.aupr_in),
             ]));
         }

@@ -6,25 +6,57 @@ use crate::Result;
 use crate::config::Options;
 use crate::engine::{Matrix, Tensors};
 
+/// A rule for `server.aggregator`, by which the clients' shared tensors become the next ones.
+pub trait Aggregation: Send + Sync {
+    /// Whether it reads [`Uploads::each`]. One that does not works under secure sums.
+    fn needs_each(&self) -> bool;
+
+    /// A tensor for each of [`Uploads::current`], of its shape.
+    fn aggregate(&self, uploads: Uploads) -> Result<Tensors>;
+}
+
+/// What a round's clients sent of the tensors that are averaged.
+#[non_exhaustive]
+pub struct Uploads<'a> {
+    /// The rounds before this one.
+    pub round: usize,
+    /// What they started from.
+    pub current: &'a Tensors,
+    /// The weighted mean.
+    pub mean: &'a Tensors,
+    /// Each client's weight and tensors, if the rule needs them.
+    pub each: &'a [(f64, Tensors)],
+    /// What the rule keeps from round to round.
+    pub memory: &'a mut Tensors,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Aggregator {
     /// The share of the values that is left out at each end; a half gives the median. Without it the mean is weighted.
     trim: Option<f64>,
     /// The longest that a client's change to the shared tensors may be.
     pub clip: Option<f64>,
+    /// Whether a rule of the user's gets each upload.
+    pub keeps_each: bool,
 }
 
 impl Aggregator {
-    pub fn read(options: &Options) -> Result<Self> {
+    /// `own` are the names of the user's rules, and `chosen` is the one that the settings name.
+    pub fn read<'a>(
+        options: &Options,
+        own: impl Iterator<Item = &'a str>,
+        chosen: Option<&dyn Aggregation>,
+    ) -> Result<Self> {
         let rules = [("mean", None), ("median", Some(0.5)), ("trimmed-mean", Some(options.number("trim", 0.0..0.5)?))];
         Ok(Self {
-            trim: options.choice("aggregator", &rules)?,
+            trim: options.choice("aggregator", &own.map(|name| (name, None)).chain(rules).collect::<Vec<_>>())?,
             clip: options.optional("clip", |key| options.positive(key))?,
+            keeps_each: chosen.is_some_and(Aggregation::needs_each),
         })
     }
 
     pub fn is_plain(self) -> bool {
-        self.trim.is_none() && self.clip.is_none()
+        self.trim.is_none() && self.clip.is_none() && !self.keeps_each
     }
 
     /// Shortens the way from `current` to the named tensors, taken as one vector.
@@ -95,7 +127,7 @@ mod tests {
     #[test]
     fn each_rule_matches_a_hand_calculation() {
         let of = |trim, values: &[f32]| {
-            let (rule, mut average) = (Aggregator { trim, clip: None }, Average::default());
+            let (rule, mut average) = (Aggregator { trim, clip: None, keeps_each: false }, Average::default());
             values
                 .iter()
                 .zip(1..)
@@ -117,7 +149,7 @@ mod tests {
         };
         let clipped = |mut tensors: Tensors| {
             let current = pair(1.0, 1.0);
-            Aggregator { trim: None, clip: Some(5.0) }.clip(&mut tensors, &current, current.keys());
+            Aggregator { trim: None, clip: Some(5.0), keeps_each: false }.clip(&mut tensors, &current, current.keys());
             tensors.values().flat_map(Matrix::to_vec).collect::<Vec<_>>()
         };
         assert_eq!(

@@ -25,7 +25,7 @@ mod scaffold;
 mod server_optimizer;
 mod site;
 
-pub use aggregator::{Aggregator, Average};
+pub use aggregator::{Aggregation, Aggregator, Average, Uploads};
 pub use interface::*;
 pub use local::Local;
 pub use server_optimizer::ServerOptimizer;

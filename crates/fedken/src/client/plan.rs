@@ -58,6 +58,7 @@ impl RunPlan {
             settings.model.network(&preprocessing, classes.len(), &mut settings.random().stream("initial"))?;
         let (algorithm, name) = (&*settings.algorithm.method, &settings.algorithm.name);
         algorithm.check(&initial).map_err(|error| error.within(format!("algorithm `{name}`")))?;
+        settings.check_foreign(&initial)?;
         let models = algorithm.models();
         if models.is_empty() || models.iter().map(|spec| &spec.name).collect::<BTreeSet<_>>().len() < models.len() {
             refuse!("algorithm `{name}` must hold at least one model, and give each a name of its own");

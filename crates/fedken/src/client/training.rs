@@ -6,7 +6,7 @@ use crate::algorithm::{Peer, Phase, Site, Step};
 use crate::data::Inputs;
 use crate::encoder::{Augment, Preprocessing};
 use crate::engine::{Matrix, Optimizer, Tensors};
-use crate::model::{Activations, Learner, Network};
+use crate::model::{Activations, Foreign, Learner, Lesson, Network};
 use crate::settings::Training;
 use crate::support::error::refuse;
 use crate::support::random::Random;
@@ -60,6 +60,9 @@ impl LocalTraining<'_> {
         parameters: &mut Tensors,
         mut loss_of: impl FnMut(&Step) -> Matrix,
     ) -> Result<Effort> {
+        if let Some(body) = network.clone().foreign() {
+            return self.run_foreign(body, phase, network);
+        }
         let (device, augment) = (&self.runtime.device, self.augment()?);
         let moved = parameters.iter().map(|(name, matrix)| (name.clone(), matrix.on(device))).collect();
         let mut learner = Learner::of_part(&network.on(device), phase.trains, &moved, self.optimizer);
@@ -70,7 +73,7 @@ impl LocalTraining<'_> {
         // Losses on a GPU are summed there, and looked at once, so that no step waits for the device.
         let mut unseen: Option<Matrix> = None;
         let mut effort = Effort::default();
-        for _ in 0..phase.epochs.unwrap_or_else(|| self.training.local_epochs * self.training.repeats(places.len())) {
+        for _ in 0..self.epochs(phase) {
             order.shuffle(&mut places);
             for batch in self.training.batches(places.len()) {
                 self.runtime.monitor.check_stop()?;
@@ -107,6 +110,44 @@ impl LocalTraining<'_> {
             return Err(Error::diverged("and the weights are no longer finite"));
         }
         Ok(effort)
+    }
+
+    fn epochs(&self, phase: &Phase) -> usize {
+        phase.epochs.unwrap_or_else(|| self.training.local_epochs * self.training.repeats(self.samples.len()))
+    }
+
+    /// Hands the same batches to a body that trains itself, with its own loss.
+    fn run_foreign(&self, body: &dyn Foreign, phase: &Phase, network: &mut Network) -> Result<Effort> {
+        let (augment, visible, mut images) = (self.augment()?, self.site.classes.visible(), 0);
+        let (mut order, mut places): (_, Vec<usize>) =
+            (self.random.stream("batches"), (0..self.samples.len()).collect());
+        let ranges: Vec<_> = self.training.batches(places.len()).collect();
+        let mut batches = (0..self.epochs(phase) * ranges.len()).map(|step| {
+            self.runtime.monitor.check_stop()?;
+            if step % ranges.len() == 0 {
+                order.shuffle(&mut places);
+            }
+            let chosen = &places[ranges[step % ranges.len()].clone()];
+            images += chosen.len();
+            let labels =
+                chosen.iter().filter_map(|&place| visible.binary_search(&self.samples[place].1).ok()).collect();
+            Ok((self.batch(chosen, augment, &mut order)?, labels))
+        });
+        let (tensors, losses) = body.train(Lesson {
+            shape: network.input(),
+            tensors: &network.tensors().map(|(_, matrix)| matrix.clone()).collect::<Vec<_>>(),
+            trained: network.tensors().map(|(role, _)| role.is_learned() && (phase.trains)(role)).collect(),
+            visible,
+            optimizer: self.optimizer,
+            seed: self.random.stream("dropout").below(1 << 31) as u32,
+            batches: &mut batches,
+        })?;
+        let loss = checked(&Matrix::row(vec![losses.iter().sum()]), losses.len().max(1))?;
+        if !tensors.iter().all(Matrix::is_finite) {
+            return Err(Error::diverged("and the weights are no longer finite"));
+        }
+        *network = network.with_tensors(tensors);
+        Ok(Effort { steps: losses.len(), images, loss })
     }
 
     /// Of a peer's models only what it published is sent, since the rest is this client's own.

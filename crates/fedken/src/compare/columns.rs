@@ -68,7 +68,7 @@ impl Column {
             Source::Detection { measure, set, detector: detector.map(|name| name.to_lowercase()) }
         } else {
             refuse!(
-                "there is no column `{name}`; choose from {}, accuracy:CLIENT, and MEASURE[:SET][@DETECTOR] with one of {} (the last two are the meanings of FPR95)",
+                "there is no column `{name}`; choose from {}, accuracy:CLIENT, and MEASURE[:SET][@DETECTOR] with one of {} (the two with 5 and 95 are the meanings of FPR95)",
                 listed(PLAIN.map(|(name, _)| name)),
                 listed(DetectionMeasures::NAMES)
             );

@@ -2,6 +2,7 @@
 
 mod advice;
 mod columns;
+mod prose;
 mod report;
 mod rows;
 mod run_cache;
@@ -14,15 +15,16 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use columns::Column;
-pub use report::{Samples, report};
+pub use report::{Samples, figures, report};
 use rows::Row;
 use run_cache::RunCache;
-pub use table::{COMPARISON, Cell, Comparison, ComparisonRow, Spread};
+pub use table::{COMPARISON, Cell, Comparison, ComparisonRow, Spread, SweepPoint};
 
 use crate::config::Config;
 use crate::data::Part;
 use crate::engine::archive::{FORMAT_VERSION, Versioned};
 use crate::evaluation::Summary;
+use crate::run::Run;
 use crate::settings::Settings;
 use crate::support::error::refuse;
 use crate::support::files;
@@ -63,6 +65,10 @@ struct Finished {
     chosen: Vec<(String, String)>,
     /// By seed: the run's folder within the comparison's, and its summary. None if it diverged.
     runs: Vec<(String, Summary)>,
+    #[serde(default)]
+    sweep: Vec<SweepPoint>,
+    #[serde(default)]
+    departures: Vec<String>,
 }
 
 /// Runs what is not yet finished, and writes the table to `out` as CSV, Markdown, LaTeX, JSON and a report.
@@ -123,7 +129,9 @@ pub fn compare(
             .tell(advice::about_detectors(wanted.iter().copied().zip(plans.iter().map(|plan| &plan[0][0]))).as_slice());
         [ROWS, run_cache::RUNS].into_iter().try_for_each(|name| files::create_folder(&out.join(name)))?;
         for (row, candidates) in wanted.into_iter().zip(plans) {
-            let (choice, runs) = choose(row, &candidates, &mut cache, runtime).map_err(|error| within(error, row))?;
+            let mut sweep = Vec::new();
+            let (choice, runs) =
+                choose(row, &candidates, &mut sweep, &mut cache, runtime).map_err(|error| within(error, row))?;
             let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
             let finished = Finished {
                 format_version: FORMAT_VERSION,
@@ -133,6 +141,8 @@ pub fn compare(
                 added: earlier.iter().find(|old| old.name == row.name).map_or(now, |old| old.added),
                 chosen: row.candidates[choice].0.clone(),
                 runs,
+                sweep,
+                departures: candidates[choice][0].departures(),
             };
             files::write_json(&out.join(ROWS).join(short_hash(&format!("{table}{}", row.name)) + ".json"), &finished)?;
         }
@@ -151,6 +161,7 @@ pub fn compare(
     }
     comparison.save(out)?;
     report::write(out, &comparison)?;
+    crate::report::figures::write(out)?;
     Ok(comparison)
 }
 
@@ -194,6 +205,7 @@ fn plan(row: &Row, seeds: usize, columns: &[Column], cache: &mut RunCache) -> Re
 fn choose(
     row: &Row,
     candidates: &[Vec<Settings>],
+    sweep: &mut Vec<SweepPoint>,
     cache: &mut RunCache,
     runtime: &Runtime,
 ) -> Result<(usize, Vec<(String, Summary)>)> {
@@ -202,6 +214,13 @@ fn choose(
         match seeds.iter().map(|settings| cache.trained(settings, &row.name)).collect::<Result<Vec<_>>>() {
             Ok(runs) => {
                 let accuracy = mean(runs.iter().filter_map(|run| run.summary().validation_accuracy)).unwrap_or(0.0);
+                let point = |(run, settings): (&Run, &Settings)| SweepPoint {
+                    settings: row.candidates[index].0.iter().cloned().collect(),
+                    seed: settings.seed,
+                    validation_accuracy: run.summary().validation_accuracy,
+                    accuracy: run.summary().test.accuracy,
+                };
+                sweep.extend(runs.iter().zip(seeds).map(point).filter(|_| candidates.len() > 1));
                 best = best.filter(|&(_, record)| record >= accuracy).or(Some((index, accuracy)));
             }
             Err(error) if error.is_divergence() => {

@@ -45,6 +45,11 @@ pub fn report(folder: impl AsRef<Path>, samples: Samples, runtime: &Runtime) -> 
     Ok(folder.join(REPORT))
 }
 
+/// Writes each chart of the report in a folder as an SVG file, and gives the folder of those.
+pub fn figures(folder: impl AsRef<Path>) -> Result<PathBuf> {
+    crate::report::figures::write(folder.as_ref())
+}
+
 pub fn write(out: &Path, comparison: &Comparison) -> Result<()> {
     let trained: Vec<&ComparisonRow> = comparison.rows.iter().filter(|row| !row.runs.is_empty()).collect();
     let mut firsts: Vec<&ComparisonRow> = Vec::new();
@@ -67,6 +72,7 @@ pub fn write(out: &Path, comparison: &Comparison) -> Result<()> {
         h2 { "Results" }
         p.soft { (comparison.title()) "." }
         (grid(&comparison.results()))
+        @for note in comparison.footnotes() { p.soft { (note) } }
         @if let (Some(baseline), Some(differences)) = (&comparison.baseline, comparison.differences()) {
             h2 { "Differences from " (baseline) }
             p.soft { "Paired by seed." }

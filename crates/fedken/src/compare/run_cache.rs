@@ -44,7 +44,7 @@ impl<'a> RunCache<'a> {
         job.settings.storage.listed_clients = usize::MAX;
         for note in job.notes.iter().filter(|note| !settings.notes.contains(note)) {
             if self.told.insert(note.clone()) {
-                self.runtime.monitor.emit(Event::Note(note.clone()));
+                self.runtime.tell(std::slice::from_ref(note));
             }
         }
         Ok(job)
@@ -76,7 +76,9 @@ impl<'a> RunCache<'a> {
             let job = self.job(&self.as_begun(settings, &folder)?)?;
             self.runtime.monitor.emit(Event::Trial(format!("{row}, seed {}", settings.seed)));
             let scores = scores_path(&folder.0, &job);
-            files::write_json(&scores, &job.train(&folder, Purpose::Row, Instant::now(), self.runtime)?)?;
+            let summary = job.train(&folder, Purpose::Row, Instant::now(), self.runtime)?;
+            files::write_json(&scores, &summary)?;
+            self.runtime.monitor.emit(Event::Finished(summary.test.accuracy));
         }
         Run::open(&folder.0)
     }

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::Finished;
 use super::columns::Column;
+use super::prose::to_markdown;
 use crate::Result;
 use crate::support::numbers::{mean, mean_and_deviation};
 use crate::support::{files, text};
@@ -45,6 +47,26 @@ pub struct ComparisonRow {
     pub runs: Vec<String>,
     /// By column. One that some seed has no value for is absent.
     pub cells: BTreeMap<String, Cell>,
+    /// Every run of its sweep, if it has one.
+    #[serde(default)]
+    pub sweep: Vec<SweepPoint>,
+    /// A sentence for each of its defaults that departs from its method's paper.
+    #[serde(default)]
+    pub departures: Vec<String>,
+}
+
+/// One run of a sweep.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SweepPoint {
+    /// The values of the keys that are swept.
+    pub settings: BTreeMap<String, String>,
+    /// Its seed.
+    pub seed: u64,
+    /// What the choice goes by.
+    pub validation_accuracy: Option<f64>,
+    /// On test data.
+    pub accuracy: Option<f64>,
 }
 
 /// One result over seeds.
@@ -56,6 +78,9 @@ pub struct Cell {
     pub spread: Spread,
     /// The result minus the baseline's, seed by seed.
     pub difference: Option<Spread>,
+    /// Of the paired t-test of that difference, given several seeds.
+    #[serde(default)]
+    pub p_value: Option<f64>,
 }
 
 /// Values by seed.
@@ -71,6 +96,12 @@ pub struct Spread {
 }
 
 impl Spread {
+    fn p_value(&self) -> Option<f64> {
+        let (count, deviation) = (self.values.len() as f64, self.deviation?);
+        let t = if self.mean == 0.0 { 0.0 } else { (self.mean.abs() * count.sqrt() / deviation).min(1e12) };
+        Some(2.0 * StudentsT::new(0.0, 1.0, count - 1.0).ok()?.sf(t))
+    }
+
     fn of(values: Vec<f64>) -> Option<Self> {
         let deviation = mean_and_deviation(&values).map(|(_, deviation)| deviation);
         Some(Self { mean: mean(values.iter().copied())?, deviation, values })
@@ -103,10 +134,15 @@ impl Comparison {
             let base = baseline.filter(|base| base.name != row.name).and_then(|base| values(base, column));
             let difference =
                 base.and_then(|base| Spread::of(own.iter().zip(base).map(|(own, base)| own - base).collect()));
-            Some((column.name.clone(), Cell { spread: Spread::of(own)?, difference }))
+            Some((
+                column.name.clone(),
+                Cell { spread: Spread::of(own)?, p_value: difference.as_ref().and_then(Spread::p_value), difference },
+            ))
         };
         let rows = finished.iter().map(|row| ComparisonRow {
             name: row.name.clone(),
+            sweep: row.sweep.clone(),
+            departures: row.departures.clone(),
             chosen: row.chosen.iter().cloned().collect(),
             detector: row.runs.first().map(|(_, summary)| summary.detector.clone()),
             epsilon: row.runs.first().and_then(|(_, summary)| summary.privacy.as_ref()?.epsilon),
@@ -150,12 +186,11 @@ impl Comparison {
         tables.extend(
             self.baseline.as_ref().map(|name| format!("Paired differences from {name}")).zip(self.differences()),
         );
-        let all = |form: fn(&str, &[Vec<String>]) -> String| {
-            tables.iter().map(|(title, cells)| form(title, cells)).collect::<Vec<_>>().join("\n")
-        };
+        let pages = tables.iter().map(|(title, cells)| to_markdown(title, cells));
+        let notes = self.footnotes().into_iter().map(|note| format!("{}\n", super::prose::markdown(&note)));
         files::write(&csv, self.csv().as_bytes())?;
-        files::write(&markdown, all(to_markdown).as_bytes())?;
-        files::write(&latex, all(to_latex).as_bytes())?;
+        files::write(&markdown, pages.chain(notes).collect::<Vec<_>>().join("\n").as_bytes())?;
+        files::write(&latex, self.to_latex().as_bytes())?;
         files::write_json(&json, self)
     }
 
@@ -165,7 +200,9 @@ impl Comparison {
         sign: &str,
         pick: fn(&Cell) -> Option<&Spread>,
     ) -> Vec<Vec<String>> {
-        let headings = self.columns.iter().map(|column| format!("{column} ({})", unit(column).0));
+        let headings = self.columns.iter().map(|column| {
+            format!("{column} ({}{})", if column.starts_with("aupr_in") { "weighted, " } else { "" }, unit(column).0)
+        });
         let line = |row: &ComparisonRow| {
             let cells = self.columns.iter().map(|column| {
                 let Some(Spread { mean, deviation, .. }) = row.cells.get(column).and_then(pick) else {
@@ -211,46 +248,4 @@ impl Comparison {
 
 fn describe(chosen: &BTreeMap<String, String>) -> String {
     chosen.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(", ")
-}
-
-fn escaped(text: &str, escape: fn(char) -> Option<String>) -> String {
-    text.chars()
-        .map(
-            |character| if character.is_control() { " ".into() } else { escape(character).unwrap_or(character.into()) },
-        )
-        .collect()
-}
-
-fn to_markdown(title: &str, cells: &[Vec<String>]) -> String {
-    let escape =
-        |text: &str| escaped(text, |character| "\\|*`<>[]&".contains(character).then(|| format!("\\{character}")));
-    let mut lines: Vec<String> = cells
-        .iter()
-        .map(|row| format!("| {} |\n", row.iter().map(|cell| escape(cell)).collect::<Vec<_>>().join(" | ")))
-        .collect();
-    lines.insert(1, format!("|---|{}\n", "---:|".repeat(cells[0].len() - 1)));
-    format!("{}:\n\n{}", escape(title), lines.concat())
-}
-
-fn to_latex(title: &str, cells: &[Vec<String>]) -> String {
-    let escape = |text: &str| {
-        escaped(text, |character| match character {
-            '&' | '%' | '$' | '#' | '_' | '{' | '}' => Some(format!("\\{character}")),
-            '\\' => Some("\\textbackslash{}".into()),
-            '~' | '^' => Some(format!("\\{character}{{}}")),
-            '<' | '>' | '|' | '[' | ']' | '*' => Some(format!("${character}$")),
-            '±' => Some("$\\pm$".into()),
-            _ => None,
-        })
-    };
-    let with_minus = |cell: String| cell.strip_prefix('-').map_or(cell.clone(), |rest| format!("$-${rest}"));
-    let lines: Vec<String> = cells
-        .iter()
-        .map(|row| row.iter().map(|cell| with_minus(escape(cell))).collect::<Vec<_>>().join(" & ") + " \\\\\n")
-        .collect();
-    let (layout, headings, body) = ("r".repeat(cells[0].len() - 1), &lines[0], lines[1..].concat());
-    format!(
-        "% {}\n\\begin{{tabular}}{{l{layout}}}\n\\hline\n{headings}\\hline\n{body}\\hline\n\\end{{tabular}}\n",
-        escape(title)
-    )
 }

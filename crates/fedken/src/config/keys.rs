@@ -153,7 +153,7 @@ static GENERAL: &[Key] = &[
     key("algorithm.prediction", "paper", "how a client predicts; paper is the algorithm's own rule"),
     key("algorithm.statistics_vote", "false", "classify by shared class statistics too, weighed on validation data; needs masking").is(&[Rounds]),
     key("algorithm.peers", "8", "the most peers whose published layers a client gets in a round").is(&[Rounds]),
-    key("server.aggregator", "mean", "how uploads become one: mean, or against bad ones median or trimmed-mean").is(&[Federated, Rounds]),
+    key("server.aggregator", "mean", "how uploads become one: mean, against bad ones median or trimmed-mean, or a rule of your own").is(&[Federated, Rounds]),
     key("server.trim", "0.2", "the share that trimmed-mean leaves out at each end, rounded up").is(&[Federated, Rounds]),
     key("server.clip", "", "the greatest length of a client's change to the shared weights").is(&[Federated, Rounds]),
     key("server.optimizer", "average", "how an average becomes the next model: average, momentum or adam").is(&[Federated, Rounds]),

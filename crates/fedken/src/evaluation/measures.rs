@@ -44,21 +44,57 @@ pub struct DetectionMeasures {
     pub missed_at_5_percent_alarms: Option<f64>,
     /// The share of known test data that is flagged by a threshold which catches 95% of the set.
     pub alarms_at_95_percent_caught: Option<f64>,
+    /// Average precision with known inputs as positive, at the sizes that the sets have.
+    #[serde(default)]
+    pub plain_aupr_in: Option<f64>,
+    /// The same with unknown inputs as positive.
+    #[serde(default)]
+    pub plain_aupr_out: Option<f64>,
 }
 
 impl DetectionMeasures {
-    pub(crate) const NAMES: [&str; 5] =
-        ["auroc", "aupr_in", "caught", "missed_at_5_percent_alarms", "alarms_at_95_percent_caught"];
+    pub(crate) const NAMES: [&str; 7] = [
+        "auroc",
+        "aupr_in",
+        "caught",
+        "missed_at_5_percent_alarms",
+        "alarms_at_95_percent_caught",
+        "plain_aupr_in",
+        "plain_aupr_out",
+    ];
 
     /// In the order of [`Self::NAMES`].
-    pub(crate) fn values(self) -> [Option<f64>; 5] {
-        [self.auroc, self.aupr_in, self.caught, self.missed_at_5_percent_alarms, self.alarms_at_95_percent_caught]
+    pub(crate) fn values(self) -> [Option<f64>; 7] {
+        [
+            self.auroc,
+            self.aupr_in,
+            self.caught,
+            self.missed_at_5_percent_alarms,
+            self.alarms_at_95_percent_caught,
+            self.plain_aupr_in,
+            self.plain_aupr_out,
+        ]
     }
 
     pub(crate) fn mean(all: &[Self]) -> Self {
-        let [auroc, aupr_in, caught, missed_at_5_percent_alarms, alarms_at_95_percent_caught] =
-            std::array::from_fn(|index| mean(all.iter().filter_map(|measures| measures.values()[index])));
-        Self { auroc, aupr_in, caught, missed_at_5_percent_alarms, alarms_at_95_percent_caught }
+        let [
+            auroc,
+            aupr_in,
+            caught,
+            missed_at_5_percent_alarms,
+            alarms_at_95_percent_caught,
+            plain_aupr_in,
+            plain_aupr_out,
+        ] = std::array::from_fn(|index| mean(all.iter().filter_map(|measures| measures.values()[index])));
+        Self {
+            auroc,
+            aupr_in,
+            caught,
+            missed_at_5_percent_alarms,
+            alarms_at_95_percent_caught,
+            plain_aupr_in,
+            plain_aupr_out,
+        }
     }
 
     /// Walks one threshold up through all scores, taking tied ones together.
@@ -72,6 +108,7 @@ impl DetectionMeasures {
         all.sort_by(|a, b| a.0.total_cmp(&b.0));
         let (knowns, unknowns) = (known.len() as f64, unknown.len() as f64);
         let (mut known_below, mut unknown_below, mut auroc, mut aupr) = (0.0, 0.0, 0.0, 0.0);
+        let (mut plain_in, mut plain_out) = (0.0, 0.0);
         for tied in all.chunk_by(|a, b| a.0 == b.0) {
             let known_here = tied.iter().filter(|(_, is_known)| *is_known).count() as f64;
             let unknown_here = tied.len() as f64 - known_here;
@@ -79,13 +116,21 @@ impl DetectionMeasures {
                 measures.alarms_at_95_percent_caught = Some(1.0 - known_below / knowns);
             }
             auroc += unknown_here * (known_below + known_here / 2.0);
+            plain_out += unknown_here * (unknowns - unknown_below) / (unknowns - unknown_below + knowns - known_below);
             (known_below, unknown_below) = (known_below + known_here, unknown_below + unknown_here);
             aupr += known_here * known_below / (known_below + unknown_below / unknowns * knowns / 5.0);
+            plain_in += known_here * known_below / (known_below + unknown_below);
             if 20.0 * known_below >= 19.0 * knowns {
                 measures.missed_at_5_percent_alarms.get_or_insert(unknown_below / unknowns);
             }
         }
-        Self { auroc: Some(auroc / knowns / unknowns), aupr_in: Some(aupr / knowns), ..measures }
+        Self {
+            auroc: Some(auroc / knowns / unknowns),
+            aupr_in: Some(aupr / knowns),
+            plain_aupr_in: Some(plain_in / knowns),
+            plain_aupr_out: Some(plain_out / unknowns),
+            ..measures
+        }
     }
 }
 
@@ -97,9 +142,16 @@ mod tests {
     fn measures_match_a_hand_calculation_with_ties() {
         let measures = DetectionMeasures::new(&[1.0, 2.0, 2.0, 3.0, 5.0], &[2.0, 6.0], None);
         // The unknown 2 beats one known score and ties two; each unknown weighs half a known one.
-        let expected = [(2.0 + 5.0) / 10.0, (1.0 + 2.0 * 3.0 / 3.5 + 4.0 / 4.5 + 5.0 / 5.5) / 5.0, 0.5, 0.8];
+        let expected = [
+            (2.0 + 5.0) / 10.0,
+            (1.0 + 2.0 * 3.0 / 3.5 + 4.0 / 4.5 + 5.0 / 5.5) / 5.0,
+            0.5,
+            0.8,
+            (1.0 + 2.0 * 0.75 + 0.8 + 5.0 / 6.0) / 5.0,
+            (1.0 + 2.0 / 6.0) / 2.0,
+        ];
         let found: Vec<f64> = measures.values().into_iter().flatten().collect();
-        assert!(found.len() == 4 && found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-12), "{found:?}");
+        assert!(found.len() == 6 && found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-12), "{found:?}");
     }
 
     #[test]

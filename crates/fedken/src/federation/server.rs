@@ -6,9 +6,13 @@ use std::sync::Arc;
 
 use super::Member;
 use super::steps::train::summand_prefix;
+use crate::algorithm::Uploads;
 use crate::algorithm::ensemble::{Coordination, SharedModels};
 use crate::algorithm::{Average, Sharing, Start};
+use crate::client::Route;
 use crate::client::{BROADCAST, Download, PeerHeader, RunPlan};
+use crate::config::Named;
+use crate::engine::Matrix;
 use crate::engine::shelf::Shelved;
 use crate::engine::{Tensors, archive};
 use crate::evaluation::Trace;
@@ -16,6 +20,9 @@ use crate::protocol::{DeclaredStep, Totals};
 use crate::support::error::refuse;
 use crate::unknown::regularizer::{Observation, ServerRound};
 use crate::{Error, Result};
+
+/// The prefix of what a user's rule keeps, beside the optimizer's.
+const RULE: &str = "rule";
 
 const STATE: [&str; 4] = ["averaged", "optimizer", "regularizer", BROADCAST];
 
@@ -40,6 +47,7 @@ pub struct Server {
 /// client is sent the state that the round began with.
 #[derive(Default)]
 pub struct Inbox {
+    each: Vec<(f64, Tensors)>,
     average: Average,
     published: BTreeMap<usize, Shelved>,
     observations: Vec<Observation>,
@@ -152,6 +160,16 @@ impl Server {
             rule.clip(&mut tensors, &self.averaged, averaged.map(|entry| &entry.name));
         }
 
+        if rule.keeps_each {
+            inbox.each.push((
+                weight,
+                tensors
+                    .iter()
+                    .filter(|(name, _)| self.averaged.contains_key(*name))
+                    .map(|(name, own)| (name.clone(), own.clone()))
+                    .collect(),
+            ));
+        }
         let (mut published, mut observed) = (Tensors::new(), Tensors::new());
         for entry in &plan.routes.entries {
             let Some(matrix) = tensors.get(&entry.name) else { continue };
@@ -188,13 +206,33 @@ impl Server {
             (self.broadcast, converged) = (shared.to_tensors(), !shared.is_learning.contains(&true));
             loss = shared.losses.into_iter().filter(|loss| loss.is_finite()).reduce(f64::min).unwrap_or(0.0);
         }
-        for entry in &routes.entries {
-            let mean =
-                totals.mean(&entry.name).or_else(|| inbox.average.take(settings.aggregator, &entry.name, entry.shape));
-            let Some(mut next) = mean else { continue };
-            if let Some(clip) = settings.update_clip() {
-                next = next * clip as f32 + &self.averaged[&entry.name];
+        let mut means = Tensors::new();
+        for Route { name, shape, .. } in &routes.entries {
+            let mean = totals.mean(name).or_else(|| inbox.average.take(settings.aggregator, name, *shape));
+            let whole = |mean: Matrix| {
+                settings.update_clip().map_or(mean.clone(), |clip| mean * clip as f32 + &self.averaged[name])
+            };
+            means.extend(mean.map(|mean| (name.clone(), whole(mean))));
+        }
+        if let Some(Named { name, method }) = settings.aggregation.as_ref().filter(|_| !means.is_empty()) {
+            let mut memory = archive::under(RULE, &self.optimizer_memory);
+            let next = method.aggregate(Uploads {
+                round: self.round,
+                current: &self.averaged,
+                mean: &means,
+                each: &inbox.each,
+                memory: &mut memory,
+            })?;
+            if let Some(tensor) =
+                means.keys().find(|&tensor| next.get(tensor).map(Matrix::shape) != Some(means[tensor].shape()))
+            {
+                refuse!("the rule `{name}` gave no tensor `{tensor}` of the shape that it got");
             }
+            self.optimizer_memory.extend(archive::nested(RULE, &memory));
+            means.iter_mut().for_each(|(tensor, mean)| *mean = next[tensor].clone());
+        }
+        for entry in &routes.entries {
+            let Some(mut next) = means.remove(&entry.name) else { continue };
             // Momentum could drive a variance below zero, and sums of gradients are not weights.
             if entry.role.is_learned() && models[entry.model].start != Start::Zeros {
                 next = settings.server_optimizer.step(

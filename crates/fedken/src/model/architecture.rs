@@ -1,6 +1,11 @@
 //! The description of a network.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
+
+use super::foreign::{Foreign, ForeignBody};
 
 /// A family of networks that `model.name` can select.
 pub trait Model: Send + Sync {
@@ -61,6 +66,16 @@ impl Architecture {
         Self { body: body.into_iter().collect(), neck: neck.into_iter().collect() }
     }
 
+    /// A body that runs outside fedken.
+    #[doc(hidden)]
+    pub fn foreign(name: &str, keys: BTreeMap<String, String>, runner: Arc<dyn Foreign>) -> Self {
+        Self::new([Layer(Spec::Foreign(ForeignBody { name: name.to_lowercase(), keys, runner: Some(runner) }))], [])
+    }
+
+    pub(crate) fn foreign_body(&self) -> Option<&ForeignBody> {
+        if let [Layer(Spec::Foreign(body))] = &self.body[..] { Some(body) } else { None }
+    }
+
     /// Whether `out` reads the input itself.
     pub(crate) fn is_bare(&self) -> bool {
         self.body.is_empty() && self.neck.is_empty()
@@ -87,6 +102,7 @@ pub(super) enum Spec {
     AveragePool { side: usize },
     Dropout { rate: f32 },
     Residual { branch: Vec<Layer>, shortcut: Vec<Layer> },
+    Foreign(ForeignBody),
 }
 
 impl Layer {

@@ -87,6 +87,11 @@ impl Classifier {
         self.with_other_members(self.members[0].forward(input).logits, input).select_columns(&self.own)
     }
 
+    /// What the first network's `out` makes of features, for the client's own classes.
+    pub fn last_layer(&self, features: &Matrix) -> Matrix {
+        self.members[0].section(Section::Out, features).select_columns(&self.own)
+    }
+
     pub(crate) fn on(&self, device: &Device) -> Self {
         Self { members: self.members.iter().map(|member| member.on(device)).collect(), ..self.clone() }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fedken_kernels::Norm;
 
 use super::plan::{Init, Op, Plan};
-use super::{Architecture, Role, Section, Shape};
+use super::{Architecture, Foreign, Role, Section, Shape};
 use crate::Result;
 use crate::engine::{Device, Matrix, Optimizer, Tensors};
 use crate::support::error::refuse;
@@ -219,7 +219,19 @@ impl Network {
                 }
             }
         });
-        Self { plan: self.plan.clone(), tensors: tensors.collect(), share: self.share }
+        let mut tensors: Vec<Matrix> = tensors.collect();
+        let given = self.foreign().and_then(|body| body.initial(self.input(), random.below(1 << 31) as u32).ok());
+        tensors.iter_mut().zip(given.into_iter().flatten()).for_each(|(own, given)| *own = given);
+        Self { plan: self.plan.clone(), tensors, share: self.share }
+    }
+
+    pub(crate) fn foreign(&self) -> Option<&dyn Foreign> {
+        self.architecture().foreign_body()?.runner.as_deref()
+    }
+
+    /// This network with other tensors of the same shapes.
+    pub(crate) fn with_tensors(&self, tensors: Vec<Matrix>) -> Self {
+        Self { tensors, ..self.clone() }
     }
 
     pub(crate) fn with_share(&self, share: f32) -> Self {
@@ -293,6 +305,11 @@ impl Network {
                 Some(random) if rate > 0.0 => x.dropout(rate, random),
                 _ => x,
             },
+            Op::Foreign { width } => {
+                let features =
+                    self.foreign().and_then(|body| body.features(self.input(), &tensors[..tensors.len() - 2], &x).ok());
+                features.unwrap_or_else(|| Matrix::filled(x.rows(), width, 0.0))
+            }
             Op::Residual { ref branch, ref shortcut } => self.run(branch, &x, pass) + self.run(shortcut, &x, pass),
         })
     }

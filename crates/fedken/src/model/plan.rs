@@ -101,6 +101,10 @@ pub enum Op {
         branch: Vec<Op>,
         shortcut: Vec<Op>,
     },
+    /// The whole body, with so many features.
+    Foreign {
+        width: usize,
+    },
 }
 
 #[derive(Debug)]
@@ -197,6 +201,15 @@ impl Compiler {
             Spec::Dropout { rate } if (0.0..1.0).contains(&rate) => ops.push(Op::Dropout { rate }),
             Spec::Dropout { rate } => {
                 refuse!("{} drops a share of {rate}; it must be at least 0 and under 1", self.place())
+            }
+            Spec::Foreign(ref body) => {
+                let Some(runner) = &body.runner else { refuse!("{body:?} is not registered") };
+                let (tensors, width) = runner.layout(input)?;
+                tensors
+                    .iter()
+                    .for_each(|(name, kind, values)| self.slot(name, *kind, [1, *values], Init::Constant(0.0)));
+                self.shape = Shape::vector(width);
+                ops.push(Op::Foreign { width });
             }
             Spec::Residual { ref branch, ref shortcut } => {
                 let branch = self.sequence(branch)?;

@@ -54,7 +54,8 @@ impl<'n, 'g> Pass<'n, 'g> {
             Op::Dense { first } => Flow::row(x.as_row().matmul(network.tensor(first)) + network.tensor(first + 1)),
             Op::Norm { kernel, first } => self.norm(x, kernel, first),
             Op::AveragePool { input, side } => image(average_pool(x, input, side)),
-            Op::Dropout { .. } => x,
+            // A foreign body is refused before.
+            Op::Dropout { .. } | Op::Foreign { .. } => x,
             Op::Residual { ref branch, ref shortcut } => match (self.run(branch, x), self.run(shortcut, x)) {
                 (one, other) if one.is_image && other.is_image => image(one.value + other.value),
                 (one, other) => Flow::row(one.as_row() + other.as_row()),

@@ -168,10 +168,12 @@ impl SiteModel {
             (_, body) => body,
         };
         let preprocessing = preprocessing.upgraded(body.is_some());
+        let foreign =
+            header.architecture.foreign_body().map(|body| registry.foreign_architecture(body, preprocessing.shape()));
+        let architecture = foreign.transpose()?.unwrap_or(header.architecture);
         let member = |(index, &share): (usize, &f32)| {
             let tensors = archive::under(&index.to_string(), tensors);
-            Ok(Network::from_tensors(&header.architecture, preprocessing.shape(), classes.len(), &tensors)?
-                .with_share(share))
+            Ok(Network::from_tensors(&architecture, preprocessing.shape(), classes.len(), &tensors)?.with_share(share))
         };
         let classifier = Classifier {
             members: header.shares.iter().enumerate().map(member).collect::<Result<_>>()?,

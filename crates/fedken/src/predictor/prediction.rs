@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::SiteModel;
 use super::drift::{Drift, Watch};
+use super::{Outputs, SiteModel};
 use crate::data::{Inputs, Skipped, Unlabelled};
 use crate::encoder::{Preprocessing, Strangeness};
 use crate::engine::Matrix;
@@ -123,6 +123,31 @@ impl SiteModel {
         let (predictions, watch) = runtime.install(|| self.answer(&read, extras, runtime))?;
         batch.add(read, &watch);
         Ok(Predictions { predictions, ..self.conclude(batch, runtime) })
+    }
+
+    /// The logits that it answers by and its first network's features, row by row, for files or for the bytes of a `.npy` file.
+    #[doc(hidden)]
+    pub fn logits_and_features(
+        &self,
+        inputs: &[impl AsRef<Path> + Sync],
+        npy: Option<&[u8]>,
+        runtime: &Runtime,
+    ) -> Result<[(Vec<f32>, usize); 2]> {
+        let (reader, mut all) =
+            (self.reader()?, [(Vec::new(), self.classes.len()), (Vec::new(), self.feature_width())]);
+        let work = |read: Unlabelled| {
+            runtime.tell(&read.skipped.iter().map(ToString::to_string).collect::<Vec<_>>());
+            self.run(&read.inputs, &(0..read.inputs.len()).collect::<Vec<_>>(), &[], runtime)
+        };
+        let mut take = |Outputs { logits, features, .. }| {
+            all.iter_mut().zip([logits, features]).for_each(|(all, more)| all.0.extend(more));
+            Ok(())
+        };
+        runtime.install(|| match npy {
+            Some(bytes) => work(reader.array(bytes, runtime)?).and_then(&mut take),
+            None => reader.each(inputs, runtime, work, &mut take),
+        })?;
+        Ok(all)
     }
 
     fn batch(&self) -> Batch<'_> {

@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::data::{Dataset, Inputs, Record};
 use crate::encoder::{Preprocessing, Pretrained};
 use crate::engine::{Matrix, Tensors};
-use crate::model::{Classifier, Companions, Vote};
+use crate::model::{Classifier, Companions, Foreign, Vote};
 use crate::support::error::refuse;
 use crate::support::numbers::{largest, place_of_largest};
 use crate::support::text::{counted, folded, hex};
@@ -271,6 +271,7 @@ impl SiteModel {
                 |shared| shared.of(&resident, &input, &digests),
             );
             let logits = &resident.logits(&input, features);
+            classifier.members[0].foreign().and_then(Foreign::fault).map_or(Ok(()), Err)?;
             if !logits.is_finite() || !descriptors.is_finite() {
                 return Err(Error::diverged(format!(
                     "and the model of client `{}` gives no finite answer",

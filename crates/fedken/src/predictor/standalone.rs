@@ -49,7 +49,7 @@ impl FeatureDetector {
         if labels.len() != rows || classes > rows || !(0..classes).all(|class| labels.contains(&class)) {
             refuse!("there are {rows} rows of features, which need as many labels, from 0 with none left out");
         }
-        let reads_logits = name.eq_ignore_ascii_case("odin")
+        let reads_logits = ["odin", "react", "ash", "gen"].contains(&named.name.as_str())
             || matches!(
                 named.detector.formula(),
                 Some(Formula::Msp | Formula::MaxLogit | Formula::Energy { .. } | Formula::Vim | Formula::GlobalHead)

@@ -5,6 +5,7 @@ mod classes;
 mod clients;
 pub mod curves;
 mod detection;
+pub mod figures;
 pub mod page;
 pub mod plot;
 mod privacy;

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-const SIZE: [f64; 2] = [360.0, 230.0];
+pub const SIZE: [f64; 2] = [360.0, 230.0];
 /// Left, right, top and bottom.
 const FRAME: [f64; 4] = [44.0, 350.0, 10.0, 194.0];
 pub const COLORS: usize = 8;

@@ -27,7 +27,11 @@ impl Run {
                     .map(|part| ("", UnknownSet { name: part.name(), inputs, samples: data.part(part).to_vec() }));
                 let mut writer = npz::Writer::default();
                 writer.texts("classes", model.classes());
-                let width = model.feature_width();
+                let (width, own) = (model.feature_width(), &model.classifier.own);
+                let (weight, bias) = model.classifier.members[0].out_layer();
+                writer.texts("own_classes", &model.own_classes().cloned().collect::<Vec<_>>());
+                writer.floats("head/weight", &[own.len(), width], &weight.select_columns(own).transpose().to_vec());
+                writer.floats("head/bias", &[own.len()], &bias.select_columns(own).to_vec());
                 for (prefix, set) in
                     parts.into_iter().chain(job.test_sets.sets(model).into_iter().map(|set| ("unknown/", set)))
                 {
@@ -36,6 +40,12 @@ impl Run {
                     writer.integers(&format!("{name}/index"), set.samples.iter().map(|&sample| sample as i64));
                     writer.floats(&format!("{name}/features"), &[rows, width], &outputs.features);
                     writer.floats(&format!("{name}/logits"), &[rows, model.classes().len()], &outputs.logits);
+                    writer.floats(&format!("{name}/detector_logits"), &[rows, own.len()], &outputs.own_logits);
+                    writer.floats(
+                        &format!("{name}/descriptors"),
+                        &[rows, outputs.descriptors.len() / rows.max(1)],
+                        &outputs.descriptors,
+                    );
                     for (detector, scores) in detectors.iter().zip(&outputs.scores) {
                         writer.doubles(&format!("{name}/scores/{}", detector.named.name), scores);
                     }

@@ -13,6 +13,9 @@ impl SiteModel {
         let path = path.as_ref();
         Self::check_name(path)?;
         if files::extension(path) == "onnx" {
+            if self.classifier.members[0].foreign().is_some() {
+                return Err(Error::in_file(path, "cannot hold a network of PyTorch; write a .safetensors file"));
+            }
             files::write(path, &crate::onnx::encode(self)?)
         } else {
             self.write(path, true)

@@ -217,12 +217,12 @@ fn side_run(
     train: impl FnOnce(&Program, &Simulator, &mut Progress) -> Result<()>,
     runtime: &Runtime,
 ) -> Result<Trial> {
-    let (mut settings, clients) = (
-        if with_detector { settings.clone() } else { settings.for_accuracy(&runtime.registry)? },
-        division.clients.len(),
-    );
-    settings.detection.detectors.truncate(1);
-    settings.detection.sets.clear();
+    let (own, clients) = (&settings.detection, division.clients.len());
+    let mut settings = settings.for_accuracy(&runtime.registry)?;
+    if with_detector {
+        (settings.detection.detectors, settings.detection.pool_small_sites) =
+            (own.detectors[..1].to_vec(), own.pool_small_sites);
+    }
     // A fold may be without a client or two.
     settings.training.clients_per_round = settings.training.clients_per_round.map(|count| count.min(clients));
     let test_sets = TestSets::new(&settings.detection, division, &settings.reader(), &settings.random(), runtime)?

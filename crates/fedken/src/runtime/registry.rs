@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::algorithm::Algorithm;
+use crate::algorithm::{Aggregation, Algorithm};
 use crate::config::{About, Config, Listing, Method, Options};
-use crate::model::Model;
+use crate::model::{Architecture, ForeignBody, Model, Shape};
 use crate::support::error::refuse;
 use crate::support::text::listed;
 use crate::unknown::{Detector, NamedDetector, Regularizer};
@@ -43,6 +43,8 @@ macro_rules! kinds {
 kinds! {
     /// An algorithm for `algorithm.name`. Its keys are `algorithm.KEY`.
     Algorithm algorithm with_algorithm algorithms |_| "algorithm.".to_owned();
+    /// A rule for `server.aggregator`. Its keys are `server.KEY`.
+    Aggregation aggregation with_aggregation aggregations |_| "server.".to_owned();
     /// A regularizer for `unknown.regularizer`. Its keys are `unknown.NAME.KEY`.
     Regularizer regularizer with_regularizer regularizers |name| format!("unknown.{name}.");
     /// A detector for `unknown.detector`. Its keys are `unknown.NAME.KEY`.
@@ -54,6 +56,7 @@ kinds! {
 /// The methods that settings can name. The default holds the built-in ones.
 pub struct Registry {
     pub(crate) algorithms: Vec<Method<dyn Algorithm>>,
+    pub(crate) aggregations: Vec<Method<dyn Aggregation>>,
     pub(crate) regularizers: Vec<Method<dyn Regularizer>>,
     pub(crate) detectors: Vec<Method<dyn Detector>>,
     pub(crate) models: Vec<Method<dyn Model>>,
@@ -63,6 +66,7 @@ impl Default for Registry {
     fn default() -> Self {
         Self {
             algorithms: algorithm::built_in(),
+            aggregations: Vec::new(),
             regularizers: unknown::regularizer::built_in(),
             detectors: unknown::detector::built_in(),
             models: model::built_in(),
@@ -88,12 +92,30 @@ impl Registry {
         }
     }
 
+    /// The layers of a model that runs outside fedken, which a file can only name.
+    pub(crate) fn foreign_architecture(
+        &self,
+        ForeignBody { name, keys, .. }: &ForeignBody,
+        input: Shape,
+    ) -> Result<Architecture> {
+        let mut config = Config::default();
+
+        match self.models.iter().find(|method| method.about.name == *name) {
+            Some(method) => {
+                keys.iter().for_each(|(key, value)| config.set_default(&format!("model.{key}"), value));
+                Ok(method.build(&config)?.method.architecture(input))
+            }
+            None => refuse!("it needs the network `{name}`; register that in Python first, as for training"),
+        }
+    }
+
     pub(crate) fn all(&self) -> impl Iterator<Item = &About> {
         fn abouts<T: ?Sized>(methods: &[Method<T>]) -> impl Iterator<Item = &About> {
             methods.iter().map(|method| &method.about)
         }
         abouts(&self.models)
             .chain(abouts(&self.algorithms))
+            .chain(abouts(&self.aggregations))
             .chain(abouts(&self.regularizers))
             .chain(abouts(&self.detectors))
     }

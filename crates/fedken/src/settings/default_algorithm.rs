@@ -50,6 +50,8 @@ impl Settings {
 
     /// What was given, if the algorithm is left open. With pretrained weights it never is.
     pub(super) fn left_open(given: &Config, completed: &Config) -> Option<Config> {
-        (!given.entries.contains_key(NAME) && !completed.entries.contains_key("model.weights")).then(|| given.clone())
+        let is_implied = Options::new(completed, "").text(NAME).is_ok_and(|name| name != "blend");
+        (!given.entries.contains_key(NAME) && !is_implied && !completed.entries.contains_key("model.weights"))
+            .then(|| given.clone())
     }
 }

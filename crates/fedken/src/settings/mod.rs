@@ -1,6 +1,8 @@
 //! The checked, typed form of a configuration, with its methods built.
 
 mod default_algorithm;
+mod departures;
+mod foreign;
 mod model;
 mod protection;
 mod recommended;
@@ -21,7 +23,7 @@ pub use updating::Earlier;
 
 use crate::algorithm::ensemble::Ensemble;
 use crate::algorithm::gaussian::Gaussian;
-use crate::algorithm::{Aggregator, Algorithm, ServerOptimizer};
+use crate::algorithm::{Aggregation, Aggregator, Algorithm, ServerOptimizer};
 use crate::config::{Config, Meaning, Method, Named, Options, general_keys};
 use crate::data::{Content, DataSettings, PartitionSettings};
 use crate::encoder::{Pixels, Pretrained, Reader, WeightSource};
@@ -60,6 +62,8 @@ pub struct Settings {
     pub weigh_by_size: bool,
     pub peers: usize,
     pub aggregator: Aggregator,
+    /// A rule of the user's, if one was chosen.
+    pub aggregation: Option<Named<dyn Aggregation>>,
     pub server_optimizer: ServerOptimizer,
     pub training: Training,
     pub detection: DetectionSettings,
@@ -136,6 +140,9 @@ impl Settings {
         let model = select(&mut config, "model.name", &registry.models)?;
         let algorithm = select(&mut config, "algorithm.name", &registry.algorithms)?;
         let regularizer = select(&mut config, "unknown.regularizer", &registry.regularizers)?;
+        let rule = Options::new(&config, "").text("server.aggregator").unwrap_or_default().to_lowercase();
+        let is_own = registry.aggregations.iter().any(|method| method.about.name == rule);
+        let rule = is_own.then(|| select(&mut config, "server.aggregator", &registry.aggregations)).transpose()?;
         if is_frozen {
             config.set_default("unknown.detector", "class-distance");
         }
@@ -154,7 +161,8 @@ impl Settings {
             }
         }
         let detectors = methods.iter().map(|method| NamedDetector::build(method, &config)).collect::<Result<_>>()?;
-        let selected = [&model.about, &algorithm.about, &regularizer.about].into_iter();
+        let selected =
+            [&model.about, &algorithm.about, &regularizer.about].into_iter().chain(rule.map(|rule| &rule.about));
         let method_keys = selected.clone().flat_map(|about| &about.keys).map(|key| key.name.to_string()).collect();
         let selected = selected.chain(methods.iter().map(|method| &method.about));
         let used: Vec<_> = selected.flat_map(|about| &about.keys).chain(general_keys()).collect();
@@ -188,8 +196,11 @@ impl Settings {
             return Err(options
                 .invalid("unknown.regularizer", format!("`{name}` has no training for it to act on; choose none")));
         }
-        let aggregator = Aggregator::read(&Options::new(&config, "server."))?;
-        if ensemble.is_some() && !aggregator.is_plain() {
+        let (aggregation, names) = (rule.map(|rule| rule.build(&config)).transpose()?, registry.aggregations.iter());
+        let (names, chosen) =
+            (names.map(|method| method.about.name.as_str()), aggregation.as_ref().map(|named| &*named.method));
+        let aggregator = Aggregator::read(&Options::new(&config, "server."), names, chosen)?;
+        if ensemble.is_some() && (!aggregator.is_plain() || aggregation.is_some()) {
             refuse!(
                 "`ensemble` adds up exact sums, so `server.aggregator` and `server.clip` cannot guard it; leave them out, or choose `blend`"
             );
@@ -231,6 +242,7 @@ impl Settings {
             weigh_by_size: options.choice("algorithm.weighting", &[("size", true), ("equal", false)])?,
             peers: options.count("algorithm.peers", 1..)?,
             aggregator,
+            aggregation,
             server_optimizer: ServerOptimizer::read(&Options::new(&config, "server."))?,
             detection,
             evaluation,

@@ -91,5 +91,10 @@ fn identity(mut config: Config) -> String {
             .entries
             .retain(|name, entry| *name != key.name || entry.value.to_string().trim_matches('"') != key.default);
     }
+    // A run's place has hashes of the data and the split, which are all that the first two change.
+    let is_usual = |name: &str, value: &toml::Value| {
+        ["data.rules", "data.copies"].contains(&name) || (name == "model.dense_norm" && value.as_bool() == Some(true))
+    };
+    config.entries.retain(|name, entry| !is_usual(name, &entry.value));
     config.to_toml()
 }

@@ -19,6 +19,8 @@ pub enum Event {
     },
     /// The stages that follow belong to this run of a comparison.
     Trial(String),
+    /// That run is finished, with this mean accuracy.
+    Finished(Option<f64>),
     /// So many more steps of the stage are done.
     Advanced(u64),
     /// The mean validation accuracy of the clients, just measured.

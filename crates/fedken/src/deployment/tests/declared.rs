@@ -143,7 +143,10 @@ fn check(case: &[String], variant: usize, runtime: &Runtime) {
     assert_eq!(facts(&deployed), facts(simulated.summary()), "{case:?}");
     assert_eq!(deployed.shared, inspected.shared, "{case:?}");
     let answers = |model: Result<SiteModel>| {
-        model.and_then(|model| model.predict(&[folder.path().join("sites.csv")], runtime)).map(|all| format!("{:?}", all.predictions)).ok()
+        model
+            .and_then(|model| model.predict(&[folder.path().join("sites.csv")], runtime))
+            .map(|all| format!("{:?}", all.predictions))
+            .ok()
     };
     let own = answers(SiteModel::load(folder.path().join("a/model.safetensors"), runtime.registry()));
     assert!(own.is_some() && own == answers(simulated.model("a", runtime)), "{case:?}");

@@ -4,6 +4,7 @@ mod class_distance;
 mod energy;
 mod foogd;
 mod fused;
+mod generalized_entropy;
 mod global_head;
 mod interface;
 mod knn;
@@ -12,6 +13,7 @@ mod max_logit;
 mod msp;
 mod odin;
 mod posterior;
+mod shaping;
 #[cfg(test)]
 mod tests;
 mod vim;
@@ -30,6 +32,9 @@ pub fn built_in() -> Vec<Method<dyn Detector>> {
         max_logit::method(),
         energy::method(),
         odin::method(),
+        shaping::react(),
+        shaping::ash(),
+        generalized_entropy::method(),
         knn::method(),
         vim::method(),
         mahalanobis::plain(),

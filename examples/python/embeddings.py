@@ -1,6 +1,6 @@
 """Any PyTorch model's embeddings go through fedken. Needs torch and timm.
 
-python examples/embeddings.py SITES    # SITES/SITE/CLASS/*.jpg
+python examples/python/embeddings.py SITES    # SITES/SITE/CLASS/*.jpg
 """
 
 import sys

@@ -1,0 +1,170 @@
+"""fedken as an estimator of scikit-learn."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags, check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fedken import _arguments
+from fedken._arguments import Settings
+from fedken.errors import InputError
+from fedken.model import Model
+from fedken.runs import train
+
+#: Scoring is the caller's part, so no sample is kept back for a test.
+_DEFAULTS = {"data.test": 0, "evaluation.alone": False}
+
+
+def _dotted(settings: Settings, prefix: str = "") -> dict[str, Any]:
+    nested = (
+        _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        for key, value in settings.items()
+    )
+    return {key: value for part in nested for key, value in part.items()}
+
+
+class FederatedClassifier(ClassifierMixin, BaseEstimator):
+    """Trains a model for each site, and a global one if the algorithm has one.
+
+    `X` is an array of feature vectors or of images (NHWC, uint8), or a DataFrame, which may hold categories and gaps.
+    `site` has a name for each row, or is one name for all. `settings`, `pretrained` and `threads` are as for
+    `fedken.train`, and an integer `random_state` is its `seed`.
+
+    After `fit`, `models_` holds each site's `Model`, and `summary_` the run's summary. Those models call each class by
+    its index in `classes_`.
+    """
+
+    # With scikit-learn's metadata routing, `site` arrives without being asked for.
+    __metadata_request__fit = __metadata_request__score = {"site": True}
+    __metadata_request__predict = __metadata_request__predict_proba = {"site": True}
+
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        *,
+        pretrained: bool = False,
+        threads: int | None = None,
+        random_state: int | None = None,
+    ) -> None:
+        self.settings = settings
+        self.pretrained = pretrained
+        self.threads = threads
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        if _arguments.has_column_names(X) and (reset or hasattr(self, "feature_names_in_")):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        X = validate_data(self, X, reset=reset, allow_nd=True)
+        if X.ndim == 2 and hasattr(self, "feature_names_in_"):
+            import pandas as pd
+
+            return pd.DataFrame(X, columns=self.feature_names_in_)
+        return X.astype(float) if X.ndim == 2 else X
+
+    def fit(self, X: Any, y: ArrayLike, site: Any = None) -> Self:
+        """Without `site`, all rows are one site's."""
+        X = self._checked(X, reset=True)
+        labels = validate_data(self, y=y, reset=False)
+        check_classification_targets(labels)
+        check_consistent_length(X, labels)
+        self.classes_, indices = np.unique(labels, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError("y has one class, and a classifier needs two or more")
+        rows = _rows_by_site("all" if site is None else site, len(X))
+        names = [str(name) for name in rows]
+        if not all(map(_arguments.is_site_name, names)) or len({name.casefold() for name in names}) < len(names):
+            names = [f"site-{number}" for number in range(len(names))]
+        data = {name: (_taken(X, own), indices[own]) for name, own in zip(names, rows.values(), strict=True)}
+        settings = _DEFAULTS | {"seed": self.random_state} | _dotted(self.settings or {})
+        with tempfile.TemporaryDirectory(prefix="fedken-") as folder:
+            run = train(
+                data,
+                Path(folder, "run"),
+                set=settings,
+                pretrained=self.pretrained,
+                threads=self.threads,
+                progress=False,
+            )
+            self.summary_, self.models_ = run.summary, dict(zip(rows, map(run.model, names), strict=True))
+            self.global_model_: Model | None = None
+            try:
+                self.global_model_ = run.global_model() if len(names) > 1 else run.model(names[0])
+            except InputError as error:
+                self._why_no_global_model = str(error)
+        return self
+
+    def _model(self, site: Any) -> Model:
+        if site is None:
+            if self.global_model_ is None:
+                raise InputError(f"give `site`: {self._why_no_global_model}")
+            return self.global_model_
+        if site not in self.models_:
+            known = ", ".join(map(repr, list(self.models_)[:20]))
+            raise InputError(
+                f"the site {site!r} was not among those of `fit`, {known}; leave `site` out for the global model"
+            )
+        return self.models_[site]
+
+    def _by_site(self, X: Any, site: Any, answer: Callable[[Model, Any], NDArray[np.float64]]) -> NDArray[np.float64]:
+        check_is_fitted(self, "models_")
+        X = self._checked(X, reset=False)
+        rows = _rows_by_site(site, len(X))
+        answers = np.concatenate([answer(self._model(name), _taken(X, own)) for name, own in rows.items()])
+        return answers[np.argsort(np.concatenate(list(rows.values())))]
+
+    def predict_proba(self, X: Any, site: Any = None) -> NDArray[np.float64]:
+        """Each row's probabilities by its site's model, or without `site` by the global one."""
+
+        def answer(model: Model, inputs: Any) -> NDArray[np.float64]:
+            all_classes = np.zeros((len(inputs), len(self.classes_)))
+            all_classes[:, list(map(int, model.classes))] = model.predict_proba(inputs, threads=self.threads)
+            return all_classes
+
+        return self._by_site(X, site, answer)
+
+    def predict(self, X: Any, site: Any = None) -> NDArray[Any]:
+        """Each row's likeliest class, of the type that `y` had."""
+        likeliest = self.predict_proba(X, site).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def p_values(self, X: Any, site: Any = None) -> NDArray[np.float64]:
+        """A small one means an unknown input. They are NaN from a model that is not calibrated, like the global one."""
+        return self._by_site(X, site, lambda model, inputs: model.predict(inputs, threads=self.threads).p_value)
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, site: Any = None) -> float:
+        """The accuracy of `predict`."""
+        return float(accuracy_score(y, self.predict(X, site), sample_weight=sample_weight))
+
+
+def _taken(X: Any, rows: NDArray[np.intp]) -> Any:
+    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
+
+
+def _rows_by_site(site: Any, count: int) -> dict[Any, NDArray[np.intp]]:
+    if not count:
+        raise InputError("X has no rows")
+    if np.ndim(site) == 0:
+        return {site: np.arange(count)}
+    names, rows = column_or_1d(site, dtype=object).tolist(), dict[Any, list[int]]()
+    if len(names) != count:
+        raise InputError(f"`site` has {len(names)} names for {count} rows")
+    for row, name in enumerate(names):
+        if not isinstance(name, str | int | float | np.generic) or name != name:
+            raise InputError(f"`site` is {name!r} in row {row}; give every row a site")
+        rows.setdefault(name, []).append(row)
+    return {name: np.array(own) for name, own in rows.items()}

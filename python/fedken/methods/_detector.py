@@ -1,0 +1,97 @@
+"""A detector of your own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fedken.errors import InputError
+from fedken.methods._arrays import Arrays, Packed, all_packed, all_unpacked, unpacked
+
+_Labelled = tuple[list[Packed], list[int], list[str]]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """What a site's model makes of some inputs, with a row for each."""
+
+    features: NDArray[np.float32]
+    """What the last layer reads."""
+    descriptors: NDArray[np.float32]
+    """What the built-in distances are taken on."""
+    logits: NDArray[np.float32]
+    """A column for each of the site's own classes."""
+    labels: NDArray[np.int64] | None = None
+    """Indices into `classes`, for training samples."""
+    classes: list[str] | None = None
+    """All classes of the federation, for training samples."""
+
+
+class Detector(ABC):
+    """Scores inputs, higher for more unknown. fedken calibrates the scores and measures them.
+
+    Arrays are kept as `float32` with two axes, so a vector comes back as one row. Sites run at the same time on one
+    object: keep what is learned in the state that `fit` returns.
+    """
+
+    @abstractmethod
+    def score(self, samples: Samples, state: Arrays) -> ArrayLike:
+        """A number for each row, which must not depend on the other rows. `state` is what `fit` returned."""
+
+    def fit(self, training: Samples, totals: Arrays) -> Mapping[str, ArrayLike]:
+        """What a site's model keeps. `totals` holds `sums`, added over the sites; by default it is all that is kept."""
+        return totals
+
+    def sums(self, training: Samples) -> Mapping[str, ArrayLike]:
+        """What a site sends, to be added over all sites. `inspect` shows the first line of your docstring for it.
+
+        The shapes may depend on the widths and on the number of classes, and on nothing else. They are found by one
+        call with made-up samples, and a site sends nothing of another shape.
+        """
+        return {}
+
+
+def _samples(rows: list[Packed], labels: list[int] | None = None, classes: list[str] | None = None) -> Samples:
+    features, descriptors, logits = map(unpacked, rows)
+    return Samples(features, descriptors, logits, None if labels is None else np.array(labels, np.int64), classes)
+
+
+class Bridge:
+    """What the native half calls."""
+
+    def __init__(self, detector: Detector) -> None:
+        self._detector, self._name = detector, type(detector).__name__
+
+    def about(self) -> tuple[bool, str | None]:
+        own = type(self._detector)
+        if own.sums is Detector.sums:
+            return own.fit is not Detector.fit, None
+        return True, (own.sums.__doc__ or f"what {self._name}.sums gives").strip().splitlines()[0].rstrip(".")
+
+    def score(self, rows: list[Packed], state: dict[str, Packed]) -> Any:
+        samples = _samples(rows)
+        scores = np.asarray(self._detector.score(samples, all_unpacked(state)), float)
+        if scores.shape != (len(samples.logits),):
+            raise InputError(
+                f"{self._name}.score gave the shape {scores.shape} for {len(samples.logits)} rows; give a number a row"
+            )
+        if not np.isfinite(scores).all():
+            raise InputError(f"{self._name}.score gave values that are not finite")
+        return scores.tolist()
+
+    def fit(self, training: _Labelled, totals: dict[str, Packed]) -> dict[str, Packed]:
+        return all_packed(self._detector.fit(_samples(*training), all_unpacked(totals)), f"what {self._name}.fit gave")
+
+    def sums(self, training: _Labelled) -> dict[str, Packed]:
+        return all_packed(self._detector.sums(_samples(*training)), f"what {self._name}.sums gave")
+
+    def shapes(self, features: int, descriptors: int, classes: int) -> dict[str, list[int]]:
+        labels, random = np.arange(2 * classes) % classes, np.random.default_rng(0)
+        rows = [random.random((len(labels), width), np.float32) for width in (features, descriptors, classes)]
+        sums = self._detector.sums(Samples(rows[0], rows[1], rows[2], labels, [str(name) for name in range(classes)]))
+        return {
+            name: list(unpacked(sum).shape) for name, sum in all_packed(sums, f"what {self._name}.sums gave").items()
+        }

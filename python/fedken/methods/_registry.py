@@ -1,0 +1,95 @@
+"""The methods that settings can name, beyond the built-in ones."""
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.metadata import entry_points
+from typing import Any, TypeVar
+
+from fedken import _native
+from fedken.errors import InputError
+from fedken.methods import _aggregation, _detector
+from fedken.methods._torch_client import TorchClient
+
+_Class = TypeVar("_Class", bound=type)
+_KINDS: dict[str, type] = {
+    "detector": _detector.Detector,
+    "aggregation": _aggregation.Aggregation,
+    "model": TorchClient,
+}
+_registered: dict[tuple[str, str], type] = {}
+
+
+def register(name: str) -> Callable[[_Class], _Class]:
+    """A decorator that lets settings name a class: as `unknown.detector`, `server.aggregator` or `model.name`.
+
+    Each annotated attribute whose default is a number, a bool or text becomes a key: `unknown.NAME.KEY`, `server.KEY`
+    or `model.KEY`. Registering a name again replaces it.
+    """
+    if not isinstance(name, str) or not re.fullmatch("[a-z][a-z0-9_-]*", name):
+        raise InputError(f'a name is lowercase letters, digits, - and _, as in @register("my-method"), not {name!r}')
+
+    def add(method: _Class) -> _Class:
+        kind = next(
+            (kind for kind, base in _KINDS.items() if inspect.isclass(method) and issubclass(method, base)), None
+        )
+        if kind is None:
+            raise InputError(f"`{name}` must be a subclass of Detector, Aggregation or TorchClient of fedken.methods")
+        if missing := sorted(getattr(method, "__abstractmethods__", ())):
+            raise InputError(f"{method.__name__} needs a method `{missing[0]}`")
+        _native.check_method(kind, name, list(_defaults(method)))
+        _registered[kind, name] = method
+        return method
+
+    return add
+
+
+def _defaults(method: type) -> dict[str, Any]:
+    names = {name for base in method.__mro__ for name in inspect.get_annotations(base)} - {"needs_each", "device"}
+    found = {name: getattr(method, name, None) for name in sorted(names) if not name.startswith("_")}
+    return {name: value for name, value in found.items() if isinstance(value, int | float | str)}
+
+
+def _value(key: str, text: str, default: Any) -> Any:
+    try:
+        return {"true": True, "false": False}[text.lower()] if isinstance(default, bool) else type(default)(text)
+    except (KeyError, ValueError):
+        raise InputError(f"`{key}` is {text}, but must be of the type of its default, {default!r}") from None
+
+
+def _bridge(kind: str, method: type, values: dict[str, str]) -> Any:
+    own = method()
+    for key, default in _defaults(method).items():
+        object.__setattr__(own, key, _value(key, values[key], default))
+    if kind == "model":
+        from fedken.methods._torch_bridge import Bridge
+
+        return Bridge(own)
+    return _detector.Bridge(own) if kind == "detector" else _aggregation.Bridge(own)
+
+
+@cache
+def _import_installed() -> None:
+    """A package lists a module under `fedken.methods`, whose import registers its methods."""
+    for entry in entry_points(group="fedken.methods"):
+        entry.load()
+
+
+def entries() -> list[tuple[str, str, str, dict[str, str], Callable[[dict[str, str]], Any]]]:
+    """For the native half: each kind, name, description, the keys' defaults, and what builds it from their values."""
+    _import_installed()
+
+    def spelled(value: Any) -> str:
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    return [
+        (
+            kind,
+            name,
+            (method.__doc__ or method.__name__).strip().partition("\n")[0].rstrip("."),
+            {key: spelled(value) for key, value in _defaults(method).items()},
+            partial(_bridge, kind, method),
+        )
+        for (kind, name), method in _registered.items()
+    ]
