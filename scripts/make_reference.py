@@ -4,7 +4,7 @@
 Each algorithm is written here from its paper, on a case so small that a client's data is one
 batch. Weights and pixels come from formulas that the Rust tests repeat.
 
-    scripts/make_reference.py > crates/fedken/src/federation/tests/reference.json
+    scripts/make_reference.py > crates/fedken/src/simulation/tests/reference.json
 """
 
 import copy
@@ -311,6 +311,8 @@ def measures(rng: np.random.Generator, knowns: int, unknowns: int, levels: int) 
         average_precision_score(~is_unknown, -score, sample_weight=weight),
         1 - caught[alarms <= 0.05].max(),
         alarms[caught >= 0.95].min(),
+        average_precision_score(~is_unknown, -score),
+        average_precision_score(is_unknown, score),
     ]
     return {"known": known.tolist(), "unknown": unknown.tolist(), "values": rounded(values)}
 

@@ -16,7 +16,7 @@ _ARGUMENTS = {
     r"add --resume": "pass `resume=True`, or leave `out` out",
     r"run the same `fedken update` command again, with --resume": "call `update` again, with `resume=True`",
     r"--(resume|pretrained)": r"`\1=True`",
-    r"--set ([\w.]+)=([\w.-]+)": r'`set={"\1": "\2"}`',
+    r"--set (?=[\w.]+=)": "the setting ",
     r"--vary KEY=A,B, --seeds N": "`vary`, `seeds`",
     r"--data PATH, or --unknown NAME=PATH": "`data` or `unknown`",
     r"`fedken train --out`": "`fedken.train`",

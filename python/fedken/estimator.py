@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -79,7 +79,7 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: ArrayLike, site: Any = None) -> Self:
         """Without `site`, all rows are one site's."""
         X = self._checked(X, reset=True)
-        labels = validate_data(self, y=y, reset=False)
+        labels = validate_data(clone(self), y=y)
         check_classification_targets(labels)
         check_consistent_length(X, labels)
         self.classes_, indices = np.unique(labels, return_inverse=True)

@@ -36,7 +36,12 @@ def as_a_viewer_shows(path):
 def levels():
     """The levels from 0 to 255 that a file is read as: a linear model's features are its input."""
     images = np.random.default_rng(0).integers(256, size=(20, SIDE, SIDE, 3), dtype=np.uint8)
-    settings = {"model.name": "linear", "data.image_size": SIDE, "algorithm.name": "local", "unknown.detector": "msp"}
+    settings = {
+        "model": {"name": "mlp", "hidden": []},
+        "data.image_size": SIDE,
+        "algorithm.name": "local",
+        "unknown.detector": "msp",
+    }
     model = fedken.train({"a": (images, np.arange(20) % 2)}, set=settings | {"training.rounds": 1}).model("a")
     black, white = model.features(np.stack([0 * images[0], 0 * images[0] + 255]))
     return lambda path: 255 * (model.features(path)[0] - black) / (white - black)
@@ -81,10 +86,14 @@ def test_a_patient_stays_on_one_side_and_no_tag_reaches_the_run(tmp_path):
         patient = number // 4
         tags.PatientID, tags.PatientName = f"SECRET{patient}", "SECRET^NAME"
         tags.PixelData = random.integers(900, size=(128, 128), dtype="<i2").tobytes()
-        (folder := tmp_path / "data" / ["east", "north"][patient % 2] / ["clear", "mass"][patient // 2 % 2]).mkdir(parents=True, exist_ok=True)
+        (folder := tmp_path / "data" / ["east", "north"][patient % 2] / ["clear", "mass"][patient // 2 % 2]).mkdir(
+            parents=True, exist_ok=True
+        )
         tags.save_as(folder / f"{number}.dcm")
     run = fedken.train(tmp_path / "data", set={"data.image_size": 8, "training.rounds": 1})
     run.dump(run.path / "dump")
-    tested = [int(Path(line.split(",")[1]).stem) // 4 for line in (run.path / "predictions.csv").read_text().splitlines()[1:]]
+    tested = [
+        int(Path(line.split(",")[1]).stem) // 4 for line in (run.path / "predictions.csv").read_text().splitlines()[1:]
+    ]
     assert tested and all(tested.count(patient) == 4 for patient in tested)
     assert not [file for file in run.path.rglob("*") if file.is_file() and b"SECRET" in file.read_bytes()]

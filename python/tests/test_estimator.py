@@ -15,11 +15,9 @@ import fedken
 from fedken import FederatedClassifier
 
 QUICK = {"algorithm.name": "fedavg", "training.rounds": 10}
-#: The checks that it is known to fail, each with the reason.
-EXCEPTIONS = {}
 
 
-@parametrize_with_checks([FederatedClassifier()], expected_failed_checks=lambda _: EXCEPTIONS)
+@parametrize_with_checks([FederatedClassifier()])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -47,14 +45,21 @@ def test_each_row_is_answered_by_its_sites_model(data):
 
 def test_a_frame_may_hold_categories_and_gaps_and_any_name_is_a_site(data):
     X, y, site = data
-    frame = pd.DataFrame({"kind": np.array(["a", "b", "c"])[X.argmax(axis=1)], "noise": np.where(site == 8, np.nan, X[:, 0])})
+    frame = pd.DataFrame(
+        {"kind": np.array(["a", "b", "c"])[X.argmax(axis=1)], "noise": np.where(site == 8, np.nan, X[:, 0])}
+    )
     labels, names = np.where(y == 4, "NA", np.where(y == 30, "1", "1.0")), [f"../{name}" for name in site]
     assert FederatedClassifier(QUICK).fit(frame, labels, site=names).score(frame, labels, site=names) > 0.9
 
 
 def test_a_grid_search_over_a_pipeline_routes_the_sites(data):
     X, y, site = data
-    grid = {"federatedclassifier__settings": [{"algorithm.name": "local", "training.rounds": 1, "training.learning_rate": 1e-9}, QUICK]}
+    grid = {
+        "federatedclassifier__settings": [
+            {"algorithm.name": "local", "training.rounds": 1, "training.learning_rate": 1e-9},
+            QUICK,
+        ]
+    }
     with sklearn.config_context(enable_metadata_routing=True):
         pipeline = make_pipeline(StandardScaler(), FederatedClassifier())
         folds = sklearn.model_selection.KFold(2, shuffle=True, random_state=0)

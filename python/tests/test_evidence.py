@@ -19,7 +19,9 @@ def patients(count, seed, classes=2):
         "chol": 220 + 40 * random.normal(size=count),
         "ward": random.choice(list("abc"), count),
     }
-    return pd.DataFrame({"site": random.choice(["east", "north"], count), "label": np.array(list("xyz"))[kind], **columns})
+    return pd.DataFrame(
+        {"site": random.choice(["east", "north"], count), "label": np.array(list("xyz"))[kind], **columns}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +33,16 @@ def run():
 def test_each_measure_is_scikit_learns_of_the_predictions(classes):
     run = fedken.train(data := patients(600, 0, classes), set=QUICK | {"evaluation.folds": 3})
     answers, names = pd.read_csv(run.path / "predictions.csv"), list("xyz"[:classes])
-    assert list(answers.columns) == ["site", "input", "true_label", "label", "confidence", "unknown", "p_value", *(f"p:{name}" for name in names)]
+    assert list(answers.columns) == [
+        "site",
+        "input",
+        "true_label",
+        "label",
+        "confidence",
+        "unknown",
+        "p_value",
+        *(f"p:{name}" for name in names),
+    ]
     rows = answers.input.str.extract(r"\[(\d+)\]$")[0].astype(int)
     assert sorted(rows) == list(range(600)) and list(data.label[rows]) == list(answers.true_label)
 
@@ -50,23 +61,31 @@ def test_each_measure_is_scikit_learns_of_the_predictions(classes):
 
     by_site = [expected(answers[answers.site == site["name"]]) for site in run.summary["clients"]]
     pooled = run.summary["classification"]
-    for found, own in [*zip(run.summary["clients"], by_site, strict=True), (pooled, expected(answers)), (run.summary, dict(pd.DataFrame(by_site).mean()))]:
+    for found, own in [
+        *zip(run.summary["clients"], by_site, strict=True),
+        (pooled, expected(answers)),
+        (run.summary, dict(pd.DataFrame(by_site).mean())),
+    ]:
         assert {name: found[name] for name in own} == pytest.approx(own, abs=1e-4)
     for name, found in pooled["by_class"].items():
         is_so, is_called = answers.true_label == name, answers.label == name
         assert found["sensitivity"] == pytest.approx(metrics.recall_score(is_so, is_called))
         assert found["specificity"] == pytest.approx(metrics.recall_score(~is_so, ~is_called))
-    assert all(low < pooled[name] < high for name, (low, high) in pooled["intervals"].items() if name != "calibration_error")
+    assert all(
+        low < pooled[name] < high for name, (low, high) in pooled["intervals"].items() if name != "calibration_error"
+    )
 
 
-def test_the_verdict_names_a_gain_and_a_loss():
+def test_the_verdict_names_a_loss():
     data = patients(2000, 1)
     # A small site whose classes are the other way round is only harmed by a shared model.
     odd = patients(500, 2).assign(site="odd", label=lambda rows: rows.label.map({"x": "y", "y": "x"}))
     sites = fedken.train(pd.concat([data, odd]), set=QUICK).summary["clients"]
-    assert [site["joining"]["verdict"] for site in sites][2] == "loses"
+    assert [site["joining"]["verdict"] for site in sites][2] == "lost"
     joining = sites[2]["joining"]
-    assert joining["p_value"] == pytest.approx(3 * binomtest(joining["only_alone"], joining["only_alone"] + joining["only_federated"]).pvalue)
+    assert joining["p_value"] == pytest.approx(
+        3 * binomtest(joining["only_alone"], joining["only_alone"] + joining["only_federated"]).pvalue
+    )
 
 
 def test_the_column_that_matters_and_the_one_that_makes_a_row_unknown_are_named(run):
@@ -86,7 +105,9 @@ def test_other_units_are_drift_in_that_column_and_unchanged_batches_seldom_are(r
 def test_a_wanted_sensitivity_is_met_on_new_patients(run, tmp_path):
     new, model = patients(4000, 5).query("label == 'x'"), run.model("east")
     model.with_sensitivity("x", 0.9).save(tmp_path / "model.safetensors")
-    before, after = ((own.predict(new).label == "x").mean() for own in (model, fedken.load(tmp_path / "model.safetensors")))
+    before, after = (
+        (own.predict(new).label == "x").mean() for own in (model, fedken.load(tmp_path / "model.safetensors"))
+    )
     assert before < 0.8 and 0.85 < after < 0.99
     assert model.made["version"] == fedken.__version__
 

@@ -70,7 +70,9 @@ def clean(tmp_path_factory):
 
 FORMS = {
     "xlsx": lambda frame, stem: frame.to_excel(f"{stem}.xlsx", index=False),
-    "xlsx, away from the corner": lambda frame, stem: frame.to_excel(f"{stem}.xlsx", index=False, startrow=2, startcol=1),
+    "xlsx, away from the corner": lambda frame, stem: frame.to_excel(
+        f"{stem}.xlsx", index=False, startrow=2, startcol=1
+    ),
     "ods": lambda frame, stem: frame.to_excel(f"{stem}.ods", index=False),
     "xls": as_xls,
     "gzip": lambda frame, stem: frame.to_csv(f"{stem}.csv.gz", index=False),
@@ -93,7 +95,7 @@ def test_one_site_in_another_form_changes_nothing(clean, tmp_path, form):
     assert np.array_equal(model.logits(next(folder.glob("north*"))), model.logits(table("north")))
 
 
-@pytest.mark.parametrize("name", ["north.sav", "north.dta", "north.sas7bdat", "north.json", "north.zip", "north.rds"])
+@pytest.mark.parametrize("name", ["north.sav", "north.dta", "north.sas7bdat", "north.jsonl", "north.zip", "north.rds"])
 def test_a_site_in_a_format_that_is_not_read_is_named(tmp_path, name):
     folder = written(tmp_path / "data", lambda frame, stem: stem.with_name(name).write_bytes(b"\0\1" * 99))
     with pytest.raises(fedken.InputError, match=name):
@@ -109,14 +111,19 @@ def test_each_programs_mark_is_a_gap(tmp_path, mark):
 
 
 def test_a_code_is_named_with_its_site_and_can_be_set_for_one_column(tmp_path):
-    coded, empty = (written(tmp_path / f"d{value}", edit=lambda frame, value=value: frame.assign(chol=value)) for value in (0, ""))
+    coded, empty = (
+        written(tmp_path / f"d{value}", edit=lambda frame, value=value: frame.assign(chol=value)) for value in (0, "")
+    )
     assert "columns differ at north: `chol`" in notes(coded)
     assert weights(coded, missing_in={"chol": 0}) == weights(empty) != weights(coded, missing_values=0)
 
 
 def test_a_detection_limit_is_half_of_itself_and_a_real_na_can_be_kept(tmp_path):
     def replaced(name, column, value):
-        return written(tmp_path / name, edit=lambda frame: frame.assign(**{column: frame[column].astype(object).mask(frame.index % 4 == 0, value)}))
+        return written(
+            tmp_path / name,
+            edit=lambda frame: frame.assign(**{column: frame[column].astype(object).mask(frame.index % 4 == 0, value)}),
+        )
 
     assert "`<150` in `chol`" in notes(limit := replaced("a", "chol", "<150"))
     assert weights(limit) == weights(replaced("b", "chol", 75))
@@ -146,13 +153,22 @@ def test_one_of_several_sheets_is_chosen_by_name(clean, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["iso-2022-jp", "utf-16le"])
 def test_a_named_encoding_is_honored(tmp_path, encoding):
-    table("east").assign(ward="a", label=["健康", "病気"] * 45, site="a").to_csv(tmp_path / "a.csv", index=False, encoding=encoding)
+    table("east").assign(ward="a", label=["健康", "病気"] * 45, site="a").to_csv(
+        tmp_path / "a.csv", index=False, encoding=encoding
+    )
     assert fedken.inspect(tmp_path / "a.csv", set={"data.encoding": encoding})["classes"] == ["健康", "病気"]
 
 
 def test_other_codes_in_predict_are_named(clean, capsys):
     clean.model("east").predict(table("east").assign(ward=np.arange(90) % 3))
     assert "`ward` has values unknown to the model in 90 rows" in capsys.readouterr().err
+
+
+def test_a_row_of_totals_or_of_dashes_is_named(clean, capsys):
+    rows = table("east")
+    clean.model("east").predict(pd.concat([pd.DataFrame([{"chol": "-"}]), rows, rows[["chol"]].sum().to_frame().T]))
+    told = capsys.readouterr().err
+    assert "line 2 holds no value" in told and "line 93 holds the sums" in told
 
 
 def test_inspect_lists_every_problem_once(tmp_path):
@@ -173,7 +189,9 @@ def test_a_columns_name_is_no_path_in_a_dump(tmp_path):
 
 def test_copies_stay_on_one_side():
     random = np.random.default_rng(0)
-    rows = pd.DataFrame(random.normal(size=(300, 6)).round(3), columns=list("abcdef")).assign(label=np.arange(300) % 2, site="a")
+    rows = pd.DataFrame(random.normal(size=(300, 6)).round(3), columns=list("abcdef")).assign(
+        label=np.arange(300) % 2, site="a"
+    )
     run = fedken.train(pd.concat([rows] * 3), set=QUICK)
     tested = pd.read_csv(run.path / "predictions.csv").input.str.extract(r"\[(\d+)\]$")[0].astype(int) % 300
     assert set(tested.value_counts()) == {3}
@@ -217,7 +235,12 @@ def test_a_damaged_file_is_read_or_refused(clean, sites, quick, tmp_path, form):
 
 def test_depth_and_pages_never_darken_an_image_in_silence(sites, quick, tmp_path, capsys):
     model, gray = fedken.train(sites, set=quick | QUICK).model("east"), sites["east"][0][0, ..., 0]
-    forms = {"plain.png": gray, "plain.pgm": gray, "floats.tif": gray.astype("f4"), "shares.tif": gray.astype("f4") / 255}
+    forms = {
+        "plain.png": gray,
+        "plain.pgm": gray,
+        "floats.tif": gray.astype("f4"),
+        "shares.tif": gray.astype("f4") / 255,
+    }
     for name, values in forms.items():
         Image.fromarray(values).save(tmp_path / name)
         assert np.allclose(model.logits(tmp_path / name), model.logits(tmp_path / "plain.png"), atol=0.01), name
@@ -225,3 +248,10 @@ def test_depth_and_pages_never_darken_an_image_in_silence(sites, quick, tmp_path
     model.predict(tmp_path / "pages.tif")
     told = capsys.readouterr().err
     assert "only the first of 2 pages" in told and "nearly all black" in told
+
+
+def test_arrays_that_together_unpack_to_too_much_are_refused(tmp_path):
+    rows, labels = np.zeros((2**19, 64), "f4"), np.zeros(2**19, "u1")
+    np.savez_compressed(tmp_path / "a.npz", **{f"{kind}_{part}": values for part in ("train", "val", "test") for kind, values in (("x", rows), ("y", labels))})
+    with pytest.raises(fedken.InputError, match="a.npz.*would unpack"):
+        fedken.inspect(tmp_path / "a.npz")

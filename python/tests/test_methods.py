@@ -71,7 +71,7 @@ class HeavyBall(methods.Aggregation):
 
 def dumped(run, folder):
     run.dump(folder)
-    return dict(np.load(min(folder.glob("*east*.npz"), default=None) or min(folder.glob("*.npz"))))
+    return dict(np.load(folder / "clients/0.npz"))
 
 
 def test_energy_in_python_is_the_built_in_one(clouds, tmp_path):
@@ -134,7 +134,9 @@ def test_an_exception_keeps_its_traceback_and_the_finished_rounds(clouds, tmp_pa
         (lambda samples: np.nan * samples.logits[:, 0], fedken.InputError, "not finite"),
     ],
 )
-def test_a_faulty_detector_is_named_and_can_be_mended_without_training_again(clouds, tmp_path, capsys, score, error, words):
+def test_a_faulty_detector_is_named_and_can_be_mended_without_training_again(
+    clouds, tmp_path, capsys, score, error, words
+):
     settings = PLAIN | {"unknown.detector": "draft"}
     methods.register("draft")(type("Draft", (methods.Detector,), {"score": lambda _, samples, state: score(samples)}))
     with pytest.raises(error, match=words):
@@ -147,7 +149,12 @@ def test_a_faulty_detector_is_named_and_can_be_mended_without_training_again(clo
 def test_nothing_built_in_can_be_replaced():
     clashing = type("Clashing", (Mean,), {"__annotations__": {"clip": float}, "clip": 1.0})
     cases = [("energy", Energy, "built in"), ("median", Mean, "built in"), ("other", clashing, "server.clip")]
-    for name, method, words in [*cases, ("A b", Mean, "lowercase"), ("x", dict, "subclass"), ("x", methods.Detector, "`score`")]:
+    for name, method, words in [
+        *cases,
+        ("A b", Mean, "lowercase"),
+        ("x", dict, "subclass"),
+        ("x", methods.Detector, "`score`"),
+    ]:
         with pytest.raises(fedken.InputError, match=words):
             methods.register(name)(method)
 
@@ -162,21 +169,39 @@ def test_the_command_finds_a_method_that_is_installed(tmp_path):
 
 
 def test_a_dump_holds_what_the_detectors_read(clouds, tmp_path):
-    settings = {"algorithm.name": "blend", "training.rounds": 4, "evaluation.detectors": "msp", "evaluation.alone": False}
+    settings = {
+        "algorithm.name": "blend",
+        "training.rounds": 4,
+        "evaluation.detectors": "msp",
+        "evaluation.alone": False,
+    }
     run = fedken.train(clouds, set=settings)
-    arrays, measures = dumped(run, tmp_path / "dump"), run.summary["clients"][0]["unknown"]["external"]
-    known, unknown = (-softmax(arrays[f"{part}/detector_logits"], axis=1).max(axis=1) for part in ("test", "unknown/external"))
-    assert roc_auc_score(np.repeat([0, 1], [len(known), len(unknown)]), [*known, *unknown]) == pytest.approx(
-        roc_auc_score(np.repeat([0, 1], [len(known), len(unknown)]), [*arrays["test/scores/msp"], *arrays["unknown/external/scores/msp"]]), abs=1e-3
+    arrays, measures = dumped(run, tmp_path / "dump"), run.summary["clients"][0]["unknown"]["fused"]["external"]
+    known, unknown = (
+        -softmax(arrays[f"{part}/detector_logits"], axis=1).max(axis=1) for part in ("test", "unknown/external")
     )
-    scores, is_unknown = np.concatenate([arrays[f"{part}/scores/fused"] for part in ("test", "unknown/external")]), np.repeat([0, 1], [len(known), len(unknown)])
+    assert roc_auc_score(np.repeat([0, 1], [len(known), len(unknown)]), [*known, *unknown]) == pytest.approx(
+        roc_auc_score(
+            np.repeat([0, 1], [len(known), len(unknown)]),
+            [*arrays["test/scores/msp"], *arrays["unknown/external/scores/msp"]],
+        ),
+        abs=1e-3,
+    )
+    scores, is_unknown = (
+        np.concatenate([arrays[f"{part}/scores/fused"] for part in ("test", "unknown/external")]),
+        np.repeat([0, 1], [len(known), len(unknown)]),
+    )
     assert measures["plain_aupr_out"] == pytest.approx(average_precision_score(is_unknown, scores), abs=1e-4)
     assert measures["plain_aupr_in"] == pytest.approx(average_precision_score(1 - is_unknown, -scores), abs=1e-4)
 
 
 @pytest.mark.parametrize(
     ("name", "figure"),
-    [("detector", r"nearest-mean: AUROC ([\d.]+)"), ("aggregation", r"agreed +1 +([\d.]+)"), ("torch_client", r"accuracy ([\d.]+)")],
+    [
+        ("detector", r"nearest-mean: AUROC ([\d.]+)"),
+        ("aggregation", r"agreed +1 +([\d.]+)"),
+        ("torch_client", r"accuracy ([\d.]+)"),
+    ],
 )
 def test_an_example_runs_and_learns(name, figure):
     printed = subprocess.check_output([sys.executable, EXAMPLES / f"{name}.py"], text=True)

@@ -21,7 +21,9 @@ QUICK = {"algorithm.name": "fedavg", "training.rounds": 3}
 def frame():
     random, kind = np.random.default_rng(0), np.arange(600) % 2
     columns = {"width": kind + 0.6 * random.normal(size=600), "weight": random.normal(size=600)}
-    return pd.DataFrame({"site": np.repeat(["<b>east", "north"], 300), "label": np.array(["ok", "worn"])[kind], **columns})
+    return pd.DataFrame(
+        {"site": np.repeat(["<b>east", "north"], 300), "label": np.array(["ok", "worn"])[kind], **columns}
+    )
 
 
 def test_a_frame_is_trained_on_again_and_again_with_no_folder(frame):
@@ -32,7 +34,9 @@ def test_a_frame_is_trained_on_again_and_again_with_no_folder(frame):
     assert "&lt;b&gt;east" in first._repr_html_() and f"{first.summary['accuracy']:.1%}" in first._repr_html_()
     model = first.model("north")
     answers, probabilities = model.predict(frame, keep="site"), model.predict_proba(frame)
-    assert np.allclose(probabilities.max(axis=1), answers.confidence, atol=1e-5) and answers[0].kept == {"site": "<b>east"}
+    assert np.allclose(probabilities.max(axis=1), answers.confidence, atol=1e-5) and answers[0].kept == {
+        "site": "<b>east"
+    }
     assert np.array_equal(np.array(model.classes)[model.logits(frame).argmax(axis=1)], answers.label)
 
 
@@ -58,17 +62,21 @@ algorithm.name = "fedavg"
 sweep.training.learning_rate = [1e-9, 0.05]
 """)
     table = fedken.compare(tmp_path / "study.toml", seeds=3)
-    assert capsys.readouterr().err.count("finished, accuracy") == 9
+    assert capsys.readouterr().err.count("finished, accuracy") == 3 * len(["slow", 1e-9, 0.05, "alone"])
     runs, cell = table.to_frame(), table["rows"][1]["cells"]["accuracy"]
     swept, slow = runs[runs.row == "swept"], runs[runs.row == "slow"]
     assert len(swept) == 6 and set(swept[swept.chosen]["training.learning_rate"]) == {0.05}
     assert list(swept[swept.chosen].accuracy) == cell["values"] and swept.validation_accuracy.notna().all()
     assert cell["p_value"] == pytest.approx(ttest_rel(cell["values"], slow.accuracy).pvalue)
     latex = (table.path / "table.tex").read_text()
-    assert "\\toprule" in latex and f"\\textbf{{{100 * cell['mean']:.1f}" in latex and "mask\\_external\\_classes" in latex
+    assert (
+        "\\toprule" in latex and f"\\textbf{{{100 * cell['mean']:.1f}" in latex and "mask\\_external\\_classes" in latex
+    )
     assert "mask_external_classes" in table._repr_html_() and pickle.loads(pickle.dumps(table)) == table
     figures = [*(table.path / "figures").iterdir(), *fedken.train(frame, set=QUICK).figures().iterdir()]
-    assert len(figures) > 3 and all(len(ElementTree.parse(file).getroot()) > 5 and "var(" not in file.read_text() for file in figures)
+    assert len(figures) > 3 and all(
+        len(ElementTree.parse(file).getroot()) > 5 and "var(" not in file.read_text() for file in figures
+    )
 
 
 def test_errors_name_arguments_and_data(frame, tmp_path):

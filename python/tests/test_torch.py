@@ -46,7 +46,9 @@ def test_it_learns_repeats_itself_and_is_stored_with_its_keys(sites, settings, d
     with pytest.raises(fedken.InputError, match="PyTorch"):
         model.save(tmp_path / "model.onnx")
     model.save(tmp_path / "model.safetensors")
-    elsewhere = subprocess.run([sys.executable, "-m", "fedken", "inspect", tmp_path / "model.safetensors"], capture_output=True, text=True)
+    elsewhere = subprocess.run(
+        [sys.executable, "-m", "fedken", "inspect", tmp_path / "model.safetensors"], capture_output=True, text=True
+    )
     assert elsewhere.returncode == 2 and "needs the network `tiny`" in elsewhere.stderr
 
 
@@ -54,7 +56,14 @@ def test_a_round_is_the_weighted_mean_of_steps_on_the_users_own_loss(tmp_path):
     random, rate = np.random.default_rng(0), 0.3
     data = {name: (random.normal(size=(count, 3)), np.arange(count) % 2) for name, count in (("a", 50), ("b", 100))}
     settings = {"model.name": "plain-mlp", "evaluation.alone": False}
-    training = {"rounds": 1, "local_epochs": 1, "batch_size": 100, "learning_rate": rate, "momentum": 0, "weight_decay": 0}
+    training = {
+        "rounds": 1,
+        "local_epochs": 1,
+        "batch_size": 100,
+        "learning_rate": rate,
+        "momentum": 0,
+        "weight_decay": 0,
+    }
     changes = []
 
     @methods.register("plain-mlp")
@@ -68,23 +77,27 @@ def test_a_round_is_the_weighted_mean_of_steps_on_the_users_own_loss(tmp_path):
             changes.append((len(batch.labels), (batch.start["0.weight"] - rate * gradient).numpy().ravel()))
             return loss
 
-
     shared = load_file(fedken.train(data, set=settings | {"training": training}).path / "shared.safetensors")
-    (weight,) = [tensor for name, tensor in shared.items() if name.endswith("0.weight")]
+    (weight,) = [tensor for name, tensor in shared.items() if name.endswith("body.0.0.weight")]
     assert len(changes) == 2
-    assert np.allclose(weight.ravel(), np.average([own for _, own in changes], 0, [count for count, _ in changes]), atol=1e-6)
+    assert np.allclose(
+        weight.ravel(), np.average([own for _, own in changes], 0, [count for count, _ in changes]), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(
     "changes",
-    [{"algorithm.name": name} for name in ("fedbn", "fedrep", "fedbabu", "blend", "duet", "fedadam")] + [{"privacy.secure_sum": True}],
+    [{"algorithm.name": name} for name in ("fedbn", "fedrep", "fedbabu", "blend", "duet", "fedadam")]
+    + [{"privacy.secure_sum": True}],
     ids=str,
 )
 def test_it_goes_with_the_algorithms_that_leave_the_loss_alone(sites, settings, changes):
     assert fedken.train(sites, set=settings | changes | {"training.rounds": 5}).summary["accuracy"] > 0.8
 
 
-@pytest.mark.parametrize("changes", [{"algorithm.name": "fedprox"}, {"unknown.regularizer": "foster"}, {"unknown.detector": "odin"}])
+@pytest.mark.parametrize(
+    "changes", [{"algorithm.name": "fedprox"}, {"unknown.regularizer": "foster"}, {"unknown.detector": "odin"}]
+)
 def test_what_needs_its_gradients_is_refused(sites, settings, changes):
     with pytest.raises(fedken.InputError, match="`tiny`"):
         fedken.train(sites, set=settings | changes)
@@ -112,7 +125,11 @@ def test_a_network_of_the_wrong_form_is_named(sites, settings):
 def test_react_ash_and_gen_agree_with_pytorch_ood(sites, quick, tmp_path):
     run = fedken.train(sites, set=quick | {"algorithm.name": "fedavg", "evaluation.detectors": ["react", "ash", "gen"]})
     run.dump(tmp_path)
-    arrays = {name: torch.from_numpy(values) for name, values in np.load(min(tmp_path.glob("*.npz"))).items() if values.dtype.kind in "fi"}
+    arrays = {
+        name: torch.from_numpy(values)
+        for name, values in np.load(tmp_path / "clients/0.npz").items()
+        if values.dtype.kind in "fi"
+    }
 
     def head(features):
         return nn.functional.linear(features.flatten(1), arrays["head/weight"], arrays["head/bias"])
@@ -120,7 +137,9 @@ def test_react_ash_and_gen_agree_with_pytorch_ood(sites, quick, tmp_path):
     training, features = arrays["train/features"], arrays["unknown/external/features"]
     logits = head(features).double()
     expected = {
-        "react": ReAct(None, head).fit_feature_maps(training, torch.zeros(len(training))).predict_feature_maps(features),
+        "react": ReAct(None, head)
+        .fit_feature_maps(training, torch.zeros(len(training)))
+        .predict_feature_maps(features),
         "ash": ASH(None, head).predict_feature_maps(features[..., None, None].clone()),
         # Theirs is the mean over the classes, and the paper's the sum.
         "gen": GEN.score(logits) * logits.shape[1],
@@ -129,4 +148,6 @@ def test_react_ash_and_gen_agree_with_pytorch_ood(sites, quick, tmp_path):
     is_uncut = logits.softmax(1).min(1).values > 1e-7
     assert is_uncut.sum() > 20
     for name, scores in expected.items():
-        assert np.allclose(arrays[f"unknown/external/scores/{name}"][is_uncut], scores[is_uncut], rtol=1e-3, atol=1e-4), name
+        assert np.allclose(
+            arrays[f"unknown/external/scores/{name}"][is_uncut], scores[is_uncut], rtol=1e-3, atol=1e-4
+        ), name

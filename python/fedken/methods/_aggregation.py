@@ -18,7 +18,7 @@ class Uploads:
     round: int
     """The number of rounds before this one."""
     current: Arrays
-    """What the sites started from."""
+    """The weights that the sites started from."""
     mean: Arrays
     """Their weighted mean, which is FedAvg's answer."""
     memory: Arrays
@@ -27,7 +27,7 @@ class Uploads:
 
     @property
     def each(self) -> list[tuple[float, Arrays]]:
-        """Each site's weight and tensors."""
+        """Each site's weight and tensors, with the running statistics of batch norm."""
         if self._each is None:
             raise InputError("a rule with `needs_each = False` sees only `mean`; set it to True to read `each`")
         return self._each
@@ -41,7 +41,7 @@ class Aggregation(ABC):
 
     @abstractmethod
     def aggregate(self, uploads: Uploads) -> Mapping[str, ArrayLike]:
-        """An array for each of `uploads.mean`, of the same shape."""
+        """An array for each of `uploads.mean`, of the same shape. Running statistics are averaged, unless it gives them."""
 
 
 class Bridge:

@@ -89,6 +89,8 @@ class Bridge:
         return all_packed(self._detector.sums(_samples(*training)), f"what {self._name}.sums gave")
 
     def shapes(self, features: int, descriptors: int, classes: int) -> dict[str, list[int]]:
+        # Before the data is read, there may be no classes.
+        classes = max(classes, 1)
         labels, random = np.arange(2 * classes) % classes, np.random.default_rng(0)
         rows = [random.random((len(labels), width), np.float32) for width in (features, descriptors, classes)]
         sums = self._detector.sums(Samples(rows[0], rows[1], rows[2], labels, [str(name) for name in range(classes)]))

@@ -55,8 +55,8 @@ fn cells_are_the_means_and_paired_differences_of_plain_runs() {
     let cell = &table["rows"][1]["cells"]["accuracy"];
     let [mean, deviation] = [&cell["mean"], &cell["deviation"]].map(|value| format!("{:.2}", 100.0 * number(value)));
     assert!(desk.read("table/table.md").contains(&format!("| fedper | {mean} ± {deviation} |")));
-    assert!(desk.read("table/table.tex").contains(&format!("fedper & {mean} $\\pm$ {deviation} &")));
-    assert!(desk.read("table/table.tex").contains("beat\\_alone (\\%)"));
+    assert!(desk.read("table/table.tex").contains(&format!("{mean} $\\pm$ {deviation}")));
+    assert!(desk.read("table/table.tex").contains("Sites that gain (\\%)"));
     assert!(desk.read("table/table.csv").contains(&format!("\nfedper,,{},", number(&cell["mean"]))));
 }
 

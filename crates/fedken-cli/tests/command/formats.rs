@@ -82,7 +82,7 @@ fn a_bad_image_stops_the_run_or_is_skipped_and_counted() {
         (&png[..60], "cut short"),
         (&jpeg[..jpeg.len() - 9], "cut short"),
         (&huge, "60000 × 60000"),
-        (&dicom, "convert"),
+        (&dicom, "DICOM, and damaged"),
         (&[], "not a JPEG"),
     ] {
         desk.write("sites/east/bars/0.png", bytes);
@@ -237,7 +237,7 @@ fn every_container_and_depth_gives_the_same_pixels() {
     assert_eq!(desk.dumped("run0", "images"), color.repeat(15));
 
     desk.write("images/deep/scan", [&[0; 128][..], b"DICM"].concat());
-    desk.refuses("inspect images", &["scan", "DICOM", "dcmj2pnm"]);
+    desk.refuses("inspect images", &["scan", "DICOM", "damaged"]);
 }
 
 #[test]

@@ -154,7 +154,8 @@ fn inspect_warns_of_what_will_hurt_and_of_nothing_else() {
     rows[1..4].iter_mut().for_each(|row| (row[0], row[1]) = ("east".into(), "odd".into()));
     rows.extend(rows[10..40].to_vec());
     desk.write("table.csv", csv(&rows[..370], ","));
-    let found = desk.json("inspect table.csv");
+    assert!(!has_note(&desk.json("inspect table.csv"), &["duplicates across splits"]));
+    let found = desk.json("inspect table.csv --set data.copies=apart");
     let expected = [
         ["`serial`", "like an ID"],
         ["`name`", "like an ID"],
@@ -214,4 +215,22 @@ fn a_manifest_trains_as_the_folders_that_it_lists() {
     desk.refuses("inspect lists/all.csv", &["line 362", "gone.png"]);
     let partly = desk.json("predict run0/models/0.safetensors lists/all.csv --set data.on_bad_file=skip");
     assert_eq!((items(&partly["predictions"]).len(), items(&partly["skipped"]).len()), (360, 1));
+}
+
+#[test]
+fn input_past_a_limit_is_refused_in_a_few_words() {
+    let desk = Desk::empty();
+    desk.write("table.csv", csv(rows(), ","));
+    desk.write("keys.toml", (0..100_000).map(|key| format!("k{key} = 1\n")).collect::<String>());
+    desk.write("line.toml", format!("a = [{} oops", "1,".repeat(200_000)));
+    std::fs::File::create(desk.path("huge.safetensors")).unwrap().set_len(3 << 30).unwrap();
+    for (command, words) in [
+        ("inspect keys.toml", "no key `k0`"),
+        ("inspect line.toml", "line 1"),
+        ("inspect table.csv --set model.hidden=[16000,16000,16000]", "the limit"),
+        ("predict huge.safetensors table.csv", "the limit"),
+    ] {
+        let (_, told) = desk.exits(2, command);
+        assert!(told.contains(words) && told.len() < 500, "{told}");
+    }
 }

@@ -74,7 +74,7 @@ fn small_sites_get_a_threshold_that_is_marked_as_approximate() {
 #[test]
 fn calibration_data_shapes_neither_the_model_nor_the_scores() {
     let desk = Desk::new();
-    let run = "--set algorithm.name=blend --set unknown.detector=fused --set unknown.sets.blank=blank";
+    let run = "--set algorithm.name=blend --set unknown.detector=fused --set unknown.sets.blank=blank --set data.copies=apart";
     let before = desk.train("sites", run);
     let parts = desk.dumped("run0", "part");
     let files = SITES.iter().flat_map(|(site, classes)| {

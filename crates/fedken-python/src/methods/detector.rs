@@ -63,7 +63,7 @@ impl Exchange for Scorer {
 
     /// After an exception they are none, so that nothing can leave a site.
     fn shapes(&self, layout: &Layout) -> Option<Shapes> {
-        let sizes = (layout.features, layout.descriptors, layout.classes);
+        let sizes = (layout.features, layout.descriptors, layout.classes.len());
         Some(call(|py| self.object.call_method1(py, "shapes", sizes)?.extract(py)).unwrap_or_default())
     }
 

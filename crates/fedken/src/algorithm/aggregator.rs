@@ -11,7 +11,7 @@ pub trait Aggregation: Send + Sync {
     /// Whether it reads [`Uploads::each`]. One that does not works under secure sums.
     fn needs_each(&self) -> bool;
 
-    /// A tensor for each of [`Uploads::current`], of its shape.
+    /// A tensor for each of [`Uploads::current`], of its shape. Running statistics are averaged, unless it gives those too.
     fn aggregate(&self, uploads: Uploads) -> Result<Tensors>;
 }
 
@@ -20,11 +20,11 @@ pub trait Aggregation: Send + Sync {
 pub struct Uploads<'a> {
     /// The rounds before this one.
     pub round: usize,
-    /// What they started from.
+    /// The weights that they started from.
     pub current: &'a Tensors,
     /// The weighted mean.
     pub mean: &'a Tensors,
-    /// Each client's weight and tensors, if the rule needs them.
+    /// Each client's weight and tensors, running statistics too, if the rule needs them.
     pub each: &'a [(f64, Tensors)],
     /// What the rule keeps from round to round.
     pub memory: &'a mut Tensors,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::Member;
 use super::steps::train::summand_prefix;
-use crate::algorithm::Uploads;
 use crate::algorithm::ensemble::{Coordination, SharedModels};
+use crate::algorithm::{Aggregation, Uploads};
 use crate::algorithm::{Average, Sharing, Start};
 use crate::client::Route;
 use crate::client::{BROADCAST, Download, PeerHeader, RunPlan};
@@ -194,7 +194,8 @@ impl Server {
     }
 
     pub fn end_round(&mut self, declared: &DeclaredStep, totals: &Totals, mut inbox: Inbox) -> Result<Trace> {
-        let (RunPlan { settings, routes, initial, models, .. }, clients) = (&*self.plan, totals.sites.len());
+        let plan = self.plan.clone();
+        let (RunPlan { settings, routes, initial, models, .. }, clients) = (&*plan, totals.sites.len());
         let summands = declared.sends.iter().filter(|part| !part.is_weighted).flat_map(|part| totals.tensors_of(part));
         let sums = archive::under(summand_prefix(&self.plan), &summands.collect());
         let (mut loss, mut converged) = (totals.field("loss") / clients as f64, false);
@@ -214,27 +215,15 @@ impl Server {
             };
             means.extend(mean.map(|mean| (name.clone(), whole(mean))));
         }
-        if let Some(Named { name, method }) = settings.aggregation.as_ref().filter(|_| !means.is_empty()) {
-            let mut memory = archive::under(RULE, &self.optimizer_memory);
-            let next = method.aggregate(Uploads {
-                round: self.round,
-                current: &self.averaged,
-                mean: &means,
-                each: &inbox.each,
-                memory: &mut memory,
-            })?;
-            if let Some(tensor) =
-                means.keys().find(|&tensor| next.get(tensor).map(Matrix::shape) != Some(means[tensor].shape()))
-            {
-                refuse!("the rule `{name}` gave no tensor `{tensor}` of the shape that it got");
-            }
-            self.optimizer_memory.extend(archive::nested(RULE, &memory));
-            means.iter_mut().for_each(|(tensor, mean)| *mean = next[tensor].clone());
+        // Momentum could drive a variance below zero, and sums of gradients are not weights.
+        let is_weight = |entry: &Route| entry.role.is_learned() && models[entry.model].start != Start::Zeros;
+        if let Some(rule) = settings.aggregation.as_ref().filter(|_| !means.is_empty()) {
+            let weights = routes.entries.iter().filter(|entry| is_weight(entry)).map(|entry| &entry.name);
+            self.apply(rule, &weights.collect::<Vec<_>>(), &inbox.each, &mut means)?;
         }
         for entry in &routes.entries {
             let Some(mut next) = means.remove(&entry.name) else { continue };
-            // Momentum could drive a variance below zero, and sums of gradients are not weights.
-            if entry.role.is_learned() && models[entry.model].start != Start::Zeros {
+            if is_weight(entry) {
                 next = settings.server_optimizer.step(
                     &entry.name,
                     &self.averaged[&entry.name],
@@ -269,6 +258,42 @@ impl Server {
             converged,
             ..Trace::default()
         })
+    }
+
+    /// Puts the answer of a user's rule in the place of the means.
+    fn apply(
+        &mut self,
+        rule: &Named<dyn Aggregation>,
+        weights: &[&String],
+        each: &[(f64, Tensors)],
+        means: &mut Tensors,
+    ) -> Result<()> {
+        let of_weights = |all: &Tensors| -> Tensors {
+            weights
+                .iter()
+                .filter(|&&name| means.contains_key(name))
+                .map(|&name| (name.clone(), all[name].clone()))
+                .collect()
+        };
+        let (current, mean, mut memory) =
+            (of_weights(&self.averaged), of_weights(means), archive::under(RULE, &self.optimizer_memory));
+        let next = rule.method.aggregate(Uploads {
+            round: self.round,
+            current: &current,
+            mean: &mean,
+            each,
+            memory: &mut memory,
+        })?;
+        let shape = |all: &Tensors, name: &String| all.get(name).map(Matrix::shape);
+        if let Some(name) = mean.keys().chain(next.keys()).find(|name| shape(&next, name) != shape(means, name)) {
+            refuse!(
+                "the rule `{}` must give each tensor in the shape that it got, and no others; `{name}` is not so",
+                rule.name
+            );
+        }
+        self.optimizer_memory.extend(archive::nested(RULE, &memory));
+        means.extend(next);
+        Ok(())
     }
 
     fn with_peers(&self, peers: &[usize]) -> Result<Download> {

@@ -11,9 +11,10 @@ fn bytes(path: &Path) -> u64 {
     }
 }
 
+/// Without the time at which it was made.
 fn exported(run: &Run, client: &str) -> Vec<u8> {
     let path = run.path().with_extension("safetensors");
-    run.model(client, &Runtime::default()).unwrap().save(&path).unwrap();
+    crate::SiteModel { provenance: None, ..run.model(client, &Runtime::default()).unwrap() }.save(&path).unwrap();
     files::read(&path).unwrap()
 }
 
@@ -74,6 +75,11 @@ fn very_many_clients_are_in_a_table_and_the_means_are_the_same() {
     let [mut all, mut means] = [&listed, &tabled].map(|run| results(run.summary()));
     assert_eq!((all["clients"].take().as_array().unwrap().len(), means["clients"].take()), (3, serde_json::json!([])));
     assert_eq!(means.as_object_mut().unwrap().remove("client_table").unwrap()["clients"], 3);
+    // The answers of so many clients are not kept, so these are of the test samples and not of the folds.
+    assert!(means["brier"].is_number() && means["classification"].is_null());
+    for field in crate::evaluation::Quality::NAMES.into_iter().chain(["classification", "column_importance"]) {
+        [&mut all, &mut means].into_iter().for_each(|summary| drop(summary.as_object_mut().unwrap().remove(field)));
+    }
     assert_eq!(all, means);
     let table = files::read_text(&tabled.path().join("clients.csv")).unwrap();
     assert!(

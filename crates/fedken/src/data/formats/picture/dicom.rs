@@ -10,8 +10,13 @@ use super::levels::from_luma_and_chroma;
 use super::{About, check_size, first_of};
 use crate::support::text::short_hash;
 
+const BIG_ENDIAN: &str = "1.2.840.10008.1.2.2";
+/// The start of a JPEG, and the segment which says that its colors are stored as they are.
+const AS_RGB: &[u8] = b"\xff\xd8\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\0";
+
 pub fn decode(bytes: &[u8], about: &mut About) -> Result<DynamicImage, String> {
-    let object = dicom_file::open(bytes)?;
+    let mut object = dicom_file::open(bytes)?;
+    mark_plain_colors(&mut object);
     let text = |tag: Tag| Some(object.get(tag)?.to_str().ok()?.trim().to_owned()).filter(|text| !text.is_empty());
     let number = |tag: Tag| object.get(tag).and_then(|element| element.to_int::<u32>().ok());
     let (Some(pixels), Some(width), Some(height)) =
@@ -22,7 +27,9 @@ pub fn decode(bytes: &[u8], about: &mut About) -> Result<DynamicImage, String> {
     check_size(width, height)?;
     let (colors, bits) = (text(tags::PHOTOMETRIC_INTERPRETATION).unwrap_or_default(), number(tags::BITS_ALLOCATED));
     let is_read = matches!((number(tags::SAMPLES_PER_PIXEL), bits), (Some(1 | 3), Some(8 | 16 | 32)));
-    if !is_read || object.get(tags::MODALITY_LUT_SEQUENCE).is_some() {
+    // Programs disagree on the order of a big-endian value's two halves.
+    let is_ambiguous = bits == Some(32) && object.meta().transfer_syntax() == BIG_ENDIAN;
+    if !is_read || is_ambiguous || object.get(tags::MODALITY_LUT_SEQUENCE).is_some() {
         return Err(format!("it is DICOM with a depth or a table of values that is not read; {CONVERT}"));
     }
     let stream = pixels.fragments().and_then(|fragments| fragments.first());
@@ -64,6 +71,21 @@ pub fn decode(bytes: &[u8], about: &mut About) -> Result<DynamicImage, String> {
         _ => None,
     };
     image.ok_or_else(|| format!("it is DICOM with colors that are not read; {CONVERT}"))
+}
+
+/// A JPEG that does not name its colors is taken for luma and chroma, whatever the file around it says.
+fn mark_plain_colors(object: &mut DefaultDicomObject) {
+    let colors = object.get(tags::PHOTOMETRIC_INTERPRETATION).and_then(|element| element.to_str().ok());
+    if object.meta().transfer_syntax() != uids::JPEG_BASELINE8_BIT || colors.is_none_or(|colors| colors.trim() != "RGB")
+    {
+        return;
+    }
+    object.update_value(tags::PIXEL_DATA, |pixels| {
+        let Some(stream) = pixels.fragments_mut().and_then(|fragments| fragments.first_mut()) else { return };
+        if stream.starts_with(&AS_RGB[..2]) && !stream.windows(5).any(|five| five == b"JFIF\0" || five == b"Adobe") {
+            stream.splice(..2, AS_RGB.iter().copied());
+        }
+    });
 }
 
 /// Without the bits that an overlay or a sign may fill.

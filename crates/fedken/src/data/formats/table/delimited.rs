@@ -6,6 +6,7 @@ use csv::StringRecord;
 
 use super::header::{Header, SEPARATORS, records};
 use super::sheet::{Fault, Sheet, Wishes};
+use super::stray_rows;
 use crate::data::limits;
 use crate::support::decoding::TextReader;
 use crate::support::error::refuse;
@@ -143,6 +144,7 @@ impl Rows<'_> {
         }
         self.line += if self.is_workbook { 1 } else { line_ends(&text[reached..]) };
         self.next_index = sheet.next_index;
+        sheet.notes.extend(stray_rows::notes(&sheet).collect::<Vec<_>>());
         Ok(sheet)
     }
 }

@@ -13,6 +13,7 @@ mod numbers;
 mod parquet;
 mod sheet;
 mod source;
+mod stray_rows;
 mod text;
 mod workbook;
 
