@@ -18,12 +18,12 @@ class NearestMean(methods.Detector):
 
     power: float = 2.0
 
-    def sums(self, training: methods.Samples) -> dict[str, Any]:
+    def sums(self, training: methods.Training) -> dict[str, Any]:
         """Each class's count and its sum of features."""
         members = np.eye(len(training.classes))[training.labels]
         return {"counts": members.sum(axis=0), "features": members.T @ training.features}
 
-    def fit(self, training: methods.Samples, totals: dict[str, Any]) -> dict[str, Any]:
+    def fit(self, training: methods.Training, totals: dict[str, Any]) -> dict[str, Any]:
         own = np.unique(training.labels)
         return {"means": totals["features"][own] / totals["counts"][0, own, None]}
 

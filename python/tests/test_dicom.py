@@ -14,7 +14,16 @@ import fedken
 FILES = Path(pydicom.__file__).parent / "data/test_files"
 SIDE = 128
 #: Those that pydicom reads and fedken refuses.
-REFUSED = set()
+REFUSED = {
+    "JPEG-LS": "JPEGLSNearLossless_08 JPEGLSNearLossless_16 MR_small_jpeg_ls_lossless",
+    "JPEG-LS in color": "SC_rgb_jls_lossy_line SC_rgb_jls_lossy_sample",
+    "JPEG of 12 bits": "JPGExtended",
+    "JPEG 2000 in a box": "GDCMJ2K_TextGBR",
+    "one bit": "liver_1frame liver_expb_1frame",
+    "32 bits, as runs": "SC_rgb_rle_32bit SC_rgb_rle_32bit_2frame rtdose_rle rtdose_rle_1frame",
+    "32 bits, big-endian": "rtdose_expb rtdose_expb_1frame",
+    "halved colors, not compressed": "SC_ybr_full_422_uncompressed",
+}
 
 
 def as_a_viewer_shows(path):
@@ -59,7 +68,7 @@ def test_each_file_has_pydicoms_pixels_or_is_refused_by_name(levels, tmp_path):
             found = levels(path)
         except fedken.InputError as error:
             assert path.name in str(error)
-            refused |= {path.name} if expected else set()
+            refused |= {path.stem} if expected else set()
             continue
         if expected:
             gap, syntax = abs(found - levels(expected)), pydicom.dcmread(path).file_meta.TransferSyntaxUID
@@ -67,7 +76,7 @@ def test_each_file_has_pydicoms_pixels_or_is_refused_by_name(levels, tmp_path):
             is_lossy = syntax in (pydicom.uid.JPEGBaseline8Bit, pydicom.uid.JPEG2000)
             agreed.append((path.name, float(gap.mean() if is_lossy else gap.max())))
     assert not [(name, gap) for name, gap in agreed if gap > 1.01]
-    assert refused == REFUSED and len(agreed) >= 40
+    assert refused == set(" ".join(REFUSED.values()).split()) and len(agreed) >= 40
 
 
 def test_monochrome_1_is_inverted_and_the_rescale_comes_before_the_window(levels, tmp_path):

@@ -1,5 +1,7 @@
 """What a run and a model say of themselves, against scikit-learn and by simulation."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -84,7 +86,7 @@ def test_the_verdict_names_a_loss():
     assert [site["joining"]["verdict"] for site in sites][2] == "lost"
     joining = sites[2]["joining"]
     assert joining["p_value"] == pytest.approx(
-        3 * binomtest(joining["only_alone"], joining["only_alone"] + joining["only_federated"]).pvalue
+        binomtest(joining["only_alone"], joining["only_alone"] + joining["only_federated"]).pvalue, abs=0, rel=1e-6
     )
 
 
@@ -117,3 +119,23 @@ def test_kept_cells_stay_text_and_a_skipped_row_keeps_its_place(run, tmp_path):
     answers = run.model("east").predict(tmp_path / "new.csv", keep="id", set={"data.on_bad_file": "skip"})
     assert [answer.kept["id"] for answer in answers] == ["007", "1.10", "NA"]
     assert list(answers.label == "") == [False, True, False] == list(np.isnan(answers.confidence))
+
+
+def test_where_joining_changes_nothing_the_verdict_seldom_claims_a_difference():
+    def verdicts(seed):
+        data = patients(240, seed).assign(label=np.random.default_rng([seed, 1]).choice(["x", "y"], 240))
+        settings = {"algorithm.name": "gaussian", "algorithm.own_weight": 1, "evaluation.folds": 2, "seed": seed}
+        return [site["joining"] for site in fedken.train(data, set=settings, threads=1).summary["clients"]]
+
+    runs = [verdicts(seed) for seed in range(200)]
+    assert np.mean([site["only_alone"] for run in runs for site in run]) > 2
+    claims = sum(any(site["verdict"] != "unclear" for site in run) for run in runs)
+    assert claims <= 18, claims
+
+
+def test_planted_wrong_labels_are_the_likeliest():
+    data = patients(600, 6).assign(marker=lambda rows: rows.marker + 5 * (rows.label == "y"))
+    data.loc[:4, "label"] = data.label[:5].map({"x": "y", "y": "x"})
+    run = fedken.train(data, set={"algorithm.name": "gaussian", "evaluation.folds": 3})
+    likeliest = json.loads((run.path / "details.json").read_text())["suspects"]["wrong_labels"][:5]
+    assert {case["sample"] for case in likeliest} == set(range(5))

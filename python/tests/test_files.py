@@ -166,7 +166,9 @@ def test_other_codes_in_predict_are_named(clean, capsys):
 
 def test_a_row_of_totals_or_of_dashes_is_named(clean, capsys):
     rows = table("east")
-    clean.model("east").predict(pd.concat([pd.DataFrame([{"chol": "-"}]), rows, rows[["chol"]].sum().to_frame().T]))
+    clean.model("east").predict(
+        pd.concat([pd.DataFrame("-", [0], rows.columns), rows, rows[["chol"]].sum().to_frame().T])
+    )
     told = capsys.readouterr().err
     assert "line 2 holds no value" in told and "line 93 holds the sums" in told
 
@@ -252,6 +254,13 @@ def test_depth_and_pages_never_darken_an_image_in_silence(sites, quick, tmp_path
 
 def test_arrays_that_together_unpack_to_too_much_are_refused(tmp_path):
     rows, labels = np.zeros((2**19, 64), "f4"), np.zeros(2**19, "u1")
-    np.savez_compressed(tmp_path / "a.npz", **{f"{kind}_{part}": values for part in ("train", "val", "test") for kind, values in (("x", rows), ("y", labels))})
+    np.savez_compressed(
+        tmp_path / "a.npz",
+        **{
+            f"{kind}_{part}": values
+            for part in ("train", "val", "test")
+            for kind, values in (("x", rows), ("y", labels))
+        },
+    )
     with pytest.raises(fedken.InputError, match="a.npz.*would unpack"):
         fedken.inspect(tmp_path / "a.npz")

@@ -39,14 +39,14 @@ class Energy(methods.Detector):
 
 @methods.register("counter")
 class Counter(methods.Detector):
-    """Its score is the federation's number of training samples."""
+    """Its score is the federation's number of training samples of the last class."""
 
     def sums(self, training):
         """The number of samples of each class."""
         return {"counts": np.bincount(training.labels, minlength=len(training.classes))}
 
     def score(self, samples, state):
-        return np.full(len(samples.logits), state["counts"].sum())
+        return np.full(len(samples.logits), state["counts"][0, 3])
 
 
 @methods.register("own-mean")
@@ -90,10 +90,13 @@ def test_energy_in_python_is_the_built_in_one(clouds, tmp_path):
 @pytest.mark.parametrize("masked", [False, True])
 def test_a_detectors_sums_are_declared_and_added_over_the_sites(clouds, tmp_path, masked):
     settings = PLAIN | {"unknown.detector": "counter", "privacy.secure_sum": masked}
-    assert "The number of samples of each class" in json.dumps(fedken.inspect(clouds, set=settings)["shared"])
+    assert "the number of samples of each class (for counter)" in json.dumps(
+        fedken.inspect(clouds, set=settings)["shared"]
+    )
     run = fedken.train(clouds, set=settings)
-    total = sum(site["train"] for site in run.summary["clients"])
-    assert dumped(run, tmp_path / "dump")["test/scores/counter"] == pytest.approx(total, abs=0.01)
+    scores, split = dumped(run, tmp_path / "dump")["test/scores/counter"], np.load(tmp_path / "dump/split.npz")
+    total = ((split["label"] == 3) & (split["parts"][split["part"]] == "train")).sum()
+    assert total > 100 and scores == pytest.approx(total, abs=0.01)
 
 
 def test_fedavgs_rule_in_python_is_the_built_in_one(clouds):

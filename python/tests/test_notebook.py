@@ -43,7 +43,7 @@ def test_a_frame_is_trained_on_again_and_again_with_no_folder(frame):
 def test_the_folder_goes_with_python_and_nothing_optional_is_imported():
     program = """
 import sys, numpy, fedken
-print(fedken.train((numpy.random.rand(99, 2), numpy.arange(99) % 2), set={"training.rounds": 1, "partition.clients": 2}).path)
+print(fedken.train({"a": (numpy.eye(99), numpy.arange(99) % 2)}, set={"training.rounds": 1}).path)
 assert not {"torch", "sklearn", "pandas"} & set(sys.modules)
 """
     assert not Path(subprocess.check_output([sys.executable, "-c", program], text=True).strip()).parent.exists()

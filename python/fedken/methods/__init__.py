@@ -9,8 +9,8 @@
 """
 
 from fedken.methods._aggregation import Aggregation, Uploads
-from fedken.methods._detector import Detector, Samples
+from fedken.methods._detector import Detector, Samples, Training
 from fedken.methods._registry import register
 from fedken.methods._torch_client import Batch, TorchClient
 
-__all__ = ["Aggregation", "Batch", "Detector", "Samples", "TorchClient", "Uploads", "register"]
+__all__ = ["Aggregation", "Batch", "Detector", "Samples", "TorchClient", "Training", "Uploads", "register"]

@@ -41,7 +41,7 @@ class Aggregation(ABC):
 
     @abstractmethod
     def aggregate(self, uploads: Uploads) -> Mapping[str, ArrayLike]:
-        """An array for each of `uploads.mean`, of the same shape. Running statistics are averaged, unless it gives them."""
+        """An array for each of `uploads.mean`, of that shape. Running statistics are averaged unless given."""
 
 
 class Bridge:

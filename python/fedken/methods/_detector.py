@@ -24,10 +24,16 @@ class Samples:
     """What the built-in distances are taken on."""
     logits: NDArray[np.float32]
     """A column for each of the site's own classes."""
-    labels: NDArray[np.int64] | None = None
-    """Indices into `classes`, for training samples."""
-    classes: list[str] | None = None
-    """All classes of the federation, for training samples."""
+
+
+@dataclass(frozen=True)
+class Training(Samples):
+    """A site's training samples, or about 2,000 of them."""
+
+    labels: NDArray[np.int64]
+    """Indices into `classes`."""
+    classes: list[str]
+    """All classes of the federation."""
 
 
 class Detector(ABC):
@@ -41,38 +47,40 @@ class Detector(ABC):
     def score(self, samples: Samples, state: Arrays) -> ArrayLike:
         """A number for each row, which must not depend on the other rows. `state` is what `fit` returned."""
 
-    def fit(self, training: Samples, totals: Arrays) -> Mapping[str, ArrayLike]:
+    def fit(self, training: Training, totals: Arrays) -> Mapping[str, ArrayLike]:
         """What a site's model keeps. `totals` holds `sums`, added over the sites; by default it is all that is kept."""
         return totals
 
-    def sums(self, training: Samples) -> Mapping[str, ArrayLike]:
+    def sums(self, training: Training) -> Mapping[str, ArrayLike]:
         """What a site sends, to be added over all sites. `inspect` shows the first line of your docstring for it.
 
-        The shapes may depend on the widths and on the number of classes, and on nothing else. They are found by one
+        The shapes may depend on the features' width and on the number of classes, and on nothing else. They are found by one
         call with made-up samples, and a site sends nothing of another shape.
         """
         return {}
 
 
-def _samples(rows: list[Packed], labels: list[int] | None = None, classes: list[str] | None = None) -> Samples:
+def _training(rows: list[Packed], labels: list[int], classes: list[str]) -> Training:
     features, descriptors, logits = map(unpacked, rows)
-    return Samples(features, descriptors, logits, None if labels is None else np.array(labels, np.int64), classes)
+    return Training(features, descriptors, logits, np.array(labels, np.int64), classes)
 
 
 class Bridge:
     """What the native half calls."""
 
-    def __init__(self, detector: Detector) -> None:
-        self._detector, self._name = detector, type(detector).__name__
+    def __init__(self, detector: Detector, setting: str) -> None:
+        self._detector, self._name, self._setting = detector, type(detector).__name__, setting
 
     def about(self) -> tuple[bool, str | None]:
         own = type(self._detector)
         if own.sums is Detector.sums:
             return own.fit is not Detector.fit, None
-        return True, (own.sums.__doc__ or f"what {self._name}.sums gives").strip().splitlines()[0].rstrip(".")
+        # Sums with one description are taken to be the same, and are gathered once.
+        words = (own.sums.__doc__ or "sums").strip().partition("\n")[0].rstrip(".")
+        return True, f"{words[:1].lower()}{words[1:]} (for {self._setting})"
 
     def score(self, rows: list[Packed], state: dict[str, Packed]) -> Any:
-        samples = _samples(rows)
+        samples = Samples(*map(unpacked, rows))
         scores = np.asarray(self._detector.score(samples, all_unpacked(state)), float)
         if scores.shape != (len(samples.logits),):
             raise InputError(
@@ -83,17 +91,17 @@ class Bridge:
         return scores.tolist()
 
     def fit(self, training: _Labelled, totals: dict[str, Packed]) -> dict[str, Packed]:
-        return all_packed(self._detector.fit(_samples(*training), all_unpacked(totals)), f"what {self._name}.fit gave")
+        return all_packed(self._detector.fit(_training(*training), all_unpacked(totals)), f"what {self._name}.fit gave")
 
     def sums(self, training: _Labelled) -> dict[str, Packed]:
-        return all_packed(self._detector.sums(_samples(*training)), f"what {self._name}.sums gave")
+        return all_packed(self._detector.sums(_training(*training)), f"what {self._name}.sums gave")
 
     def shapes(self, features: int, descriptors: int, classes: int) -> dict[str, list[int]]:
         # Before the data is read, there may be no classes.
         classes = max(classes, 1)
         labels, random = np.arange(2 * classes) % classes, np.random.default_rng(0)
         rows = [random.random((len(labels), width), np.float32) for width in (features, descriptors, classes)]
-        sums = self._detector.sums(Samples(rows[0], rows[1], rows[2], labels, [str(name) for name in range(classes)]))
+        sums = self._detector.sums(Training(rows[0], rows[1], rows[2], labels, [str(name) for name in range(classes)]))
         return {
             name: list(unpacked(sum).shape) for name, sum in all_packed(sums, f"what {self._name}.sums gave").items()
         }

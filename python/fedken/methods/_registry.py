@@ -58,7 +58,7 @@ def _value(key: str, text: str, default: Any) -> Any:
         raise InputError(f"`{key}` is {text}, but must be of the type of its default, {default!r}") from None
 
 
-def _bridge(kind: str, method: type, values: dict[str, str]) -> Any:
+def _bridge(kind: str, name: str, method: type, values: dict[str, str]) -> Any:
     own = method()
     for key, default in _defaults(method).items():
         object.__setattr__(own, key, _value(key, values[key], default))
@@ -66,7 +66,8 @@ def _bridge(kind: str, method: type, values: dict[str, str]) -> Any:
         from fedken.methods._torch_bridge import Bridge
 
         return Bridge(own)
-    return _detector.Bridge(own) if kind == "detector" else _aggregation.Bridge(own)
+    setting = ", ".join([name, *(f"{key}={getattr(own, key)}" for key in _defaults(method))])
+    return _detector.Bridge(own, setting) if kind == "detector" else _aggregation.Bridge(own)
 
 
 @cache
@@ -89,7 +90,7 @@ def entries() -> list[tuple[str, str, str, dict[str, str], Callable[[dict[str, s
             name,
             (method.__doc__ or method.__name__).strip().partition("\n")[0].rstrip("."),
             {key: spelled(value) for key, value in _defaults(method).items()},
-            partial(_bridge, kind, method),
+            partial(_bridge, kind, name, method),
         )
         for (kind, name), method in _registered.items()
     ]

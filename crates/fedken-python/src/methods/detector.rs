@@ -24,8 +24,11 @@ impl Scorer {
     }
 }
 
-fn samples(profile: &Profile) -> ([Packed; 3], &[usize], &[String]) {
-    ([&profile.features, &profile.descriptors, &profile.logits].map(packed), &profile.labels, &profile.classes)
+/// Labels are among all classes, so that sums by class mean the same at every site.
+fn samples(profile: &Profile) -> ([Packed; 3], Vec<usize>, &[String]) {
+    let all: BTreeMap<&String, usize> = profile.all_classes.iter().zip(0..).collect();
+    let labels = profile.labels.iter().filter_map(|&own| all.get(&profile.classes[own]).copied()).collect();
+    ([&profile.features, &profile.descriptors, &profile.logits].map(packed), labels, &profile.all_classes)
 }
 
 impl Detector for Scorer {

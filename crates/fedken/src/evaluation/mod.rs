@@ -5,6 +5,7 @@ mod by_class;
 mod details;
 mod guarantee;
 mod history;
+mod label_support;
 mod measures;
 mod quality;
 mod standing;

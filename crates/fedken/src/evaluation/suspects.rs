@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::answers::Record;
+use super::label_support::support;
 
 const MOST_LISTED: usize = 10;
+/// So many of the least likely labels are held against the other samples of their sites.
+const MOST_WEIGHED: usize = 100;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Suspects {
-    /// Those whose own label the model found least likely.
+    /// Those whose own label the model, and the samples like them, found least likely.
     pub wrong_labels: Vec<Case>,
     /// Of the other mistakes, the surest that were not called unknown.
     pub mistakes: Vec<Case>,
@@ -47,6 +50,13 @@ impl Suspects {
         });
         let mut all: Vec<_> = mistakes.collect();
         all.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let mut by_site = BTreeMap::<&str, Vec<usize>>::new();
+        record.each().for_each(|(site, _, answer)| by_site.entry(site).or_default().push(answer.sample));
+        let weighed = all.len().min(MOST_WEIGHED);
+        // The bits of numbers that are not negative are in their order.
+        all[..weighed].sort_by_cached_key(|&(own, site, _, answer)| {
+            (own.max(f32::MIN_POSITIVE) * support(answer.sample, &by_site[site], dataset)).to_bits()
+        });
         let mut rest = all.split_off(all.len().min(MOST_LISTED));
         rest.retain(|(.., answer)| answer.p_value.is_none_or(|p| p > record.false_alarm_rate));
         rest.sort_by(|a, b| b.3.probabilities[b.3.label].total_cmp(&a.3.probabilities[a.3.label]));

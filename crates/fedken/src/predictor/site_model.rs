@@ -212,6 +212,7 @@ impl SiteModel {
             .map(|values| Matrix::new(samples.len(), values.len() / samples.len(), values));
         let ((weight, bias), own) = (self.classifier.members[0].out_layer(), &self.classifier.own);
         Ok(Profile {
+            all_classes: self.classes.to_vec(),
             labels: samples.iter().filter_map(label).collect(),
             classes,
             counts,

@@ -82,6 +82,7 @@ impl FeatureDetector {
                 (features.select_rows(rows), rows.iter().map(|&row| labels[row]).collect::<Vec<_>>());
             Profile {
                 classes: (0..classes).map(|class| class.to_string()).collect(),
+                all_classes: (0..classes).map(|class| class.to_string()).collect(),
                 counts: (0..classes).map(|class| labels.iter().filter(|&&label| label == class).count()).collect(),
                 descriptors: detector.head.within_limit(&features),
                 widest: WIDEST,

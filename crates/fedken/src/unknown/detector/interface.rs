@@ -120,7 +120,9 @@ impl Layout<'_> {
 pub struct Profile {
     /// The names of the client's own classes.
     pub classes: Vec<String>,
-    /// The client's samples of each in this part of its data, of which these may be only some.
+    /// The names of all of the federation's classes, as in [`Layout`].
+    pub all_classes: Vec<String>,
+    /// The client's samples of each of its own in this part of its data, of which these may be only some.
     pub counts: Vec<usize>,
     /// Each sample's index in `classes`.
     pub labels: Vec<usize>,

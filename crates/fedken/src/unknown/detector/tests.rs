@@ -33,6 +33,7 @@ fn reference() -> (Reference, Vec<Profile>) {
         let (features, head) = (rows(&classes.values().flatten().copied().collect::<Vec<_>>(), 4), rows(head, 3));
         Profile {
             classes: classes.keys().cloned().collect(),
+            all_classes: classes.keys().cloned().collect(),
             labels: counts.iter().enumerate().flat_map(|(class, &count)| vec![class; count]).collect(),
             counts,
             descriptors: features.clone(),

@@ -1,0 +1,36 @@
+//! How far the other samples of a site bear a sample's label out.
+
+use crate::data::{Dataset, Inputs};
+use crate::support::numbers;
+
+/// A model cannot know a class of fewer samples, so it fails on each of them, rightly labelled or not.
+const FEWEST_OF_CLASS: usize = 5;
+const NEIGHBORS: usize = 3;
+/// Counted as agreeing in any case.
+const PRIOR: f32 = 0.3;
+const MOST_COMPARED: usize = 4000;
+
+/// What multiplies the model's probability of the label: with an encoder, the nearest samples that have it too.
+pub fn support(sample: usize, site: &[usize], dataset: &Dataset) -> f32 {
+    let agrees = |other: usize| dataset.class_of(other) == dataset.class_of(sample);
+    if site.iter().filter(|&&other| agrees(other)).nth(FEWEST_OF_CLASS - 1).is_none() {
+        return f32::INFINITY;
+    }
+    let Inputs::Features(features) = &dataset.inputs else { return 1.0 };
+    let others = numbers::thinned(site, MOST_COMPARED);
+    let mut mean = vec![0.0; features.width];
+    for &other in &others {
+        mean.iter_mut().zip(features.row(other)).for_each(|(sum, value)| *sum += value / others.len() as f32);
+    }
+    let centered = |sample: usize| features.row(sample).iter().zip(&mean).map(|(value, mean)| value - mean);
+    let likeness = |other: usize| {
+        let (product, square) = centered(other)
+            .zip(centered(sample))
+            .fold((0.0, 0.0), |(product, square), (a, b)| (product + a * b, square + a * a));
+        product / f32::sqrt(square).max(f32::MIN_POSITIVE)
+    };
+    let mut nearest: Vec<(f32, usize)> =
+        others.iter().filter(|&&other| other != sample).map(|&other| (likeness(other), other)).collect();
+    nearest.sort_by(|a, b| b.0.total_cmp(&a.0));
+    PRIOR + nearest.iter().take(NEIGHBORS).filter(|&&(_, other)| agrees(other)).count() as f32
+}
