@@ -54,7 +54,7 @@ class Detector(ABC):
     def sums(self, training: Training) -> Mapping[str, ArrayLike]:
         """What a site sends, to be added over all sites. `inspect` shows the first line of your docstring for it.
 
-        The shapes may depend on the features' width and on the number of classes, and on nothing else. They are found by one
+        The shapes may depend on the widths of the features and on the number of classes alone. They are found by one
         call with made-up samples, and a site sends nothing of another shape.
         """
         return {}
