@@ -43,9 +43,9 @@ def shortened(name: str, preset: str, rows: tuple[str, ...] = (), rounds: int = 
     return Column(name, Case(command), papers_accuracy, LABEL_SKEW[preset], rows)
 
 
-def short_office(name: str, rounds: int = 40, pixels: int = 96) -> Column:
+def short_office(name: str, rounds: int = 40, pixels: int = 96, rows: tuple[str, ...] = ()) -> Column:
     command = OFFICE_PRESET.plus(f"data.image_size={pixels} training.rounds={rounds} evaluation.every=5")
-    return Column(name, Case(command), ACCURACY, OFFICE)
+    return Column(name, Case(command), ACCURACY, OFFICE, rows)
 
 
 TABLES = [
@@ -83,12 +83,12 @@ TABLES = [
         shows_settings=True,
     ),
     Table(
-        "office-departures",
-        algorithm_rows("local", "fedbn"),
+        "office",
+        [*algorithm_rows("local", "fedavg", "fedbn"), FED_CO2],
         [
-            short_office("40 rounds, 96 px"),
-            short_office("160 rounds", rounds=160),
             short_office("256 px", pixels=256),
+            short_office("96 px"),
+            short_office("96 px, 160 rounds", rounds=160, rows=("local", "fedbn")),
         ],
     ),
     Table(

@@ -29,13 +29,7 @@ def cell(table: Table, row: Row, column: Column, records: Records) -> str:
     return f"{text} *({column.paper[row.name]:g})*" if row.name in column.paper else text
 
 
-def starts(table: Table) -> list[str]:
-    commands = (column.start(row) for column in table.columns for row in table.rows)
-    return list(dict.fromkeys(str(command) for command in commands if command))
-
-
-def render(table: Table, records: Records, shown: set[str]) -> str:
-    """A table, and those of its commands that no table in `shown` had."""
+def render(table: Table, records: Records) -> str:
     heading = ["", *(column.name for column in table.columns), "minutes"] + ["`--set`"] * table.shows_settings
     lines = [heading, ["---"] * len(heading)]
     for row in table.rows:
@@ -46,20 +40,13 @@ def render(table: Table, records: Records, shown: set[str]) -> str:
         cells = [cell(table, row, column, records) for column in table.columns]
         lines.append([row.name, *cells, minutes] + [settings] * table.shows_settings)
     text = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-    new = [command for command in starts(table) if command not in shown]
-    shown.update(new)
     seeds = "Seed 0" if table.seeds == 1 else f"Seeds 0 to {table.seeds - 1}"
-    if not new:
-        return text
-    commands = "\n".join(new)
-    return f"{text}\n<details><summary>{seeds}; the commands</summary>\n\n```sh\n{commands}\n```\n</details>\n"
+    return f"{text}\n<sub>{seeds} of `experiments/reproduce.py {table.name}`.</sub>\n"
 
 
 def fill(page: str, tables: Sequence[Table], records: Records) -> str:
-    shown: set[str] = set()
+    """Each table that the page has a place for."""
     for table in tables:
-        marked = re.search(rf"<!-- table {table.name} -->\n(.*?)<!-- end -->", page, re.DOTALL)
-        if not marked:
-            raise SystemExit(f"the page has no place for a table: add <!-- table {table.name} --> and <!-- end -->")
-        page = f"{page[: marked.start(1)]}\n{render(table, records, shown)}\n{page[marked.end(1) :]}"
+        if marked := re.search(rf"<!-- table {table.name} -->\n(.*?)<!-- end -->", page, re.DOTALL):
+            page = f"{page[: marked.start(1)]}\n{render(table, records)}\n{page[marked.end(1) :]}"
     return page

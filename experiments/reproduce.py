@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs what the tables of docs/results.md still lack, and writes them. Stop it at any time, and start it again."""
+"""Runs what the tables of results still lack, and writes them. Stop it at any time, and start it again."""
 
 import argparse
 import hashlib
@@ -20,6 +20,7 @@ import records
 from plan import Command
 
 ROOT = Path(__file__).resolve().parent.parent
+PAGES = [ROOT / "docs/results.md", ROOT / "experiments/README.md"]
 TABLES = [*encoders.TABLES, *defaults.TABLES, *fed_co2.TABLES, *foster.TABLES]
 
 
@@ -28,22 +29,23 @@ def parse() -> argparse.Namespace:
     names = [table.name for table in TABLES]
     parser.add_argument("tables", nargs="*", help=f"by default all: {', '.join(names)}")
     parser.add_argument("--list", action="store_true", help="print the commands that are left, and run none")
+    parser.add_argument("--commands", action="store_true", help="print all commands of the tables, and run none")
     parser.add_argument("--page-only", action="store_true", help="write the tables from the runs so far")
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, help="runs at a time; by default one a core")
     parser.add_argument("--fedken", default="fedken", help="the command to run")
     parser.add_argument("--records", type=Path, default=ROOT / "experiments/records.jsonl", help="the finished runs")
-    parser.add_argument("--page", type=Path, default=ROOT / "docs/results.md", help="the page to write to")
+    parser.add_argument("--page", type=Path, help="the page to write to, in the place of the manual's")
     parser.add_argument("--work", type=Path, default=ROOT / "target/experiments", help="for unfinished runs")
     options = parser.parse_args()
     for name in set(options.tables) - set(names):
         parser.error(f"there is no table `{name}`; choose from {', '.join(names)}")
     if options.jobs < 1:
         parser.error("--jobs must be 1 or more")
-    if not options.page.is_file():
+    if options.page and not options.page.is_file():
         parser.error(f"--page {options.page} is not a file; start from a copy of docs/results.md")
     if program := shutil.which(options.fedken):
         options.fedken = Path(program).absolute()
-    elif not (options.list or options.page_only):
+    elif not (options.list or options.commands or options.page_only):
         parser.error(f"`{options.fedken}` was not found; install it, or give its path with --fedken")
     return options
 
@@ -82,8 +84,8 @@ def main() -> int:
     options = parse()
     done, by_name = records.read(options.records), {table.name: table for table in TABLES}
     wanted = dict.fromkeys(run for name in options.tables or by_name for run in by_name[name].all_runs())
-    left = [command for command in wanted if str(command) not in done]
-    if options.list:
+    left = [command for command in wanted if options.commands or str(command) not in done]
+    if options.list or options.commands:
         print(*left, sep="\n", end="\n" if left else "")
         return 0
     try:
@@ -91,8 +93,9 @@ def main() -> int:
     except KeyboardInterrupt:
         return 130
     finally:
-        filled = page.fill(options.page.read_text(encoding="utf-8"), TABLES, records.read(options.records))
-        options.page.write_text(filled, encoding="utf-8")
+        for path in [options.page] if options.page else PAGES:
+            filled = page.fill(path.read_text(encoding="utf-8"), TABLES, records.read(options.records))
+            path.write_text(filled, encoding="utf-8")
 
 
 if __name__ == "__main__":

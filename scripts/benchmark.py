@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures fedken's speed on this machine, and prints the tables of docs/performance.md. Run it on an idle machine.
 
-scripts/benchmark.py steps    against PyTorch, and each kernel against the processor's peak
+scripts/benchmark.py steps    against PyTorch
 scripts/benchmark.py runs     threads and FOSTER; needs `fedken fetch cifar10`
 scripts/benchmark.py clients  10,000 clients with a network each, in both forms; needs that too, and 17 GB of disk
 scripts/benchmark.py sites    a million sites of ten rows, with gaussian; needs NumPy
@@ -35,7 +35,7 @@ def steps(program: str, repeats: int) -> None:
     import torch
     import torch_baseline
 
-    ratios, kernels, peaks = [], [], []
+    ratios = []
     for name in torch_baseline.NETWORKS:
         ours, theirs = [], []
         for _ in range(repeats):
@@ -45,7 +45,7 @@ def steps(program: str, repeats: int) -> None:
                     name, *(ours[0][key] for key in ("batch_size", "image_size", "parameters"))
                 )
             )
-        best, peak = max(speed["images_per_second"] for speed in ours), max(speed["peak_gflops"] for speed in ours)
+        best = max(speed["images_per_second"] for speed in ours)
         ratios.append(
             [
                 f"`{name}`",
@@ -55,14 +55,8 @@ def steps(program: str, repeats: int) -> None:
                 f"**{best / max(theirs):.2f}**",
             ]
         )
-        for tries in zip(*(speed["kernels"] for speed in ours), strict=True):
-            shares = [f"{max(one['gflops'][which] for one in tries) / peak:.0%}" for which in range(3)]
-            kernels.append([f"`{name}`", tries[0]["layer"], str(tries[0]["count"]), *shares])
-        peaks.append(peak)
     print(f"Images a second on one thread, with {ours[0]['instruction_set']} and PyTorch {torch.__version__}:\n")
     table(["model", "batch", "fedken", "PyTorch", "ratio"], *ratios)
-    print(f"Each kernel's share of the measured peak of {max(peaks):.0f} GFLOP/s:\n")
-    table(["model", "layer", "count", "forward", "input gradient", "weight gradient"], *kernels)
 
 
 def mebibytes(usage: resource.struct_rusage) -> float:

@@ -9,13 +9,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
 import fedken
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "experiments/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PROGRAM = Path(sys.executable).with_name("fedken")
 
 
@@ -49,6 +50,22 @@ def test_the_onnx_example_answers_as_predict_does(tmp_path, monkeypatch, draw, s
     assert np.isclose(names["probabilities"].max(), model.predict("photo.jpg")[0].confidence, atol=0.02)
 
 
+def test_the_pages_on_python_run(tmp_path, monkeypatch, sites):
+    monkeypatch.chdir(tmp_path)
+    random, y, site = np.random.default_rng(0), np.arange(240) % 2, np.repeat(["east", "north"], 120)
+    X = pd.DataFrame(4 * y[:, None] + random.normal(size=(240, 2)), columns=["width", "weight"])
+    names = {"frame": X.assign(site=site, label=y), "new_rows": X, "X": X, "y": y, "site": site, "train_labels": y}
+    names |= dict.fromkeys(["train_features", "held_out_features", "new_features"], X.to_numpy())
+    for block in blocks("python.md", "python"):
+        exec(block, names)
+    assert names["run"].summary["accuracy"] > 0.9 and (names["labels"] == y).mean() > 0.9
+    exec(
+        blocks("own-methods.md", "python")[0],
+        names := {"sites": {name: (x[:, 0, :, 0], y) for name, (x, y) in sites.items()}},
+    )
+    assert list(names["table"].to_frame().row) == ["margin", "energy"]
+
+
 def test_a_deployment_is_written_and_a_site_inspected(tmp_path, sites):
     np.savez(tmp_path / "DATA.npz", x=sites["east"][0], y=sites["east"][1])
     deploy, inspect = (shlex.split(block.replace("DATA", "DATA.npz"))[1:] for block in blocks("deployment.md", "sh"))
@@ -59,9 +76,13 @@ def test_a_deployment_is_written_and_a_site_inspected(tmp_path, sites):
 
 
 def test_the_results_page_shows_the_records_and_no_record_is_stale(experiments):
-    tables, page = experiments["reproduce"].TABLES, (ROOT / "docs/results.md").read_text()
+    tables, pages = (
+        experiments["reproduce"].TABLES,
+        "".join(page.read_text() for page in experiments["reproduce"].PAGES),
+    )
     records = experiments["records"].read(ROOT / "experiments/records.jsonl")
-    assert experiments["page"].fill(page, tables, records) == page
+    assert experiments["page"].fill(pages, tables, records) == pages
+    assert sorted(re.findall(r"<!-- table (\S+) -->", pages)) == sorted(table.name for table in tables)
     assert set(records) <= {str(run) for table in tables for run in table.all_runs()}
 
 

@@ -155,14 +155,12 @@ def test_detectors_and_calibration_stand_alone():
         fedken.Detector(train, labels, "energy")
 
 
-def test_the_manuals_python_runs(tmp_path, sites, monkeypatch):
+def test_the_program_of_the_first_releases_manual_runs(tmp_path, sites, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
     names = {f"{axis}_{site}": values for site, pair in sites.items() for axis, values in zip("xy", pair, strict=True)}
     names |= {"images": sites["south"][0]} | dict.fromkeys(
         ["train_features", "held_out_features", "new_features"], np.eye(30)
     )
     names["train_labels"] = np.arange(30) % 3
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block, names)
+    exec(Path(__file__).with_name("first_release.txt").read_text(), names)
     assert names["run"].summary["accuracy"] > 0.9 and len(names["p_values"]) == 30

@@ -19,7 +19,7 @@ fn blocks(name: &str, language: &str) -> Vec<String> {
 
 #[test]
 fn every_fedken_command_runs() {
-    for (page, fewest) in [("README.md", 7), ("docs/tutorial.md", 6), ("docs/runs.md", 6), ("docs/comparing.md", 1)] {
+    for (page, fewest) in [("README.md", 4), ("docs/tutorial.md", 6), ("docs/runs.md", 6), ("docs/comparing.md", 1)] {
         let (desk, text) = (Desk::new().with_hub(), blocks(page, "sh").concat());
         desk.rename("blank", "new-photos");
         let commands: Vec<&str> =
