@@ -43,7 +43,9 @@ def is_path(value: object) -> bool:
 
 def toml(value: object) -> str:
     if getattr(value, "ndim", 0) > 1:
-        raise InputError("an array of samples cannot be a setting; give unknown sets as `unknown={NAME: array}`")
+        raise InputError(
+            "an array of samples cannot be a setting; use `unknown={NAME: array}`, or numpy.save and the path"
+        )
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, list | tuple):

@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -32,6 +35,15 @@ def sites():
 @pytest.fixture(scope="session")
 def quick():
     return {"data.image_size": 8, "training.rounds": 3, "evaluation.alone": False}
+
+
+@pytest.fixture
+def installed_examples(tmp_path, monkeypatch):
+    """The processes that a test starts find the examples' detector and rule, as those of an installed package."""
+    (about := tmp_path / "packages/mine-1.dist-info").mkdir(parents=True)
+    (about / "METADATA").write_text("Name: mine\nVersion: 1\n")
+    (about / "entry_points.txt").write_text("[fedken.methods]\na = detector\nb = aggregation\n")
+    monkeypatch.setenv("PYTHONPATH", f"{about.parent}{os.pathsep}{Path(__file__).parents[2] / 'examples/python'}")
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 import shutil
 import socket
@@ -102,6 +103,28 @@ def deployment(tmp_path, sites):
     yield make
     for name in list(made[0].processes if made else []):
         made[0].kill(name)
+
+
+@pytest.mark.parametrize("flags", [[], ["--private"]], ids=["plain", "private"])
+def test_the_rehearsal_succeeds(flags):
+    rehearse = Path(__file__).parents[2] / "examples/flower/rehearse"
+    subprocess.run([rehearse, *flags], env=os.environ | {"PYTHON": sys.executable}, check=True)
+
+
+def test_sites_use_the_methods_that_they_have_installed(installed_examples, deployment, tmp_path):
+    mine = {
+        "algorithm.name": "fedavg",
+        "unknown.detector": "nearest-mean",
+        "server.aggregator": "agreed",
+        "training.rounds": 2,
+    }
+    own = deployment(mine)
+    own.start("coordinator", "east", "north")
+    deployed, changes = own.finish(), [f"--set={key}={value}" for key, value in (SETTINGS | mine).items()]
+    simulated = json.loads(command("train", tmp_path / "data", *changes, "--out", tmp_path / "run", "--json").stdout)
+    assert deployed["detector"] == "nearest-mean" and deployed["weights_sha256"] == simulated["weights_sha256"]
+    assert deployed["false_alarm_rate"] == simulated["false_alarm_rate"]
+    assert "(for nearest-mean" in json.dumps(own.sent("east"))
 
 
 def test_strangers_are_refused_and_a_restarted_coordinator_ends_with_the_simulators_weights(deployment, tmp_path, draw):

@@ -1,7 +1,6 @@
 """Detectors and rules of aggregation that are written in Python."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -160,15 +159,6 @@ def test_nothing_built_in_can_be_replaced():
     ]:
         with pytest.raises(fedken.InputError, match=words):
             methods.register(name)(method)
-
-
-def test_the_command_finds_a_method_that_is_installed(tmp_path):
-    (tmp_path / "mine-1.dist-info").mkdir()
-    (tmp_path / "mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
-    (tmp_path / "mine-1.dist-info/entry_points.txt").write_text("[fedken.methods]\nmine = detector\n")
-    paths = os.pathsep.join([str(tmp_path), str(EXAMPLES), *sys.path])
-    command = [sys.executable, "-m", "fedken", "list", "detectors"]
-    assert "nearest-mean" in subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths}, text=True)
 
 
 def test_a_dump_holds_what_the_detectors_read(clouds, tmp_path):

@@ -112,6 +112,8 @@ def test_other_threads_run_meanwhile_and_ctrl_c_stops_it(tmp_path, sites, quick,
         time.sleep(0.5)
         os.kill(os.getpid(), signal.SIGINT)
 
+    # A job in the background inherits that the signal is ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt_once_it_trains, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         fedken.train(sites, tmp_path / "run", set=quick | {"training.rounds": 1_000_000}, progress=True)

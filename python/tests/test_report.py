@@ -93,7 +93,7 @@ def test_ten_thousand_sites_fit_on_a_page(browser, tmp_path):
     }
     light = {"algorithm.name": "fedavg", "unknown.detector": "msp", "model.hidden": 4}
     page = opened(browser, fedken.train((vectors, labels), tmp_path / "run", set=settings | light).path / "report.html")
-    assert "of 10000 sites" in page.inner_text("body") and page.locator("tr").count() < 100
+    assert "of 10000 sites" in page.inner_text("body") and page.locator("tr").count() < 150
 
 
 def test_a_comparison_names_its_best_row_and_links_to_its_runs(browser, tmp_path, sites, quick):

@@ -80,5 +80,11 @@ pub fn answer(
     folder: PathBuf,
     request: &[u8],
 ) -> PyResult<Vec<u8>> {
-    session.run(py, |runtime| Site::new(&config(&source)?, name, folder, runtime)?.answer(request, runtime))
+    // An exception of a user's method must not replace the reply, which under a budget hides that anything failed.
+    let (reply, failure) = session.run(py, |runtime| {
+        let reply = Site::new(&config(&source)?, name, folder, runtime)?.answer(request, runtime)?;
+        Ok((reply, crate::methods::take_failure()))
+    })?;
+    failure.iter().for_each(|exception| exception.display(py));
+    Ok(reply)
 }

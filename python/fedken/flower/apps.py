@@ -3,6 +3,7 @@
 import json
 import os
 import time
+import traceback
 from pathlib import Path
 
 from flwr.app import Context, Message
@@ -62,6 +63,8 @@ def coordinate(grid: Grid, context: Context) -> None:
         }
     except FedkenError as error:
         outcome = {"error": str(error), "is_input": isinstance(error, InputError)}
+    except Exception:  # From a method that is written in Python.
+        outcome = {"error": traceback.format_exc(), "is_input": False}
     partial = coordinator.outcome.with_suffix(".part")
     partial.write_text(json.dumps(outcome))
     partial.replace(coordinator.outcome)

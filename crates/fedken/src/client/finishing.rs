@@ -81,7 +81,7 @@ impl<'a> Finishing<'a> {
     }
 
     pub fn profiles(&self, model: &SiteModel) -> Result<Profiles> {
-        Profiles::gather(model, self.data, &self.plan.settings.random(), self.runtime)
+        Profiles::gather(model, self.data, &self.plan.classes, &self.plan.settings.random(), self.runtime)
     }
 
     /// `profiles` is asked for only if something learns from them, and then once.

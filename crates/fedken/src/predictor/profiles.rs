@@ -20,7 +20,13 @@ pub struct Profiles {
 }
 
 impl Profiles {
-    pub fn gather(model: &SiteModel, data: &ClientData, random: &Random, runtime: &Runtime) -> Result<Self> {
+    pub fn gather(
+        model: &SiteModel,
+        data: &ClientData,
+        all_classes: &[String],
+        random: &Random,
+        runtime: &Runtime,
+    ) -> Result<Self> {
         let random = random.stream("fitting").stream(&data.name);
         let profile = |part: Part| {
             let (own, mut random) = (data.own_classes(), random.stream(part.name()));
@@ -30,7 +36,10 @@ impl Profiles {
             };
             let by_class: Vec<Vec<usize>> = own.into_iter().map(of_class).collect();
             let samples: Vec<usize> = by_class.iter().flat_map(|samples| random.subset(samples, most)).collect();
-            (!samples.is_empty()).then(|| model.profile(&data.dataset, &samples, data.part(part), runtime)).transpose()
+            let profile = || model.profile(&data.dataset, &samples, data.part(part), runtime);
+            (!samples.is_empty())
+                .then(|| profile().map(|own| Profile { all_classes: all_classes.to_vec(), ..own }))
+                .transpose()
         };
         let Some(training) = profile(Part::Train)? else {
             refuse!("client `{}` has no training data to fit a detector on", data.name)
