@@ -34,7 +34,8 @@ def main() -> None:
     parser.add_argument("source", type=Path)
     parser.add_argument("--runs", type=int, default=20)
     options = parser.parse_args()
-    counts = [found(options.source, seed) for seed in range(options.runs)]
+    # The ranking was chosen on other seeds.
+    counts = [found(options.source, seed) for seed in range(100, 100 + options.runs)]
     print(f"found {counts}, and on average {sum(counts) / len(counts):.2f} of {PLANTED}")
 
 

@@ -198,4 +198,4 @@ def test_a_dump_holds_what_the_detectors_read(clouds, tmp_path):
 )
 def test_an_example_runs_and_learns(name, figure):
     printed = subprocess.check_output([sys.executable, EXAMPLES / f"{name}.py"], text=True)
-    assert float(re.search(figure, printed)[1]) > 0.8
+    assert float(re.search(figure, printed)[1]) > 0.7

@@ -3,8 +3,6 @@
 use crate::data::{Dataset, Inputs};
 use crate::support::numbers;
 
-/// A model cannot know a class of fewer samples, so it fails on each of them, rightly labelled or not.
-const FEWEST_OF_CLASS: usize = 5;
 const NEIGHBORS: usize = 3;
 /// Counted as agreeing in any case.
 const PRIOR: f32 = 0.3;
@@ -13,9 +11,6 @@ const MOST_COMPARED: usize = 4000;
 /// What multiplies the model's probability of the label: with an encoder, the nearest samples that have it too.
 pub fn support(sample: usize, site: &[usize], dataset: &Dataset) -> f32 {
     let agrees = |other: usize| dataset.class_of(other) == dataset.class_of(sample);
-    if site.iter().filter(|&&other| agrees(other)).nth(FEWEST_OF_CLASS - 1).is_none() {
-        return f32::INFINITY;
-    }
     let Inputs::Features(features) = &dataset.inputs else { return 1.0 };
     let others = numbers::thinned(site, MOST_COMPARED);
     let mut mean = vec![0.0; features.width];
