@@ -1,6 +1,8 @@
 //! Dropout whose mask is a hash of each value's place, so that the backward pass need not store it.
 
 use crate::InstructionSet;
+use crate::filling::by_rows;
+use crate::lanes::pieces;
 use crate::update::Vectorized;
 
 /// One draw of a dropout mask.
@@ -18,20 +20,22 @@ impl Dropout {
     /// The values, each zero or scaled up. On a gradient, it is the backward pass.
     pub fn apply(self, values: &[f32]) -> Vec<f32> {
         let (cut, scale) = ((f64::from(self.rate) * 2_f64.powi(32)) as u32, (1.0 - self.rate).recip());
-        let mut result = Vec::with_capacity(values.len());
-        self.set.run(Vectorized(
-            #[inline(always)]
-            || {
-                let mut block = [0.0; 1024];
-                for (values, first) in values.chunks(block.len()).zip((0_u32..).step_by(block.len())) {
-                    for (index, (kept, value)) in block.iter_mut().zip(values).enumerate() {
-                        let draw = mix(mix((first + index as u32) ^ self.key[0]) ^ self.key[1]);
-                        *kept = value * if draw < cut { 0.0 } else { scale };
+        let [result] = by_rows(values.len(), [1], values.len(), |places, [result]| {
+            self.set.run(Vectorized(
+                #[inline(always)]
+                || {
+                    let mut block = [0.0; 1024];
+                    for places in pieces(places, block.len()) {
+                        let (first, values) = (places.start as u32, &values[places]);
+                        for (index, (kept, value)) in block.iter_mut().zip(values).enumerate() {
+                            let draw = mix(mix((first + index as u32) ^ self.key[0]) ^ self.key[1]);
+                            *kept = value * if draw < cut { 0.0 } else { scale };
+                        }
+                        result.extend(&block[..values.len()]);
                     }
-                    result.extend_from_slice(&block[..values.len()]);
-                }
-            },
-        ));
+                },
+            ));
+        });
         result
     }
 }

@@ -1,7 +1,7 @@
 //! Fused SIMD kernels on `f32` slices: convolution, dense layers, normalization with ReLU and
 //! pooling, optimizer updates, and the layers of a frozen transformer.
 //!
-//! Images are NHWC. Each kernel runs on the calling thread and sums in a fixed order, so its
+//! Images are NHWC. A kernel of training takes the help of [`spare_threads`], but sums in a fixed order, so its
 //! result depends on the [`InstructionSet`] alone. Slices whose lengths contradict the given
 //! shape are a programming error, and panic.
 //!
@@ -10,6 +10,7 @@
 mod conv;
 mod dense;
 mod dropout;
+mod filling;
 pub mod inference;
 mod lanes;
 mod multiply;
@@ -20,6 +21,7 @@ mod prefetch;
 mod statistics;
 #[cfg(test)]
 mod testing;
+mod threads;
 mod update;
 mod window;
 
@@ -29,5 +31,6 @@ pub use dropout::Dropout;
 pub use lanes::InstructionSet;
 pub use norm::{Norm, NormGradients, NormOutput};
 pub use statistics::{Statistics, channel_statistics};
+pub use threads::{Busy, both, spare_threads};
 pub use update::{Adam, Sgd};
 pub use window::Window;

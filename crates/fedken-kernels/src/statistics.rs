@@ -1,9 +1,15 @@
 //! Sums over the rows of a batch, channel by channel.
 
+use std::ops::Range;
+
 use pulp::{Simd, WithSimd};
 
 use crate::InstructionSet;
-use crate::lanes::{Strip, block_len, rows};
+use crate::lanes::{Strip, block_len, pieces, rows};
+use crate::threads::{shared, threads_for};
+
+/// Blocks that one thread sums.
+const BLOCKS_PER_PIECE: usize = 16;
 
 /// The mean and the biased variance of each channel.
 #[derive(Clone, Debug)]
@@ -14,14 +20,30 @@ pub struct Statistics {
     pub variance: Vec<f32>,
 }
 
+/// Two sums for each channel.
+pub(crate) type Sums = [Vec<f64>; 2];
+
+/// Adds up what `sum` gives for pieces of `len` values. The number of threads has no say in how they are cut.
+pub(crate) fn in_pieces(len: usize, channels: usize, sum: impl Fn(Range<usize>) -> Sums + Send + Sync) -> Sums {
+    let mut totals = [vec![0.0; channels], vec![0.0; channels]];
+    for sums in shared(pieces(0..len, BLOCKS_PER_PIECE * block_len(channels)).collect(), threads_for(len), sum) {
+        totals.iter_mut().flatten().zip(sums.iter().flatten()).for_each(|(total, sum)| *total += sum);
+    }
+    totals
+}
+
 /// Sums of `x - origin` and of its square, per channel.
+fn moments(set: InstructionSet, values: &[f32], origin: &[f32]) -> Sums {
+    in_pieces(values.len(), origin.len(), |piece| set.run(Moments { values: &values[piece], origin }))
+}
+
 struct Moments<'a> {
     values: &'a [f32],
     origin: &'a [f32],
 }
 
 impl WithSimd for Moments<'_> {
-    type Output = (Vec<f64>, Vec<f64>);
+    type Output = Sums;
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
@@ -40,7 +62,7 @@ impl WithSimd for Moments<'_> {
                 strip.tally(&mut squares, square);
             }
         }
-        (sums, squares)
+        [sums, squares]
     }
 }
 
@@ -48,7 +70,7 @@ impl WithSimd for Moments<'_> {
 pub fn channel_statistics(set: InstructionSet, values: &[f32], channels: usize) -> Statistics {
     // Measured from the first row, a large mean cannot swallow a small variance.
     let origin = &values[..channels];
-    let (sums, squares) = set.run(Moments { values, origin });
+    let [sums, squares] = moments(set, values, origin);
     let count = (values.len() / channels) as f64;
     let (mean, variance) = (0..channels)
         .map(|c| {
@@ -61,6 +83,6 @@ pub fn channel_statistics(set: InstructionSet, values: &[f32], channels: usize) 
 }
 
 pub(crate) fn channel_sums(set: InstructionSet, values: &[f32], channels: usize) -> Vec<f32> {
-    let (sums, _) = set.run(Moments { values, origin: &vec![0.0; channels] });
+    let [sums, _] = moments(set, values, &vec![0.0; channels]);
     sums.into_iter().map(|sum| sum as f32).collect()
 }

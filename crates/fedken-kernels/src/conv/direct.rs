@@ -2,34 +2,33 @@
 
 use super::Conv;
 use super::product::{Panels, Product};
+use crate::filling::Filling;
 
 /// Small images are taken several at a time, so that a product has about this many pixels.
 const PIXELS_PER_GROUP: usize = 256;
 
 impl Conv {
-    pub(super) fn direct_forward(&self, input: &[f32], weight: &[f32], bias: &[f32]) -> Vec<f32> {
+    pub(super) fn direct_forward(&self, input: &[f32], weight: &[f32], bias: &[f32], output: &mut Filling) {
         let (corners, patch) = (self.corners(), self.patch());
         let output_rows = offsets(&[(corners.len(), self.outputs)]);
         let mut right = Panels::new(self.set, patch.len(), self.outputs);
         right.fill(weight);
         let blank = bias.repeat(corners.len());
 
-        let mut output = Vec::with_capacity(input.len() / self.input_len() * self.output_len());
         let mut padded = self.padding_buffer();
         for images in input.chunks(self.group() * self.input_len()) {
             let pixels = images.len() / self.input_len() * self.pixels();
             let start = output.len();
-            output.extend_from_slice(&blank[..pixels * self.outputs]);
+            output.extend(&blank[..pixels * self.outputs]);
             self.set.run(Product {
                 source: self.pad(images, &mut padded),
                 rows: &corners[..pixels],
                 taps: &patch,
                 right: &right,
-                target: &mut output[start..],
+                target: output.since(start),
                 target_rows: &output_rows[..pixels],
             });
         }
-        output
     }
 
     pub(super) fn direct_weight_gradient(&self, input: &[f32], gradient: &[f32]) -> Vec<f32> {
@@ -56,7 +55,7 @@ impl Conv {
 
     /// Each output pixel adds its share to the patch that it read, one window row at a time, so
     /// neither strides nor borders cost any multiplications by zero.
-    pub(super) fn direct_input_gradient(&self, weight: &[f32], gradient: &[f32]) -> Vec<f32> {
+    pub(super) fn direct_input_gradient(&self, weight: &[f32], gradient: &[f32], result: &mut Filling) {
         let corners = self.corners();
         let output_rows = offsets(&[(corners.len(), self.outputs)]);
         let channels = offsets(&[(self.outputs, 1)]);
@@ -70,7 +69,6 @@ impl Conv {
             })
             .collect();
 
-        let mut result = Vec::with_capacity(gradient.len() / self.output_len() * self.input_len());
         let mut padded = vec![0.0; self.group() * self.padded_len()];
         for gradient in gradient.chunks(self.group() * self.output_len()) {
             let pixels = gradient.len() / self.outputs;
@@ -86,10 +84,9 @@ impl Conv {
                 });
             }
             for start in self.unpadded_rows(pixels / self.pixels()) {
-                result.extend_from_slice(&padded[start..][..self.width * self.inputs]);
+                result.extend(&padded[start..][..self.width * self.inputs]);
             }
         }
-        result
     }
 
     fn group(&self) -> usize {

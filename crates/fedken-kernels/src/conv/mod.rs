@@ -2,12 +2,20 @@
 
 mod direct;
 mod product;
+mod stacking;
 #[cfg(test)]
 mod tests;
 mod winograd;
 
+use crate::filling::{map_rows, rows_of};
+use crate::lanes::pieces;
 use crate::statistics::channel_sums;
+use crate::threads::{PRODUCTS_PER_VALUE, shared, threads_for};
 use crate::{InstructionSet, Window};
+
+/// A batch's weight gradient is summed in pieces that threads can share, each with this many outputs for a weight.
+const OUTPUTS_PER_WEIGHT: usize = 32;
+const MOST_PIECES: usize = 4;
 
 /// A convolution. Weights are `[window row, window column, input channel, output channel]`.
 #[derive(Clone, Copy, Debug)]
@@ -39,24 +47,41 @@ impl Conv {
 
     /// The output for a batch of images.
     pub fn forward(&self, input: &[f32], weight: &[f32], bias: &[f32]) -> Vec<f32> {
-        assert!(input.len().is_multiple_of(self.input_len()));
         assert_eq!((weight.len(), bias.len()), (self.weight_len(), self.outputs));
-        if self.suits_winograd() {
-            self.set.run(winograd::Convolution::forward(self, input, weight, bias))
-        } else {
-            self.direct_forward(input, weight, bias)
-        }
+        map_rows(input, [self.input_len(), self.output_len()], self.cost(), |input, output| {
+            if self.suits_winograd() {
+                self.set.run(winograd::Convolution::forward(self, input, weight, bias, output));
+            } else if self.suits_stacking() {
+                let (input, weight) = (self.stacked_input(input), self.stacked_weight(weight));
+                self.set.run(winograd::Convolution::forward(&self.stacked(), &input, &weight, bias, output));
+            } else {
+                self.direct_forward(input, weight, bias, output);
+            }
+        })
     }
 
     /// The gradient at the weights, given the one at the output.
     pub fn weight_gradient(&self, input: &[f32], gradient: &[f32]) -> Vec<f32> {
-        assert!(input.len().is_multiple_of(self.input_len()));
-        assert_eq!(input.len() / self.input_len() * self.output_len(), gradient.len());
-        if self.suits_winograd() {
-            self.set.run(winograd::WeightGradient { conv: self, input, gradient })
-        } else {
-            self.direct_weight_gradient(input, gradient)
-        }
+        let images = input.len() / self.input_len();
+        assert_eq!([images * self.input_len(), images * self.output_len()], [input.len(), gradient.len()]);
+        // Each piece has a sum of its own to set up, which is worth it where the weights are few.
+        let count = (images * self.output_len() / (OUTPUTS_PER_WEIGHT * self.weight_len())).clamp(1, MOST_PIECES);
+        let pieces = pieces(0..images, images.div_ceil(1 << count.ilog2()).max(1)).collect();
+        let sums = shared(pieces, threads_for(images * self.cost()), |images| {
+            let input = rows_of(input, self.input_len(), &images);
+            let gradient = rows_of(gradient, self.output_len(), &images);
+            if self.suits_winograd() {
+                self.set.run(winograd::WeightGradient { conv: self, input, gradient })
+            } else if self.suits_stacking() {
+                let (conv, input) = (&self.stacked(), &self.stacked_input(input));
+                self.unstacked_weight(&self.set.run(winograd::WeightGradient { conv, input, gradient }))
+            } else {
+                self.direct_weight_gradient(input, gradient)
+            }
+        });
+        let add =
+            |total: Vec<f32>, more: Vec<f32>| total.into_iter().zip(more).map(|(total, more)| total + more).collect();
+        sums.into_iter().reduce(add).unwrap_or_else(|| vec![0.0; self.weight_len()])
     }
 
     /// The gradient at the bias.
@@ -66,22 +91,32 @@ impl Conv {
 
     /// The gradient at the input.
     pub fn input_gradient(&self, weight: &[f32], gradient: &[f32]) -> Vec<f32> {
-        assert!(gradient.len().is_multiple_of(self.output_len()));
         assert_eq!(weight.len(), self.weight_len());
-        if self.suits_winograd() {
-            self.set.run(winograd::Convolution::backward(self, weight, gradient))
-        } else {
-            self.direct_input_gradient(weight, gradient)
-        }
+        map_rows(gradient, [self.output_len(), self.input_len()], self.cost(), |gradient, result| {
+            if self.suits_winograd() {
+                self.set.run(winograd::Convolution::backward(self, weight, gradient, result));
+            } else {
+                self.direct_input_gradient(weight, gradient, result);
+            }
+        })
     }
 
-    /// The two algorithms round differently, so the batch must have no say in this.
+    /// Of one image, in values visited.
+    fn cost(&self) -> usize {
+        self.pixels() * self.weight_len() / PRODUCTS_PER_VALUE
+    }
+
+    /// The algorithms round differently, so the batch must have no say in this.
     fn suits_winograd(&self) -> bool {
         let Window { size, stride, padding } = self.window;
         let tiled = |extent| self.window.positions(extent).next_multiple_of(winograd::TILE);
         // With fewer channels or emptier tiles, the transforms cost about what they save.
         let pays = self.inputs.min(self.outputs) >= 16 && 2 * self.pixels() >= tiled(self.height) * tiled(self.width);
-        size == 3 && stride == 1 && padding <= 2 && pays
+        matches!(size, 3 | 5) && stride == 1 && padding < size && pays
+    }
+
+    fn suits_stacking(&self) -> bool {
+        self.window.stride > 1 && self.stacked().suits_winograd()
     }
 
     fn pixels(&self) -> usize {

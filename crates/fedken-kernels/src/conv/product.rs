@@ -8,9 +8,6 @@ use pulp::{Simd, WithSimd};
 use crate::InstructionSet;
 use crate::lanes::{CACHE_LINE, read};
 
-/// Six rows by two vectors fill twelve of AVX2's sixteen registers and keep both FMA units busy.
-const TILE_ROWS: usize = 6;
-
 /// The right matrix, cut into panels of one tile's width, each contiguous and zero-padded.
 pub(crate) struct Panels {
     buffer: Vec<f32>,
@@ -80,11 +77,12 @@ impl WithSimd for Product<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
+        // Six rows by two vectors fill twelve of AVX2's sixteen registers. Fewer than eight sums leave the FMA units waiting.
         match (S::F32_LANES, self.right.width) {
-            (16, 16) => self.accumulate::<S, 1>(simd),
-            (16 | 8, _) => self.accumulate::<S, 2>(simd),
-            (4, _) => self.accumulate::<S, 4>(simd),
-            _ => self.accumulate::<S, 16>(simd),
+            (16, 16) => self.accumulate::<S, 10, 1>(simd),
+            (16 | 8, _) => self.accumulate::<S, 6, 2>(simd),
+            (4, _) => self.accumulate::<S, 6, 4>(simd),
+            _ => self.accumulate::<S, 6, 16>(simd),
         }
     }
 }
@@ -92,7 +90,7 @@ impl WithSimd for Product<'_> {
 impl Product<'_> {
     #[inline(always)]
     #[allow(unsafe_code)]
-    fn accumulate<S: Simd, const VECTORS: usize>(self, simd: S) {
+    fn accumulate<S: Simd, const TILE_ROWS: usize, const VECTORS: usize>(self, simd: S) {
         let Self { source, rows, taps, right, target, target_rows } = self;
         let width = VECTORS * S::F32_LANES;
         let furthest = |offsets: &[u32]| offsets.iter().fold(0, |a, &b| a.max(b)) as usize;
@@ -152,7 +150,7 @@ mod tests {
             let (depth, columns) = (5, 37);
             let source: Vec<f32> = (0..40).map(|i| (i % 7) as f32 - 3.0).collect();
             let matrix: Vec<f32> = (0..depth * columns).map(|i| (i % 5) as f32 - 1.0).collect();
-            let rows = [0, 3, 4, 9, 11, 12, 20, 21];
+            let rows = [0, 3, 4, 5, 7, 9, 11, 12, 15, 18, 20, 21];
             let taps = [0, 1, 2, 10, 11];
             let target_rows = rows.map(|row| row * 2);
             let mut expected = vec![1.0; 80];

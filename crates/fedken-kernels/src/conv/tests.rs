@@ -1,4 +1,4 @@
-//! Both algorithms against a plain loop in `f64`.
+//! Every algorithm against a plain loop in `f64`.
 
 use pulp::{Simd, WithSimd};
 
@@ -62,9 +62,13 @@ impl Case {
     fn check_winograd(&self, simd: impl Simd) {
         let Self { conv, input, weight, bias, gradient, .. } = self;
         self.check([
-            winograd::Convolution::forward(conv, input, weight, bias).with_simd(simd),
+            map_rows(input, [conv.input_len(), conv.output_len()], 0, |input, output| {
+                winograd::Convolution::forward(conv, input, weight, bias, output).with_simd(simd)
+            }),
             winograd::WeightGradient { conv, input, gradient }.with_simd(simd),
-            winograd::Convolution::backward(conv, weight, gradient).with_simd(simd),
+            map_rows(gradient, [conv.output_len(), conv.input_len()], 0, |gradient, result| {
+                winograd::Convolution::backward(conv, weight, gradient, result).with_simd(simd)
+            }),
         ]);
     }
 
@@ -78,6 +82,12 @@ impl Case {
 fn three_by_three([height, width]: [usize; 2], [inputs, outputs]: [usize; 2], padding: usize) -> Conv {
     let window = Window { size: 3, stride: 1, padding };
     Conv { set: InstructionSet::best(), height, width, inputs, outputs, window }
+}
+
+/// Of a size that Winograd's transform takes.
+fn tiled(random: &mut Random) -> Window {
+    let size = random.pick(&[3, 5]);
+    Window { size, stride: 1, padding: random.below(size) }
 }
 
 #[test]
@@ -98,11 +108,28 @@ fn winograd_matches_a_plain_loop() {
     let random = &mut Random::new(2);
     let mut checked = 0;
     while checked < 24 {
-        let sides = [(); 2].map(|()| 3 + random.below(16));
+        let window = tiled(random);
+        let sides = [(); 2].map(|()| window.size + random.below(14));
         let channels = [(); 2].map(|()| random.pick(&[16, 19, 24, 32, 37]));
-        let (conv, batch) = (three_by_three(sides, channels, random.below(3)), 1 + random.below(4));
+        let (conv, batch) = (Conv { window, ..three_by_three(sides, channels, 0) }, 1 + random.below(4));
         if conv.suits_winograd() {
             Case::new(random, conv, batch).check_every_instruction_set();
+            checked += 1;
+        }
+    }
+}
+
+#[test]
+fn a_wide_strided_window_matches_a_plain_loop() {
+    let random = &mut Random::new(8);
+    let mut checked = 0;
+    while checked < 16 {
+        let (size, stride, inputs) = random.pick(&[(11, 4, 3), (9, 4, 1), (7, 3, 2), (5, 2, 5), (10, 2, 4)]);
+        let window = Window { size, stride, padding: random.below(size) };
+        let sides = [(); 2].map(|()| size + random.below(24));
+        let conv = Conv { window, ..three_by_three(sides, [inputs, 19], 0) };
+        if conv.suits_stacking() {
+            Case::new(random, conv, 2).check_every_instruction_set();
             checked += 1;
         }
     }
@@ -113,11 +140,11 @@ fn winograd_matches_a_plain_loop() {
 fn winograd_is_right_at_every_vector_width() {
     let random = &mut Random::new(3);
     for _ in 0..30 {
-        let padding = random.below(3);
-        let sides = [(); 2].map(|()| [3, 1, 1][padding] + random.below(10));
+        let window = tiled(random);
+        let sides = [(); 2].map(|()| window.size.saturating_sub(2 * window.padding).max(1) + random.below(10));
         let channels = [(); 2].map(|()| random.pick(&[2, 3, 7, 9, 13, 16, 35]));
         let batch = 1 + random.below(4);
-        let case = Case::new(random, three_by_three(sides, channels, padding), batch);
+        let case = Case::new(random, Conv { window, ..three_by_three(sides, channels, 0) }, batch);
         case.check_winograd(pulp::Scalar);
         case.check_winograd(pulp::Scalar128b);
         case.check_winograd(pulp::Scalar256b);

@@ -10,7 +10,9 @@ mod panels;
 mod tests;
 mod weight_gradient;
 
+use crate::filling::map_rows;
 use crate::statistics::channel_sums;
+use crate::threads::PRODUCTS_PER_VALUE;
 use crate::{InstructionSet, Sgd};
 use forward::Forward;
 use input_gradient::InputGradient;
@@ -31,16 +33,18 @@ pub struct Dense {
 impl Dense {
     /// The output for a batch of rows. A row's result does not depend on the rest of the batch.
     pub fn forward(&self, input: &[f32], weight: &[f32], bias: &[f32]) -> Vec<f32> {
-        assert!(input.len().is_multiple_of(self.inputs));
         assert_eq!((weight.len(), bias.len()), (self.inputs * self.outputs, self.outputs));
-        self.set.run(Forward { dense: self, input, weight, bias })
+        map_rows(input, [self.inputs, self.outputs], weight.len() / PRODUCTS_PER_VALUE, |input, output| {
+            output.extend(&self.set.run(Forward { dense: self, input, weight, bias }));
+        })
     }
 
     /// The gradient at the input. A row's result does not depend on the rest of the batch.
     pub fn input_gradient(&self, weight: &[f32], gradient: &[f32]) -> Vec<f32> {
-        assert!(gradient.len().is_multiple_of(self.outputs));
         assert_eq!(weight.len(), self.inputs * self.outputs);
-        self.set.run(InputGradient { dense: self, weight, gradient })
+        map_rows(gradient, [self.outputs, self.inputs], weight.len() / PRODUCTS_PER_VALUE, |gradient, result| {
+            result.extend(&self.set.run(InputGradient { dense: self, weight, gradient }));
+        })
     }
 
     /// The gradient at the weights, given the one at the output.

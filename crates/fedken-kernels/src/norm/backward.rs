@@ -3,28 +3,65 @@
 use pulp::{Simd, WithSimd};
 
 use super::activation::Affine;
-use super::windows::along_window;
-use super::{Norm, NormGradients, grow};
+use super::windows::{Windows, along_window};
+use super::{Norm, NormGradients};
+use crate::filling::{Filling, by_rows, rows_of};
 use crate::lanes::{Strip, block_len};
+use crate::statistics::{Sums, in_pieces};
 
-pub struct Backward<'a> {
-    pub norm: &'a Norm,
-    pub input: &'a [f32],
-    pub winners: &'a [f32],
-    pub affine: &'a Affine<'a>,
-    pub from_batch: bool,
-    pub gradient: &'a [f32],
+impl Norm {
+    pub(super) fn gradients(
+        &self,
+        affine: &Affine,
+        from_batch: bool,
+        [input, winners, gradient]: [&[f32]; 3],
+    ) -> NormGradients {
+        let channels = self.channels;
+        let [sums, products] = in_pieces(gradient.len(), channels, |piece| {
+            self.set.run(Passed { norm: self, affine, winners: &winners[piece.clone()], gradient: &gradient[piece] })
+        });
+        let beta: Vec<f32> = sums.iter().map(|&sum| sum as f32).collect();
+        let gamma: Vec<f32> =
+            products.iter().zip(&affine.inverse_deviation).map(|(&sum, inverse)| sum as f32 * inverse).collect();
+
+        // Through the batch's statistics every input gets `slope · (x - mean) + offset`.
+        let share = if from_batch { -(channels as f32) / input.len() as f32 } else { 0.0 };
+        let offsets: Vec<f32> = (0..channels).map(|c| share * affine.scale[c] * beta[c]).collect();
+        let slopes: Vec<f32> =
+            (0..channels).map(|c| share * affine.scale[c] * gamma[c] * affine.inverse_deviation[c]).collect();
+
+        let windows = self.windows();
+        let [input] = by_rows(input.len() / self.input_len(), [self.input_len()], input.len(), |rows, [result]| {
+            self.set.run(AtInput {
+                norm: self,
+                windows: windows.as_ref(),
+                affine,
+                shared: [&slopes, &offsets],
+                input: rows_of(input, self.input_len(), &rows),
+                winners: rows_of(winners, self.output_len(), &rows),
+                gradient: rows_of(gradient, self.output_len(), &rows),
+                result,
+            });
+        });
+        NormGradients { input, gamma, beta }
+    }
 }
 
-impl WithSimd for Backward<'_> {
-    type Output = NormGradients;
+/// The sums of the gradient that ReLU lets through, and of its product with the centered input.
+struct Passed<'a> {
+    norm: &'a Norm,
+    affine: &'a Affine<'a>,
+    winners: &'a [f32],
+    gradient: &'a [f32],
+}
+
+impl WithSimd for Passed<'_> {
+    type Output = Sums;
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) -> NormGradients {
-        let Self { norm, input, winners, affine, from_batch, gradient } = self;
-        let channels = norm.channels;
-        let zero = simd.splat_f32s(0.0);
-
+    fn with_simd<S: Simd>(self, simd: S) -> Sums {
+        let Self { norm, affine, winners, gradient } = self;
+        let (channels, zero) = (norm.channels, simd.splat_f32s(0.0));
         let (mut sums, mut products) = (vec![0.0; channels], vec![0.0; channels]);
         let block = block_len(channels);
         let activations = affine.strips(simd, channels, norm.relu);
@@ -49,25 +86,36 @@ impl WithSimd for Backward<'_> {
                 strip.tally(&mut products, std::mem::replace(product, zero));
             }
         }
-        let beta: Vec<f32> = sums.iter().map(|&sum| sum as f32).collect();
-        let gamma: Vec<f32> =
-            products.iter().zip(&affine.inverse_deviation).map(|(&sum, inverse)| sum as f32 * inverse).collect();
+        [sums, products]
+    }
+}
 
-        // Through the batch's statistics every input gets `slope · (x - mean) + offset`.
-        let share = if from_batch { -(channels as f32) / input.len() as f32 } else { 0.0 };
-        let offsets: Vec<f32> = (0..channels).map(|c| share * affine.scale[c] * beta[c]).collect();
-        let slopes: Vec<f32> =
-            (0..channels).map(|c| share * affine.scale[c] * gamma[c] * affine.inverse_deviation[c]).collect();
+struct AtInput<'a, 'to> {
+    norm: &'a Norm,
+    windows: Option<&'a Windows>,
+    affine: &'a Affine<'a>,
+    shared: [&'a [f32]; 2],
+    input: &'a [f32],
+    winners: &'a [f32],
+    gradient: &'a [f32],
+    result: &'a mut Filling<'to>,
+}
 
-        let mut result = Vec::with_capacity(input.len());
+impl WithSimd for AtInput<'_, '_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Self { norm, windows, affine, shared: [slopes, offsets], input, winners, gradient, result } = self;
+        let (channels, block, zero) = (norm.channels, block_len(norm.channels), simd.splat_f32s(0.0));
         let mut strips: Vec<_> = Strip::across(simd, channels)
-            .zip(activations)
-            .map(|(strip, activation)| (activation, strip.load(&slopes, 0), strip.load(&offsets, 0)))
+            .zip(affine.strips(simd, channels, norm.relu))
+            .map(|(strip, activation)| (activation, strip.load(slopes, 0), strip.load(offsets, 0)))
             .collect();
-        let Some(windows) = norm.windows() else {
+        let Some(windows) = windows else {
             for (input, gradient) in input.chunks(block).zip(gradient.chunks(block)) {
                 let rows = input.chunks_exact(channels).zip(gradient.chunks_exact(channels));
-                for ((input, gradient), result) in rows.zip(grow(&mut result, input.len()).chunks_exact_mut(channels)) {
+                for ((input, gradient), result) in rows.zip(result.grow(input.len()).chunks_exact_mut(channels)) {
                     Strip::along_row(
                         simd,
                         channels,
@@ -82,7 +130,7 @@ impl WithSimd for Backward<'_> {
                     );
                 }
             }
-            return NormGradients { input: result, gamma, beta };
+            return;
         };
 
         let outputs = winners.chunks(norm.output_len()).zip(gradient.chunks(norm.output_len()));
@@ -93,7 +141,7 @@ impl WithSimd for Backward<'_> {
             // Each window follows as soon as its pixels have their shared part, while they are in the cache.
             for block in input.chunks(block) {
                 for (input, result) in
-                    block.chunks_exact(channels).zip(grow(&mut result, block.len()).chunks_exact_mut(channels))
+                    block.chunks_exact(channels).zip(result.grow(block.len()).chunks_exact_mut(channels))
                 {
                     Strip::along_row(
                         simd,
@@ -106,7 +154,7 @@ impl WithSimd for Backward<'_> {
                         },
                     );
                 }
-                let result = &mut result[start..];
+                let result = result.since(start);
                 let input = &input[..result.len()];
                 while let Some((window, (winners, gradient))) =
                     outputs.next_if(|(window, _)| window.last().is_none_or(|&pixel| (pixel as usize) < input.len()))
@@ -134,6 +182,5 @@ impl WithSimd for Backward<'_> {
                 }
             }
         }
-        NormGradients { input: result, gamma, beta }
     }
 }

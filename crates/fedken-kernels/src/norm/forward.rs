@@ -2,30 +2,32 @@
 
 use pulp::{Simd, WithSimd};
 
+use super::Norm;
 use super::activation::Affine;
-use super::windows::along_window;
-use super::{Norm, NormOutput, grow};
+use super::windows::{Windows, along_window};
+use crate::filling::Filling;
 use crate::lanes::{Strip, block_len};
 
-pub struct Forward<'a> {
+pub struct Forward<'a, 'to> {
     pub norm: &'a Norm,
+    pub windows: Option<&'a Windows>,
     pub input: &'a [f32],
     pub affine: &'a Affine<'a>,
+    pub values: &'a mut Filling<'to>,
+    pub winners: &'a mut Filling<'to>,
 }
 
-impl WithSimd for Forward<'_> {
-    type Output = NormOutput;
+impl WithSimd for Forward<'_, '_> {
+    type Output = ();
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) -> NormOutput {
-        let Self { norm, input, affine } = self;
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Self { norm, windows, input, affine, values, winners } = self;
         let channels = norm.channels;
-        let len = input.len() / norm.input_len() * norm.output_len();
-        let mut values = Vec::with_capacity(len);
-        let Some(windows) = norm.windows() else {
+        let Some(windows) = windows else {
             let mut activations = affine.strips(simd, channels, norm.relu);
             for block in input.chunks(block_len(channels)) {
-                let values = grow(&mut values, block.len());
+                let values = values.grow(block.len());
                 for (input, values) in block.chunks_exact(channels).zip(values.chunks_exact_mut(channels)) {
                     Strip::along_row(
                         simd,
@@ -38,10 +40,9 @@ impl WithSimd for Forward<'_> {
                     );
                 }
             }
-            return NormOutput { values, winners: Vec::new() };
+            return;
         };
 
-        let mut winners = Vec::with_capacity(len);
         // Normalization is monotonic, so a window is won by its largest or its smallest input.
         let mut strips = Vec::new();
         for activation in affine.strips(simd, channels, norm.relu) {
@@ -49,8 +50,8 @@ impl WithSimd for Forward<'_> {
             strips.push((activation, simd.select_f32s(falling, simd.splat_f32s(-1.0), simd.splat_f32s(1.0))));
         }
         for image in input.chunks_exact(norm.input_len()) {
-            let values = grow(&mut values, norm.output_len()).chunks_exact_mut(channels);
-            let winners = grow(&mut winners, norm.output_len()).chunks_exact_mut(channels);
+            let values = values.grow(norm.output_len()).chunks_exact_mut(channels);
+            let winners = winners.grow(norm.output_len()).chunks_exact_mut(channels);
             for ((window, values), winners) in windows.iter().zip(values).zip(winners) {
                 along_window(
                     simd,
@@ -70,6 +71,5 @@ impl WithSimd for Forward<'_> {
                 );
             }
         }
-        NormOutput { values, winners }
     }
 }

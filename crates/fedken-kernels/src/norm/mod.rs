@@ -7,9 +7,9 @@ mod forward;
 mod tests;
 mod windows;
 
+use crate::filling::{by_rows, rows_of};
 use crate::{InstructionSet, Statistics, Window};
 use activation::Affine;
-use backward::Backward;
 use forward::Forward;
 
 /// Normalization, then optionally ReLU, then optionally max pooling.
@@ -67,7 +67,21 @@ impl Norm {
     /// Normalizes by `statistics`, which are the batch's own in training.
     pub fn forward(&self, input: &[f32], statistics: &Statistics, gamma: &[f32], beta: &[f32]) -> NormOutput {
         let affine = Affine::new(statistics, gamma, beta);
-        self.set.run(Forward { norm: self, input, affine: &affine })
+        let windows = self.windows();
+        let widths = [self.output_len(), windows.as_ref().map_or(0, |_| self.output_len())];
+        let [values, winners] =
+            by_rows(input.len() / self.input_len(), widths, input.len(), |rows, [values, winners]| {
+                let input = rows_of(input, self.input_len(), &rows);
+                self.set.run(Forward {
+                    norm: self,
+                    windows: windows.as_ref(),
+                    input,
+                    affine: &affine,
+                    values,
+                    winners,
+                });
+            });
+        NormOutput { values, winners }
     }
 
     /// The gradients, given the one at the output. `from_batch` says that the statistics were the
@@ -82,14 +96,6 @@ impl Norm {
         let affine = Affine::new(statistics, gamma, beta);
         let winners = if self.pool.is_some() { winners } else { input };
         assert_eq!(winners.len(), gradient.len());
-        self.set.run(Backward { norm: self, input, winners, affine: &affine, from_batch, gradient })
+        self.gradients(&affine, from_batch, [input, winners, gradient])
     }
-}
-
-/// Grows `values` by `len` zeros and lends them. Done block by block, the zeros never leave the cache.
-#[inline(always)]
-fn grow(values: &mut Vec<f32>, len: usize) -> &mut [f32] {
-    let start = values.len();
-    values.resize(start + len, 0.0);
-    &mut values[start..]
 }

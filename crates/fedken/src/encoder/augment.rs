@@ -28,6 +28,25 @@ pub struct Augment {
     pub rotate: bool,
 }
 
+/// What is done to one image.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Change {
+    flip: bool,
+    /// Down and to the right.
+    shift: [isize; 2],
+    angle: f64,
+}
+
+impl Change {
+    /// What comes in from beyond the edge is black.
+    pub fn apply(self, image: &[u8], side: usize) -> Cow<'_, [u8]> {
+        match self == Self::default() {
+            true => Cow::Borrowed(image),
+            false => Cow::Owned(transform(image, side, self.flip, self.shift, self.angle)),
+        }
+    }
+}
+
 impl Augment {
     /// Decides on flipping for one client, from its training samples and their classes.
     pub fn settled(self, inputs: &Inputs, samples: &[(usize, usize)]) -> Result<Self> {
@@ -35,28 +54,21 @@ impl Augment {
         Ok(Self { flip: self.flip || (self.flip_if_symmetric && is_symmetric(images, samples)?), ..self })
     }
 
-    /// Whether to mirror, the shift down and to the right, and the angle.
-    fn draw(self, side: usize, random: &mut Random) -> (bool, [isize; 2], f64) {
+    pub fn draw(self, side: usize, random: &mut Random) -> Change {
         let flip = self.flip && random.below(2) == 1;
         let reach = if self.crop { side.div_ceil(8) } else { 0 };
         let shift = [(); 2].map(|()| random.below(2 * reach + 1) as isize - reach as isize);
-        (flip, shift, if self.rotate { (2.0 * random.uniform() - 1.0) * LARGEST_TURN } else { 0.0 })
+        Change { flip, shift, angle: if self.rotate { (2.0 * random.uniform() - 1.0) * LARGEST_TURN } else { 0.0 } }
     }
 
-    /// What comes in from beyond the edge is black.
-    pub fn apply<'a>(self, image: &'a [u8], side: usize, random: &mut Random) -> Cow<'a, [u8]> {
-        match self.draw(side, random) {
-            (false, [0, 0], 0.0) => Cow::Borrowed(image),
-            (flip, shift, angle) => Cow::Owned(transform(image, side, flip, shift, angle)),
-        }
-    }
-
-    /// The same for preprocessed images, wherever they are.
+    /// Changes preprocessed images, wherever they are.
     pub fn apply_to_batch(self, batch: &Matrix, pixels: &Pixels, random: &mut Random) -> Matrix {
         let side = pixels.framing.image_size;
-        let changes = (0..batch.rows()).map(|_| self.draw(side, random)).flat_map(|(flip, [down, right], angle)| {
-            [if flip { -1.0 } else { 1.0 }, down as f32, right as f32, angle.cos() as f32, angle.sin() as f32]
-        });
+        let changes = (0..batch.rows()).map(|_| self.draw(side, random)).flat_map(
+            |Change { flip, shift: [down, right], angle }| {
+                [if flip { -1.0 } else { 1.0 }, down as f32, right as f32, angle.cos() as f32, angle.sin() as f32]
+            },
+        );
         let changes = Matrix::new(batch.rows(), 5, changes.collect());
         let black = Matrix::row((0..3).map(|channel| -pixels.mean[channel] / pixels.deviation[channel]).collect());
         if self.flip || self.crop || self.rotate { batch.transformed(side, &changes, &black) } else { batch.clone() }
@@ -177,8 +189,9 @@ mod tests {
     fn flips_and_crops_reach_every_variant_and_no_other() {
         let image: Vec<u8> = (1..=192).collect();
         let random = &mut Random::new(0);
-        let mut variants =
-            |augment: Augment| (0..500).map(|_| augment.apply(&image, 8, random)).collect::<BTreeSet<_>>().len();
+        let mut variants = |augment: Augment| {
+            (0..500).map(|_| augment.draw(8, random).apply(&image, 8)).collect::<BTreeSet<_>>().len()
+        };
         assert_eq!(variants(Augment::default()), 1);
         assert_eq!(variants(Augment { flip: true, crop: true, ..Augment::default() }), 2 * 3 * 3);
     }

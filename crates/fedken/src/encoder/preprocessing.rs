@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use fedken_kernels::spare_threads;
 use serde::{Deserialize, Serialize};
 
 use super::{Augment, Coding, Column, FURTHEST};
@@ -10,6 +11,7 @@ use crate::data::{Features, Framing, Images, Inputs, Table};
 use crate::engine::Matrix;
 use crate::model::Shape;
 use crate::support::error::refuse;
+use crate::support::parallel::helped;
 use crate::support::random::Random;
 
 const ROWS_PER_BATCH: usize = 256;
@@ -115,12 +117,19 @@ impl Pixels {
         chosen: &[usize],
         mut change: Option<(Augment, &mut Random)>,
     ) -> Result<Matrix> {
-        let mut values = Vec::with_capacity(chosen.len() * images.image_len());
-        for &index in chosen {
-            let image = images.get(index)?;
-            let changed = change.as_mut().map(|(augment, random)| augment.apply(&image, images.side, random));
-            self.normalize(changed.as_ref().unwrap_or(&image), &mut values);
-        }
+        let mut draw =
+            || change.as_mut().map(|(augment, random)| augment.draw(images.side, random)).unwrap_or_default();
+        let changes: Vec<_> = chosen.iter().map(|&index| (index, draw())).collect();
+        let mut parts = helped(changes.chunks(chosen.len().div_ceil(1 + spare_threads()).max(1)), |changes| {
+            let mut values = Vec::with_capacity(changes.len() * images.image_len());
+            for &(index, change) in changes {
+                self.normalize(&change.apply(&images.get(index)?, images.side), &mut values);
+            }
+            Ok(values)
+        })
+        .into_iter()
+        .collect::<Result<Vec<_>>>()?;
+        let values = if parts.len() == 1 { parts.remove(0) } else { parts.concat() };
         Ok(Matrix::new(chosen.len(), images.image_len(), values))
     }
 }

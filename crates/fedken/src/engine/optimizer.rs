@@ -2,11 +2,10 @@
 
 use burn::backend::Flex;
 use burn::tensor::Tensor;
-use fedken_kernels::{Adam, Dense, Sgd};
+use fedken_kernels::{Adam, Dense, Sgd, spare_threads};
 use rayon::prelude::*;
 
 use super::{Matrix, instruction_set};
-use crate::support::parallel::spare_threads;
 
 /// The gradient of a dense weight of this many values is not worth storing.
 const FEWEST_FOR_FACTORS: usize = 1 << 16;

@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::predictor::Tally;
 use crate::support::numbers::mean;
+use crate::support::parallel::helped;
 use crate::support::random::Random;
 
 const BINS: usize = 10;
 const RESAMPLES: usize = 200;
+const RESAMPLES_AT_ONCE: usize = 20;
 /// More probabilities than this are not resampled.
 const MOST_RESAMPLED: usize = 200_000;
 
@@ -179,12 +181,15 @@ impl Scored {
         let (rows, orders, mut random) =
             (Some(self.pairs.len()).filter(|&rows| rows > 0)?, self.orders(), Random::new(0));
         let (once, resamples) = (vec![1; rows], if self.probabilities.len() <= MOST_RESAMPLED { RESAMPLES } else { 0 });
-        let resample = |_| {
+        let mut resample = |_| {
             let mut times = vec![0; rows];
             (0..rows).for_each(|_| times[random.below(rows)] += 1);
-            self.weighted(&orders, &times).values()
+            times
         };
-        let (resampled, counts): (Vec<_>, _) = ((0..resamples).map(resample).collect(), self.counts(&once));
+        let some =
+            |_| helped((0..RESAMPLES_AT_ONCE).map(&mut resample), |times| self.weighted(&orders, &times).values());
+        let (resampled, counts): (Vec<_>, _) =
+            ((0..resamples / RESAMPLES_AT_ONCE).flat_map(some).collect(), self.counts(&once));
         let interval = |(measure, name): (usize, &str)| {
             let mut values: Vec<f64> = resampled.iter().filter_map(|values| values[measure]).collect();
             values.sort_by(f64::total_cmp);

@@ -165,9 +165,12 @@ impl<'a> Verdict<'a> {
     pub fn sentences(&self) -> Vec<String> {
         let about = |(outcome, start): (Outcome, &str)| {
             let points = |site: &Standing| (1000.0 * site.gain().unwrap_or(0.0)).round() / 10.0 + 0.0;
-            let sites = listed(
-                self.with(outcome).map(|site| format!("{} ({:+.1} points)", site.client.info.name, points(site))),
-            );
+            let sites = listed(self.with(outcome).map(|site| {
+                let name = &site.client.info.name;
+                // A bare number would read as a count.
+                let noun = if name.parse::<f64>().is_ok() { "site " } else { "" };
+                format!("{noun}{name} ({:+.1} points)", points(site))
+            }));
             (!sites.is_empty()).then(|| format!("{start} {sites}."))
         };
         let starts = [

@@ -1,29 +1,12 @@
 //! Parallel work whose results arrive in a fixed order.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
+use fedken_kernels::{Busy, spare_threads};
 use rayon::iter::{IntoParallelIterator, ParallelBridge, ParallelIterator};
 
 use crate::Result;
-
-/// The items that are being worked on. Jobs side by side in one process count each other's, which only costs them speed.
-static BUSY: AtomicUsize = AtomicUsize::new(0);
-
-struct Busy;
-
-impl Drop for Busy {
-    fn drop(&mut self) {
-        BUSY.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-/// The job's threads that have no item of their own just now, and so can help with the caller's.
-pub fn spare_threads() -> usize {
-    rayon::current_thread_index()
-        .map_or(0, |_| rayon::current_num_threads().saturating_sub(BUSY.load(Ordering::Relaxed).max(1)))
-}
 
 /// Starts `work` on each item in order, and hands each result to `collect` as soon as all earlier
 /// ones have been. Sums are then the same on any number of threads, only results that are early
@@ -36,8 +19,7 @@ pub fn in_order<T: Send, R: Send>(
     let queue = Mutex::new((BTreeMap::new(), 0, collect, Ok(())));
     let lock = || queue.lock().unwrap_or_else(PoisonError::into_inner);
     let _ = items.enumerate().par_bridge().try_for_each(|(index, item)| {
-        BUSY.fetch_add(1, Ordering::Relaxed);
-        let (_busy, result) = (Busy, work(item));
+        let (_busy, result) = (Busy::start(), work(item));
         let (early, next, collect, outcome) = &mut *lock();
         early.insert(index, result);
         while outcome.is_ok()

@@ -1,19 +1,18 @@
 //! Weights to points and back.
 //!
-//! Transformed weights are four times as large, so those of a wide layer are held one slab of
+//! Transformed weights are up to four times as large, so those of a wide layer are held one slab of
 //! output channels at a time.
 
 use std::ops::Range;
 
 use pulp::Simd;
 
-use super::formulas::{PointsToWeights, WeightsToPoints};
+use super::formulas::{POINTS_TO_WEIGHTS, WEIGHTS_TO_POINTS};
 use super::sweep::{Repeat, Sweep, spaced};
-use super::{POINTS, SIDE, WINDOW, pieces};
+use crate::dense::transpose;
+use crate::lanes::pieces;
 use crate::multiply::panel_width;
 use crate::planes::Planes;
-
-const TAPS: usize = WINDOW * WINDOW;
 
 /// Pairs of channels whose points, 2.4 MB, are still cheaper to keep than to compute again.
 const MOST_HELD_WHOLE: usize = 128 * 128;
@@ -31,7 +30,7 @@ pub enum Weights<'a> {
 }
 
 /// One slab of transformed weights: for each point, panels of input by output channels.
-pub struct Filters<S> {
+pub struct Filters<S, const WINDOW: usize, const SIDE: usize> {
     simd: S,
     inputs: usize,
     outputs: usize,
@@ -42,7 +41,9 @@ pub struct Filters<S> {
     halfway: Planes,
 }
 
-impl<S: Simd> Filters<S> {
+impl<S: Simd, const WINDOW: usize, const SIDE: usize> Filters<S, WINDOW, SIDE> {
+    const TAPS: usize = WINDOW * WINDOW;
+
     pub fn new(simd: S, inputs: usize, outputs: usize) -> Self {
         let width = panel_width::<S>();
         let slab_width = if inputs * outputs <= MOST_HELD_WHOLE { outputs } else { outputs.min(SLAB_WIDTH) };
@@ -52,8 +53,8 @@ impl<S: Simd> Filters<S> {
             inputs,
             outputs,
             slab_width,
-            points: Planes::new(POINTS, inputs * slab_width),
-            taps: Planes::new(TAPS, CHUNK * width),
+            points: Planes::new(SIDE * SIDE, inputs * slab_width),
+            taps: Planes::new(Self::TAPS, CHUNK * width),
             halfway: Planes::new(SIDE * WINDOW, CHUNK * width),
         }
     }
@@ -64,7 +65,7 @@ impl<S: Simd> Filters<S> {
     }
 
     /// The output channels of each slab.
-    pub fn slabs(&self) -> impl Iterator<Item = Range<usize>> + use<S> {
+    pub fn slabs(&self) -> impl Iterator<Item = Range<usize>> + use<S, WINDOW, SIDE> {
         pieces(0..self.outputs, self.slab_width)
     }
 
@@ -75,8 +76,8 @@ impl<S: Simd> Filters<S> {
             self.gather(weights, rows.clone(), columns);
             let Self { simd, points, taps, halfway, .. } = self;
             let len = rows.len() * width;
-            simd.vectorize(Sweep {
-                formula: WeightsToPoints,
+            simd.vectorize(Sweep::<_, WINDOW, SIDE> {
+                formula: WEIGHTS_TO_POINTS,
                 sources: spaced(taps.at(0), WINDOW * taps.spacing),
                 spacing: WINDOW * halfway.spacing,
                 len,
@@ -86,8 +87,8 @@ impl<S: Simd> Filters<S> {
                 ],
                 target: halfway.at_mut(0),
             });
-            simd.vectorize(Sweep {
-                formula: WeightsToPoints,
+            simd.vectorize(Sweep::<_, WINDOW, SIDE> {
+                formula: WEIGHTS_TO_POINTS,
                 sources: spaced(halfway.at(0), halfway.spacing),
                 spacing: points.spacing,
                 len,
@@ -106,8 +107,8 @@ impl<S: Simd> Filters<S> {
         for (rows, columns, place) in self.chunks(slab) {
             let Self { simd, points, taps, halfway, .. } = self;
             let len = rows.len() * width;
-            simd.vectorize(Sweep {
-                formula: PointsToWeights,
+            simd.vectorize(Sweep::<_, SIDE, WINDOW> {
+                formula: POINTS_TO_WEIGHTS,
                 sources: spaced(&points.at(0)[place..], points.spacing),
                 spacing: halfway.spacing,
                 len,
@@ -117,8 +118,8 @@ impl<S: Simd> Filters<S> {
                 ],
                 target: halfway.at_mut(0),
             });
-            simd.vectorize(Sweep {
-                formula: PointsToWeights,
+            simd.vectorize(Sweep::<_, SIDE, WINDOW> {
+                formula: POINTS_TO_WEIGHTS,
                 sources: spaced(halfway.at(0), WINDOW * halfway.spacing),
                 spacing: WINDOW * taps.spacing,
                 len,
@@ -128,7 +129,7 @@ impl<S: Simd> Filters<S> {
                 ],
                 target: taps.at_mut(0),
             });
-            for tap in 0..TAPS {
+            for tap in 0..Self::TAPS {
                 for (line, row) in taps.at(tap).chunks_exact(width).zip(rows.clone()) {
                     let totals = &mut gradient[(tap * self.inputs + row) * self.outputs..][columns.clone()];
                     for (total, value) in totals.iter_mut().zip(line) {
@@ -142,7 +143,7 @@ impl<S: Simd> Filters<S> {
     /// Copies one chunk into `taps`. What a short one leaves there only reaches columns that nobody reads.
     fn gather(&mut self, weights: Weights, rows: Range<usize>, columns: Range<usize>) {
         let width = panel_width::<S>();
-        for tap in 0..TAPS {
+        for tap in 0..Self::TAPS {
             let chunk = &mut self.taps.at_mut(tap)[..CHUNK * width];
             match weights {
                 Weights::Plain(values) => {
@@ -156,19 +157,18 @@ impl<S: Simd> Filters<S> {
                     }
                 }
                 Weights::Reversed(values) => {
-                    for (index, column) in columns.clone().enumerate() {
-                        let from = &values[((TAPS - 1 - tap) * self.outputs + column) * self.inputs..][rows.clone()];
-                        for (line, &value) in chunk.chunks_exact_mut(width).zip(from) {
-                            line[index] = value;
-                        }
-                    }
+                    let from = &values[((Self::TAPS - 1 - tap) * self.outputs + columns.start) * self.inputs..];
+                    transpose(&from[rows.start..], self.inputs, chunk, width, [columns.len(), rows.len()]);
                 }
             }
         }
     }
 
     /// The input and output channels of each chunk of a slab, and its place in a point's panels.
-    fn chunks(&self, slab: Range<usize>) -> impl Iterator<Item = (Range<usize>, Range<usize>, usize)> + use<S> {
+    fn chunks(
+        &self,
+        slab: Range<usize>,
+    ) -> impl Iterator<Item = (Range<usize>, Range<usize>, usize)> + use<S, WINDOW, SIDE> {
         let (inputs, width) = (self.inputs, panel_width::<S>());
         pieces(0..inputs, CHUNK).flat_map(move |rows| {
             let panels = pieces(slab.clone(), width).enumerate();

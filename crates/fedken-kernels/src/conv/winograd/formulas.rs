@@ -1,130 +1,125 @@
-//! The small matrices of F(4, 3), written out as arithmetic on vectors of channels.
+//! The small matrices of F(4, 3) and F(4, 5), as arithmetic on vectors of channels.
 //!
-//! Along one axis, four outputs are `Aᵀ (G weights ⊙ Bᵀ inputs)`. The six points in the middle are
-//! values of polynomials at 0, ±`NEAR`, ±`FAR` and infinity.
+//! Along one axis, four outputs are `Aᵀ (G weights ⊙ Bᵀ inputs)`. The `SIDE` points in the middle are
+//! values of polynomials at 0, at pairs of opposite places, and at infinity. Every loop here has a
+//! constant length, and is unrolled.
 
 use pulp::Simd;
 
-// The usual 1 and 2 spare a few multiplications, but lose several times as much to rounding.
-const NEAR: f32 = 0.625;
-const FAR: f32 = 1.5;
-const NEAR_2: f32 = NEAR * NEAR;
-const FAR_2: f32 = FAR * FAR;
+/// The positive place of each pair. For six points the usual 1 and 2 would lose several times as much to rounding.
+const fn places(side: usize) -> &'static [f32] {
+    if side == 6 { &[0.625, 1.5] } else { &[0.5, 1.0, 2.0] }
+}
 
-// The denominators of Lagrange's interpolation, which `G` carries.
-const ZERO_SCALE: f32 = 1.0 / (NEAR_2 * FAR_2);
-const NEAR_SCALE: f32 = 0.5 / (NEAR_2 * (NEAR_2 - FAR_2));
-const FAR_SCALE: f32 = 0.5 / (FAR_2 * (FAR_2 - NEAR_2));
+/// One over the denominators of Lagrange's interpolation, for 0 and then for each pair.
+const fn scales(side: usize) -> [f32; 4] {
+    let (places, mut scales) = (places(side), [1.0; 4]);
+    let mut pair = 0;
+    while pair < places.len() {
+        let square = places[pair] * places[pair];
+        scales[0] /= -square;
+        let mut other = 0;
+        while other < places.len() {
+            scales[1 + pair] /= if other == pair { 2.0 * square } else { square - places[other] * places[other] };
+            other += 1;
+        }
+        pair += 1;
+    }
+    scales
+}
 
 /// A fixed linear map from `FROM` vectors to `TO` vectors.
 pub trait Formula<const FROM: usize, const TO: usize>: Copy {
+    /// Whether its results are added to what the target holds.
+    const ADDS: bool = false;
     fn apply<S: Simd>(self, simd: S, values: [S::f32s; FROM]) -> [S::f32s; TO];
 }
 
-/// `Bᵀ`.
+/// `Bᵀ`. Each row holds the coefficients of a polynomial that is zero at all the other places.
 #[derive(Clone, Copy)]
 pub struct InputToPoints;
 
-impl Formula<6, 6> for InputToPoints {
+impl<const SIDE: usize> Formula<SIDE, SIDE> for InputToPoints {
     #[inline(always)]
-    fn apply<S: Simd>(self, simd: S, x: [S::f32s; 6]) -> [S::f32s; 6] {
-        let (near_even, near_odd) = (add_scaled(simd, x[4], -FAR_2, x[2]), add_scaled(simd, x[3], -FAR_2, x[1]));
-        let (far_even, far_odd) = (add_scaled(simd, x[4], -NEAR_2, x[2]), add_scaled(simd, x[3], -NEAR_2, x[1]));
-        [
-            add_scaled(simd, near_even, -NEAR_2, add_scaled(simd, x[2], -FAR_2, x[0])),
-            add_scaled(simd, near_even, NEAR, near_odd),
-            add_scaled(simd, near_even, -NEAR, near_odd),
-            add_scaled(simd, far_even, FAR, far_odd),
-            add_scaled(simd, far_even, -FAR, far_odd),
-            add_scaled(simd, add_scaled(simd, x[5], -FAR_2, x[3]), -NEAR_2, near_odd),
-        ]
-    }
-}
-
-/// `Aᵀ`. A seventh value is a bias.
-#[derive(Clone, Copy)]
-pub struct PointsToOutput;
-
-impl Formula<6, 4> for PointsToOutput {
-    #[inline(always)]
-    fn apply<S: Simd>(self, simd: S, x: [S::f32s; 6]) -> [S::f32s; 4] {
-        let [near_even, near_odd] = sum_and_difference(simd, x[1], x[2]);
-        let [far_even, far_odd] = sum_and_difference(simd, x[3], x[4]);
-        [
-            simd.add_f32s(simd.add_f32s(x[0], near_even), far_even),
-            add_scaled(simd, scaled(simd, NEAR, near_odd), FAR, far_odd),
-            add_scaled(simd, scaled(simd, NEAR_2, near_even), FAR_2, far_even),
-            add_scaled(simd, add_scaled(simd, x[5], NEAR * NEAR_2, near_odd), FAR * FAR_2, far_odd),
-        ]
-    }
-}
-
-impl Formula<7, 4> for PointsToOutput {
-    #[inline(always)]
-    fn apply<S: Simd>(self, simd: S, [points @ .., bias]: [S::f32s; 7]) -> [S::f32s; 4] {
-        let mut outputs = Formula::<6, 4>::apply(self, simd, points);
-        for output in &mut outputs {
-            *output = simd.add_f32s(*output, bias);
+    fn apply<S: Simd>(self, simd: S, x: [S::f32s; SIDE]) -> [S::f32s; SIDE] {
+        let (places, mut points) = (places(SIDE), x);
+        for pair in 0..places.len() {
+            // Each other pair multiplies the polynomial by (x² − place²). What no point reads is never computed.
+            let mut rest = x;
+            for (other, place) in places.iter().enumerate() {
+                if other != pair {
+                    for at in 0..SIDE - 2 {
+                        rest[at] = add_scaled(simd, rest[at + 2], -place * place, rest[at]);
+                    }
+                }
+            }
+            points[1 + 2 * pair] = add_scaled(simd, rest[2], places[pair], rest[1]);
+            points[2 + 2 * pair] = add_scaled(simd, rest[2], -places[pair], rest[1]);
+            if pair == 0 {
+                points[0] = add_scaled(simd, rest[2], -places[0] * places[0], rest[0]);
+                points[SIDE - 1] = add_scaled(simd, rest[3], -places[0] * places[0], rest[1]);
+            }
         }
-        outputs
+        points
     }
 }
 
-/// `A`, for the gradient at the output.
+/// The values of a polynomial at the points. That is `A`, and with the scales it is `G`.
 #[derive(Clone, Copy)]
-pub struct OutputToPoints;
+pub struct Evaluate<const SCALED: bool>;
 
-impl Formula<4, 6> for OutputToPoints {
+pub const OUTPUT_TO_POINTS: Evaluate<false> = Evaluate;
+pub const WEIGHTS_TO_POINTS: Evaluate<true> = Evaluate;
+
+impl<const SCALED: bool, const TERMS: usize, const SIDE: usize> Formula<TERMS, SIDE> for Evaluate<SCALED> {
     #[inline(always)]
-    fn apply<S: Simd>(self, simd: S, x: [S::f32s; 4]) -> [S::f32s; 6] {
-        let (near_even, near_odd) = (add_scaled(simd, x[0], NEAR_2, x[2]), add_scaled(simd, x[1], NEAR_2, x[3]));
-        let (far_even, far_odd) = (add_scaled(simd, x[0], FAR_2, x[2]), add_scaled(simd, x[1], FAR_2, x[3]));
-        [
-            x[0],
-            add_scaled(simd, near_even, NEAR, near_odd),
-            add_scaled(simd, near_even, -NEAR, near_odd),
-            add_scaled(simd, far_even, FAR, far_odd),
-            add_scaled(simd, far_even, -FAR, far_odd),
-            x[3],
-        ]
+    fn apply<S: Simd>(self, simd: S, x: [S::f32s; TERMS]) -> [S::f32s; SIDE] {
+        let (places, scales) = const { (places(SIDE), if SCALED { scales(SIDE) } else { [1.0; 4] }) };
+        let mut points = [x[TERMS - 1]; SIDE];
+        points[0] = scaled(simd, scales[0], x[0]);
+        for pair in 0..places.len() {
+            let (mut even_and_odd, mut power) = ([x[0], x[1]], 1.0);
+            for term in 2..TERMS {
+                power *= if term % 2 == 0 { places[pair] * places[pair] } else { 1.0 };
+                even_and_odd[term % 2] = add_scaled(simd, even_and_odd[term % 2], power, x[term]);
+            }
+            let ([even, odd], scale) = (even_and_odd, scales[1 + pair]);
+            points[1 + 2 * pair] = add_scaled(simd, scaled(simd, scale, even), scale * places[pair], odd);
+            points[2 + 2 * pair] = add_scaled(simd, scaled(simd, scale, even), -scale * places[pair], odd);
+        }
+        points
     }
 }
 
-/// `G`.
+/// The transpose of [`Evaluate`]: `Aᵀ`, and with the scales `Gᵀ`.
 #[derive(Clone, Copy)]
-pub struct WeightsToPoints;
+pub struct Combine<const SCALED: bool, const ADDS: bool>;
 
-impl Formula<3, 6> for WeightsToPoints {
+pub const POINTS_TO_OUTPUT: Combine<false, false> = Combine;
+pub const POINTS_ONTO_BIAS: Combine<false, true> = Combine;
+pub const POINTS_TO_WEIGHTS: Combine<true, false> = Combine;
+
+impl<const SCALED: bool, const ADDS: bool, const SIDE: usize, const TERMS: usize> Formula<SIDE, TERMS>
+    for Combine<SCALED, ADDS>
+{
+    const ADDS: bool = ADDS;
+
     #[inline(always)]
-    fn apply<S: Simd>(self, simd: S, x: [S::f32s; 3]) -> [S::f32s; 6] {
-        let near_even = scaled(simd, NEAR_SCALE, add_scaled(simd, x[0], NEAR_2, x[2]));
-        let far_even = scaled(simd, FAR_SCALE, add_scaled(simd, x[0], FAR_2, x[2]));
-        [
-            scaled(simd, ZERO_SCALE, x[0]),
-            add_scaled(simd, near_even, NEAR_SCALE * NEAR, x[1]),
-            add_scaled(simd, near_even, -NEAR_SCALE * NEAR, x[1]),
-            add_scaled(simd, far_even, FAR_SCALE * FAR, x[1]),
-            add_scaled(simd, far_even, -FAR_SCALE * FAR, x[1]),
-            x[2],
-        ]
-    }
-}
-
-/// `Gᵀ`, for the gradient at the weights.
-#[derive(Clone, Copy)]
-pub struct PointsToWeights;
-
-impl Formula<6, 3> for PointsToWeights {
-    #[inline(always)]
-    fn apply<S: Simd>(self, simd: S, x: [S::f32s; 6]) -> [S::f32s; 3] {
-        let [near_even, near_odd] = sum_and_difference(simd, x[1], x[2]);
-        let [far_even, far_odd] = sum_and_difference(simd, x[3], x[4]);
-        let (near_even, far_even) = (scaled(simd, NEAR_SCALE, near_even), scaled(simd, FAR_SCALE, far_even));
-        [
-            add_scaled(simd, simd.add_f32s(near_even, far_even), ZERO_SCALE, x[0]),
-            add_scaled(simd, scaled(simd, NEAR_SCALE * NEAR, near_odd), FAR_SCALE * FAR, far_odd),
-            add_scaled(simd, add_scaled(simd, x[5], NEAR_2, near_even), FAR_2, far_even),
-        ]
+    fn apply<S: Simd>(self, simd: S, x: [S::f32s; SIDE]) -> [S::f32s; TERMS] {
+        let (places, scales) = const { (places(SIDE), if SCALED { scales(SIDE) } else { [1.0; 4] }) };
+        // Adding to a negative zero changes nothing, so the compiler leaves that step out.
+        let mut terms = [simd.splat_f32s(-0.0); TERMS];
+        (terms[0], terms[TERMS - 1]) = (scaled(simd, scales[0], x[0]), x[SIDE - 1]);
+        for pair in 0..places.len() {
+            let (plus, minus) = (x[1 + 2 * pair], x[2 + 2 * pair]);
+            let (even_and_odd, mut power) =
+                ([simd.add_f32s(plus, minus), simd.sub_f32s(plus, minus)], scales[1 + pair]);
+            for term in 0..TERMS {
+                terms[term] = add_scaled(simd, terms[term], power, even_and_odd[term % 2]);
+                power *= places[pair];
+            }
+        }
+        terms
     }
 }
 
@@ -136,9 +131,4 @@ fn scaled<S: Simd>(simd: S, factor: f32, x: S::f32s) -> S::f32s {
 #[inline(always)]
 fn add_scaled<S: Simd>(simd: S, base: S::f32s, factor: f32, x: S::f32s) -> S::f32s {
     simd.mul_add_e_f32s(simd.splat_f32s(factor), x, base)
-}
-
-#[inline(always)]
-fn sum_and_difference<S: Simd>(simd: S, a: S::f32s, b: S::f32s) -> [S::f32s; 2] {
-    [simd.add_f32s(a, b), simd.sub_f32s(a, b)]
 }

@@ -59,10 +59,16 @@ impl<F: Formula<FROM, TO>, const FROM: usize, const TO: usize> WithSimd for Swee
                         *value = unsafe { source.as_ptr().add(from + at).cast::<S::f32s>().read_unaligned() };
                     }
                     for (index, result) in formula.apply(simd, values).into_iter().enumerate() {
-                        let place = index * spacing + to + at;
+                        let place = target.as_mut_ptr().wrapping_add(index * spacing + to + at).cast::<S::f32s>();
                         // SAFETY: `index < TO`, and the vector at `to + at` ends within `target_end`,
                         // so the last assertion above covers it.
-                        unsafe { target.as_mut_ptr().add(place).cast::<S::f32s>().write_unaligned(result) };
+                        unsafe {
+                            place.write_unaligned(if F::ADDS {
+                                simd.add_f32s(result, place.read_unaligned())
+                            } else {
+                                result
+                            });
+                        }
                     }
                 }
                 if whole < len {
@@ -70,7 +76,10 @@ impl<F: Formula<FROM, TO>, const FROM: usize, const TO: usize> WithSimd for Swee
                         *value = simd.partial_load_f32s(&source[from + whole..from + len]);
                     }
                     for (index, result) in formula.apply(simd, values).into_iter().enumerate() {
-                        simd.partial_store_f32s(&mut target[index * spacing + to..][whole..len], result);
+                        let place = &mut target[index * spacing + to..][whole..len];
+                        let result =
+                            if F::ADDS { simd.add_f32s(result, simd.partial_load_f32s(place)) } else { result };
+                        simd.partial_store_f32s(place, result);
                     }
                 }
             }

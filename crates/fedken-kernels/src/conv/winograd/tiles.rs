@@ -7,9 +7,10 @@ use std::ops::Range;
 
 use pulp::Simd;
 
-use super::formulas::{Formula, PointsToOutput};
+use super::TILE;
+use super::formulas::{Formula, POINTS_ONTO_BIAS, POINTS_TO_OUTPUT};
 use super::sweep::{Repeat, Sweep, spaced};
-use super::{POINTS, SIDE, TILE};
+use crate::filling::Filling;
 use crate::multiply::panel_width;
 use crate::planes::{Planes, staggered};
 
@@ -42,7 +43,7 @@ impl Shape {
 }
 
 /// The transformed tiles of a group of bands: for each point, a matrix of tiles by channels.
-pub struct Tiles<S> {
+pub struct Tiles<S, const SIDE: usize> {
     simd: S,
     shape: Shape,
     /// The shape of the output, which decides where the tiles lie.
@@ -53,9 +54,10 @@ pub struct Tiles<S> {
     /// One band, transformed down its columns only.
     halfway: Planes,
     zeros: Vec<f32>,
+    overhang: Vec<f32>,
 }
 
-impl<S: Simd> Tiles<S> {
+impl<S: Simd, const SIDE: usize> Tiles<S, SIDE> {
     pub fn new(simd: S, shape: Shape, grid: Shape, bands: usize) -> Self {
         let columns = shape.channels.next_multiple_of(panel_width::<S>());
         // The weight gradient walks down these matrices, and long rows would share few cache sets.
@@ -64,10 +66,11 @@ impl<S: Simd> Tiles<S> {
             simd,
             shape,
             grid,
-            points: Planes::new(POINTS, bands * grid.tiles_across() * row_step),
+            points: Planes::new(SIDE * SIDE, bands * grid.tiles_across() * row_step),
             row_step,
             halfway: Planes::new(SIDE, (grid.tiles_across() * TILE + SIDE - TILE) * shape.channels),
             zeros: vec![0.0; shape.row_len()],
+            overhang: Vec::new(),
         }
     }
 
@@ -79,7 +82,7 @@ impl<S: Simd> Tiles<S> {
         padding: usize,
         bands: Range<usize>,
     ) {
-        let Self { simd, shape, grid, points, row_step, halfway, zeros } = self;
+        let Self { simd, shape, grid, points, row_step, halfway, zeros, .. } = self;
         for (place, band) in bands.enumerate() {
             let image = &images[band / grid.bands() * shape.len()..][..shape.len()];
             let top = band % grid.bands() * TILE;
@@ -111,12 +114,12 @@ impl<S: Simd> Tiles<S> {
     }
 
     /// Transforms back, and appends the bands to `images`. `bias` is as long as a row of pixels.
-    pub fn append_to(&mut self, images: &mut Vec<f32>, bias: &[f32], bands: Range<usize>) {
-        let Self { simd, shape, grid, points, row_step, halfway, .. } = self;
+    pub fn append_to(&mut self, images: &mut Filling, bias: &[f32], bands: Range<usize>) {
+        let Self { simd, shape, grid, points, row_step, halfway, overhang, .. } = self;
         for (place, band) in bands.enumerate() {
-            simd.vectorize(Sweep {
-                formula: PointsToOutput,
-                sources: spaced::<SIDE>(&points.at(0)[place * grid.tiles_across() * *row_step..], points.spacing),
+            simd.vectorize(Sweep::<_, SIDE, TILE> {
+                formula: POINTS_TO_OUTPUT,
+                sources: spaced(&points.at(0)[place * grid.tiles_across() * *row_step..], points.spacing),
                 spacing: shape.channels,
                 len: shape.channels,
                 repeats: [
@@ -125,18 +128,27 @@ impl<S: Simd> Tiles<S> {
                 ],
                 target: halfway.at_mut(0),
             });
-            let start = images.len();
-            images.resize(start + TILE * shape.row_len(), 0.0);
-            simd.vectorize(Sweep::<_, { SIDE + 1 }, TILE> {
-                formula: PointsToOutput,
-                sources: std::array::from_fn(|row| if row < SIDE { halfway.at(row) } else { bias }),
-                target: &mut images[start..],
+            let (start, real_rows) = (images.len(), TILE.min(shape.height - band % grid.bands() * TILE));
+            // A band that reaches below the image is made beside it.
+            let target = if real_rows == TILE {
+                (0..TILE).for_each(|_| images.extend(bias));
+                images.since(start)
+            } else {
+                overhang.clear();
+                (0..TILE).for_each(|_| overhang.extend_from_slice(bias));
+                &mut overhang[..]
+            };
+            simd.vectorize(Sweep::<_, SIDE, TILE> {
+                formula: POINTS_ONTO_BIAS,
+                sources: spaced(halfway.at(0), halfway.spacing),
+                target,
                 spacing: shape.row_len(),
                 len: shape.row_len(),
                 repeats: [Repeat::ONCE; 2],
             });
-            let real_rows = TILE.min(shape.height - band % grid.bands() * TILE);
-            images.truncate(start + real_rows * shape.row_len());
+            if real_rows < TILE {
+                images.extend(&overhang[..real_rows * shape.row_len()]);
+            }
         }
     }
 }

@@ -11,7 +11,6 @@ use crate::method::{
 };
 
 const NOISE: usize = 64;
-const HIDDEN: usize = 512;
 const GENERATOR_RATE: f32 = 1e-4;
 const GENERATOR_RATE_DECAY: f32 = 0.98;
 const GENERATOR_WEIGHT_DECAY: f32 = 1e-2;
@@ -28,6 +27,7 @@ pub fn method() -> Method<dyn Regularizer> {
             decay: options.number("decay", 0.0..=1.0)? as f32,
             delta: options.number("delta", 0.0..0.5)? as f32 * f32::from(options.flag("soft_labels")?),
             density_filter: options.flag("density_filter")?,
+            generator_width: options.count("generator_width", 1..=16_384)?,
             generator_batch: options.count("generator_batch", 2..=100_000)?,
             samples_per_class: options.count("samples_per_class", 2..=100_000)?,
         })
@@ -37,6 +37,7 @@ pub fn method() -> Method<dyn Regularizer> {
     .key("soft_labels", "true", "condition the generator on random soft labels, not on one-hot ones")
     .key("delta", "0.2", "how soft they are")
     .key("density_filter", "true", "use the far tail of the generated features, not the features themselves")
+    .key("generator_width", "512", "the width of the generator's hidden layer")
     .key("generator_batch", "128", "samples in one of the generator's steps; the paper has 1000")
     .key(
         "samples_per_class",
@@ -52,6 +53,7 @@ struct Foster {
     /// Zero for one-hot labels.
     delta: f32,
     density_filter: bool,
+    generator_width: usize,
     generator_batch: usize,
     samples_per_class: usize,
 }
@@ -88,7 +90,7 @@ impl Regularizer for Foster {
         let head = global_head(&head, round.sums);
 
         let rate = GENERATOR_RATE * GENERATOR_RATE_DECAY.powi(round.round as i32);
-        let generator = generator(&head, round.broadcast, &mut round.random)?;
+        let generator = self.generator(&head, round.broadcast, &mut round.random)?;
         let mut learner = Learner::new(&generator, Optimizer::adam(rate, GENERATOR_WEIGHT_DECAY));
         learner.restore_optimizer(round.memory);
         for _ in 0..round.steps {
@@ -110,7 +112,7 @@ impl Regularizer for Foster {
         if external.is_empty() || round.broadcast.is_empty() {
             return Ok(None);
         }
-        let generator = generator(round.network, round.broadcast, &mut round.random)?;
+        let generator = self.generator(round.network, round.broadcast, &mut round.random)?;
         let generated = external.iter().map(|&class| {
             let labels = vec![class; self.samples_per_class];
             generator.forward(&conditions(&labels, round.network.outputs(), self.delta, &mut round.random)).logits
@@ -131,13 +133,15 @@ fn global_head(previous: &Network, sums: &Tensors) -> Network {
     previous.with_out_layer(mean(HEAD[0], previous.out_layer().0), mean(HEAD[1], previous.out_layer().1))
 }
 
-/// The generator of `network`'s features: the one in `tensors`, or a new one if they are empty.
-fn generator(network: &Network, tensors: &Tensors, random: &mut Random) -> Result<Network> {
-    let architecture = Architecture::new([], Layer::dense(HIDDEN).with_norm_and_relu());
-    let input = Shape::vector(NOISE + network.outputs());
-    match tensors.is_empty() {
-        true => Network::new(&architecture, input, network.feature_width(), random),
-        false => Network::from_tensors(&architecture, input, network.feature_width(), tensors),
+impl Foster {
+    /// The generator of `network`'s features: the one in `tensors`, or a new one if they are empty.
+    fn generator(&self, network: &Network, tensors: &Tensors, random: &mut Random) -> Result<Network> {
+        let architecture = Architecture::new([], Layer::dense(self.generator_width).with_norm_and_relu());
+        let input = Shape::vector(NOISE + network.outputs());
+        match tensors.is_empty() {
+            true => Network::new(&architecture, input, network.feature_width(), random),
+            false => Network::from_tensors(&architecture, input, network.feature_width(), tensors),
+        }
     }
 }
 
@@ -195,8 +199,15 @@ mod tests {
         network.with_out_layer(Matrix::row(values.to_vec()), Matrix::row(values.to_vec()) * 10.0)
     }
 
-    const FOSTER: Foster =
-        Foster { weight: 0.1, decay: 1.0, delta: 0.2, density_filter: true, generator_batch: 64, samples_per_class: 2 };
+    const FOSTER: Foster = Foster {
+        weight: 0.1,
+        decay: 1.0,
+        delta: 0.2,
+        density_filter: true,
+        generator_width: 512,
+        generator_batch: 64,
+        samples_per_class: 2,
+    };
 
     fn summand(own: &[usize], weight: f32, network: &Network) -> Tensors {
         let site = Site { classes: Classes::new(own.to_vec(), 3, true), class_counts: Vec::new(), rounds_trained: 0 };
@@ -223,6 +234,13 @@ mod tests {
     }
 
     #[test]
+    fn the_generator_is_as_wide_as_it_is_set() {
+        let narrow = Foster { generator_width: 7, ..FOSTER };
+        let generator = narrow.generator(&head([0.0; 3]), &Tensors::new(), &mut Random::new(3)).unwrap();
+        assert_eq!(generator.feature_width(), 7);
+    }
+
+    #[test]
     fn the_generator_learns_features_that_the_global_head_recognizes() {
         let random = &mut Random::new(2);
         let [initial, trained] =
@@ -237,8 +255,11 @@ mod tests {
         }
         assert_eq!(memory["optimizer.0.steps"].to_vec(), [480.0]);
         let labels: Vec<usize> = (0..300).map(|index| index % 3).collect();
-        let features =
-            generator(&initial, &broadcast, random).unwrap().forward(&conditions(&labels, 3, 0.2, random)).logits;
+        let features = FOSTER
+            .generator(&initial, &broadcast, random)
+            .unwrap()
+            .forward(&conditions(&labels, 3, 0.2, random))
+            .logits;
         let loss = trained.section(Section::Out, &features).cross_entropy(labels.into_iter().map(Some)).to_vec()[0];
         assert!(loss < 0.5 * 3.0_f32.ln(), "{loss}");
     }
