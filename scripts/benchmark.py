@@ -18,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -97,13 +98,20 @@ def runs(program: str, repeats: int) -> None:
     one = plain | {"partition.clients": 1, "data.max_train": 8000, "training.rounds": 4}
     rows = []
     for name, settings in [
-        ("10 of 100 clients", ten),
+        ("10 of 100 sites", ten),
         ("`fed-co2`, 5 of 100 of unequal size", five),
-        ("one client", one),
+        ("one site", one),
     ]:
         single, double = pair((1, settings), (2, settings))
         rows.append([name, f"{single:.1f} s", f"{double:.1f} s", f"**{single / double:.2f}**"])
     table(["a whole run on CIFAR-10", "one thread", "two threads", "ratio"], *rows)
+
+    def side_by_side() -> float:
+        with ThreadPoolExecutor() as pool:
+            return max(cost["wall_seconds"] for cost in pool.map(lambda _: train(program, 1, one), range(2)))
+
+    apart = min(side_by_side() for _ in range(repeats))
+    print(f"Two processes finish two such sites in {apart:.1f} s, so two threads reach **{apart / 2 / double:.0%}**.\n")
 
     without, foster = pair((2, ten), (2, ten | {"unknown.regularizer": "foster"}))
     print(f"With FOSTER the first takes {foster:.1f} s against {without:.1f} s: **{foster / without - 1:+.0%}**.\n")
@@ -116,7 +124,7 @@ def clients(program: str, _: int) -> None:
         rounds = {"algorithm.name": "fed-co2", "training.clients_per_round": 500, "training.rounds": 20}
         cost = train(program, 2, many | rounds)
         rows.append([f"{count:,}", compact, f"{cost['train_wall_seconds']:.0f} s", *sizes(cost)])
-    table(["`fed-co2` clients", "`storage.compact`", "the rounds", "the whole run", "peak memory", "disk"], *rows)
+    table(["`fed-co2` sites", "`storage.compact`", "the rounds", "the whole run", "peak memory", "disk"], *rows)
 
 
 def write_sites(path: Path, count: int) -> None:
