@@ -19,8 +19,8 @@ CLINC = Case(
 )
 
 
-def row(name: str, settings: str) -> Row:
-    return Row(name, settings, uses_defaults=True)
+def row(name: str, settings: str, detector: str | None = None) -> Row:
+    return Row(name, settings, detector, uses_defaults=True)
 
 
 FAST = row("in 8 bits", "model.precision=fast")

@@ -24,6 +24,7 @@ TRANSFER_ROWS = [
 ]
 CORE = ("local", "fedbn", "fed-co2")
 WIDE_ROWS = algorithm_rows("local", "fedavg", "fedbn") + TRANSFER_ROWS
+OFFICE_ROWS = [*algorithm_rows("local", "fedavg", "fedbn"), FED_CO2]
 OFFICE_PRESET, DIGITS_PRESET = Command("preset:fed-co2/office-caltech10"), Command("preset:fed-co2/digits")
 
 
@@ -82,14 +83,11 @@ TABLES = [
         ],
         shows_settings=True,
     ),
+    Table("office", OFFICE_ROWS, [short_office("accuracy", pixels=256)], seeds=3),
     Table(
-        "office",
-        [*algorithm_rows("local", "fedavg", "fedbn"), FED_CO2],
-        [
-            short_office("256 px", pixels=256),
-            short_office("96 px"),
-            short_office("96 px, 160 rounds", rounds=160, rows=("local", "fedbn")),
-        ],
+        "office-size",
+        OFFICE_ROWS,
+        [short_office("96 px"), short_office("96 px, 160 rounds", rounds=160, rows=("local", "fedbn"))],
     ),
     Table(
         "feature-skew-cnn",
