@@ -83,10 +83,13 @@ def read_sites(run: fedken.Run, body: nn.Sequential) -> list[Site]:
     return sites
 
 
-def stored_heads(run: fedken.Run) -> Tensor:
+def stored_heads(run: fedken.Run, sites: list[Site], is_masked: bool) -> Tensor:
     """By site, a row for each feature and one for the bias, and a column for each class."""
-    models = [load_file(run.path / f"models/{index}.safetensors") for index in range(SITES)]
-    return torch.stack([torch.cat([model["0/out.0.weight"], model["0/out.0.bias"]]) for model in models])
+    heads = torch.zeros(len(sites), sites[0].train.shape[-1] + 1, CLASSES)
+    for index, site in enumerate(sites):
+        model = load_file(run.path / f"models/{index}.safetensors")
+        heads[index][:, site.own if is_masked else ...] = torch.cat([model["0/out.0.weight"], model["0/out.0.bias"]])
+    return heads
 
 
 def logits(heads: Tensor, features: Tensor) -> Tensor:
@@ -135,7 +138,8 @@ def measure(folder: Path, seed: int, is_masked: bool) -> dict[str, list[np.ndarr
     run = fedken.train("preset:foster/cifar10", folder / f"{loss} {seed}", set=settings, resume=True)
     torch.manual_seed(seed)
     body = shared_body(run)
-    sites, stored = read_sites(run, body), stored_heads(run)
+    sites = read_sites(run, body)
+    stored = stored_heads(run, sites, is_masked)
     for site, head, results in zip(sites, stored, run.summary["clients"], strict=False):
         classes = site.own if is_masked else torch.arange(CLASSES)
         answers = classes[logits(head[:, classes], site.test[0]).argmax(1)]
@@ -160,7 +164,7 @@ def measure(folder: Path, seed: int, is_masked: bool) -> dict[str, list[np.ndarr
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("target/experiments/foster-scores"), help="it can be resumed")
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     print(
         "| the loss covers | the score reads | a head trains | as in fedken | batch statistics | other scaling | both |"
