@@ -24,12 +24,13 @@ impl Dropout {
             self.set.run(Vectorized(
                 #[inline(always)]
                 || {
-                    let mut block = [0.0; 1024];
+                    let (mut block, key, scale) = ([0.0; 1024], self.key, scale.to_bits());
                     for places in pieces(places, block.len()) {
                         let (first, values) = (places.start as u32, &values[places]);
                         for (index, (kept, value)) in block.iter_mut().zip(values).enumerate() {
-                            let draw = mix(mix((first + index as u32) ^ self.key[0]) ^ self.key[1]);
-                            *kept = value * if draw < cut { 0.0 } else { scale };
+                            let draw = mix(mix((first + index as u32) ^ key[0]) ^ key[1]);
+                            // Under AVX2 an `if` here becomes a branch, which costs a third of a step of `wrn-40-2`.
+                            *kept = value * f32::from_bits(scale & u32::from(draw >= cut).wrapping_neg());
                         }
                         result.extend(&block[..values.len()]);
                     }
