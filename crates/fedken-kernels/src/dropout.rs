@@ -48,3 +48,19 @@ fn mix(bits: u32) -> u32 {
     let bits = (bits ^ (bits >> 13)).wrapping_mul(0xc2b2_ae35);
     bits ^ (bits >> 16)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_instruction_set_drops_the_same_values_and_scales_the_rest() {
+        let values: Vec<f32> = (1..=10_007).map(|value| value as f32).collect();
+        let apply = |set| Dropout { set, rate: 0.75, key: [3, 4] }.apply(&values);
+        let result = apply(InstructionSet::best());
+        assert!(result.iter().zip(&values).all(|(&kept, value)| kept == 0.0 || kept == 4.0 * value));
+        // A quarter of them, within four standard deviations.
+        assert!(result.iter().filter(|&&kept| kept != 0.0).count().abs_diff(2502) < 174);
+        assert!(InstructionSet::available().into_iter().all(|set| apply(set) == result));
+    }
+}
