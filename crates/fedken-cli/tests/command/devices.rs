@@ -35,10 +35,29 @@ fn a_device_that_the_build_lacks_is_refused() {
     Desk::empty().refuses("demo --device cuda", &["built without `cuda`", "--features cuda"]);
 }
 
-#[cfg(any(feature = "wgpu", feature = "cuda"))]
+#[cfg(feature = "cuda")]
 #[test]
-fn a_gpu_trains_as_the_cpu_does() {
-    let (desk, device) = (Desk::new(), if cfg!(feature = "cuda") { "cuda" } else { "wgpu" });
+fn a_gpu_that_is_not_there_is_refused_in_one_line() {
+    let output = Desk::empty().command("demo --device cuda").env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.code() == Some(2) && said.lines().count() == 1 && said.contains("CUDA toolkit"), "{said}");
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+fn a_gpu_trains_as_the_cpu_does_with_cuda() {
+    trains_as_the_cpu_does("cuda");
+}
+
+#[cfg(feature = "wgpu")]
+#[test]
+fn a_gpu_trains_as_the_cpu_does_with_wgpu() {
+    trains_as_the_cpu_does("wgpu");
+}
+
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
+fn trains_as_the_cpu_does(device: &str) {
+    let desk = Desk::new();
     desk.write("table.csv", tables::csv(tables::rows(), ","));
     let cases = [
         "sites --set training.augment=flip,crop,rotate",

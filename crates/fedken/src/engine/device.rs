@@ -4,7 +4,7 @@ use burn::tensor::Tensor;
 
 use super::Matrix;
 use crate::Result;
-use crate::support::error::{contained, refuse};
+use crate::support::error::{contained_on_any_thread, refuse};
 
 /// The CPU, with our kernels, or a GPU, with Burn's.
 #[derive(Clone, Debug, Default)]
@@ -27,14 +27,19 @@ impl Device {
         let Some(make) = make else {
             refuse!("this fedken was built without `{name}`; build it with `--features {name}`, or use the device cpu");
         };
+        #[cfg(any(feature = "wgpu", feature = "cuda"))]
+        keep_kernels();
         // A backend starts at its first use, and panics if it finds no driver.
-        let tried = contained(|| {
+        let tried = contained_on_any_thread(|| {
             Some(Self(Some((make(), name))))
                 .filter(|device| (Matrix::row(vec![1.0]).on(device) * 2.0).to_vec() == [2.0])
         });
         match tried.flatten() {
             Some(device) => Ok(device),
-            None => refuse!("this machine has no working `{name}` device; check its driver, or use the device cpu"),
+            None => {
+                let needs = if name == "cuda" { "its driver and the CUDA toolkit" } else { "its driver" };
+                refuse!("this machine has no working `{name}` device; check {needs}, or use the device cpu")
+            }
         }
     }
 
@@ -45,6 +50,18 @@ impl Device {
     pub fn name(&self) -> &'static str {
         self.0.as_ref().map_or("cpu", |(_, name)| name)
     }
+}
+
+/// Kernels are compiled and tuned at their first use, which can take longer than a run. A program that has
+/// configured Burn's runtime already keeps its own settings.
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
+fn keep_kernels() {
+    use cubecl_runtime::config::{CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig};
+
+    let mut config = CubeClRuntimeConfig::from_current_dir().override_from_env();
+    config.compilation.cache = true;
+    config.environment.path = CacheConfig::Directory(crate::support::files::cache_folder().join("kernels"));
+    CubeClRuntimeConfig::try_set(config);
 }
 
 impl Matrix {

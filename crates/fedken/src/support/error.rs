@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::fmt::{self, Display};
 use std::path::Path;
 use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{io, panic};
 
 /// The result of anything that can fail.
@@ -129,6 +130,17 @@ impl Display for Error {
 
 impl std::error::Error for Error {}
 
+/// How many calls now expect a panic on a thread that is not theirs.
+static EXPECTED_ANYWHERE: AtomicUsize = AtomicUsize::new(0);
+
+/// As [`contained`], for a library that panics on threads of its own.
+pub(crate) fn contained_on_any_thread<T>(start: impl FnOnce() -> T) -> Option<T> {
+    EXPECTED_ANYWHERE.fetch_add(1, SeqCst);
+    let outcome = contained(start);
+    EXPECTED_ANYWHERE.fetch_sub(1, SeqCst);
+    outcome
+}
+
 /// Runs another library's parser, and gives nothing if damaged input makes it panic.
 pub(crate) fn contained<T>(parse: impl FnOnce() -> T) -> Option<T> {
     thread_local!(static EXPECTED: Cell<bool> = const { Cell::new(false) });
@@ -136,7 +148,7 @@ pub(crate) fn contained<T>(parse: impl FnOnce() -> T) -> Option<T> {
     HOOK.call_once(|| {
         let usual = panic::take_hook();
         panic::set_hook(Box::new(move |about| {
-            if !EXPECTED.get() {
+            if !EXPECTED.get() && EXPECTED_ANYWHERE.load(SeqCst) == 0 {
                 usual(about);
             }
         }));
