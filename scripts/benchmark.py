@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures fedken's speed on this machine, and prints the tables of docs/performance.md. Run it on an idle machine.
 
-scripts/benchmark.py steps    against PyTorch
+scripts/benchmark.py steps    against PyTorch; with --device, both on an NVIDIA GPU
 scripts/benchmark.py runs     threads and FOSTER; needs `fedken fetch cifar10`
 scripts/benchmark.py clients  10,000 clients with a network each, in both forms; needs that too, and 17 GB of disk
 scripts/benchmark.py sites    a million sites of ten rows, with gaussian; needs NumPy
@@ -31,7 +31,7 @@ def table(*rows: list[str]) -> None:
     print(flush=True)
 
 
-def steps(program: str, repeats: int) -> None:
+def steps(program: str, repeats: int, device: str) -> None:
     """The two take turns, and each one's best counts, since noise only ever slows."""
     import torch
     import torch_baseline
@@ -40,12 +40,9 @@ def steps(program: str, repeats: int) -> None:
     for name in torch_baseline.NETWORKS:
         ours, theirs = [], []
         for _ in range(repeats):
-            ours.append(json.loads(subprocess.check_output([program, "bench", name, "--json"])))
-            theirs.append(
-                torch_baseline.images_per_second(
-                    name, *(ours[0][key] for key in ("batch_size", "image_size", "parameters"))
-                )
-            )
+            ours.append(json.loads(subprocess.check_output([program, "bench", name, f"--device={device}", "--json"])))
+            batch, side, parameters = (ours[0][key] for key in ("batch_size", "image_size", "parameters"))
+            theirs.append(torch_baseline.images_per_second(name, batch, side, parameters, device != "cpu"))
         best = max(speed["images_per_second"] for speed in ours)
         ratios.append(
             [
@@ -56,7 +53,8 @@ def steps(program: str, repeats: int) -> None:
                 f"**{best / max(theirs):.2f}**",
             ]
         )
-    print(f"Images a second on one thread, with {ours[0]['instruction_set']} and PyTorch {torch.__version__}:\n")
+    unit = ours[0]["instruction_set"] if device == "cpu" else device
+    print(f"Images a second on one thread, with {unit} and PyTorch {torch.__version__}:\n")
     table(["model", "batch", "fedken", "PyTorch", "ratio"], *ratios)
 
 
@@ -244,19 +242,21 @@ def encoders(program: str, repeats: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     benchmarks = {
-        "steps": steps,
         "runs": runs,
         "clients": clients,
         "sites": sites,
         "masks": masks,
         "encoders": encoders,
     }
-    parser.add_argument("what", choices=[*benchmarks, "tables"])
+    parser.add_argument("what", choices=["steps", *benchmarks, "tables"])
     parser.add_argument("--table", type=Path)
+    parser.add_argument("--device", choices=["cpu", "cuda", "wgpu"], default="cpu")
     parser.add_argument("--program", default=str(Path(__file__).parents[1] / "target/release/fedken"))
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    if arguments.what == "tables":
+    if arguments.what == "steps":
+        steps(arguments.program, arguments.repeats, arguments.device)
+    elif arguments.what == "tables":
         tables(arguments.program, arguments.table)
     else:
         benchmarks[arguments.what](arguments.program, arguments.repeats)

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from itertools import pairwise
 
 import torch
 from torch import nn
@@ -84,18 +85,24 @@ NETWORKS: dict[str, Callable[[], nn.Module]] = {
 }
 
 
-def images_per_second(name: str, batch: int, side: int, parameters: int) -> float:
+def images_per_second(name: str, batch: int, side: int, parameters: int, on_gpu: bool) -> float:
     """At the median of three seconds of steps: forward, backward and plain SGD."""
     torch.set_num_threads(1)
-    network = NETWORKS[name]().to(memory_format=torch.channels_last)
+    torch.backends.cudnn.benchmark = True
+    device = "cuda" if on_gpu else "cpu"
+    network = NETWORKS[name]().to(device, memory_format=torch.channels_last)
     if sum(tensor.numel() for tensor in network.parameters()) != parameters:
         raise SystemExit(f"the baseline's {name} is not fedken's")
     optimizer = torch.optim.SGD(network.parameters(), lr=0.01)
-    images = torch.randn(batch, 3, side, side).contiguous(memory_format=torch.channels_last)
-    labels, ends = torch.arange(batch) % CLASSES, list[float]()
+    images = torch.randn(batch, 3, side, side, device=device).contiguous(memory_format=torch.channels_last)
+    labels, ends = torch.arange(batch, device=device) % CLASSES, list[float]()
+    # A GPU's steps are only queued, so many are timed together.
+    together = 20 if on_gpu else 1
     while len(ends) < 4 or ends[-1] - ends[0] < 3:
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(network(images), labels).backward()
-        optimizer.step()
+        for _ in range(together):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(network(images), labels).backward()
+            optimizer.step()
+        torch.get_device_module(device).synchronize()
         ends.append(time.perf_counter())
-    return batch / statistics.median(later - earlier for earlier, later in zip(ends, ends[1:], strict=False))
+    return together * batch / statistics.median(later - earlier for earlier, later in pairwise(ends))
