@@ -19,10 +19,16 @@ CIFAR = (
     "model.weights=hf:facebook/dinov2-small data.classes=airplane,automobile,bird,cat,deer,dog,frog,horse,ship,truck"
 )
 TWENTY = "partition.classes_per_client=3 partition.clients=20 evaluation.alone=true"
+MANY = (
+    "partition.kind=iid partition.clients=500 algorithm.name=fedavg model.hidden=[] training.rounds=5 "
+    "training.clients_per_round=100 evaluation.alone=true"
+)
 IMAGE_ROWS = {
     "no budget": f"{TWENTY} data.splitting=by-content",
     "ε = 1, secure sums": f"{TWENTY} {MASKS} privacy.epsilon=1",
     "ε = 1, each site adds all the noise": f"{TWENTY} privacy.epsilon=1",
+    "500 sites, no budget": MANY,
+    "500 sites, ε = 8 for each whole site": f"{MANY} {MASKS} privacy.epsilon=8 privacy.unit=site",
 }
 TABLE_ROWS = {"no budget": "data.splitting=by-content"} | {
     f"ε = {epsilon}": f"{MASKS} privacy.epsilon={epsilon}" for epsilon in (1, 3, 8)
