@@ -18,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -115,7 +116,7 @@ def runs(program: str, repeats: int) -> None:
     print(f"With FOSTER the first takes {foster:.1f} s against {without:.1f} s: **{foster / without - 1:+.0%}**.\n")
 
 
-def clients(program: str, _: int) -> None:
+def clients(program: str) -> None:
     rows = []
     for count, compact in [(1000, "false"), (10_000, "false"), (10_000, "true")]:
         many = {"partition.kind": "iid", "partition.clients": count, "data.max_train": 3, "storage.compact": compact}
@@ -140,7 +141,7 @@ def write_sites(path: Path, count: int) -> None:
             np.savetxt(file, np.column_stack([site, label, values]), "%d,%d" + ",%.3f" * 16)
 
 
-def sites(program: str, _: int) -> None:
+def sites(program: str) -> None:
     rows = []
     for count in [100_000, 1_000_000]:
         with tempfile.TemporaryDirectory() as folder:
@@ -241,22 +242,19 @@ def encoders(program: str, repeats: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    benchmarks = {
-        "runs": runs,
-        "clients": clients,
-        "sites": sites,
-        "masks": masks,
-        "encoders": encoders,
+    benchmarks: dict[str, Callable[[argparse.Namespace], None]] = {
+        "steps": lambda given: steps(given.program, given.repeats, given.device),
+        "runs": lambda given: runs(given.program, given.repeats),
+        "clients": lambda given: clients(given.program),
+        "sites": lambda given: sites(given.program),
+        "masks": lambda given: masks(given.program, given.repeats),
+        "encoders": lambda given: encoders(given.program, given.repeats),
+        "tables": lambda given: tables(given.program, given.table),
     }
-    parser.add_argument("what", choices=["steps", *benchmarks, "tables"])
+    parser.add_argument("what", choices=benchmarks)
     parser.add_argument("--table", type=Path)
     parser.add_argument("--device", choices=["cpu", "cuda", "wgpu"], default="cpu")
     parser.add_argument("--program", default=str(Path(__file__).parents[1] / "target/release/fedken"))
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    if arguments.what == "steps":
-        steps(arguments.program, arguments.repeats, arguments.device)
-    elif arguments.what == "tables":
-        tables(arguments.program, arguments.table)
-    else:
-        benchmarks[arguments.what](arguments.program, arguments.repeats)
+    benchmarks[arguments.what](arguments)
