@@ -7,6 +7,7 @@ scripts/benchmark.py clients  10,000 clients with a network each, in both forms;
 scripts/benchmark.py sites    a million sites of ten rows, with gaussian; needs NumPy
 scripts/benchmark.py tables   the defaults on a million rows, and on a --table of yours with folds; needs NumPy
 scripts/benchmark.py masks    one site's cost in a secure sum of 100 sites and a million values
+scripts/benchmark.py reading  a CSV file and a folder of photos, and ten times as much; needs Pillow
 scripts/benchmark.py encoders DINOv2-small against PyTorch and onnxruntime; needs those, transformers and onnx
 """
 
@@ -21,6 +22,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from random import Random
 from typing import Any
 
 Results = dict[str, Any]
@@ -63,15 +65,19 @@ def mebibytes(usage: resource.struct_rusage) -> float:
     return usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))
 
 
+def usage_of(words: list[str]) -> resource.struct_rusage:
+    process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        sys.exit(f"this failed: {' '.join(words)}")
+    return usage
+
+
 def train(program: str, threads: int, settings: Results, source: str = "dataset:cifar10") -> Results:
     """The run's cost, with its peak memory and its files in MiB."""
     changes = [f"--set={key}={value}" for key, value in ({"evaluation.alone": "false"} | settings).items()]
     with tempfile.TemporaryDirectory() as out:
-        words = [program, "train", source, *changes, f"--threads={threads}", f"--out={out}/run"]
-        process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status != 0:
-            sys.exit(f"this failed: {' '.join(words)}")
+        usage = usage_of([program, "train", source, *changes, f"--threads={threads}", f"--out={out}/run"])
         cost = json.loads(Path(out, "run/summary.json").read_text())["cost"]
         disk = sum(path.stat().st_blocks for path in Path(out).rglob("*")) * 512 / (1 << 20)
     return cost | {"memory": mebibytes(usage), "disk": disk}
@@ -182,6 +188,42 @@ def tables(program: str, given: Path | None) -> None:
     table(["the defaults on a table", "the whole run", "peak memory", "disk"], *rows)
 
 
+def write_measurements(folder: Path, count: int) -> Path:
+    """Without NumPy, since a child's peak memory is never reported as less than this process's."""
+    draw, path = Random(0), folder / "rows.csv"
+    with path.open("w") as file:
+        print("site,label", *(f"x{column}" for column in range(10)), sep=",", file=file)
+        for row in range(count):
+            print(row % 4, row % 5, *(f"{draw.gauss():.4f}" for _ in range(10)), sep=",", file=file)
+    return path
+
+
+def write_photos(folder: Path, count: int) -> Path:
+    """Smooth random colours, at four sites of five classes."""
+    from PIL import Image
+
+    draw = Random(0)
+    for photo in range(count):
+        path = folder / f"site{photo % 4}/class{photo % 5}/{photo}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.frombytes("RGB", (64, 48), draw.randbytes(64 * 48 * 3)).resize((640, 480)).save(path)
+    return folder
+
+
+def reading(program: str) -> None:
+    def cost(write: Callable[[Path, int], Path], count: int) -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            usage = usage_of([program, "inspect", str(write(Path(folder), count))])
+        return f"{usage.ru_utime + usage.ru_stime:.1f} s, {mebibytes(usage):,.0f} MiB"
+
+    cases = [
+        ("a CSV file of 50,000 rows and 12 columns", write_measurements, 50_000),
+        ("400 JPEG photos of 640 × 480 px", write_photos, 400),
+    ]
+    rows = [[name, cost(write, count), cost(write, 10 * count)] for name, write, count in cases]
+    table(["data", "once", "ten times as much"], *rows)
+
+
 def masks(program: str, repeats: int) -> None:
     tries = [json.loads(subprocess.check_output([program, "bench", "masks", "--json"])) for _ in range(repeats)]
     best = min(tries, key=lambda speed: speed["seconds"])
@@ -248,6 +290,7 @@ if __name__ == "__main__":
         "clients": lambda given: clients(given.program),
         "sites": lambda given: sites(given.program),
         "masks": lambda given: masks(given.program, given.repeats),
+        "reading": lambda given: reading(given.program),
         "encoders": lambda given: encoders(given.program, given.repeats),
         "tables": lambda given: tables(given.program, given.table),
     }
