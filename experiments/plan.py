@@ -24,6 +24,11 @@ class Command:
     def arguments(self) -> list[str]:
         return [self.source, *(word for setting in self.settings.split() for word in ("--set", setting))]
 
+    def idle_settings(self, notes: Sequence[str]) -> list[str]:
+        """Those of a run's notes which say that one of these settings did nothing, as 8 bits do on some processors."""
+        starts = tuple(f"`{setting.partition('=')[0]}` has no effect" for setting in self.settings.split())
+        return [note for note in notes if note.startswith(starts)]
+
     def __str__(self) -> str:
         return shlex.join(["fedken", "train", *self.arguments()])
 

@@ -69,12 +69,17 @@ def train(commands: list[Command], options: argparse.Namespace) -> int:
         for count, future in enumerate(as_completed(started), 1):
             command, result = started[future], future.result()
             print(f"{count} of {len(commands)}: {command}", file=sys.stderr, flush=True)
-            if result.returncode == 0:
-                records.append(options.records, command, json.loads(result.stdout))
-                shutil.rmtree(folder(command, options.work))
-            else:
+            if result.returncode != 0:
                 failures += 1
                 print(result.stderr, file=sys.stderr, flush=True)
+                continue
+            summary = json.loads(result.stdout)
+            if idle := command.idle_settings(summary["notes"]):
+                failures += 1
+                print(*(f"not recorded, since {note}" for note in idle), sep="\n", file=sys.stderr, flush=True)
+            else:
+                records.append(options.records, command, summary)
+            shutil.rmtree(folder(command, options.work))
     finally:
         pool.shutdown(cancel_futures=True)
     return failures

@@ -101,6 +101,7 @@ def test_the_script_runs_what_is_left_and_pairs_by_seed(experiments, tmp_path, m
     weak = "data.image_size=8 training.rounds=1 training.learning_rate=1e-4 evaluation.alone=false partition.clients=2"
     case = plan.Case(plan.Command(str(tmp_path / "data.npz"), weak))
     rows = [plan.Row(name, f"algorithm.name={name}") for name in ("local", "fedavg", "wrong")]
+    rows.append(plan.Row("idle", "unknown.foster.soft_labels=false"))
     columns = [
         plan.Column("accuracy", case, plan.ACCURACY, {"local": 65.1}),
         plan.Column("gain", case, plan.ACCURACY, baseline="local"),
@@ -111,10 +112,12 @@ def test_the_script_runs_what_is_left_and_pairs_by_seed(experiments, tmp_path, m
     places = {"--page": page, "--records": records, "--work": tmp_path / "work", "--fedken": PROGRAM}
     monkeypatch.setattr(sys, "argv", ["reproduce", *(os.fspath(word) for pair in places.items() for word in pair)])
 
-    assert script.main() == 1 and "must be one of" in capsys.readouterr().err
+    assert script.main() == 1
+    said = capsys.readouterr().err
+    assert "must be one of" in said and "not recorded, since `unknown.foster.soft_labels` has no effect" in said
     first = records.read_text().splitlines(keepends=True)
     records.write_text("".join(first[:3]))
-    assert script.main() == 1 and "3 of 3" in capsys.readouterr().err
+    assert script.main() == 1 and "5 of 5" in capsys.readouterr().err
     again = [json.loads(line) for line in records.read_text().splitlines()]
     assert [record["weights_sha256"] for record in again] == [json.loads(line)["weights_sha256"] for line in first]
 
@@ -124,4 +127,5 @@ def test_the_script_runs_what_is_left_and_pairs_by_seed(experiments, tmp_path, m
     text, gain = page.read_text(), fedavg - local
     assert f"| local | {local.mean():.1f} ± {local.std(ddof=1):.1f} *(65.1)* |  |" in text
     assert f"| {gain.mean():+.1f} ± {gain.std(ddof=1):.1f} |" in text and gain.any()
-    assert "| wrong | not run | not run |" in text and text.startswith("Before.") and text.endswith("After.\n")
+    assert "| wrong | not run | not run |" in text and "| idle | not run | not run |" in text
+    assert text.startswith("Before.") and text.endswith("After.\n")
