@@ -33,10 +33,12 @@ def papers_accuracy(record: Record, _: str) -> float:
     return record["late_pooled_accuracy" if "late_pooled_accuracy" in record else "pooled_accuracy"]
 
 
-def full_length(name: str, preset: str, partition: str, departure: str = "") -> Column:
+def full_length(name: str, partition: str, preset: str | None = None) -> Column:
+    """A partition without a preset is not the paper's, and only the defaults run on it."""
     fifth = "partition.clients=100 training.rounds=300 training.clients_per_round=5"
-    case = Case(Command(f"preset:fed-co2/{preset}", departure), Command("dataset:cifar10", f"{partition} {fifth}"))
-    return Column(name, case, papers_accuracy, {} if departure else LABEL_SKEW[preset])
+    paper = Command(f"preset:fed-co2/{preset}") if preset else None
+    case = Case(paper, Command("dataset:cifar10", f"{partition} {fifth}"))
+    return Column(name, case, papers_accuracy, LABEL_SKEW[preset] if preset else {})
 
 
 def shortened(name: str, preset: str, rows: tuple[str, ...] = (), rounds: int = 100) -> Column:
@@ -54,9 +56,9 @@ TABLES = [
         "full-length",
         [FED_CO2, DEFAULTS],
         [
-            full_length("Dirichlet", "cifar10-dirichlet", "partition.kind=dirichlet partition.capped=true"),
-            full_length("2 classes", "cifar10-classes", "partition.classes_per_client=2"),
-            full_length("Dirichlet, no cap", "cifar10-dirichlet", "partition.kind=dirichlet", "partition.capped=false"),
+            full_length("Dirichlet", "partition.kind=dirichlet partition.capped=true", "cifar10-dirichlet"),
+            full_length("2 classes", "partition.classes_per_client=2", "cifar10-classes"),
+            full_length("Dirichlet, no cap", "partition.kind=dirichlet"),
         ],
     ),
     Table(
