@@ -243,7 +243,8 @@ def encoders(program: str, repeats: int) -> None:
 
     def own(precision: str) -> float:
         words = [program, "bench", weights, f"--set=model.precision={precision}", "--json"]
-        return float(json.loads(subprocess.check_output(words))["images_per_second"])
+        speed = json.loads(subprocess.check_output(words))
+        return float(speed["images_per_second"]) if speed["precision"] == precision else 0.0
 
     baseline = [sys.executable, str(Path(__file__).with_name("encoder_baseline.py")), weights.removeprefix("hf:")]
     turns = [
@@ -253,7 +254,7 @@ def encoders(program: str, repeats: int) -> None:
     best = [max(turn[name] for turn in turns) for name in ("pytorch", "onnxruntime", "f32", "fast")]
     table(
         ["images a second", "PyTorch", "onnxruntime", "fedken", "fedken, `fast`"],
-        ["one thread", *(f"{rate:.1f}" for rate in best)],
+        ["one thread", *(f"{rate:.1f}" if rate else "no effect here" for rate in best)],
     )
 
     def embed(folder: str, jobs: int, threads: int, count: int) -> list[str]:

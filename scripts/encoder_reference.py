@@ -188,7 +188,9 @@ def check(folder: Path, table: Path, sources: list[str]) -> None:
                     "--out",
                     f"{scratch}/x.npy",
                 ]
-                subprocess.run([PROGRAM, "embed", *inputs, *words], check=True, capture_output=True)
+                run = subprocess.run([PROGRAM, "embed", *inputs, *words], check=True, capture_output=True, text=True)
+                if "`model.precision` has no effect" in run.stderr:
+                    continue
                 pair = [torch.tensor(rows).double() for rows in (np.load(f"{scratch}/x.npy"), expected)]
             lowest.append(f"{precision} {torch.cosine_similarity(*pair).min():.7f}")
         print(source, *lowest, flush=True)

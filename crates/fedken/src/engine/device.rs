@@ -52,15 +52,17 @@ impl Device {
     }
 }
 
-/// Kernels are compiled and tuned at their first use, which can take longer than a run. A program that has
-/// configured Burn's runtime already keeps its own settings.
+/// Kernels are compiled and tuned at their first use, so later runs should find them. A program that has
+/// configured Burn's runtime already keeps its own settings, and a `cubecl.toml` its folder.
 #[cfg(any(feature = "wgpu", feature = "cuda"))]
 fn keep_kernels() {
     use cubecl_runtime::config::{CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig};
 
     let mut config = CubeClRuntimeConfig::from_current_dir().override_from_env();
     config.compilation.cache = true;
-    config.environment.path = CacheConfig::Directory(crate::support::files::cache_folder().join("kernels"));
+    if matches!(config.environment.path, CacheConfig::Target) {
+        config.environment.path = CacheConfig::Directory(crate::support::files::cache_folder().join("kernels"));
+    }
     CubeClRuntimeConfig::try_set(config);
 }
 

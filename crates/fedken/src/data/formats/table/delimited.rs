@@ -37,23 +37,21 @@ pub fn read(
     let line = if is_workbook { header.above as u64 + 2 } else { 1 + line_ends(&text[..start]) };
     text.drain(..start);
     let mut rows = Rows { has_gaps_at_end: None, header, is_workbook, wishes, line, next_index: 0 };
-    loop {
-        let end = match has_ended {
-            true => text.len(),
-            false => records(&text, rows.header.separator).flatten().last().map_or(0, |last| start_of(&last, &text)),
-        };
-        if end > 0 || has_ended {
+    while !has_ended {
+        let end = records(&text, rows.header.separator).flatten().last().map_or(0, |last| start_of(&last, &text));
+        if end > 0 {
             take(rows.sheet(&text[..end])?)?;
         } else if text.len() / LONGEST_ROW > wishes.piece_bytes {
             return Err(rows.unclosed(rows.line));
-        }
-        if has_ended {
-            return Ok(());
         }
         text.drain(..end);
         let length = text.len() + wishes.piece_bytes;
         has_ended = source.fill(&mut text, length)?;
     }
+    let last = rows.sheet(&text)?;
+    // The one piece may be the whole file, which would add its size to the peak of memory.
+    drop(text);
+    take(last)
 }
 
 /// The parser puts it before any blank lines, and within `\r\n`.
