@@ -3,6 +3,7 @@
 use crate::InstructionSet;
 use crate::filling::by_rows;
 use crate::lanes::pieces;
+use crate::threads::parts_for;
 use crate::update::Vectorized;
 
 /// One draw of a dropout mask.
@@ -20,7 +21,7 @@ impl Dropout {
     /// The values, each zero or scaled up. On a gradient, it is the backward pass.
     pub fn apply(self, values: &[f32]) -> Vec<f32> {
         let (cut, scale) = ((f64::from(self.rate) * 2_f64.powi(32)) as u32, (1.0 - self.rate).recip());
-        let [result] = by_rows(values.len(), [1], values.len(), |places, [result]| {
+        let [result] = by_rows(values.len(), [1], parts_for(values.len()), |places, [result]| {
             self.set.run(Vectorized(
                 #[inline(always)]
                 || {

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use crate::lanes::pieces;
-use crate::threads::{shared, threads_for};
+use crate::threads::shared;
 
 /// One thread's part of a result. The first `len` values of its room are written.
 pub(crate) struct Filling<'a> {
@@ -41,23 +41,21 @@ impl Filling<'_> {
     }
 }
 
-/// Matrices of `rows` rows and the given widths. `work` fills a range of rows of each, and takes as long for all of them as
-/// visiting `values`.
+/// Matrices of `rows` rows and the given widths. `work` fills a range of rows of each, and there are at most `count` ranges.
 #[allow(unsafe_code)]
 pub(crate) fn by_rows<const COUNT: usize>(
     rows: usize,
     widths: [usize; COUNT],
-    values: usize,
+    count: usize,
     work: impl Fn(Range<usize>, &mut [Filling; COUNT]) + Send + Sync,
 ) -> [Vec<f32>; COUNT] {
     let mut results = widths.map(|width| Vec::with_capacity(rows * width));
     let mut rooms = results.each_mut().map(Vec::spare_capacity_mut);
-    let threads = threads_for(values);
-    let parts = pieces(0..rows, rows.div_ceil(threads).max(1)).map(|range| {
+    let parts = pieces(0..rows, rows.div_ceil(count).max(1)).map(|range| {
         let part = |index: usize| rooms[index].split_off_mut(..range.len() * widths[index]).expect("there is room");
         (std::array::from_fn(part).map(|room| Filling { room, len: 0 }), range)
     });
-    shared(parts.collect(), threads, |(mut parts, range)| {
+    shared(parts.collect(), count, |(mut parts, range)| {
         work(range, &mut parts);
         assert!(parts.iter().all(|part| part.len == part.room.len()));
     });
@@ -77,12 +75,12 @@ pub(crate) fn rows_of<'a>(values: &'a [f32], width: usize, rows: &Range<usize>) 
 pub(crate) fn map_rows(
     input: &[f32],
     [from, to]: [usize; 2],
-    values_per_row: usize,
+    count: usize,
     work: impl Fn(&[f32], &mut Filling) + Send + Sync,
 ) -> Vec<f32> {
     assert!(input.len().is_multiple_of(from));
     let rows = input.len() / from;
-    let [result] = by_rows(rows, [to], rows * values_per_row, |rows, [part]| work(rows_of(input, from, &rows), part));
+    let [result] = by_rows(rows, [to], count, |rows, [part]| work(rows_of(input, from, &rows), part));
     result
 }
 
@@ -93,6 +91,6 @@ mod tests {
     #[test]
     #[should_panic(expected = "assertion failed")]
     fn a_result_with_a_gap_is_never_given_out() {
-        by_rows(2, [3], 0, |_, [part]| part.extend(&[1.0; 5]));
+        by_rows(2, [3], 1, |_, [part]| part.extend(&[1.0; 5]));
     }
 }

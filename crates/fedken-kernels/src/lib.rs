@@ -7,6 +7,7 @@
 //!
 //! This crate is an implementation detail of `fedken` and has no stable interface of its own.
 
+mod awake;
 mod conv;
 mod dense;
 mod dropout;
@@ -31,6 +32,6 @@ pub use dropout::Dropout;
 pub use lanes::InstructionSet;
 pub use norm::{Norm, NormGradients, NormOutput};
 pub use statistics::{Statistics, channel_statistics};
-pub use threads::{Busy, both, spare_threads};
+pub use threads::{Busy, both, shared, spare_threads};
 pub use update::{Adam, Sgd};
 pub use window::Window;

@@ -6,7 +6,7 @@ use pulp::{Simd, WithSimd};
 
 use crate::InstructionSet;
 use crate::lanes::{Strip, block_len, pieces, rows};
-use crate::threads::{shared, threads_for};
+use crate::threads::{parts_for, shared};
 
 /// Blocks that one thread sums.
 const BLOCKS_PER_PIECE: usize = 16;
@@ -26,7 +26,7 @@ pub(crate) type Sums = [Vec<f64>; 2];
 /// Adds up what `sum` gives for pieces of `len` values. The number of threads has no say in how they are cut.
 pub(crate) fn in_pieces(len: usize, channels: usize, sum: impl Fn(Range<usize>) -> Sums + Send + Sync) -> Sums {
     let mut totals = [vec![0.0; channels], vec![0.0; channels]];
-    for sums in shared(pieces(0..len, BLOCKS_PER_PIECE * block_len(channels)).collect(), threads_for(len), sum) {
+    for sums in shared(pieces(0..len, BLOCKS_PER_PIECE * block_len(channels)).collect(), parts_for(len), sum) {
         totals.iter_mut().flatten().zip(sums.iter().flatten()).for_each(|(total, sum)| *total += sum);
     }
     totals

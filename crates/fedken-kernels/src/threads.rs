@@ -2,10 +2,12 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rayon::prelude::*;
+use crate::awake::join;
 
-/// Visiting fewer values than this is done before another thread would wake.
-const FEWEST_VALUES: usize = 1 << 16;
+/// Visiting fewer values than this is not worth handing to another thread.
+const FEWEST_VALUES: usize = 1 << 14;
+/// Cores differ in speed, so work is cut finer than there are threads, and one that is ahead takes another's parts.
+const PARTS_PER_THREAD: usize = 4;
 /// Multiplications that take about as long as visiting one value.
 pub(crate) const PRODUCTS_PER_VALUE: usize = 32;
 
@@ -41,17 +43,35 @@ pub(crate) fn threads_for(values: usize) -> usize {
     1 + spare_threads().min(values / FEWEST_VALUES)
 }
 
-/// Runs both, side by side if a thread is spare and the work of each takes as long as `products` multiplications.
-pub fn both<A: Send, B: Send>(products: usize, a: impl FnOnce() -> A + Send, b: impl FnOnce() -> B + Send) -> (A, B) {
-    if threads_for(products / PRODUCTS_PER_VALUE) > 1 { rayon::join(a, b) } else { (a(), b()) }
+/// The parts to cut such work into, if a part costs little to set up.
+pub(crate) fn parts_for(values: usize) -> usize {
+    match threads_for(values) {
+        1 => 1,
+        threads => (threads * PARTS_PER_THREAD).min(1 + values / FEWEST_VALUES),
+    }
 }
 
-/// `work` on each item, in order. A thread takes adjacent items, so it finds in its cache what it wrote in the last kernel.
-pub(crate) fn shared<T: Send, R: Send>(items: Vec<T>, threads: usize, work: impl Fn(T) -> R + Send + Sync) -> Vec<R> {
-    if threads == 1 {
+/// Runs both, side by side if a thread is spare and the work of each takes as long as `products` multiplications.
+pub fn both<A: Send, B: Send>(products: usize, a: impl FnOnce() -> A + Send, b: impl FnOnce() -> B + Send) -> (A, B) {
+    if threads_for(products / PRODUCTS_PER_VALUE) > 1 { join(a, b) } else { (a(), b()) }
+}
+
+/// `work` on each item, with the results in order, in at most `parts` jobs. A thread takes adjacent items, so it finds in its cache
+/// what it wrote in the last kernel.
+pub fn shared<T: Send, R: Send>(items: Vec<T>, parts: usize, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    in_halves(items, parts, &work)
+}
+
+fn in_halves<T: Send, R: Send>(mut items: Vec<T>, parts: usize, work: &(impl Fn(T) -> R + Sync)) -> Vec<R> {
+    let parts = parts.min(items.len());
+    if parts <= 1 {
         return items.into_iter().map(work).collect();
     }
-    items.into_par_iter().map(work).collect()
+    let half = parts / 2;
+    let later = items.split_off((items.len() * half).div_ceil(parts));
+    let (mut results, more) = join(|| in_halves(items, half, work), || in_halves(later, parts - half, work));
+    results.extend(more);
+    results
 }
 
 #[cfg(test)]
@@ -83,6 +103,15 @@ mod tests {
         results.extend([dense.input_gradient(&weight, &output), output]);
         results.push(Dropout { set, rate: 0.3, key: [1, 2] }.apply(&input));
         results
+    }
+
+    #[test]
+    fn any_cut_gives_each_result_once_and_in_order() {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
+        for (len, parts) in (0..20).flat_map(|len| [1, 2, 3, 7, usize::MAX].map(|parts| (len, parts))) {
+            let found = pool.install(|| super::shared((0..len).collect(), parts, |item| 2 * item));
+            assert_eq!(found, (0..2 * len).step_by(2).collect::<Vec<_>>(), "{parts} parts");
+        }
     }
 
     #[test]

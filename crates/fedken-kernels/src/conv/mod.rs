@@ -10,7 +10,7 @@ mod winograd;
 use crate::filling::{map_rows, rows_of};
 use crate::lanes::pieces;
 use crate::statistics::channel_sums;
-use crate::threads::{PRODUCTS_PER_VALUE, shared, threads_for};
+use crate::threads::{PRODUCTS_PER_VALUE, parts_for, shared, threads_for};
 use crate::{InstructionSet, Window};
 
 /// A batch's weight gradient is summed in pieces that threads can share, each with this many outputs for a weight.
@@ -48,16 +48,21 @@ impl Conv {
     /// The output for a batch of images.
     pub fn forward(&self, input: &[f32], weight: &[f32], bias: &[f32]) -> Vec<f32> {
         assert_eq!((weight.len(), bias.len()), (self.weight_len(), self.outputs));
-        map_rows(input, [self.input_len(), self.output_len()], self.cost(), |input, output| {
-            if self.suits_winograd() {
-                self.set.run(winograd::Convolution::forward(self, input, weight, bias, output));
-            } else if self.suits_stacking() {
-                let (input, weight) = (self.stacked_input(input), self.stacked_weight(weight));
-                self.set.run(winograd::Convolution::forward(&self.stacked(), &input, &weight, bias, output));
-            } else {
-                self.direct_forward(input, weight, bias, output);
-            }
-        })
+        map_rows(
+            input,
+            [self.input_len(), self.output_len()],
+            self.parts(input.len() / self.input_len()),
+            |input, output| {
+                if self.suits_winograd() {
+                    self.set.run(winograd::Convolution::forward(self, input, weight, bias, output));
+                } else if self.suits_stacking() {
+                    let (input, weight) = (self.stacked_input(input), self.stacked_weight(weight));
+                    self.set.run(winograd::Convolution::forward(&self.stacked(), &input, &weight, bias, output));
+                } else {
+                    self.direct_forward(input, weight, bias, output);
+                }
+            },
+        )
     }
 
     /// The gradient at the weights, given the one at the output.
@@ -67,7 +72,7 @@ impl Conv {
         // Each piece has a sum of its own to set up, which is worth it where the weights are few.
         let count = (images * self.output_len() / (OUTPUTS_PER_WEIGHT * self.weight_len())).clamp(1, MOST_PIECES);
         let pieces = pieces(0..images, images.div_ceil(1 << count.ilog2()).max(1)).collect();
-        let sums = shared(pieces, threads_for(images * self.cost()), |images| {
+        let sums = shared(pieces, parts_for(images * self.cost()), |images| {
             let input = rows_of(input, self.input_len(), &images);
             let gradient = rows_of(gradient, self.output_len(), &images);
             if self.suits_winograd() {
@@ -92,13 +97,24 @@ impl Conv {
     /// The gradient at the input.
     pub fn input_gradient(&self, weight: &[f32], gradient: &[f32]) -> Vec<f32> {
         assert_eq!(weight.len(), self.weight_len());
-        map_rows(gradient, [self.output_len(), self.input_len()], self.cost(), |gradient, result| {
-            if self.suits_winograd() {
-                self.set.run(winograd::Convolution::backward(self, weight, gradient, result));
-            } else {
-                self.direct_input_gradient(weight, gradient, result);
-            }
-        })
+        map_rows(
+            gradient,
+            [self.output_len(), self.input_len()],
+            self.parts(gradient.len() / self.output_len()),
+            |gradient, result| {
+                if self.suits_winograd() {
+                    self.set.run(winograd::Convolution::backward(self, weight, gradient, result));
+                } else {
+                    self.direct_input_gradient(weight, gradient, result);
+                }
+            },
+        )
+    }
+
+    /// Winograd's algorithm transforms the weights anew for each part, so it gets as few as there are threads.
+    fn parts(&self, images: usize) -> usize {
+        let values = images * self.cost();
+        if self.suits_winograd() || self.suits_stacking() { threads_for(values) } else { parts_for(values) }
     }
 
     /// Of one image, in values visited.

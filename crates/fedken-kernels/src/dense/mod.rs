@@ -12,7 +12,7 @@ mod weight_gradient;
 
 use crate::filling::map_rows;
 use crate::statistics::channel_sums;
-use crate::threads::PRODUCTS_PER_VALUE;
+use crate::threads::{PRODUCTS_PER_VALUE, threads_for};
 use crate::{InstructionSet, Sgd};
 use forward::Forward;
 use input_gradient::InputGradient;
@@ -31,10 +31,15 @@ pub struct Dense {
 }
 
 impl Dense {
+    /// The threads that are worth using for one pass over a batch.
+    pub fn threads(&self, rows: usize) -> usize {
+        threads_for(rows * self.inputs * self.outputs / PRODUCTS_PER_VALUE)
+    }
+
     /// The output for a batch of rows. A row's result does not depend on the rest of the batch.
     pub fn forward(&self, input: &[f32], weight: &[f32], bias: &[f32]) -> Vec<f32> {
         assert_eq!((weight.len(), bias.len()), (self.inputs * self.outputs, self.outputs));
-        map_rows(input, [self.inputs, self.outputs], weight.len() / PRODUCTS_PER_VALUE, |input, output| {
+        map_rows(input, [self.inputs, self.outputs], self.threads(input.len() / self.inputs), |input, output| {
             output.extend(&self.set.run(Forward { dense: self, input, weight, bias }));
         })
     }
@@ -42,9 +47,14 @@ impl Dense {
     /// The gradient at the input. A row's result does not depend on the rest of the batch.
     pub fn input_gradient(&self, weight: &[f32], gradient: &[f32]) -> Vec<f32> {
         assert_eq!(weight.len(), self.inputs * self.outputs);
-        map_rows(gradient, [self.outputs, self.inputs], weight.len() / PRODUCTS_PER_VALUE, |gradient, result| {
-            result.extend(&self.set.run(InputGradient { dense: self, weight, gradient }));
-        })
+        map_rows(
+            gradient,
+            [self.outputs, self.inputs],
+            self.threads(gradient.len() / self.outputs),
+            |gradient, result| {
+                result.extend(&self.set.run(InputGradient { dense: self, weight, gradient }));
+            },
+        )
     }
 
     /// The gradient at the weights, given the one at the output.

@@ -8,6 +8,7 @@ use super::{Norm, NormGradients};
 use crate::filling::{Filling, by_rows, rows_of};
 use crate::lanes::{Strip, block_len};
 use crate::statistics::{Sums, in_pieces};
+use crate::threads::parts_for;
 
 impl Norm {
     pub(super) fn gradients(
@@ -31,18 +32,19 @@ impl Norm {
             (0..channels).map(|c| share * affine.scale[c] * gamma[c] * affine.inverse_deviation[c]).collect();
 
         let windows = self.windows();
-        let [input] = by_rows(input.len() / self.input_len(), [self.input_len()], input.len(), |rows, [result]| {
-            self.set.run(AtInput {
-                norm: self,
-                windows: windows.as_ref(),
-                affine,
-                shared: [&slopes, &offsets],
-                input: rows_of(input, self.input_len(), &rows),
-                winners: rows_of(winners, self.output_len(), &rows),
-                gradient: rows_of(gradient, self.output_len(), &rows),
-                result,
+        let [input] =
+            by_rows(input.len() / self.input_len(), [self.input_len()], parts_for(input.len()), |rows, [result]| {
+                self.set.run(AtInput {
+                    norm: self,
+                    windows: windows.as_ref(),
+                    affine,
+                    shared: [&slopes, &offsets],
+                    input: rows_of(input, self.input_len(), &rows),
+                    winners: rows_of(winners, self.output_len(), &rows),
+                    gradient: rows_of(gradient, self.output_len(), &rows),
+                    result,
+                });
             });
-        });
         NormGradients { input, gamma, beta }
     }
 }

@@ -8,6 +8,7 @@ mod tests;
 mod windows;
 
 use crate::filling::{by_rows, rows_of};
+use crate::threads::parts_for;
 use crate::{InstructionSet, Statistics, Window};
 use activation::Affine;
 use forward::Forward;
@@ -70,7 +71,7 @@ impl Norm {
         let windows = self.windows();
         let widths = [self.output_len(), windows.as_ref().map_or(0, |_| self.output_len())];
         let [values, winners] =
-            by_rows(input.len() / self.input_len(), widths, input.len(), |rows, [values, winners]| {
+            by_rows(input.len() / self.input_len(), widths, parts_for(input.len()), |rows, [values, winners]| {
                 let input = rows_of(input, self.input_len(), &rows);
                 self.set.run(Forward {
                     norm: self,

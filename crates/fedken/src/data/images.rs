@@ -22,19 +22,23 @@ pub struct Images {
 
 #[derive(Debug)]
 enum Store {
-    Memory { pixels: Vec<u8>, limit: usize },
+    /// Each image stays where it was decoded, since one growing buffer would be copied again and again.
+    Memory {
+        images: Vec<Box<[u8]>>,
+        limit: usize,
+    },
     Disk(Mutex<File>),
 }
 
 impl Images {
     /// They move to disk once they take more than `limit` bytes.
     pub fn new(side: usize, limit: usize) -> Self {
-        Self { side, digests: Vec::new(), store: Store::Memory { pixels: Vec::new(), limit } }
+        Self { side, digests: Vec::new(), store: Store::Memory { images: Vec::new(), limit } }
     }
 
     pub fn of(side: usize, pixels: Vec<u8>) -> Self {
-        let digests = pixels.chunks_exact(3 * side * side).map(digest).collect();
-        Self { side, digests, store: Store::Memory { pixels, limit: usize::MAX } }
+        let (digests, images) = pixels.chunks_exact(3 * side * side).map(|image| (digest(image), image.into())).unzip();
+        Self { side, digests, store: Store::Memory { images, limit: usize::MAX } }
     }
 
     /// Images that lie one after another in a file.
@@ -50,19 +54,19 @@ impl Images {
         3 * self.side * self.side
     }
 
-    pub fn push(&mut self, image: &[u8], digest: u64) -> Result<()> {
-        if let Store::Memory { pixels, limit } = &self.store
-            && pixels.len() + image.len() > *limit
+    pub fn push(&mut self, image: Vec<u8>, digest: u64) -> Result<()> {
+        if let Store::Memory { images, limit } = &self.store
+            && (images.len() + 1) * image.len() > *limit
         {
             let mut file = files::scratch_file().map_err(cache_failed)?;
-            file.write_all(pixels).map_err(cache_failed)?;
+            images.iter().try_for_each(|image| file.write_all(image)).map_err(cache_failed)?;
             self.store = Store::Disk(Mutex::new(file));
         }
         match &mut self.store {
-            Store::Memory { pixels, .. } => pixels.extend_from_slice(image),
+            Store::Memory { images, .. } => images.push(image.into()),
             Store::Disk(file) => {
                 let file = file.get_mut().unwrap_or_else(PoisonError::into_inner);
-                file.seek(SeekFrom::End(0)).and_then(|_| file.write_all(image)).map_err(cache_failed)?;
+                file.seek(SeekFrom::End(0)).and_then(|_| file.write_all(&image)).map_err(cache_failed)?;
             }
         }
         self.digests.push(digest);
@@ -78,7 +82,7 @@ impl Images {
     pub fn get(&self, index: usize) -> Result<Cow<'_, [u8]>> {
         let len = self.image_len();
         match &self.store {
-            Store::Memory { pixels, .. } => Ok(Cow::Borrowed(&pixels[index * len..][..len])),
+            Store::Memory { images, .. } => Ok(Cow::Borrowed(&images[index])),
             Store::Disk(file) => {
                 let (mut file, mut image) = (file.lock().unwrap_or_else(PoisonError::into_inner), vec![0; len]);
                 file.seek(SeekFrom::Start(index as u64 * len as u64)).map_err(cache_failed)?;

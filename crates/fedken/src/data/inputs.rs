@@ -104,7 +104,9 @@ impl Inputs {
         Ok(match self {
             Self::Images(images) => {
                 let mut chosen = Images::new(images.side, memory);
-                samples.iter().try_for_each(|&sample| chosen.push(&images.get(sample)?, images.digests[sample]))?;
+                samples
+                    .iter()
+                    .try_for_each(|&sample| chosen.push(images.get(sample)?.into_owned(), images.digests[sample]))?;
                 Self::Images(chosen)
             }
             Self::Table(table) => Self::Table(table.select(samples)),

@@ -7,6 +7,7 @@ use super::Pixels;
 use crate::Result;
 use crate::data::{Images, Inputs};
 use crate::engine::Matrix;
+use crate::support::parallel::helped;
 use crate::support::random::Random;
 
 const LARGEST_TURN: f64 = std::f64::consts::PI / 6.0;
@@ -82,9 +83,11 @@ fn is_symmetric(images: &Images, samples: &[(usize, usize)]) -> Result<bool> {
     samples.iter().for_each(|&(sample, class)| classes.entry(class).or_default().push(sample));
     classes.retain(|_, members| members.len() >= FEWEST_TO_JUDGE);
     for members in classes.values() {
-        for view in [brightness, contrast] {
-            let views = members.iter().map(|&sample| Ok(view(&images.get(sample)?)));
-            if asymmetry(views, images.side)? >= LARGEST_ASYMMETRY {
+        let asymmetries = helped([brightness, contrast], |view| {
+            asymmetry(members.iter().map(|&sample| Ok(view(&images.get(sample)?))), images.side)
+        });
+        for found in asymmetries {
+            if found? >= LARGEST_ASYMMETRY {
                 return Ok(false);
             }
         }
@@ -102,7 +105,8 @@ fn contrast(image: &[u8]) -> Vec<u8> {
     let mean = |channel| {
         (image.iter().skip(channel).step_by(3).map(|&value| usize::from(value)).sum::<usize>() * 3 / image.len()) as u8
     };
-    image.iter().zip([0, 1, 2].map(mean).into_iter().cycle()).map(|(value, mean)| value.abs_diff(mean)).collect()
+    let means = [0, 1, 2].map(mean).repeat(image.len() / 3);
+    image.iter().zip(means).map(|(value, mean)| value.abs_diff(mean)).collect()
 }
 
 /// The squared sum of the images' differences from their mirror images, over the sum of their squares.

@@ -2,8 +2,7 @@
 
 use burn::backend::Flex;
 use burn::tensor::Tensor;
-use fedken_kernels::{Adam, Dense, Sgd, spare_threads};
-use rayon::prelude::*;
+use fedken_kernels::{Adam, Dense, Sgd, shared};
 
 use super::{Matrix, instruction_set};
 
@@ -80,21 +79,17 @@ impl Optimizer {
     ) -> Matrix {
         let (kernel, rule) =
             (Dense { set: instruction_set(), inputs: weights.rows(), outputs: weights.columns() }, self.as_sgd());
-        let rows =
-            kernel.inputs.div_ceil(1 + spare_threads().min(kernel.inputs * kernel.outputs / (4 * FEWEST_FOR_FACTORS)));
+        let threads = kernel.threads(input.rows());
+        let rows = kernel.inputs.div_ceil(threads);
         self.in_place(weights, state, |values, velocity| {
             let velocities = velocity.chunks_mut(rows * kernel.outputs).chain(std::iter::repeat_with(Default::default));
             let pieces: Vec<_> =
                 values.chunks_mut(rows * kernel.outputs).zip(velocities).zip((0..).step_by(rows)).collect();
             input.read(|input| {
                 gradient.read(|gradient| {
-                    let update =
-                        |((values, velocity), first)| kernel.update(rule, (input, gradient), first, values, velocity);
-                    if pieces.len() > 1 {
-                        pieces.into_par_iter().for_each(update)
-                    } else {
-                        pieces.into_iter().for_each(update)
-                    }
+                    shared(pieces, threads, |((values, velocity), first)| {
+                        kernel.update(rule, (input, gradient), first, values, velocity);
+                    })
                 })
             });
         })

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
-use fedken_kernels::{Busy, spare_threads};
-use rayon::iter::{IntoParallelIterator, ParallelBridge, ParallelIterator};
+use fedken_kernels::{Busy, shared, spare_threads};
+use rayon::iter::{ParallelBridge, ParallelIterator};
 
 use crate::Result;
 
@@ -47,9 +47,6 @@ pub fn map<T: Send, R: Send>(
 }
 
 /// `work` on each item, with the help of any spare threads. The results are in order.
-pub fn helped<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync + Send) -> Vec<R> {
-    match spare_threads() {
-        0 => items.into_iter().map(work).collect(),
-        _ => items.into_iter().collect::<Vec<T>>().into_par_iter().map(work).collect(),
-    }
+pub fn helped<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    shared(items.into_iter().collect(), if spare_threads() == 0 { 1 } else { usize::MAX }, work)
 }

@@ -136,7 +136,7 @@ impl<'a> Collected<'a> {
             Ok((samples, digests, features, rest))
         };
         parallel::in_order(batches, work, |(samples, digests, features, rest)| {
-            samples.iter().zip(&digests).try_for_each(|(image, &digest)| self.images.push(image, digest))?;
+            samples.into_iter().zip(&digests).try_for_each(|(image, &digest)| self.images.push(image, digest))?;
             self.features.digests.extend(encoder.iter().flat_map(|_| &digests));
             self.features.values.extend(features);
             rest.into_iter().try_for_each(|rest| then(self, rest))
