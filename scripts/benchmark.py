@@ -88,9 +88,15 @@ def sizes(cost: Results) -> list[str]:
 
 
 def runs(program: str, repeats: int) -> None:
-    def pair(first: tuple[int, Results], second: tuple[int, Results]) -> list[float]:
-        tries = [[train(program, *case)["wall_seconds"] for case in (first, second)] for _ in range(repeats)]
-        return [min(seconds) for seconds in zip(*tries, strict=True)]
+    def seconds(threads: int, settings: Results, processes: int = 1) -> float:
+        with ThreadPoolExecutor() as pool:
+            costs = pool.map(lambda _: train(program, threads, settings), range(processes))
+            return float(max(cost["wall_seconds"] for cost in costs))
+
+    def best(*cases: tuple[int, Results, int]) -> list[float]:
+        """The cases take turns, since a shared machine's speed drifts."""
+        tries = [[seconds(*case) for case in cases] for _ in range(repeats)]
+        return [min(times) for times in zip(*tries, strict=True)]
 
     plain = {"algorithm.name": "fedper", "unknown.detector": "msp", "partition.clients": 100}
     ten = plain | {"partition.classes_per_client": 3, "training.clients_per_round": 10, "training.rounds": 20}
@@ -101,24 +107,22 @@ def runs(program: str, repeats: int) -> None:
         "training.rounds": 20,
     }
     one = plain | {"partition.clients": 1, "data.max_train": 8000, "training.rounds": 4}
-    rows = []
-    for name, settings in [
-        ("10 of 100 sites", ten),
-        ("`fed-co2`, 5 of 100 of unequal size", five),
-        ("one site", one),
-    ]:
-        single, double = pair((1, settings), (2, settings))
-        rows.append([name, f"{single:.1f} s", f"{double:.1f} s", f"**{single / double:.2f}**"])
-    table(["a whole run on CIFAR-10", "one thread", "two threads", "ratio"], *rows)
-
-    def side_by_side() -> float:
-        with ThreadPoolExecutor() as pool:
-            return max(cost["wall_seconds"] for cost in pool.map(lambda _: train(program, 1, one), range(2)))
-
-    apart = min(side_by_side() for _ in range(repeats))
-    print(f"Two processes finish two such sites in {apart:.1f} s, so two threads reach **{apart / 2 / double:.0%}**.\n")
-
-    without, foster = pair((2, ten), (2, ten | {"unknown.regularizer": "foster"}))
+    *of_ten, foster = best((1, ten, 1), (2, ten, 1), (2, ten | {"unknown.regularizer": "foster"}, 1))
+    *of_one, apart = best((1, one, 1), (2, one, 1), (1, one, 2))
+    times = {
+        "10 of 100 sites": of_ten,
+        "`fed-co2`, 5 of 100 of unequal size": best((1, five, 1), (2, five, 1)),
+        "one site": of_one,
+    }
+    table(
+        ["a whole run on CIFAR-10", "one thread", "two threads", "ratio"],
+        *(
+            [name, f"{single:.1f} s", f"{double:.1f} s", f"**{single / double:.2f}**"]
+            for name, (single, double) in times.items()
+        ),
+    )
+    share, without = apart / 2 / of_one[1], of_ten[1]
+    print(f"Two processes finish two such sites in {apart:.1f} s, so two threads reach **{share:.0%}**.\n")
     print(f"With FOSTER the first takes {foster:.1f} s against {without:.1f} s: **{foster / without - 1:+.0%}**.\n")
 
 

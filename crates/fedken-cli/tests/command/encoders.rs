@@ -61,6 +61,15 @@ fn features_are_those_of_each_family_s_own_library() {
 }
 
 #[test]
+fn fast_without_an_encoder_is_said_to_change_nothing_whatever_the_algorithm() {
+    let desk = Desk::new();
+    for algorithm in ["", "--set algorithm.name=fedper"] {
+        let said = desk.exits(0, &format!("inspect sites --set model.precision=fast {algorithm}")).1;
+        assert_eq!(said.matches("`model.precision` has no effect").count(), 1, "{said}");
+    }
+}
+
+#[test]
 fn rows_follow_the_inputs_whatever_the_threads_and_the_cache() {
     let desk = Desk::with_encoders();
     for name in ["dinov2", "resnet"] {

@@ -45,7 +45,9 @@ impl Settings {
     pub fn decided_for(mut self, name: &str, registry: &Registry) -> Result<Self> {
         let Some(mut given) = self.undecided.take() else { return Ok(self) };
         given.set_default(NAME, name);
-        Self::new(&given, registry)
+        let mut decided = Self::new(&given, registry)?;
+        decided.notes.extend(decided.model.note());
+        Ok(decided)
     }
 
     /// What was given, if the algorithm is left open. With pretrained weights it never is.
