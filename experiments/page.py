@@ -1,5 +1,6 @@
 """Writes tables into the results page, between the marks that it has for them."""
 
+import math
 import re
 from collections.abc import Sequence
 from statistics import mean, stdev
@@ -35,7 +36,7 @@ def render(table: Table, records: Records) -> str:
     for row in table.rows:
         runs = {str(run) for column in table.columns for run in table.runs(row, column)}
         seconds = [records[run]["train_cpu_seconds"] for run in runs if run in records]
-        minutes = f"{sum(seconds) / 60:.1f}" if len(seconds) == len(runs) else ""
+        minutes = f"{math.fsum(seconds) / 60:.1f}" if len(seconds) == len(runs) else ""
         settings = ", ".join(f"`{setting}`" for setting in row.settings.split())
         cells = [cell(table, row, column, records) for column in table.columns]
         lines.append([row.name, *cells, minutes] + [settings] * table.shows_settings)
