@@ -88,7 +88,7 @@ def sizes(cost: Results) -> list[str]:
 
 
 def runs(program: str, repeats: int) -> None:
-    def seconds(threads: int, settings: Results, processes: int = 1) -> float:
+    def seconds(threads: int, settings: Results, processes: int) -> float:
         with ThreadPoolExecutor() as pool:
             costs = pool.map(lambda _: train(program, threads, settings), range(processes))
             return float(max(cost["wall_seconds"] for cost in costs))

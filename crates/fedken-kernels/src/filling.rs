@@ -71,16 +71,16 @@ pub(crate) fn rows_of<'a>(values: &'a [f32], width: usize, rows: &Range<usize>) 
     &values[rows.start * width..rows.end * width]
 }
 
-/// [`by_rows`] with one matrix in and one out.
+/// [`by_rows`] with one matrix in and one out. `parts` gives the number of ranges for so many rows.
 pub(crate) fn map_rows(
     input: &[f32],
     [from, to]: [usize; 2],
-    count: usize,
+    parts: impl FnOnce(usize) -> usize,
     work: impl Fn(&[f32], &mut Filling) + Send + Sync,
 ) -> Vec<f32> {
     assert!(input.len().is_multiple_of(from));
     let rows = input.len() / from;
-    let [result] = by_rows(rows, [to], count, |rows, [part]| work(rows_of(input, from, &rows), part));
+    let [result] = by_rows(rows, [to], parts(rows), |rows, [part]| work(rows_of(input, from, &rows), part));
     result
 }
 

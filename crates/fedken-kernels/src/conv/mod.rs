@@ -48,21 +48,17 @@ impl Conv {
     /// The output for a batch of images.
     pub fn forward(&self, input: &[f32], weight: &[f32], bias: &[f32]) -> Vec<f32> {
         assert_eq!((weight.len(), bias.len()), (self.weight_len(), self.outputs));
-        map_rows(
-            input,
-            [self.input_len(), self.output_len()],
-            self.parts(input.len() / self.input_len()),
-            |input, output| {
-                if self.suits_winograd() {
-                    self.set.run(winograd::Convolution::forward(self, input, weight, bias, output));
-                } else if self.suits_stacking() {
-                    let (input, weight) = (self.stacked_input(input), self.stacked_weight(weight));
-                    self.set.run(winograd::Convolution::forward(&self.stacked(), &input, &weight, bias, output));
-                } else {
-                    self.direct_forward(input, weight, bias, output);
-                }
-            },
-        )
+        let parts = |images| self.parts(images);
+        map_rows(input, [self.input_len(), self.output_len()], parts, |input, output| {
+            if self.suits_winograd() {
+                self.set.run(winograd::Convolution::forward(self, input, weight, bias, output));
+            } else if self.suits_stacking() {
+                let (input, weight) = (self.stacked_input(input), self.stacked_weight(weight));
+                self.set.run(winograd::Convolution::forward(&self.stacked(), &input, &weight, bias, output));
+            } else {
+                self.direct_forward(input, weight, bias, output);
+            }
+        })
     }
 
     /// The gradient at the weights, given the one at the output.
@@ -97,18 +93,14 @@ impl Conv {
     /// The gradient at the input.
     pub fn input_gradient(&self, weight: &[f32], gradient: &[f32]) -> Vec<f32> {
         assert_eq!(weight.len(), self.weight_len());
-        map_rows(
-            gradient,
-            [self.output_len(), self.input_len()],
-            self.parts(gradient.len() / self.output_len()),
-            |gradient, result| {
-                if self.suits_winograd() {
-                    self.set.run(winograd::Convolution::backward(self, weight, gradient, result));
-                } else {
-                    self.direct_input_gradient(weight, gradient, result);
-                }
-            },
-        )
+        let parts = |images| self.parts(images);
+        map_rows(gradient, [self.output_len(), self.input_len()], parts, |gradient, result| {
+            if self.suits_winograd() {
+                self.set.run(winograd::Convolution::backward(self, weight, gradient, result));
+            } else {
+                self.direct_input_gradient(weight, gradient, result);
+            }
+        })
     }
 
     /// Winograd's algorithm transforms the weights anew for each part, so it gets as few as there are threads.

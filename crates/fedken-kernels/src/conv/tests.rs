@@ -61,12 +61,13 @@ impl Case {
 
     fn check_winograd(&self, simd: impl Simd) {
         let Self { conv, input, weight, bias, gradient, .. } = self;
+        let whole = |_| 1;
         self.check([
-            map_rows(input, [conv.input_len(), conv.output_len()], 1, |input, output| {
+            map_rows(input, [conv.input_len(), conv.output_len()], whole, |input, output| {
                 winograd::Convolution::forward(conv, input, weight, bias, output).with_simd(simd)
             }),
             winograd::WeightGradient { conv, input, gradient }.with_simd(simd),
-            map_rows(gradient, [conv.output_len(), conv.input_len()], 1, |gradient, result| {
+            map_rows(gradient, [conv.output_len(), conv.input_len()], whole, |gradient, result| {
                 winograd::Convolution::backward(conv, weight, gradient, result).with_simd(simd)
             }),
         ]);

@@ -39,7 +39,8 @@ impl Dense {
     /// The output for a batch of rows. A row's result does not depend on the rest of the batch.
     pub fn forward(&self, input: &[f32], weight: &[f32], bias: &[f32]) -> Vec<f32> {
         assert_eq!((weight.len(), bias.len()), (self.inputs * self.outputs, self.outputs));
-        map_rows(input, [self.inputs, self.outputs], self.threads(input.len() / self.inputs), |input, output| {
+        let parts = |rows| self.threads(rows);
+        map_rows(input, [self.inputs, self.outputs], parts, |input, output| {
             output.extend(&self.set.run(Forward { dense: self, input, weight, bias }));
         })
     }
@@ -47,14 +48,10 @@ impl Dense {
     /// The gradient at the input. A row's result does not depend on the rest of the batch.
     pub fn input_gradient(&self, weight: &[f32], gradient: &[f32]) -> Vec<f32> {
         assert_eq!(weight.len(), self.inputs * self.outputs);
-        map_rows(
-            gradient,
-            [self.outputs, self.inputs],
-            self.threads(gradient.len() / self.outputs),
-            |gradient, result| {
-                result.extend(&self.set.run(InputGradient { dense: self, weight, gradient }));
-            },
-        )
+        let parts = |rows| self.threads(rows);
+        map_rows(gradient, [self.outputs, self.inputs], parts, |gradient, result| {
+            result.extend(&self.set.run(InputGradient { dense: self, weight, gradient }));
+        })
     }
 
     /// The gradient at the weights, given the one at the output.
