@@ -7,7 +7,7 @@ SETS = ("cifar100", "places", "textures")
 ALONE, FALSE_ALARMS = summary_field("alone_accuracy"), summary_field("false_alarm_rate")
 
 OFFICE = Case(defaults=Command("dataset:office-caltech10", DINO))
-ONE_SHOT = OFFICE.plus("data.shots=1")
+ONE_SHOT = OFFICE.plus("data.shots=1 privacy.min_count=1")
 CIFAR = Case(defaults=Command("dataset:cifar10-sample", f"{DINO} partition.classes_per_client=3 {unknown_sets(*SETS)}"))
 LARGE, SMALL = CIFAR.plus("partition.clients=20"), CIFAR.plus("partition.clients=167")
 CLINC = Case(

@@ -30,7 +30,7 @@ def one_run(program: Path, source: Path, seed: int) -> list[float]:
             writer.writerows(
                 row for row in rows if row["site"] != late and (row["split"] == "test" or draw.random() < 0.5)
             )
-        before, after = run("train", "early.csv", "--out=a"), run("update", "a", "all.csv", "--out=b")
+        before, after = run("train", "early.csv", "--out=a"), run("update", "a", "all.csv", "--replace", "--out=b")
         afresh = run("train", "all.csv", "--out=c")
     first = [site["accuracy"] for site in after["clients"] if site["name"] != late]
     return [before["accuracy"], sum(first) / len(first), after["accuracy"], afresh["accuracy"]]

@@ -36,30 +36,40 @@ def odds_against_own(logits: np.ndarray) -> np.ndarray:
     return np.log((1 - best) / best)
 
 
+def prototypes(points: np.ndarray) -> list[np.ndarray]:
+    """Halved along the first principal component, for as long as each side keeps three points."""
+    if len(points) < 6:
+        return [points.mean(0)]
+    places = np.linalg.svd(points - points.mean(0))[0][:, 0]
+    sides = np.split(points[places.argsort()], [np.clip((places < 0).sum(), 3, len(points) - 3)])
+    return [mean for side in sides for mean in prototypes(side)]
+
+
 def scores(clients: list[Classes], heads: list[np.ndarray], probe: np.ndarray) -> dict[str, np.ndarray]:
     own, other = clients
-    shared = {"a": own["a"], "b": np.concatenate([own["b"], other["b"]]), "c": other["c"]}
-    means = [rows.mean(0) for rows in (shared["a"], shared["b"], own["rare"], shared["c"])]
+    shared = {"a": own["a"], "b": np.concatenate([own["b"], other["b"]]), "rare": own["rare"], "c": other["c"], "tiny": other["tiny"]}
+    means = [rows.mean(0) for rows in shared.values()]
     everything, training = np.concatenate(list(shared.values())), np.concatenate(list(own.values()))
     neighbors = NearestNeighbors(n_neighbors=5, metric="cosine").fit(training)
+    centers = np.array(prototypes(training / np.linalg.norm(training, axis=1, keepdims=True)))
     weight, bias = heads[0][:-1], heads[0][-1]
 
     def parts(points: np.ndarray) -> np.ndarray:
         own_distances = distances(points, [rows.mean(0) for rows in own.values()], own).min(1)
         posterior = odds_against_own(-distances(points, means, shared) / 2)
-        return np.stack([posterior, np.log1p(own_distances), np.sqrt(neighbors.kneighbors(points)[0][:, 4])])
+        return np.stack([posterior, np.log1p(own_distances), np.sqrt(cdist(points, centers, "cosine").min(1))])
 
     origin = -np.linalg.pinv(weight.T) @ bias
     outside = np.linalg.svd(training - origin)[2][WIDTH // 2 :].T
     residual = [np.linalg.norm((points - origin) @ outside, axis=1) for points in (training, probe)]
     scale = abs((training @ weight + bias).max(1).sum()) / residual[0].sum()
     head = np.column_stack(
-        [heads[0][:, 0], (14 * heads[0][:, 1] + 15 * heads[1][:, 0]) / 29, heads[0][:, 2], heads[1][:, 1]]
+        [heads[0][:, 0], (14 * heads[0][:, 1] + 15 * heads[1][:, 0]) / 29, heads[0][:, 2], heads[1][:, 1:]]
     )
     nearest, reference = distances(probe, means, shared)[:, :3].min(1), parts(training)
     return {
         "max-logit": -(probe @ weight + bias).max(1),
-        "knn": parts(probe)[2] ** 2,
+        "knn": neighbors.kneighbors(probe)[0][:, 4],
         "vim": scale * residual[1] - logsumexp(probe @ weight + bias, 1),
         "mahalanobis": nearest,
         "relative-mahalanobis": nearest - distances(probe, [everything.mean(0)], {"all": everything})[:, 0],

@@ -15,7 +15,8 @@ _Result = TypeVar("_Result")
 _ARGUMENTS = {
     r"add --resume": "pass `resume=True`, or leave `out` out",
     r"run the same `fedken update` command again, with --resume": "call `update` again, with `resume=True`",
-    r"--(resume|pretrained)": r"`\1=True`",
+    r"add --allow-samples": "use `Model.allowing_samples()`, or the estimator's `allow_samples=True`",
+    r"--(resume|pretrained|append|replace)": r"`\1=True`",
     r"--set (?=[\w.]+=)": "the setting ",
     r"--vary KEY=A,B, --seeds N": "`vary`, `seeds`",
     r"--data PATH, or --unknown NAME=PATH": "`data` or `unknown`",

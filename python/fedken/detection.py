@@ -31,6 +31,9 @@ class Detector:
     `name` is one of `fedken list detectors`, and `options` are its own keys, as in `k=10` for `knn`. Those that read
     logits need `head`: the last layer's `(weight, bias)`, with a row of `weight` per class as in PyTorch. `labels`
     are then the indices of those rows.
+
+    What it keeps rests on `min_count` samples or more, as under `privacy.min_count`. `knn` keeps the features
+    themselves, and can be pickled only with `allow_samples`.
     """
 
     @in_python_terms
@@ -41,6 +44,8 @@ class Detector:
         name: str = "fused",
         *,
         head: tuple[ArrayLike, ArrayLike] | None = None,
+        min_count: int | None = None,
+        allow_samples: bool = False,
         **options: Any,
     ) -> None:
         classes, indices = np.unique(_arguments.array(labels, "labels"), return_inverse=True)
@@ -57,14 +62,22 @@ class Detector:
                 raise InputError("with a head, each label must be the index of a row of its weight and of its bias")
             layer = _rows(np.column_stack([weight, bias])[classes].T, "the head")
         changes = _arguments.assignments(options, f"unknown.{name.lower()}.")
+        changes += _arguments.assignments({"privacy.min_count": min_count})
         self.__setstate__((name, changes, _rows(features, "features"), indices.tolist(), layer))
+        self._may_show_samples = allow_samples
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        """A pickle holds the training features, and fitting them again gives the same detector."""
-        return self._fitted_to
+    def __getstate__(self) -> bytes:
+        if self._native.holds_samples() and not self._may_show_samples:
+            raise InputError(
+                "this detector keeps the features of single samples, and a pickle would show them; choose another, or "
+                "make it with `allow_samples=True`, and guard the pickle as you guard the data"
+            )
+        return self._native.to_bytes()
 
-    def __setstate__(self, fitted_to: tuple[Any, ...]) -> None:
-        self._fitted_to, self._native = fitted_to, _native.Detector(session(), *fitted_to)
+    def __setstate__(self, state: bytes | tuple[Any, ...]) -> None:
+        """`state` is what it has learned, or else the data to learn from."""
+        job, self._may_show_samples = session(), True
+        self._native = _native.Detector.from_bytes(job, state) if isinstance(state, bytes) else _native.Detector(job, *state)
 
     def scores(self, features: ArrayLike) -> NDArray[np.float64]:
         """A score for each row. Higher is more unknown."""
@@ -80,7 +93,7 @@ class Calibration:
     """
 
     def __init__(self, known_scores: ArrayLike) -> None:
-        self._known = _numbers(known_scores, "known_scores", 1).astype(float).tolist()
+        self._known = sorted(_numbers(known_scores, "known_scores", 1).astype(float).tolist())
         _native.p_values(self._known, [])
 
     def p_values(self, scores: ArrayLike) -> NDArray[np.float64]:

@@ -38,7 +38,8 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
 
     `X` is an array of feature vectors or of images (NHWC, uint8), or a DataFrame, which may hold categories and gaps.
     `site` has a name for each row, or is one name for all. `settings`, `pretrained` and `threads` are as for
-    `fedken.train`, and an integer `random_state` is its `seed`.
+    `fedken.train`, and an integer `random_state` is its `seed`. With the detector `knn`, whose models keep the
+    features of training samples, it can be pickled only with `allow_samples`.
 
     After `fit`, `models_` holds each site's `Model`, and `summary_` the run's summary. Those models call each class by
     its index in `classes_`.
@@ -55,11 +56,13 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
         pretrained: bool = False,
         threads: int | None = None,
         random_state: int | None = None,
+        allow_samples: bool = False,
     ) -> None:
         self.settings = settings
         self.pretrained = pretrained
         self.threads = threads
         self.random_state = random_state
+        self.allow_samples = allow_samples
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -100,10 +103,11 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
                 threads=self.threads,
                 progress=False,
             )
-            self.summary_, self.models_ = run.summary, dict(zip(rows, map(run.model, names), strict=True))
+            models = [run.model(name, allow_samples=self.allow_samples) for name in names]
+            self.summary_, self.models_ = run.summary, dict(zip(rows, models, strict=True))
             self.global_model_: Model | None = None
             try:
-                self.global_model_ = run.global_model() if len(names) > 1 else run.model(names[0])
+                self.global_model_ = run.global_model() if len(names) > 1 else models[0]
             except InputError as error:
                 self._why_no_global_model = str(error)
         return self

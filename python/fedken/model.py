@@ -38,6 +38,10 @@ class Model:
         """`exact`, `approximate` or `none`."""
         self.holds_samples: bool = facts["holds_samples"]
         """Whether it holds features of training samples, and so should be guarded as the data is."""
+        self.min_count: int | None = facts["min_count"]
+        """The `privacy.min_count` that it was made under. A model from before that key has none."""
+        self.holds: list[str] = facts["holds"]
+        """What it holds of the data, in sentences."""
         self.thin_classes: list[str] = facts["thin_classes"]
         """The classes whose mean in it may rest on under three samples, and so all but show them."""
         self.made: dict[str, Any] | None = facts["made"]
@@ -45,6 +49,10 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model of {self.client}: {len(self.classes)} classes, detector {self.detector}>"
+
+    def allowing_samples(self) -> Model:
+        """This model, which can be saved and pickled even if that shows training samples, as with `knn`."""
+        return Model(self._native.allowing_samples())
 
     def __reduce__(self) -> tuple[Any, tuple[bytes]]:
         with tempfile.TemporaryDirectory(prefix="fedken-") as folder:

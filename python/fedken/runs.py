@@ -66,9 +66,15 @@ class Run:
         return [client["name"] for client in self.summary["clients"]]
 
     @in_python_terms
-    def model(self, client: str, *, detector: str | None = None, false_alarm_rate: float | None = None) -> Model:
-        """A client's model. Another `detector` is fitted and calibrated on the run's data."""
-        return Model(_native.Model.of_run(session(), self.path, str(client), detector, false_alarm_rate))
+    def model(
+        self, client: str, *, detector: str | None = None, false_alarm_rate: float | None = None, allow_samples: bool = False
+    ) -> Model:
+        """A client's model. Another `detector` is fitted and calibrated on the run's data.
+
+        With `allow_samples` it is as the run holds it, and can be saved even if that shows training samples.
+        """
+        model = Model(_native.Model.of_run(session(), self.path, str(client), detector, (false_alarm_rate, allow_samples)))
+        return model.allowing_samples() if allow_samples else model
 
     @in_python_terms
     def global_model(self, *, detector: str | None = None) -> Model:
@@ -90,6 +96,8 @@ class Run:
         source: Source,
         out: FilePath | None = None,
         *,
+        append: bool = False,
+        replace: bool = False,
         set: Settings | None = None,
         resume: bool = False,
         threads: int | None = None,
@@ -97,9 +105,13 @@ class Run:
     ) -> Run:
         """Trains on with new samples, classes or sites, and keeps the new run in the folder `out`.
 
-        `source` holds all of the data as it is now, or only what is new. The arguments are those of `train`.
+        Say `append` if `source` holds only new samples, and `replace` if it holds all of its sites' samples. Without
+        either, it goes on only where that is certain. The other arguments are those of `train`.
         """
-        changes, job, out = assignments(set), session(threads, progress), _arguments.folder_for(out)
+        if append and replace:
+            raise InputError("give `append` or `replace`, and not both")
+        changes = assignments(set) + ["update.source=append"] * append + ["update.source=replace"] * replace
+        job, out = session(threads, progress), _arguments.folder_for(out)
         with _arguments.kept_in(out, source) as (path, _):
             _native.update(job, self.path, (path, changes), out, resume)
         return Run(out)

@@ -54,6 +54,12 @@ pub enum Command {
         run: PathBuf,
         /// All of the data as it is now, or only what is new; or a .toml file that names it
         source: PathBuf,
+        /// SOURCE holds only new samples
+        #[arg(long, conflicts_with = "replace")]
+        append: bool,
+        /// SOURCE holds all samples of its sites, with any corrections
+        #[arg(long)]
+        replace: bool,
         /// Change one setting, as in update.rounds=20
         #[arg(long = "set", value_name = "KEY=VALUE")]
         assignments: Vec<String>,
@@ -139,6 +145,9 @@ pub enum Command {
         /// Answer this class wherever that is needed to find such a share of it, as in disease=0.9
         #[arg(long, value_name = "CLASS=SHARE", value_parser = class_share)]
         sensitivity: Option<(String, f64)>,
+        /// Write the model as the run holds it, even if the file then shows training samples
+        #[arg(long)]
+        allow_samples: bool,
     },
     /// Give each input a label, or say that it is unknown
     Predict {
@@ -190,6 +199,9 @@ pub enum Command {
         /// Change how the data is read or split, as in data.on_bad_file=skip
         #[arg(long = "set", value_name = "KEY=VALUE")]
         assignments: Vec<String>,
+        /// Write the model even if the file then shows training samples
+        #[arg(long)]
+        allow_samples: bool,
     },
     /// Set an exported model's threshold again, on fresh data of its site
     Recalibrate {

@@ -32,9 +32,12 @@ pub fn execute(arguments: &Arguments, runtime: &Runtime) -> Result<String> {
             let run = fedken::train(&config, out, if_exists(*resume), runtime)?;
             output.of(run.summary(), |_| print::run(&run))
         }
-        Command::Update { run, source, assignments, out, resume } => {
-            let changes =
+        Command::Update { run, source, append, replace, assignments, out, resume } => {
+            let mut changes =
                 Source { source: source.clone(), assignments: assignments.clone(), pretrained: false }.config()?;
+            if *append || *replace {
+                changes.set("update.source", if *append { "append" } else { "replace" });
+            }
             let run = Run::open(run)?.update(&changes, out, if_exists(*resume), runtime)?;
             output.of(run.summary(), |_| print::run(&run))
         }
@@ -50,12 +53,16 @@ pub fn execute(arguments: &Arguments, runtime: &Runtime) -> Result<String> {
             (request.data, request.unknown, request.detectors) = (data.clone(), unknown.clone(), detector.clone());
             output.of(&fedken::evaluate(source, &request, runtime)?, print::summary)
         }
-        Command::Export { run, client, out, detector, false_alarm_rate, sensitivity, .. } => {
+        Command::Export { run, client, out, detector, false_alarm_rate, sensitivity, allow_samples, .. } => {
             let (run, detector) = (Run::open(run)?, detector.as_deref());
             let model = match client {
+                Some(client) if *allow_samples && detector.is_none() => {
+                    with_rate(run.stored_model(client, runtime)?, *false_alarm_rate)?
+                }
                 Some(client) => run.model_with(client, detector, *false_alarm_rate, runtime)?,
                 None => with_rate(run.global_model(detector, runtime)?, *false_alarm_rate)?,
             };
+            let model = if *allow_samples { model.allowing_samples() } else { model };
             output.model(&with_sensitivity(model, sensitivity.as_ref())?, out, runtime)
         }
         Command::Report { folder, images, figures } => {
@@ -81,10 +88,10 @@ pub fn execute(arguments: &Arguments, runtime: &Runtime) -> Result<String> {
             let model = with_sensitivity(model.load(runtime)?, sensitivity.as_ref())?;
             model.print_predictions(inputs, &extras, (form, &mut out), runtime).map(|()| String::new())
         }
-        Command::Join { run, data, client, out, assignments } => {
+        Command::Join { run, data, client, out, assignments, allow_samples } => {
             SiteModel::check_name(out)?;
             let joined = Run::open(run)?.join(client, data, assignments, runtime)?;
-            joined.model.save(out)?;
+            if *allow_samples { joined.model.clone().allowing_samples() } else { joined.model.clone() }.save(out)?;
             output.of(&joined.summary, |summary| {
                 format!("{}\n{}", print::summary(summary), print::export(&joined.model, out))
             })

@@ -28,6 +28,19 @@ impl Detector {
         })
     }
 
+    #[staticmethod]
+    fn from_bytes(py: Python, session: &Session, bytes: &[u8]) -> PyResult<Self> {
+        session.run(py, |runtime| FeatureDetector::from_bytes(bytes, runtime).map(Self))
+    }
+
+    fn to_bytes(&self) -> PyResult<Vec<u8>> {
+        self.0.to_bytes().map_err(raised)
+    }
+
+    fn holds_samples(&self) -> bool {
+        self.0.holds_samples()
+    }
+
     fn scores(&self, py: Python, features: Rows) -> PyResult<Vec<f64>> {
         py.detach(|| self.0.scores(&matrix(&features)?)).map_err(raised)
     }

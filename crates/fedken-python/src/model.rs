@@ -26,9 +26,15 @@ impl Model {
         run: PathBuf,
         client: &str,
         detector: Option<&str>,
-        rate: Option<f64>,
+        (rate, as_stored): (Option<f64>, bool),
     ) -> PyResult<Self> {
-        session.run(py, |runtime| Run::open(run)?.model_with(client, detector, rate, runtime)).map(Self)
+        let model = |runtime: &_| match Run::open(run)? {
+            run if as_stored && detector.is_none() => {
+                rate.into_iter().try_fold(run.stored_model(client, runtime)?, SiteModel::with_false_alarm_rate)
+            }
+            run => run.model_with(client, detector, rate, runtime),
+        };
+        session.run(py, model).map(Self)
     }
 
     #[staticmethod]
@@ -57,6 +63,10 @@ impl Model {
 
     fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
         py.detach(|| self.0.save(path)).map_err(raised)
+    }
+
+    fn allowing_samples(&self) -> Self {
+        Self(self.0.clone().allowing_samples())
     }
 
     fn with_settings(&self, assignments: Vec<String>) -> PyResult<Self> {

@@ -50,7 +50,7 @@ mod unknown;
 
 pub use compare::{Cell, Comparison, ComparisonRow, Grid, Samples, Spread, SweepPoint, compare, figures, report};
 pub use config::{Config, Listing, preset, presets};
-pub use data::{Skipped, datasets};
+pub use data::{Changes, Skipped, datasets};
 pub use evaluation::{
     Accuracies, Alone, ClassRates, ClassSummary, Classification, ClientFolds, ClientInfo, ClientSummary, ClientTable,
     Cost, DetectionMeasures, Folds, Guarantee, HoldoutSite, Joining, Outcome, Quality, Summary,

@@ -33,7 +33,7 @@ def _replace(path: Path, text: str) -> None:
 
 
 def prepare(
-    folder: Path, assignments: list[str], sites: list[str], key_files: list[Path], address: str | None, out: Path | None
+    folder: Path, assignments: list[str], sites: list[str], key_files: list[Path], address: str | None, out: Path | None, source: str | None
 ) -> Update:
     own = Coordinator.read(folder.resolve())
     if sites:
@@ -47,7 +47,8 @@ def prepare(
         signs = before.get("privacy", {}).get("secure_sum", False)
         assignments = assignments + (new.roster() if signs else [])
         shutil.rmtree(following := own.folder / ".flower" / "update", ignore_errors=True)
-        kept = _native.prepare_update(session(), own.run, (own.source[0], own.changes + assignments), following)
+        changes = own.changes + assignments + ([f"update.source={source}"] if source else [])
+        kept = _native.prepare_update(session(), own.run, (own.source[0], changes), following)
         text, settings = common_settings(own.source[0], assignments + kept)
         folders, invitation = {}, None
         if settings != before or new.names != own.sites:

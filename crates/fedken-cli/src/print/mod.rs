@@ -104,14 +104,10 @@ pub fn export(model: &SiteModel, out: &Path) -> String {
             Threshold::None => "no threshold".to_owned(),
             _ => format!("{} false alarms allowed", percent(Some(model.false_alarm_rate()))),
         },
-        match model.thin_classes() {
-            _ if model.holds_samples() =>
-                "It holds features of training samples, so guard it as you guard the data.\n".to_owned(),
-            [] => String::new(),
-            thin => format!(
-                "Its means of these classes may rest on under three samples, and so all but show them: {}.\n",
-                names(thin)
-            ),
+        match model.min_count() {
+            _ if model.holds_samples() => "It holds features of training samples, so guard it as you guard the data.\n",
+            None | Some(1) => "It was made without a minimum count, so it may show single samples.\n",
+            Some(_) => "",
         },
         match is_onnx {
             true if model.threshold() == Threshold::None => "Its output p_value flags nothing.".to_owned(),
@@ -142,8 +138,10 @@ pub fn facts(facts: &serde_json::Map<String, Value>) -> String {
             other => vec![vec![name.replace('_', " "), text(other)]],
         }
     }
-    let rows = facts.iter().flat_map(|(name, value)| lines(name.clone(), value));
-    table(&std::iter::once(row([&"the model", &""])).chain(rows).collect::<Vec<_>>(), 2)
+    let rows = facts.iter().filter(|(name, _)| *name != "holds").flat_map(|(name, value)| lines(name.clone(), value));
+    let holds: Vec<&str> = facts["holds"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    let table = table(&std::iter::once(row([&"the model", &""])).chain(rows).collect::<Vec<_>>(), 2);
+    format!("{table}\n{}\n", textwrap::fill(&holds.join(" "), 100))
 }
 
 pub fn listings(listings: &[Listing]) -> String {

@@ -183,7 +183,9 @@ fn few_shots_hide_no_labels_and_a_held_out_site_takes_no_part() {
             [train, validation, 12, 24]
         );
     }
-    let one = desk.json("train sites --set model.weights=dinov2 --set data.shots=1 --folds 3 --out one");
+    let one_shot = "train sites --set model.weights=dinov2 --set data.shots=1 --folds 3 --out one";
+    desk.refuses(one_shot, &["nothing to learn", "privacy.min_count"]);
+    let one = desk.json(&format!("{one_shot} {NO_MINIMUM}"));
     assert_eq!(one["clients"][0]["folds"]["test"], 120);
     assert_eq!(
         desk.json("inspect sites --set model.weights=dinov2 --set unknown.share_statistics=false")["algorithm"],
@@ -193,7 +195,7 @@ fn few_shots_hide_no_labels_and_a_held_out_site_takes_no_part() {
         desk.json("export one --client east --out east.safetensors")["thin_classes"],
         serde_json::json!(["bars", "ramp", "stripes"])
     );
-    assert!(desk.text("export one --global --out all.safetensors").contains("under three samples"));
+    assert!(desk.text("export one --global --out all.safetensors").contains("without a minimum count"));
 
     let summary = desk.json("train sites --set model.weights=dinov2 --set evaluation.holdout_sites=North --out held");
     desk.text("export held --global --out all.safetensors");

@@ -126,7 +126,6 @@ fn a_newcomer_with_a_class_of_its_own_gains_and_odd_sites_get_models() {
     );
     for (run, more) in [("masked", "storage.compact=true"), ("open", "training.mask_external_classes=false")] {
         let summary = desk.json(&format!("train rows.csv --set {more} --out {run}"));
-        assert!(has_note(&summary, &["clients one, two: under 10 training rows"]));
         assert!(items(&summary["clients"]).len() == 5 && number(&summary["accuracy"]) > 0.9);
         let joined = desk.json(&format!("join {run} new.csv --client new --set data.test=0.5 --out new.safetensors"));
         let [together, alone] = accuracies(&joined);
@@ -157,7 +156,7 @@ fn keys_that_ask_for_a_network_keep_it_and_the_data_decides_otherwise() {
         ("rows.csv", "training.rounds=3 --set algorithm.shares=linear", "ensemble"),
         ("rows.csv", "server.aggregator=median", "blend"),
         ("rows.csv", "unknown.share_statistics=false", "blend"),
-        ("rows.csv", "unknown.min_shared_samples=20", "blend"),
+        ("rows.csv", "privacy.min_count=20", "ensemble"),
         ("sites", "training.rounds=3", "duet"),
         ("sites", "training.clients_per_round=2", "blend"),
         ("sites", "unknown.regularizer=foster", "blend"),

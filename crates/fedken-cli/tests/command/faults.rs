@@ -117,7 +117,7 @@ fn a_damaged_model_is_named_wherever_the_damage_is() {
         (whole[..whole.len() - 1].to_vec(), "damaged"),
         (whole[..5].to_vec(), "damaged"),
         ([&whole[..whole.len() - 4], &f32::NAN.to_le_bytes()].concat(), "damaged"),
-        (with(r#"format_version\":2"#, r#"format_version\":9"#), "update fedken"),
+        (with(r#"format_version\":3"#, r#"format_version\":9"#), "update fedken"),
         (with(r#"stride\":1"#, r#"stride\":0"#), "damaged"),
         (with(r#"own_classes\":[0"#, r#"own_classes\":[7"#), "damaged"),
         (with(r#"width\":84"#, r#"width\":85"#), "damaged"),

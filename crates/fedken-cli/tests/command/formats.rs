@@ -6,7 +6,7 @@ use serde_json::json;
 use super::*;
 
 fn hash(desk: &Desk, source: &str, more: &str) -> Value {
-    desk.train(source, more)["weights_sha256"].clone()
+    desk.train(source, &format!("{NO_MINIMUM} {more}"))["weights_sha256"].clone()
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn camera_jpegs_are_read_upright_and_in_color() {
     for name in ["cmyk.jpg", "turned.jpg", "upright.png"] {
         desk.write(&format!("photos/only/{name}/{name}"), fixture(name));
     }
-    desk.train("photos", "--set data.image_size=16");
+    desk.train("photos", &format!("--set data.image_size=16 {NO_MINIMUM}"));
     let images = desk.dumped("run0", "images");
     let expected = [[40, 40, 200].repeat(128), [200, 40, 40].repeat(128)].concat().repeat(3);
     assert!(

@@ -56,19 +56,19 @@ fn the_global_model_is_the_same_however_the_rows_are_dealt() {
 }
 
 #[test]
-fn thin_classes_are_named_or_kept_at_home() {
+fn thin_classes_are_named_or_left_out() {
     let desk = Desk::empty();
     desk.write("rows.csv", blobs(300, |row| row % 2) + "s0,rare,9,9,10000,9\n");
-    let summary = desk.json(&format!("train rows.csv {GAUSSIAN} --out run"));
-    assert!(has_note(&summary, &["under three samples", "`rare` (1)"]) && summary["alone"]["accuracy"].is_number());
+    let summary = desk.json(&format!("train rows.csv {GAUSSIAN} {NO_MINIMUM} --out run"));
+    assert!(has_note(&summary, &["under three samples", "rare"]) && summary["alone"]["accuracy"].is_number());
     assert_eq!(desk.json("evaluate run"), summary);
     assert_eq!(items(&desk.json("export run --global --out all.safetensors")["classes"]).len(), 4);
 
-    let summary = desk.json(&format!("train rows.csv {GAUSSIAN} --set unknown.min_shared_samples=3 --out careful"));
-    assert!(!has_note(&summary, &["under three samples"]));
+    let summary = desk.json(&format!("train rows.csv {GAUSSIAN} --out careful"));
+    assert!(!has_note(&summary, &["under three samples"]) && has_note(&summary, &["no model learns them: rare"]));
     assert_eq!(items(&desk.json("export careful --global --out common.safetensors")["classes"]).len(), 3);
     desk.text("export careful --client s0 --out own.safetensors");
-    assert_eq!(confidences(&desk, "own.safetensors", "rows.csv")[300].0, "rare");
+    assert_eq!(desk.json("predict own.safetensors rows.csv")["predictions"][300]["unknown"], true);
     desk.refuses(&format!("train rows.csv {GAUSSIAN} --set unknown.regularizer=foster --out no"), &["no training"]);
 }
 
@@ -143,12 +143,4 @@ fn a_table_of_clients_and_a_model_with_another_detector_are_refused_in_another_r
         desk.rename(&format!("other{index}/{file}"), &format!("own{index}/{file}"));
         desk.refuses(&format!("evaluate own{index}"), &[file, "another run"]);
     }
-}
-
-#[test]
-fn categories_that_no_small_site_may_name_are_counted() {
-    let desk = Desk::empty();
-    let line = |row: usize| format!("{},{},{},kind{}\n", row / 5, row % 2, row % 7, row % 10);
-    desk.write("thin.csv", "site,label,size,kind\n".to_owned() + &(0..200).map(line).collect::<String>());
-    assert!(has_note(&desk.json("inspect thin.csv --set algorithm.name=gaussian"), &["100% of the rows", "`kind`"]));
 }

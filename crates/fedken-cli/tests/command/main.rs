@@ -13,6 +13,7 @@ mod later;
 mod limits;
 mod manual;
 mod methods;
+mod min_count;
 mod pretrained;
 mod privacy;
 mod stored;
@@ -36,6 +37,8 @@ const SITES: [(&str, [&str; 3]); 3] = [
 const QUICK: &str = "--set data.image_size=8 --set training.rounds=2 --set evaluation.alone=false";
 
 const PLAIN: &str = "--set algorithm.name=fedper --set unknown.detector=msp";
+/// For data of a few samples, which are about no one.
+const NO_MINIMUM: &str = "--set privacy.min_count=1";
 /// So little training that methods and seeds differ.
 const WEAK: &str = "--set training.local_epochs=1 --set training.learning_rate=0.003";
 

@@ -70,7 +70,7 @@ fn features_are_pytorchs_from_the_hub_and_from_a_wrapped_file() {
     {
         desk.train(
             "arrays",
-            &format!("--set data.image_size=64 --set partition.clients=1 --set model.weights={source}"),
+            &format!("--set data.image_size=64 --set partition.clients=1 --set model.weights={source} {NO_MINIMUM}"),
         );
         let found = desk.dumped(&format!("run{run}"), "features");
         let errors = found
@@ -129,7 +129,7 @@ fn a_frozen_body_is_computed_once_never_sent_and_exported_with_the_model() {
     );
 
     std::fs::remove_file(desk.path("w.safetensors")).unwrap();
-    desk.text("export run --client east --detector knn --out east.safetensors");
+    desk.text("export run --client east --detector knn --allow-samples --out east.safetensors");
     assert!(number(&desk.json("evaluate east.safetensors --data sites")["accuracy"]) > 0.9);
     desk.refuses("predict run/models/0.safetensors blank", &["frozen body", "fedken export"]);
 }

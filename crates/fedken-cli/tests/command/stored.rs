@@ -41,12 +41,12 @@ fn stored_models_give_their_stored_answers() {
         assert_predicts(&desk, "table.safetensors", "plant.csv", "table.json");
         assert_predicts(&desk, "images.safetensors", "images.npy", "images.json");
         if desk.path("ensemble").exists() {
-            desk.text("export ensemble --client east --out east.safetensors");
+            desk.text("export ensemble --client east --allow-samples --out east.safetensors");
             assert_predicts(&desk, "east.safetensors", "plant.csv", "ensemble.json");
             assert!(desk.json("join ensemble plant.csv --client west --out w.safetensors")["accuracy"].is_number());
         }
         if desk.path("budget").exists() {
-            desk.text("export budget --client east --out east.safetensors");
+            desk.text("export budget --client east --allow-samples --out east.safetensors");
             assert_predicts(&desk, "east.safetensors", "plant.csv", "budget.json");
             let stored: Value = serde_json::from_str(&desk.read("budget/summary.json")).unwrap();
             let scored = desk.json("evaluate budget");
@@ -72,7 +72,7 @@ fn stored_models_give_their_stored_answers() {
 #[test]
 fn stored_runs_can_be_exported_scored_joined_reported_and_extended() {
     for desk in desks() {
-        desk.text("export run --client east --out east.safetensors");
+        desk.text("export run --client east --allow-samples --out east.safetensors");
         assert_predicts(&desk, "east.safetensors", "plant.csv", "table.json");
         let stored: Value = serde_json::from_str(&desk.read("run/summary.json")).unwrap();
         let scored = desk.json("evaluate run --data plant.csv");
@@ -90,7 +90,7 @@ fn stored_compact_runs_give_their_stored_answers_and_take_a_new_site() {
     assert!(!desks.is_empty());
     for desk in desks {
         for run in ["compact", "gaussian"] {
-            desk.text(&format!("export {run} --client east --out east.safetensors"));
+            desk.text(&format!("export {run} --client east --allow-samples --out east.safetensors"));
             assert_predicts(&desk, "east.safetensors", "plant.csv", &format!("{run}.json"));
             let stored: Value = serde_json::from_str(&desk.read(&format!("{run}/summary.json"))).unwrap();
             let scored = desk.json(&format!("evaluate {run}"));
@@ -119,6 +119,45 @@ fn stored_runs_can_be_updated() {
             let updated = desk.json(&format!("update {run} more.csv --out {run}-next"));
             assert_eq!(items(&updated["clients"]).len(), items(&stored["clients"]).len() + 1);
             assert_eq!(updated["clients"][0]["counts"], stored["clients"][0]["counts"]);
+        }
+    }
+}
+
+#[test]
+fn a_new_export_of_an_earlier_run_follows_the_minimum_count_with_nearly_the_same_labels() {
+    for desk in desks() {
+        let is_earlier = desk.json("inspect table.safetensors")["min_count"].is_null();
+        let said = desk.text("inspect table.safetensors").replace('\n', " ");
+        assert_eq!(
+            said.contains("features of single training samples") && said.contains("Export it again"),
+            is_earlier
+        );
+        for run in ["run", "compact", "updated", "ensemble", "gaussian", "budget"]
+            .into_iter()
+            .filter(|run| desk.path(run).exists())
+        {
+            let [stored, new] = ["--allow-samples", ""].map(|flag| {
+                let facts = desk.json(&format!("export {run} --client east {flag} --out east.safetensors"));
+                (facts, desk.json("predict east.safetensors plant.csv"))
+            });
+            assert!(new.0["min_count"] == 5 && new.0["holds_samples"] == false, "{run}");
+            let pairs = items(&stored.1["predictions"]).iter().zip(items(&new.1["predictions"]));
+            let same = pairs.filter(|(stored, new)| stored["label"] == new["label"]).count();
+            assert!(same >= 81, "{run}: {same} of 90");
+            // The data of version 1 is not where its run says.
+            assert_eq!(
+                new.0["threshold"] == "none",
+                !desk.read(&format!("{run}/config.toml")).contains("../plant.csv"),
+                "{run}"
+            );
+        }
+        if is_earlier && desk.path("ensemble").exists() {
+            desk.rename("plant.csv", "moved.csv");
+            desk.refuses(
+                "export ensemble --client east --out e.safetensors",
+                &["before `privacy.min_count`", "--allow-samples"],
+            );
+            assert_eq!(desk.json("export gaussian --global --out all.safetensors")["min_count"], 5);
         }
     }
 }

@@ -16,7 +16,7 @@ fn the_defaults_catch_other_sites_classes_and_the_exported_model_does_the_same()
     let east = &summary["clients"][0];
     assert!(summary["detector"] == "fused" && number(&summary["accuracy"]) > 0.95 && east["threshold"] == "exact");
     assert!(["external", "blank"].iter().all(|set| number(&summary["unknown"]["fused"][set]["caught"]) > 0.9));
-    assert!(desk.text("export run --client east --out east.safetensors").contains("features of training samples"));
+    assert_eq!(desk.json("export run --client east --out east.safetensors")["holds_samples"], false);
     let scored = desk.json("evaluate east.safetensors --unknown blank=blank");
     assert_eq!(scored["unknown"]["fused"]["blank"]["caught"], east["unknown"]["fused"]["blank"]["caught"]);
     assert_eq!(desk.json("evaluate run"), summary);
@@ -50,8 +50,8 @@ fn statistics_are_declared_and_can_be_kept_at_home() {
     ] {
         assert_eq!(sent(more), 0.0, "{more}");
     }
-    // A site that has too little to share sends zeros, since a smaller message would tell that.
-    assert_eq!(sent("--set unknown.min_shared_samples=40"), sent(""));
+    // A site sends zeros for the classes that it lacks, since a smaller message would tell which those are.
+    assert_eq!(sent("--set training.mask_external_classes=false"), sent(""));
 }
 
 #[test]

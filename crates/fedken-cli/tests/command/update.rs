@@ -138,3 +138,118 @@ fn images_that_were_dealt_keep_their_clients_and_a_withheld_class_can_be_let_in(
     }
     assert!(first["by_class"]["ramp"].is_null() && second["by_class"]["ramp"].is_object());
 }
+
+fn changes(summary: &Value) -> [u64; 4] {
+    ["kept", "added", "changed", "dropped"].map(|field| summary["update"][field].as_u64().unwrap())
+}
+
+#[test]
+fn rows_that_equal_earlier_ones_by_chance_are_asked_about_and_then_all_kept() {
+    let (desk, random) = (Desk::empty(), &mut Random::new(0));
+    let mut answers = |count: usize| -> String {
+        let line = |row: usize| format!("s{},c{},{},{}\n", row % 3, random.below(2), random.below(2), random.below(2));
+        (0..count).map(line).collect()
+    };
+    let [old, few, many] = [300, 90, 3000].map(&mut answers);
+    for (name, rows) in [("old", &old), ("few", &few), ("many", &many), ("all", &(old.clone() + &few))] {
+        desk.write(&format!("{name}.csv"), format!("{HEADER}{rows}"));
+    }
+    desk.text("train old.csv --set algorithm.name=gaussian --out first");
+    for (name, count) in [("few", 90), ("many", 3000)] {
+        desk.refuses(&format!("update first {name}.csv --out {name}"), &["--append", "--replace"]);
+        assert_eq!(changes(&desk.json(&format!("update first {name}.csv --append --out {name}"))), [300, count, 0, 0]);
+    }
+    assert_eq!(changes(&desk.json("update first all.csv --out all")), [300, 90, 0, 0]);
+    desk.refuses("update first all.csv --append --out twice", &["count twice", "--replace"]);
+    assert_eq!(changes(&desk.json("evaluate few")), [300, 90, 0, 0]);
+}
+
+#[test]
+fn a_table_with_every_number_rewritten_is_known_by_its_labels() {
+    let (desk, random) = (Desk::empty(), &mut Random::new(0));
+    let rows: Vec<_> = (0..200).map(|row| (row % 2, random.below(2), random.normal(), random.normal())).collect();
+    for (name, digits) in [("old", 6), ("rounded", 2)] {
+        let line = |(site, class, x, y): &(_, _, f32, f32)| format!("s{site},c{class},{x:.digits$},{y:.digits$}\n");
+        desk.write(&format!("{name}.csv"), HEADER.to_owned() + &rows.iter().map(line).collect::<String>());
+    }
+    desk.text("train old.csv --set algorithm.name=gaussian --out first");
+    desk.refuses("update first rounded.csv --out second", &["--append", "--replace"]);
+    assert_eq!(changes(&desk.json("update first rounded.csv --replace --out second")), [0, 0, 200, 0]);
+    assert_eq!(desk.dumped("first", "part"), desk.dumped("second", "part"));
+}
+
+#[test]
+fn an_update_of_too_few_people_is_refused_and_a_few_of_one_class_wait() {
+    let desk = desk();
+    desk.text("train old.csv --set algorithm.name=gaussian --set data.test=0 --set data.calibration=0 --out first");
+    desk.write("four.csv", HEADER.to_owned() + &rows("east", &[0], 100..104));
+    desk.refuses(
+        "update first four.csv --append --out second",
+        &["4 persons", "privacy.min_count", "again with later ones"],
+    );
+    desk.write("less.csv", HEADER.to_owned() + &rows("east", &[0, 1], 1..80) + &rows("east", &[1], 100..120));
+    desk.refuses("update first less.csv --replace --out second", &["drops training samples of ill"]);
+    assert!(!desk.path("second").exists());
+
+    desk.write("some.csv", desk.read("four.csv") + &rows("east", &[1], 104..120));
+    let second = desk.json("update first some.csv --append --out second");
+    assert!(has_note(&second, &["wait for a later update: ill"]) && second["clients"][0]["train"] == 100);
+    desk.write("more.csv", HEADER.to_owned() + &rows("west", &[0], 100..101) + &rows("west", &[1], 101..110));
+    assert!(!has_note(&desk.json("update second more.csv --append --out third"), &["wait for a later"]));
+}
+
+#[test]
+fn after_any_updates_every_row_is_there_once_and_in_its_part() {
+    const SITES: usize = 4;
+    for seed in 0..6 {
+        let (desk, random) = (Desk::empty(), &mut Random::new(seed));
+        // Each row's site, class, serial number and measurement. The serial is a column like any other.
+        let (mut all, mut parts, mut serials) = (Vec::<(usize, usize, usize, f32)>::new(), BTreeMap::new(), 0..);
+        for step in 0..5 {
+            let is_replace = step > 0 && random.below(2) == 0;
+            let sites = if step == 0 { vec![0, 1, 2] } else { random.choose(SITES, 2) };
+            let (before, mut expected) = (all.len(), [0; 4]);
+            all.retain(|row| !(is_replace && sites.contains(&row.0) && random.below(10) == 0));
+            for row in all.iter_mut().filter(|row| is_replace && sites.contains(&row.0)) {
+                match random.below(8) {
+                    0 => row.1 = 1 - row.1,
+                    1 => row.3 += 0.5,
+                    _ => continue,
+                }
+                expected[2] += 1;
+            }
+            let kept = all.len();
+            all.extend(
+                (0..90)
+                    .map(|row| (sites[row % sites.len()], random.below(2), serials.next().unwrap(), random.normal())),
+            );
+            (expected[0], expected[1], expected[3]) = (kept as u64 - expected[2], 90, (before - kept) as u64);
+            let mut given: Vec<_> =
+                all[if is_replace { 0 } else { kept }..].iter().filter(|row| sites.contains(&row.0)).collect();
+            random.shuffle(&mut given);
+            let lines = given.iter().map(|(site, class, serial, y)| format!("s{site},c{class},{serial},{y}\n"));
+            desk.write(&format!("{step}.csv"), HEADER.to_owned() + &lines.collect::<String>());
+            if step == 0 {
+                desk.text("train 0.csv --set algorithm.name=gaussian --set evaluation.alone=false --out run0");
+            } else {
+                let flag = if is_replace { "--replace" } else { "--append" };
+                let summary = desk.json(&format!("update run{} {step}.csv {flag} --out run{step}", step - 1));
+                assert_eq!(changes(&summary), expected, "seed {seed}, step {step}");
+            }
+            let (features, now) =
+                (desk.dumped(&format!("run{step}"), "features"), integers(&desk.dumped(&format!("run{step}"), "part")));
+            let values = features
+                .as_chunks::<4>()
+                .0
+                .chunks(2)
+                .map(|row| (f32::from_le_bytes(row[0]) as usize, f32::from_le_bytes(row[1])));
+            let mut found: Vec<((usize, f32), i64)> = values.zip(now).collect();
+            found.sort_by_key(|&((serial, _), _)| serial);
+            assert!(
+                found.iter().map(|&(row, _)| row).eq(all.iter().map(|row| (row.2, row.3))),
+                "seed {seed}, step {step}"
+            );
+            assert!(found.iter().all(|&((serial, _), part)| part >= 0 && *parts.entry(serial).or_insert(part) == part));
+        }
+    }
+}

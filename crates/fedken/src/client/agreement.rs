@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
+use crate::data::Admission;
 use crate::encoder::Preprocessing;
 use crate::engine::{Tensors, archive};
 
@@ -17,6 +18,8 @@ pub struct Agreement {
     /// Under a budget, the number of sites, from which follows how often each trains.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sites: Option<usize>,
+    #[serde(default)]
+    pub admission: Admission,
 }
 
 /// From the server, for a round or for predicting.

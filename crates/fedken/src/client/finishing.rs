@@ -12,7 +12,7 @@ use crate::engine::{Tensors, bytes_of};
 use crate::model::Vote;
 use crate::predictor::{Fitted, Profiles, SiteModel};
 use crate::unknown::detector::Exchange;
-use crate::unknown::statistics::thin_classes;
+use crate::unknown::statistics::CLASS_STATISTICS;
 use crate::unknown::{Calibration, KnownScores, NamedDetector, Pool};
 use crate::{Result, Runtime};
 
@@ -26,8 +26,6 @@ pub struct Fit {
     detectors: Vec<Fitted>,
     vote: Option<Vote>,
     pub scores: ScoreGroups,
-    /// The classes whose mean in the model may rest on very few samples.
-    thin_classes: Vec<String>,
 }
 
 impl Fit {
@@ -81,7 +79,9 @@ impl<'a> Finishing<'a> {
     }
 
     pub fn profiles(&self, model: &SiteModel) -> Result<Profiles> {
-        Profiles::gather(model, self.data, &self.plan.classes, &self.plan.settings.random(), self.runtime)
+        let RunPlan { classes, admission, settings, .. } = self.plan;
+        let rules = (settings.privacy.min_count, admission.fewest_in_part);
+        Profiles::gather(model, self.data, (classes, rules), &settings.random(), self.runtime)
     }
 
     /// `profiles` is asked for only if something learns from them, and then once.
@@ -93,7 +93,7 @@ impl<'a> Finishing<'a> {
         let mut results: BTreeMap<String, Tensors> = BTreeMap::new();
         let mut result_of = |exchange: &dyn Exchange| {
             let description = exchange.description();
-            let shared = statistics.filter(|_| description == detection.class_statistics);
+            let shared = statistics.filter(|_| description == CLASS_STATISTICS);
             let shared = shared.or(self.shared.results.get(&description).filter(|_| model.common_features));
             if let Some(result) = shared.filter(|result| !result.is_empty()).or(results.get(&description)) {
                 return Ok::<_, crate::Error>(result.clone());
@@ -118,26 +118,7 @@ impl<'a> Finishing<'a> {
         // A stored model keeps the vote that it has.
         let voter = detection.voter.as_ref().filter(|_| model.classifier.vote.is_none());
         let vote = voter.map(|voter| voter.fit(&profiles()?.fitting(&result_of(&*voter.statistics)?)));
-        let thin_classes = self.thin_classes()?;
-        Ok(Fit { vote: vote.transpose()?, scores: self.known_scores(model, &detectors)?, thin_classes, detectors })
-    }
-
-    /// Without `gaussian`, a client knows only its own counts.
-    fn thin_classes(&self) -> Result<Vec<String>> {
-        let (plan, detection) = (self.plan, &self.plan.settings.detection);
-        if let Some(gaussians) = self.gaussians()? {
-            return Ok(thin_classes(&plan.classes, gaussians.counts()));
-        }
-        if detection.voter.is_none() && !detection.detectors[0].detector.learns() {
-            return Ok(Vec::new());
-        }
-        if detection.shares_thin_classes() && plan.shares_features() {
-            return Ok(plan.classes.clone());
-        }
-        Ok(thin_classes(
-            &plan.classes,
-            plan.site(&plan.labelled(self.data)).class_counts.into_iter().map(|count| count as f64),
-        ))
+        Ok(Fit { vote: vote.transpose()?, scores: self.known_scores(model, &detectors)?, detectors })
     }
 
     fn known_scores(&self, model: &SiteModel, detectors: &[Fitted]) -> Result<ScoreGroups> {
@@ -164,8 +145,7 @@ impl<'a> Finishing<'a> {
 
     /// The whole model, and all detectors with their thresholds. The first is the model's own.
     pub fn complete(&self, mut model: SiteModel, fit: Fit) -> Result<(SiteModel, Vec<Fitted>)> {
-        let (Fit { mut detectors, vote, scores, thin_classes }, settings, empty) =
-            (fit, &self.plan.settings, Pool::default());
+        let (Fit { mut detectors, vote, scores }, settings, empty) = (fit, &self.plan.settings, Pool::default());
         let assumed = (settings.privacy.is_on() && settings.detection.pool_small_sites).then(Pool::assumed);
         for (index, (detector, own)) in detectors.iter_mut().zip(&scores).enumerate() {
             let (pool, random) =
@@ -176,17 +156,16 @@ impl<'a> Finishing<'a> {
             detector.calibration = if leaves_out { calibration.with_left_out(rate) } else { calibration };
         }
         model.classifier.vote = model.classifier.vote.or(vote);
-        let mut model = SiteModel { detector: detectors[0].clone(), thin_classes, ..model };
-        let statistics = self
-            .gaussians()?
-            .map(|own| &*own.statistics)
-            .or(self.shared.results.get(&settings.detection.class_statistics));
+        let (min_count, thin_classes) = (Some(settings.privacy.min_count.0), self.plan.thin_classes(self.shared));
+        let mut model = SiteModel { detector: detectors[0].clone(), min_count, thin_classes, ..model };
+        let statistics = self.gaussians()?.map(|own| &*own.statistics).or(self.shared.results.get(CLASS_STATISTICS));
         let shared = statistics.into_iter().flat_map(Tensors::keys).filter_map(|name| name.strip_prefix("mean/"));
         model.service.other_classes =
             shared.filter(|class| model.own_classes().all(|own| own != class)).map(String::from).collect();
         let (dataset, samples) = (&self.data.dataset, self.data.known(Part::Calibration));
         model.prepare_service(
             (&dataset.inputs, &samples),
+            |sample| dataset.person(sample),
             |sample| Some(&dataset.classes[dataset.class_of(sample)]),
             self.runtime,
         )?;

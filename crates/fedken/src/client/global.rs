@@ -6,7 +6,7 @@ use crate::algorithm::Classes;
 use crate::engine::Tensors;
 use crate::predictor::{Fitted, SiteModel};
 use crate::support::error::refuse;
-use crate::unknown::statistics::{thin_classes, view};
+use crate::unknown::statistics::{CLASS_STATISTICS, view};
 use crate::unknown::{NamedDetector, Voter};
 
 const NAME: &str = "global";
@@ -53,21 +53,14 @@ impl RunPlan {
     /// It has the first of `detectors` that needs no site's data, and no threshold.
     pub fn global_model(&self, shared: &SharedState, detectors: &[NamedDetector]) -> Result<SiteModel> {
         let (settings, nothing) = (&self.settings, Tensors::new());
-        let statistics = shared.results.get(&settings.detection.class_statistics).unwrap_or(&nothing);
+        let statistics = shared.results.get(CLASS_STATISTICS).unwrap_or(&nothing);
         let Some(mut model) = self.global_classifier(shared, statistics)? else {
             refuse!(
                 "under `{}` and these settings the sites share no whole model; `fedken join` trains one for a new site",
                 settings.algorithm.name
             );
         };
-        model.thin_classes = shared
-            .class_sums
-            .iter()
-            .flat_map(|totals| thin_classes(&self.classes, totals.counts.iter().copied()))
-            .collect();
-        if shared.class_sums.is_none() && !statistics.is_empty() && settings.detection.shares_thin_classes() {
-            model.thin_classes.clone_from(&self.classes);
-        }
+        model.thin_classes = self.thin_classes(shared);
         let votes = view(&model.classes, statistics).filter(|_| settings.detection.voter.is_some());
         model.classifier.vote = votes.map(|state| Voter::without_prior(&state, model.classes.len()));
 

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
-use super::{Agreement, Download, Routes};
+use super::{Agreement, Download, Routes, SharedState};
 use crate::Result;
 use crate::algorithm::{Classes, ModelSpec, Outcome, Peer, Site, Start};
 use crate::config::{Config, Meaning};
-use crate::data::{ClientData, Inputs, Part};
+use crate::data::{Admission, ClientData, Inputs, Part};
 use crate::encoder::Preprocessing;
 use crate::engine::algebra::FOLDED_WIDTH;
 use crate::engine::shelf::Shelf;
@@ -25,6 +25,7 @@ pub struct RunPlan {
     pub preprocessing: Preprocessing,
     /// Their number, under a budget.
     pub sites: Option<usize>,
+    pub admission: Admission,
     pub initial: Network,
     pub models: Vec<ModelSpec>,
     pub routes: Routes,
@@ -39,7 +40,7 @@ pub struct RunPlan {
 }
 
 impl RunPlan {
-    pub fn new(settings: &Settings, Agreement { classes, preprocessing, sites }: Agreement) -> Result<Self> {
+    pub fn new(settings: &Settings, Agreement { classes, preprocessing, sites, admission }: Agreement) -> Result<Self> {
         let preprocessing = preprocessing.upgraded(settings.model.frozen_body().is_some());
         let (width, widest) = (preprocessing.shape().size(), settings.detection.widest_features);
         if (settings.gaussian().is_some() || settings.sums_classes()) && width > widest {
@@ -91,6 +92,7 @@ impl RunPlan {
             agreed: preprocessing.clone(),
             preprocessing,
             sites,
+            admission,
             initial,
             models,
             routes,
@@ -110,7 +112,12 @@ impl RunPlan {
     }
 
     pub fn agreement(&self) -> Agreement {
-        Agreement { classes: self.classes.clone(), preprocessing: self.agreed.clone(), sites: self.sites }
+        Agreement {
+            classes: self.classes.clone(),
+            preprocessing: self.agreed.clone(),
+            sites: self.sites,
+            admission: self.admission.clone(),
+        }
     }
 
     pub fn class_index(&self, name: &str) -> Option<usize> {
@@ -219,6 +226,8 @@ impl RunPlan {
             classes: visible.iter().map(|&class| self.classes[class].clone()).collect(),
             classifier,
             common_features: true,
+            min_count: Some(self.settings.privacy.min_count.0),
+            may_show_samples: false,
             thin_classes: Vec::new(),
             cross_validation: None,
             data_settings: self.data_settings.clone(),
@@ -228,6 +237,16 @@ impl RunPlan {
             false_alarm_rate: detection.false_alarm_rate,
             rounds,
         })
+    }
+
+    /// The classes whose mean may rest on so few samples that it all but shows them. Only `gaussian` knows their counts.
+    pub fn thin_classes(&self, shared: &SharedState) -> Vec<String> {
+        const FEWEST: usize = 3;
+        let privacy = &self.settings.privacy;
+        let counts = shared.class_sums.as_ref().filter(|_| privacy.budget.is_none()).map(|sums| &sums.counts);
+        let is_thin = |class: usize| counts.is_none_or(|counts| (1.0..FEWEST as f64).contains(&counts[class]));
+        let thin = (0..self.classes.len()).filter(|&class| privacy.min_count.0 < FEWEST && is_thin(class));
+        thin.map(|class| self.classes[class].clone()).collect()
     }
 
     /// A client's training samples, each with its class among the agreed ones.

@@ -85,7 +85,11 @@ impl SharedState {
     }
 
     fn of(header: Header, tensors: &Tensors, doubles: &Doubles) -> Self {
-        let result = |(index, description)| (description, archive::under(&format!("exchange.{index}"), tensors));
+        let result = |(index, description): (usize, String)| {
+            // Before format version 3, a description ended with the fewest samples that a site shared.
+            let description = description.split(" (classes of").next().unwrap_or_default().to_owned();
+            (description, archive::under(&format!("exchange.{index}"), tensors))
+        };
         Self {
             agreement: header.agreement,
             download: Download { tensors: archive::under(RESULT, tensors), ..header.download },

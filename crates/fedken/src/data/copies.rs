@@ -42,7 +42,7 @@ impl<'a> Bundles<'a> {
 }
 
 /// Whether these different rows, if their cells were dealt anew within each column, would often be equal.
-fn is_coarse(table: &Table, rows: &[usize]) -> bool {
+pub(super) fn is_coarse(table: &Table, rows: &[usize]) -> bool {
     let (width, count) = (table.columns.len(), rows.len() as f64);
     let agreeing = |column: usize| {
         let mut counts = HashMap::<u32, usize>::new();

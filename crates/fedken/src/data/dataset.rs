@@ -1,14 +1,13 @@
 //! Labelled samples as the files give them, before any partition.
 
-use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::formats::{self, Collected};
-use super::{Inputs, Origins, Places, ReadSettings};
-use crate::support::files;
+use super::{Inputs, Latest, Origins, Places, ReadSettings};
 use crate::support::monitor::Monitor;
 use crate::support::spelling;
 use crate::support::text::hex;
@@ -16,7 +15,8 @@ use crate::{Error, Result};
 
 const MOST_SITES_IN_CENSUS: usize = 20_000;
 
-/// The number of samples and a hash of them, by `SITE/CLASS`, or just by class where the sites are too many.
+/// The number of samples and a hash of them, by `SITE/CLASS`, or just by class where the sites are too many. The hash
+/// has 8 bits, so that no row can be found by trying.
 pub type Census = BTreeMap<String, (usize, u32)>;
 
 /// What a sample is used for.
@@ -89,6 +89,7 @@ pub struct Dataset {
     pub group_digests: Vec<u64>,
     /// Each class's superclass, where the format has them.
     pub superclasses: Option<Vec<usize>>,
+    pub latest: Latest,
     /// In an update, where its samples were.
     pub earlier: Option<Places>,
     pub skipped: Vec<Skipped>,
@@ -105,42 +106,6 @@ impl Dataset {
         collected.into_dataset().map_err(|error| error.within(path.display()))
     }
 
-    /// The samples of several sources, of which a later one may repeat the earlier ones. If some name their sites,
-    /// each of the others is one site.
-    pub fn read_all(paths: &[&PathBuf], settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
-        let (mut collected, mut sources) = (Collected::new(settings, monitor), Vec::new());
-        for path in paths {
-            let start = collected.labels.len();
-            formats::read_labelled(path, &mut collected)?;
-            sources.push(start..collected.labels.len());
-        }
-        for (path, samples) in paths.iter().zip(&sources) {
-            let inside = files::entries(path).ok().filter(|entries| entries.len() == 1 && entries[0].is_file());
-            let name = inside.as_ref().map_or(*path, |entries| &entries[0]).file_stem().unwrap_or_default();
-            collected.labels.give_site(samples.clone(), &name.to_string_lossy());
-        }
-        let mut all = collected.into_dataset().map_err(|error| error.within(paths[paths.len() - 1].display()))?;
-        let (keys, mut later, mut kept) = (all.keys(true), HashMap::<u64, usize>::new(), Vec::new());
-        for samples in sources.into_iter().rev() {
-            let mut copies = HashMap::<u64, usize>::new();
-            for sample in samples.rev() {
-                let seen = copies.entry(keys[sample]).or_default();
-                *seen += 1;
-                kept.extend((*seen > later.get(&keys[sample]).copied().unwrap_or(0)).then_some(sample));
-            }
-            for (key, count) in copies {
-                later.entry(key).and_modify(|most| *most = count.max(*most)).or_insert(count);
-            }
-        }
-        if kept.len() < keys.len() {
-            kept.reverse();
-            all.inputs = all.inputs.select(&kept, settings.memory)?;
-            all.origins = all.origins.select(&kept);
-            all.records = kept.into_iter().map(|sample| all.records[sample]).collect();
-        }
-        Ok(all)
-    }
-
     /// A data set with no records yet.
     pub fn of(inputs: Inputs) -> Self {
         let (records, classes, sites, group_digests, skipped, notes) = Default::default();
@@ -155,6 +120,7 @@ impl Dataset {
             sites,
             group_digests,
             superclasses: None,
+            latest: Latest::default(),
             earlier: None,
             skipped,
             notes,
@@ -188,7 +154,7 @@ impl Dataset {
         let (mut cells, by_site) = (BTreeMap::new(), self.sites.len() <= MOST_SITES_IN_CENSUS);
         for (record, &digest) in self.records.iter().zip(self.inputs.digests()) {
             let (count, hash) = cells.entry((by_site.then_some(record.site), record.class)).or_insert((0, 0_u32));
-            (*count, *hash) = (*count + 1, hash.wrapping_add(digest as u32));
+            (*count, *hash) = (*count + 1, hash.wrapping_add(digest as u32) % 256);
         }
         let name = |site: Option<usize>, class: usize| match site.and_then(|site| self.sites.get(site)) {
             Some(site) => format!("{site}/{}", self.classes[class]),

@@ -17,9 +17,15 @@ pub struct ClientData {
     pub name: String,
     pub dataset: Arc<Dataset>,
     pub parts: [Vec<usize>; 4],
+    /// Training samples that are not learned from under the minimum count. They are in none of `parts`.
+    pub waiting: Vec<usize>,
 }
 
 impl ClientData {
+    pub fn new(name: String, dataset: &Arc<Dataset>, parts: [Vec<usize>; 4]) -> Self {
+        Self { name, dataset: dataset.clone(), parts, waiting: Vec::new() }
+    }
+
     pub fn part(&self, part: Part) -> &[usize] {
         &self.parts[part as usize]
     }
@@ -36,14 +42,8 @@ impl ClientData {
     /// Its samples of each class, in all parts.
     pub fn class_counts(&self) -> BTreeMap<String, usize> {
         let mut counts = BTreeMap::new();
-        self.parts.iter().flatten().for_each(|&sample| *counts.entry(self.dataset.class_of(sample)).or_insert(0) += 1);
+        self.all_samples().for_each(|sample| *counts.entry(self.dataset.class_of(sample)).or_insert(0) += 1);
         counts.into_iter().map(|(class, count)| (self.dataset.classes[class].clone(), count)).collect()
-    }
-
-    /// Its samples of these parts that the run before an update did not have.
-    pub fn new_samples(&self, parts: &[Part]) -> usize {
-        let samples = parts.iter().flat_map(|&part| self.part(part));
-        samples.filter(|&&sample| self.dataset.earlier_place(sample).is_none()).count()
     }
 
     /// The samples of a part that are of its own classes.
@@ -136,7 +136,8 @@ impl Division {
 
     /// A hash of who holds what.
     pub fn fingerprint(&self) -> String {
-        let clients: Vec<_> = self.clients.iter().map(|client| (&client.name, &client.parts)).collect();
+        let clients: Vec<_> =
+            self.clients.iter().map(|client| (&client.name, Part::ALL.map(|part| client.assigned(part)))).collect();
         let outliers = self.outliers.as_ref().map(|inputs| inputs.digests());
         short_hash(&serde_json::to_vec(&(clients, outliers)).unwrap_or_default())
     }
@@ -159,7 +160,7 @@ impl Division {
         let mut places = vec![(-1, -1); records.len()];
         for (index, client) in self.clients.iter().enumerate() {
             for part in Part::ALL {
-                client.part(part).iter().for_each(|&sample| places[sample] = (index as i64, part as i64));
+                client.assigned(part).into_iter().for_each(|sample| places[sample] = (index as i64, part as i64));
             }
         }
         let mut writer = npz::Writer::default();
@@ -210,7 +211,7 @@ fn hold_out(clients: &mut Vec<ClientData>, names: &[String]) -> Result<Vec<Clien
             (None, Some(client)) => (client.name.clone(), client.parts.concat()),
             (None, None) => refuse!("`evaluation.holdout_sites` lists `{name}`, but the clients are {known}"),
         };
-        held_out.push(ClientData { name, dataset: dataset.clone(), parts: [Vec::new(), Vec::new(), Vec::new(), test] });
+        held_out.push(ClientData::new(name, &dataset, [Vec::new(), Vec::new(), Vec::new(), test]));
     }
     if clients.is_empty() {
         refuse!("`evaluation.holdout_sites` lists every client; leave some to train");
@@ -228,7 +229,7 @@ fn read_saved(file: &Path, dataset: &Arc<Dataset>, withheld: &BTreeSet<usize>) -
     if names.iter().collect::<BTreeSet<_>>().len() < names.len() {
         return Err(Error::in_file(file, "names a client twice in `clients`"));
     }
-    let blank = |name| ClientData { name, dataset: dataset.clone(), parts: Default::default() };
+    let blank = |name| ClientData::new(name, dataset, Default::default());
     let mut clients: Vec<ClientData> = names.into_iter().map(blank).collect();
     for (sample, (&owner, &part)) in owners.iter().zip(&parts).enumerate() {
         if owner == -1 || withheld.contains(&dataset.class_of(sample)) {

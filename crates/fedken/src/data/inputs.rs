@@ -2,6 +2,7 @@
 
 use super::{Images, Table};
 use crate::Result;
+use crate::support::error::refuse;
 use crate::support::text::digest;
 
 #[derive(Debug)]
@@ -97,6 +98,27 @@ impl Inputs {
             Self::Images(images) => images.image_len(),
             _ => size_of::<f32>() * self.rows().map_or(0, |(width, _)| width),
         }
+    }
+
+    pub fn followed_by(self, more: Self, memory: usize) -> Result<Self> {
+        Ok(match (self, more) {
+            (Self::Images(own), Self::Images(more)) if own.side == more.side => {
+                let mut all = Images::new(own.side, memory);
+                for (images, sample) in
+                    [&own, &more].into_iter().flat_map(|own| (0..own.len()).map(move |at| (own, at)))
+                {
+                    all.push(images.get(sample)?.into_owned(), images.digests[sample])?;
+                }
+                Self::Images(all)
+            }
+            (Self::Table(mut own), Self::Table(more)) => own.append(more).map(|()| Self::Table(own))?,
+            (Self::Features(mut own), Self::Features(more)) if own.width == more.width => {
+                own.values.extend(more.values);
+                own.digests.extend(more.digests);
+                Self::Features(own)
+            }
+            _ => refuse!("it holds another kind of samples than the run"),
+        })
     }
 
     /// Just these samples.

@@ -1,5 +1,6 @@
 //! From files to clients: read → match class names → partition → split.
 
+mod admission;
 mod copies;
 mod dataset;
 mod dealing;
@@ -10,17 +11,20 @@ mod framing;
 mod images;
 mod inputs;
 mod limits;
+mod matching;
 mod origins;
 mod partition;
 mod placement;
 mod resampling;
 mod settings;
 mod site;
+mod sources;
 mod split;
 mod table;
 #[cfg(test)]
 mod tests;
 
+pub use admission::{Admission, Source, place_of_class};
 pub use dataset::{Census, Dataset, Part, Record, Skipped};
 pub use division::{ClientData, Division};
 pub use fetch::{datasets, fetch};
@@ -28,9 +32,11 @@ pub use formats::{Content, Unlabelled, npz};
 pub use framing::{Framing, Resizing};
 pub use images::Images;
 pub use inputs::{Encode, Features, Inputs};
+pub use matching::{Changes, Places};
 pub use origins::Origins;
 pub use partition::PartitionSettings;
-pub use placement::{Placement, Places};
+pub use placement::Placement;
 pub use settings::{DataSettings, Grouping, ReadSettings, TableSettings, Wanted};
+pub use sources::{Latest, Merge, Sources};
 pub use split::units;
 pub use table::{Cell, DatePart, Heading, Table};

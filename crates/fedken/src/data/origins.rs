@@ -1,6 +1,10 @@
 //! The file that each sample came from, and its place in that.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
+
+use crate::support::files;
 
 /// A file's name is held once, since it may have millions of rows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,6 +33,25 @@ impl Origins {
             Some(&(file, Some(index))) => format!("{}[{index}]", self.files[file as usize]),
             None => format!("[{sample}]"),
         }
+    }
+
+    /// The name of a file that holds just this sample.
+    pub fn own_file(&self, sample: usize) -> Option<String> {
+        let &(file, index) = self.samples.get(sample)?;
+        let path = Path::new(&self.files[file as usize]);
+        // Each class's folder may number its files anew.
+        let folder = path.parent().map(files::name).unwrap_or_default();
+        index.is_none().then(|| format!("{folder}/{}", path.file_stem().unwrap_or_default().display()))
+    }
+
+    /// These, which are of so many samples, and then `more`. Nothing is known if some of these are not.
+    pub fn followed_by(mut self, more: Self, samples: usize) -> Self {
+        if self.len() != samples {
+            return Self::default();
+        }
+        self.samples.extend(more.samples.into_iter().map(|(file, index)| (file + self.files.len() as u32, index)));
+        self.files.extend(more.files);
+        self
     }
 
     pub fn select(self, samples: &[usize]) -> Self {

@@ -1,16 +1,14 @@
 //! Where each sample of a run was. An update leaves it there, so that none that was trained on is ever tested.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::partition::Hand;
-use super::{ClientData, Dataset, Division, Part};
+use super::{Cell, ClientData, Dataset, Division, Merge, Part};
 use crate::support::text::{digest, folded};
 
-/// A sample's key, its client, its part and its fold.
-const BYTES: usize = 8 + 4 + 1 + 1;
-const NO_FOLD: u8 = u8::MAX;
+const NONE: u8 = u8::MAX;
+const MOST_BANDS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Place {
@@ -19,87 +17,143 @@ pub struct Place {
     pub part: Part,
     /// The one of `ensemble`'s folds that left it out.
     pub fold: Option<u8>,
+    /// Whether the minimum count kept it from being trained on.
+    pub has_waited: bool,
 }
 
-/// Samples are known by their content and their site, so files may be renamed, reordered and added to.
+/// What a sample is known by, in hashes. Files may then be renamed, reordered, corrected and added to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Traits {
+    pub content: u64,
+    /// 0 where the data has no sites.
+    pub site: u64,
+    /// 0 without one.
+    pub group: u64,
+    /// Among the placement's classes; none if it is not one of those, or was not noted.
+    pub class: Option<u32>,
+    /// A row's cells, with a few bits for each band of columns; or the name of the sample's own file. 0 is neither.
+    pub sketch: u128,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Placement {
     pub clients: Vec<String>,
-    has_sites: bool,
+    /// Before format version 3 there were none, and a sample's record was shorter.
+    #[serde(default)]
+    pub classes: Vec<String>,
+    pub has_sites: bool,
+    /// How the run's last source joined the earlier ones.
+    #[serde(default)]
+    pub merge: Merge,
+    /// In the order of the data.
     #[serde(skip)]
-    pub samples: Vec<u8>,
+    pub samples: Vec<(Traits, Place)>,
 }
 
-/// A placement, as it applies to one data set.
-#[derive(Debug)]
-pub struct Places {
-    pub clients: Vec<String>,
-    /// By sample; none for a new one.
-    pub of: Vec<Option<Place>>,
-    /// The earlier samples that the data set lacks.
-    pub gone: usize,
+pub fn site_digest(name: &str) -> u64 {
+    digest(folded(name).as_bytes())
 }
 
 impl Dataset {
-    /// By sample. Copies have the same.
-    pub(super) fn keys(&self, by_site: bool) -> Vec<u64> {
-        let sites: Vec<u64> = self.sites.iter().map(|site| digest(folded(site).as_bytes())).collect();
-        let salt = |site: usize| sites.get(site).copied().filter(|_| by_site).unwrap_or(0);
-        self.records.iter().zip(self.inputs.digests()).map(|(record, content)| content ^ salt(record.site)).collect()
+    /// The bits of a sketch that stand for each band of a table's columns.
+    pub(super) fn bands(&self) -> Vec<u128> {
+        let count = self.inputs.table().map_or(0, |table| table.columns.len().min(MOST_BANDS));
+        (0..count).map(|band| (u128::MAX >> (128 - 128 / count)) << (128 / count * band)).collect()
     }
 
-    pub fn earlier_place(&self, sample: usize) -> Option<Place> {
-        self.earlier.as_ref()?.of[sample]
+    /// Gives the traits of any sample. `classes` are those of a placement.
+    pub(super) fn traits(&self, by_site: bool, classes: &[String]) -> impl Fn(usize) -> Traits {
+        let sites: Vec<u64> = self.sites.iter().filter(|_| by_site).map(|site| site_digest(site)).collect();
+        let classes: Vec<Option<usize>> = self.classes.iter().map(|own| super::place_of_class(own, classes)).collect();
+        let bands = self.bands();
+        move |sample| {
+            let record = self.records[sample];
+            Traits {
+                content: self.inputs.digests()[sample],
+                site: sites.get(record.site).copied().unwrap_or(0),
+                group: record.group.and_then(|group| self.group_digests.get(group).copied()).unwrap_or(0),
+                class: classes[record.class].map(|class| class as u32),
+                sketch: self.sketch(sample, &bands),
+            }
+        }
+    }
+
+    fn sketch(&self, sample: usize, bands: &[u128]) -> u128 {
+        let Some(table) = self.inputs.table() else {
+            return self.origins.own_file(sample).map_or(0, |name| digest(name.as_bytes()).into());
+        };
+        let of_band = |(band, bits): (usize, &u128)| {
+            let cells = (band..table.columns.len()).step_by(bands.len()).map(|column| table.cell(sample, column));
+            let mixed = cells.fold(0, |hash, cell| {
+                let cell = match cell {
+                    Cell::Missing => u64::MAX,
+                    Cell::Number(number) => (number as f32).to_bits().into(),
+                    Cell::Category(text) => digest(text.as_bytes()),
+                };
+                let product = u128::from(hash ^ cell ^ 0x5555_5555_5555_5555) * 0x9E37_79B9_7F4A_7C15;
+                (product >> 64) as u64 ^ product as u64
+            });
+            (u128::from(mixed) << bits.trailing_zeros()) & bits
+        };
+        bands.iter().enumerate().map(of_band).fold(0, |sketch, band| sketch | band)
     }
 }
 
 impl Placement {
     /// `folds` gives the fold of each of a client's samples that has one.
     pub fn of(division: &Division, folds: impl Fn(&ClientData) -> BTreeMap<usize, usize>) -> Self {
-        let has_sites = !division.dataset.sites.is_empty();
-        let (keys, mut samples) = (division.dataset.keys(has_sites), Vec::new());
-        for (client, index) in division.clients.iter().zip(0_u32..) {
-            let folds = folds(client);
-            for part in Part::ALL {
-                for sample in client.part(part) {
-                    samples.extend(keys[*sample].to_le_bytes());
-                    samples.extend(index.to_le_bytes());
-                    samples.extend([part as u8, folds.get(sample).map_or(NO_FOLD, |&fold| fold as u8)]);
+        let (dataset, mut places) = (&division.dataset, vec![None; division.dataset.records.len()]);
+        for (data, client) in division.clients.iter().zip(0..) {
+            let folds = folds(data);
+            let parts = Part::ALL.into_iter().map(|part| (part, data.part(part), false));
+            for (part, samples, has_waited) in parts.chain([(Part::Train, &data.waiting[..], true)]) {
+                for sample in samples {
+                    let fold = folds.get(sample).map(|&fold| fold as u8);
+                    places[*sample] = Some(Place { client, part, fold, has_waited });
                 }
             }
         }
-        Self { clients: division.clients.iter().map(|client| client.name.clone()).collect(), has_sites, samples }
+        let has_sites = !dataset.sites.is_empty();
+        let traits = dataset.traits(has_sites, &dataset.classes);
+        Self {
+            clients: division.clients.iter().map(|client| client.name.clone()).collect(),
+            classes: dataset.classes.clone(),
+            has_sites,
+            merge: dataset.latest.merge,
+            samples: (0..).zip(places).filter_map(|(sample, place)| Some((traits(sample), place?))).collect(),
+        }
     }
 
-    pub fn within(&self, dataset: &Dataset) -> Places {
-        let mut known = HashMap::<u64, Vec<Place>>::new();
-        // In reverse, so that copies get their places back in order.
-        for [key @ .., a, b, c, d, part, fold] in self.samples.as_chunks::<BYTES>().0.iter().copied().rev() {
-            let (client, fold) = (u32::from_le_bytes([a, b, c, d]), (fold != NO_FOLD).then_some(fold));
-            let part = Part::ALL.get(usize::from(part)).filter(|_| (client as usize) < self.clients.len());
-            known.entry(u64::from_le_bytes(key)).or_default().extend(part.map(|&part| Place { client, part, fold }));
+    pub fn samples_as_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for (Traits { content, site, group, class, sketch }, place) in &self.samples {
+            bytes.extend((content ^ site).to_le_bytes());
+            bytes.extend(place.client.to_le_bytes());
+            bytes.extend([place.part as u8, place.fold.unwrap_or(NONE), place.has_waited.into()]);
+            bytes.extend(class.unwrap_or(u32::MAX).to_le_bytes());
+            bytes.extend([site, group].into_iter().flat_map(|hash| hash.to_le_bytes()).chain(sketch.to_le_bytes()));
         }
-        let of = dataset.keys(self.has_sites).iter().map(|key| known.get_mut(key)?.pop()).collect();
-        Places { clients: self.clients.clone(), of, gone: known.values().map(Vec::len).sum() }
+        bytes
     }
-}
 
-impl Places {
-    /// Gives each of `samples` that a client had back to it. The new ones stay where they were dealt.
-    pub(super) fn restore(&self, hands: &mut Vec<Hand>, samples: &[usize]) {
-        hands.iter_mut().for_each(|hand| hand.samples.retain(|&sample| self.of[sample].is_none()));
-        let mut named: HashMap<String, usize> = hands.iter().map(|hand| folded(&hand.name)).zip(0..).collect();
-        let mut hand_of = vec![None; self.clients.len()];
-        for (sample, place) in samples.iter().filter_map(|&sample| Some((sample, self.of[sample]?))) {
-            let name = &self.clients[place.client as usize];
-            let hand = *hand_of[place.client as usize].get_or_insert_with(|| {
-                *named.entry(folded(name)).or_insert_with(|| {
-                    hands.push(Hand { name: name.clone(), samples: Vec::new() });
-                    hands.len() - 1
-                })
-            });
-            hands[hand].samples.push(sample);
+    pub fn with_samples(self, bytes: &[u8]) -> Self {
+        fn next<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+            bytes.split_off(..N)?.try_into().ok()
         }
-        hands.iter_mut().for_each(|hand| hand.samples.sort_unstable());
+        let read = |mut record: &[u8]| {
+            let (key, client) = (u64::from_le_bytes(next(&mut record)?), u32::from_le_bytes(next(&mut record)?));
+            let ([part, fold], name) = (next(&mut record)?, self.clients.get(client as usize)?);
+            let has_waited = next(&mut record) == Some([1]);
+            let class =
+                next(&mut record).map(u32::from_le_bytes).filter(|&class| (class as usize) < self.classes.len());
+            let of_client = || if self.has_sites { site_digest(name) } else { 0 };
+            let site = next(&mut record).map_or_else(of_client, u64::from_le_bytes);
+            let group = next(&mut record).map_or(0, u64::from_le_bytes);
+            let sketch = next(&mut record).map_or(0, u128::from_le_bytes);
+            let (part, fold) = (*Part::ALL.get(usize::from(part))?, (fold != NONE).then_some(fold));
+            Some((Traits { content: key ^ site, site, group, class, sketch }, Place { client, part, fold, has_waited }))
+        };
+        let samples = bytes.chunks_exact(if self.classes.is_empty() { 14 } else { 51 }).filter_map(read).collect();
+        Self { samples, ..self }
     }
 }

@@ -97,7 +97,7 @@ impl<'a> Splitter<'a> {
             part.sort_unstable();
             part.shrink_to_fit();
         }
-        ClientData { name: hand.name, dataset: self.dataset.clone(), parts }
+        ClientData::new(hand.name, self.dataset, parts)
     }
 
     /// Something of each class is kept for training. The rest is cut at random and not by class, which keeps
@@ -191,7 +191,7 @@ pub fn folds(clients: &[ClientData], count: usize, settings: &DataSettings, rand
     };
     let (mut fold_of, mut fold_of_group) = (vec![None; records.len()], BTreeMap::new());
     for client in clients {
-        let mut samples = client.parts.concat();
+        let mut samples: Vec<usize> = client.all_samples().collect();
         samples.retain(|&sample| own_part(sample) == Part::Train);
         samples.sort_unstable();
         let bundles = Bundles::of(dataset, &samples, settings);
@@ -213,7 +213,7 @@ pub fn folds(clients: &[ClientData], count: usize, settings: &DataSettings, rand
     let fold = |fold: usize| {
         let mut splitter = Splitter::new(dataset, &settings);
         let split = |client: &ClientData| {
-            let mut samples = client.parts.concat();
+            let mut samples: Vec<usize> = client.all_samples().collect();
             samples.retain(|&sample| own_part(sample) != Part::Test);
             samples.sort_unstable();
             let (test, samples) = samples.into_iter().partition(|&sample| fold_of[sample] == Some(fold));

@@ -174,7 +174,12 @@ pub fn coordinate(
         has_results: false,
         presence: Default::default(),
     };
-    let mut own = Federation::open(carrier, &folder, settings, None)?;
+    let mut own = Federation::open(carrier, &folder, settings, None).inspect_err(|error| {
+        // The next start is a new run to the sites, so that they read their data again.
+        if error.has_too_few_people() {
+            let _ = (std::fs::remove_file(folder.0.join(NAME)), std::fs::remove_dir_all(folder.0.join(JOURNALS)));
+        }
+    })?;
     // With the algorithm that suits the sites' data.
     let settings = &own.program.plan.settings.clone();
     if !folder.is_finished() {
@@ -242,7 +247,7 @@ fn summary(Federation { program, progress, state, .. }: &Federation, shared: &Sh
         (!absent.is_empty())
             .then(|| format!("no model yet at {absent}; start the coordinator again once they are back")),
     ];
-    summary.notes.extend(notes.into_iter().flatten().chain(program.notes(shared)));
+    summary.notes.extend(notes.into_iter().flatten().chain(program.roster.notes.clone()).chain(program.notes(shared)));
     let results = sites.iter().enumerate().filter_map(|(index, site)| {
         Some(ClientSummary { bytes_uploaded: history.bytes_of(index), ..state.results.get(&site.name)?.clone() })
     });

@@ -12,6 +12,7 @@ use crate::engine::Tensors;
 use crate::engine::archive::{self, Checksum};
 use crate::evaluation::{ClientSummary, History};
 use crate::federation::{Member, Presence, Program, Progress, Roster};
+use crate::protocol::DeclaredStep;
 use crate::settings::Settings;
 use crate::store::Folder;
 
@@ -29,6 +30,10 @@ pub struct RunState {
     columns: Option<usize>,
     #[serde(default)]
     presence: Presence,
+    #[serde(default)]
+    counts: Vec<DeclaredStep>,
+    #[serde(default)]
+    notes: Vec<String>,
     history: History,
     /// The best validation accuracy and its round, if that round is the one to keep.
     best: Option<(f64, usize)>,
@@ -65,6 +70,8 @@ impl RunState {
             lenders: Some(roster.lenders.clone()),
             columns: roster.columns,
             presence: roster.presence.clone(),
+            counts: roster.counts.clone(),
+            notes: roster.notes.clone(),
             history: History::default(),
             best: None,
             closing_bytes: None,
@@ -144,6 +151,8 @@ impl RunState {
             lenders: self.lenders.clone().unwrap_or_else(everyone),
             columns: self.columns.or(used),
             presence: self.presence.clone(),
+            counts: self.counts.clone(),
+            notes: self.notes.clone(),
         }
     }
 }

@@ -9,14 +9,14 @@ use super::site_store::{DATA, EARLIER, SETTINGS, Store};
 use super::site_vault::{SUMS, SiteVault};
 use super::update::updating;
 use super::wire::{Payload, Reply, Request, Task, VERSION, pack, unpack};
-use crate::client::{RunPlan, train_newcomer};
+use crate::client::{Agreement, RunPlan, train_newcomer};
 use crate::config::{Config, Meaning};
-use crate::data::{Dataset, Division};
+use crate::data::{ClientData, Dataset, Division, Part};
 use crate::federation::protected::Vault;
 use crate::federation::steps::hello::check_data;
 use crate::federation::{Participant, Question};
 use crate::protocol::DeclaredStep;
-use crate::run::divide_site;
+use crate::run::{advice, divide_site};
 use crate::settings::{Earlier, Settings};
 use crate::store::Inheritance;
 use crate::store::settings_file::{self, StoredSettings};
@@ -98,7 +98,7 @@ impl Site {
         let (of_run, mut payload) = (&Store::open(&self.folder, &request.run)?, request.task.read(frame)?);
         let (name, folder, run, fold) = (&*self.name, &*self.folder, &*request.run, request.fold);
         let (store, changed) = (&of_run.of_fold(fold), &*request.changed);
-        let (settings, division) = match &request.task {
+        let (settings, mut division) = match &request.task {
             Task::Hello if fold.is_none() => self.begin(request, of_run, runtime)?,
             Task::Keys(call) => {
                 let settings = Settings::new(&self.settings_of_run(of_run, runtime)?, &runtime.registry)?;
@@ -108,6 +108,15 @@ impl Site {
             }
             _ => self.go_on(request, of_run, runtime)?,
         };
+        if let Some(Agreement { classes, admission, .. }) = &request.agreement {
+            if settings.privacy.budget.is_some()
+                && (admission.left_out.len() + admission.delayed.len() > 0 || admission.fewest_in_part > 1)
+            {
+                refuse!("under a budget no class is left out");
+            }
+            division.admit_late(classes, admission, settings.privacy.min_count.0);
+            check_classes(request, &division.clients[0], classes)?;
+        }
         let vault = &SiteVault { name, folder, of_run, store, settings: &settings, run, fold, changed };
         let ledger = vault.ledger()?;
         if let Task::Hello = request.task {
@@ -170,7 +179,9 @@ impl Site {
             let placement = before.placement(&self.name, &earlier, &settings, runtime)?;
             settings = updating(settings, Earlier { placement, ..earlier }, runtime)?;
         }
+        let dataset = before.iter().try_fold(dataset, |now, before| before.updated_data(&self.name, now, &settings))?;
         let division = divide_site(&settings, &self.name, dataset, runtime)?;
+        runtime.tell(division.changes().map(advice::about_changes).as_slice());
         check_data(&division.clients[0], &settings)?;
         runtime.tell(&test_sets(&settings, &division, runtime)?.1);
         if files::entries(&store.path(""))?
@@ -252,18 +263,23 @@ impl Site {
             Some(fold) => self.folds(&settings, dataset, runtime)?.swap_remove(fold),
             None => divide_site(&settings, &self.name, dataset, runtime)?,
         };
-        if let Some(agreement) = &request.agreement {
-            if !agreement.preprocessing.is_sound() {
-                refuse!("the request does not say what the sites agreed on");
-            }
-            let (own, may_add) =
-                (division.clients[0].own_class_names(), request.joins && matches!(request.task, Task::Finish));
-            if let Some(class) = own.iter().find(|class| !may_add && !agreement.classes.contains(class)) {
-                refuse!("the class `{class}` is not among those that the sites agreed on");
-            }
+        if request.agreement.as_ref().is_some_and(|agreement| !agreement.preprocessing.is_sound()) {
+            refuse!("the request does not say what the sites agreed on");
         }
         Ok((settings, division))
     }
+}
+
+/// Only a site that comes late may bring classes that the others did not agree on.
+fn check_classes(request: &Request, data: &ClientData, agreed: &[String]) -> Result<()> {
+    let may_add = matches!(request.task, Task::Hello) || (request.joins && matches!(request.task, Task::Finish));
+    if let Some(class) = data.own_class_names().iter().find(|class| !may_add && !agreed.contains(class)) {
+        refuse!("the class `{class}` is not among those that the sites agreed on");
+    }
+    if data.part(Part::Train).is_empty() {
+        refuse!("all of this site's training samples are of classes with too few people under `privacy.min_count`");
+    }
+    Ok(())
 }
 
 fn in_fold(settings: Settings, fold: Option<usize>, runtime: &Runtime) -> Result<Settings> {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Dataset, Features, Images, Inputs, Origins, Record, Skipped, Table};
+use crate::data::{Dataset, Features, Images, Inputs, Latest, Origins, Record, Skipped, Table};
 use crate::engine::{Tensors, archive};
 use crate::support::files;
 use crate::support::text::digest;
@@ -25,6 +25,8 @@ struct Index {
     classes: Vec<String>,
     #[serde(default)]
     group_digests: Vec<u64>,
+    #[serde(default)]
+    latest: Latest,
     skipped: Vec<Skipped>,
     notes: Vec<String>,
 }
@@ -86,6 +88,7 @@ impl Dataset {
             origins: origins.clone(),
             classes: classes.clone(),
             group_digests: group_digests.clone(),
+            latest: self.latest,
             skipped: skipped.clone(),
             notes: notes.clone(),
         };
@@ -93,7 +96,7 @@ impl Dataset {
     }
 
     pub fn stored(folder: &Path) -> Result<Self> {
-        let (Index { form, are_images, records, origins, classes, group_digests, skipped, notes }, _) =
+        let (Index { form, are_images, records, origins, classes, group_digests, latest, skipped, notes }, _) =
             archive::load(&folder.join(INDEX))?;
         let path = folder.join(CONTENT);
         let (inputs, is_whole) = match form {
@@ -121,6 +124,6 @@ impl Dataset {
         if !is_whole {
             return Err(Error::in_file(&path, "is damaged; restore it, or start a new run"));
         }
-        Ok(Self { are_images, records, origins, classes, group_digests, skipped, notes, ..Self::of(inputs) })
+        Ok(Self { are_images, records, origins, classes, group_digests, latest, skipped, notes, ..Self::of(inputs) })
     }
 }

@@ -166,7 +166,13 @@ impl Premises for OnDisk<'_> {
             );
             Guarantee::of(settings, &Program::steps_of(plan, columns, false), sites, true)
         });
-        let training = Summary { notes, privacy, skipped: test_sets.skipped, ..Summary::of_model(model) };
+        let training = Summary {
+            notes,
+            privacy,
+            update: division.changes(),
+            skipped: test_sets.skipped,
+            ..Summary::of_model(model)
+        };
         let (summary, _) = Tabulation::of([results.clone()]).finish(training, &settings.detection);
         let (folds, classification) =
             (side_runs.folds([&results.info.name].into_iter()), results.classification.as_deref().cloned());
@@ -175,7 +181,7 @@ impl Premises for OnDisk<'_> {
         let model = SiteModel { provenance: Some(made), ..model.clone() };
         // A later run replaces the files at the top, so each run keeps its own too.
         for folder in [self.store.path(""), self.folder.to_owned()] {
-            model.save(folder.join(MODEL))?;
+            model.write(&folder.join(MODEL), true)?;
             files::write_json(&folder.join("summary.json"), &summary)?;
             record.save(&folder, runtime)?;
             report::write_site(&folder, &summary, &Suspects::of(&record))?;

@@ -3,12 +3,12 @@
 use super::site_store::{DATA, EARLIER, SETTINGS, Store};
 use super::update::updating;
 use crate::client::{Agreement, RunPlan};
-use crate::data::{Dataset, Placement};
+use crate::data::{Dataset, Latest, Merge, Placement};
 use crate::run::divide_site;
 use crate::settings::{Earlier, Settings};
 use crate::store::Inheritance;
 use crate::store::settings_file::StoredSettings;
-use crate::{Result, Runtime};
+use crate::{Error, Result, Runtime};
 
 impl Store {
     /// These settings of its run, as those of an update if it is one.
@@ -17,6 +17,29 @@ impl Store {
             true => updating(settings, Inheritance::load(&self.path(EARLIER), None)?.header.earlier, runtime),
             false => Ok(settings),
         }
+    }
+
+    /// All of a site's samples in an update of this run, given those that it has read now.
+    pub fn updated_data(&self, name: &str, now: Dataset, settings: &Settings) -> Result<Dataset> {
+        let (memory, Some(earlier)) =
+            (settings.data.reading.memory, settings.earlier.as_ref().filter(|_| self.path(DATA).exists()))
+        else {
+            return Ok(now);
+        };
+        let (before, now) = (Dataset::stored(&self.path(DATA))?, now.into_site(name, memory)?);
+        if before.ends_with(&now) {
+            // The next update must know these same samples again, and this one must find them all among the earlier.
+            return Ok(Dataset { latest: Latest { merge: Merge::Unite, ..before.latest }, ..before });
+        }
+        let in_data = |error: Error| error.within(settings.data.path.display());
+        let sources = before.into_site(name, memory)?.followed_by(now, memory).map_err(in_data)?;
+        let merge =
+            sources.merge_for(&earlier.placement, settings.update_source()?.or(earlier.source)).map_err(|error| {
+                in_data(error).followed_by(
+                    "At a site, that is `update.source` = \"append\" or \"replace\" under [set] in site.toml",
+                )
+            })?;
+        sources.merged(&[Merge::Append, merge], memory)
     }
 
     /// Where its finished run, which ended as `earlier` says, had the samples of the site `name`. `now` are the
@@ -34,8 +57,11 @@ impl Store {
         };
         let mut dataset = Dataset::stored(&self.path(DATA))?;
         dataset.adopt_spellings(&earlier.classes);
+        let admission = earlier.admission.clone();
         let (classes, preprocessing) = (earlier.classes.clone(), earlier.preprocessing.clone());
-        let plan = RunPlan::new(&settings, Agreement { classes, preprocessing, sites: None })?;
-        Ok(plan.placement(&divide_site(&settings, name, dataset, runtime)?))
+        let plan = RunPlan::new(&settings, Agreement { classes, preprocessing, sites: None, admission })?;
+        let mut division = divide_site(&settings, name, dataset, runtime)?;
+        division.admit_late(&plan.classes, &plan.admission, settings.privacy.min_count.0);
+        Ok(plan.placement(&division))
     }
 }

@@ -153,7 +153,7 @@ impl Vault for SiteVault<'_> {
         let question = match subject.topic {
             // They are summed from two centers, and either total gives the other.
             Topic::Columns { .. } => "columns".to_owned(),
-            Topic::Statistics => subject.topic.name(),
+            Topic::Count { .. } | Topic::Statistics => subject.topic.name(),
             Topic::Share { .. } => subject.topic.name() + &training,
             Topic::Train { .. } | Topic::Validate { .. } => subject.topic.name() + &training + &subject.digest,
         };
@@ -185,7 +185,8 @@ impl Vault for SiteVault<'_> {
             }
         };
         ledger.iter_mut().zip(noise).try_for_each(|(ledger, noise)| ledger.charge(noise, &receipt.ticket))?;
-        if self.settings.privacy.secure_sum {
+        // An update that the counts of classes stop has given nothing else, and can be tried again with more samples.
+        if self.settings.privacy.secure_sum && subject.topic != (Topic::Count { stage: 0 }) {
             self.totals().note_answer()?;
         }
         if let Topic::Train { round } = subject.topic {

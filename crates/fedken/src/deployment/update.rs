@@ -31,7 +31,9 @@ pub fn prepare_update(
     folder.check_free()?;
     let mut inheritance = run.inheritance(Placement::default(), runtime)?;
     inheritance.earlier.run = RunState::name_in(&run.folder)?;
-    let (stored, given, earlier) = (run.folder.settings()?, without_data(config), &inheritance.earlier);
+    let source = Settings::new(&without_data(config), registry)?.update_source()?;
+    let given = without_data(config).only(|key| key != "update.source");
+    let (stored, earlier) = (run.folder.settings()?, &inheritance.earlier.clone());
     let settings =
         Settings::load(&stored.continued(&given, registry), runtime)?.suited_to(is_table(earlier), registry)?;
     check(&settings)?;
@@ -39,6 +41,7 @@ pub fn prepare_update(
     if Fingerprint::of_deployment(&settings) != run.manifest.inputs {
         refuse!("the pretrained weights are not those of the run, and an update cannot change them");
     }
+    inheritance.earlier.source = source;
     inheritance.save(&folder.earlier_path())?;
     let usual = Settings::load(&given, runtime)?.suited_to(is_table(earlier), registry)?.config.texts();
     let kept = settings.config.only(|key| !Meaning::PerSite.of(key)).texts().into_iter();

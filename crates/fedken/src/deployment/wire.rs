@@ -12,13 +12,14 @@ use crate::client::{Agreement, Download, SharedState};
 use crate::encoder::Window;
 use crate::federation::Question;
 use crate::federation::protected::KeyCall;
+use crate::federation::steps::{columns, count};
 use crate::privacy::masking::{Blob, BySite};
 use crate::settings::Earlier;
 use crate::support::error::refuse;
 use crate::{Error, Result};
 
 /// Both ends must have the same. The second part counts the changes to what they send.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 4");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 5");
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
@@ -63,7 +64,8 @@ pub fn federation_name(run: &str, fold: Option<usize>) -> String {
 #[serde(rename_all = "snake_case")]
 pub enum Task {
     Hello,
-    Columns { center: Vec<f64> },
+    Count(count::Count),
+    Columns(columns::Request),
     Histograms { windows: Option<Vec<Option<Window>>> },
     Train,
     Validate,
@@ -86,7 +88,8 @@ impl Task {
     pub fn of(question: &Question) -> Result<(Self, Option<Vec<u8>>)> {
         Ok(match *question {
             Question::Hello => (Self::Hello, None),
-            Question::Columns { center } => (Self::Columns { center: center.to_vec() }, None),
+            Question::Count(request) => (Self::Count(request.clone()), None),
+            Question::Columns(request) => (Self::Columns(request.clone()), None),
             Question::Histograms { windows } => (Self::Histograms { windows: windows.map(<[_]>::to_vec) }, None),
             Question::Keys(call) => (Self::Keys(call.clone()), None),
             Question::Masked(ref question, _) => Self::of(question)?,
@@ -112,7 +115,8 @@ impl Task {
     pub fn question<'a>(&'a self, payload: &'a Payload) -> Result<Question<'a>> {
         Ok(match (self, payload) {
             (Self::Hello, _) => Question::Hello,
-            (Self::Columns { center }, _) => Question::Columns { center },
+            (Self::Count(request), _) => Question::Count(request),
+            (Self::Columns(request), _) => Question::Columns(request),
             (Self::Histograms { windows }, _) => Question::Histograms { windows: windows.as_deref() },
             (Self::Train, Payload::Download(download)) => Question::Train(download.clone()),
             (Self::Validate, Payload::Download(result)) => Question::Validate(result),
@@ -129,7 +133,8 @@ impl Task {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Hello => "hello",
-            Self::Columns { .. } => "columns",
+            Self::Count(request) => request.name(),
+            Self::Columns(_) => "columns",
             Self::Histograms { .. } => "histograms",
             Self::Keys(call) => call.stage.name(),
             Self::Train => "train",

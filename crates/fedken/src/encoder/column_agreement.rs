@@ -3,17 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
-use super::{Coding, Column, ColumnSums, Preprocessing};
+use super::{CellKind, Coding, Column, ColumnSums, Named, People, Preprocessing};
 use crate::Result;
-use crate::data::{Cell, Inputs, Table};
+use crate::data::{Cell, Dataset};
+use crate::privacy::MinCount;
 use crate::support::error::refuse;
 
-/// A client names a category only if this many of its training rows have it. That keeps names and
-/// record numbers at home.
-pub const FEWEST_OF_CATEGORY: usize = 3;
-const MOST_CATEGORIES: usize = 256;
+pub(super) const MOST_CATEGORIES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,13 +27,8 @@ pub enum Holds {
 pub struct ColumnNames {
     pub names: Vec<String>,
     pub holds: Vec<Holds>,
-    /// By column, the common categories with their counts.
+    /// By column, the categories that enough people have, with their counts.
     pub categories: BTreeMap<String, BTreeMap<String, usize>>,
-}
-
-/// The mean and the spread of one or two numbers are those numbers.
-pub(super) fn may_tell(numbers: usize, rows: usize, fewest: usize) -> bool {
-    numbers >= fewest.min(rows)
 }
 
 fn commonest(counts: impl Iterator<Item = (String, usize)>) -> BTreeMap<String, usize> {
@@ -44,38 +38,58 @@ fn commonest(counts: impl Iterator<Item = (String, usize)>) -> BTreeMap<String, 
 }
 
 impl ColumnNames {
-    pub fn of(table: &Table, rows: &[usize]) -> Self {
-        let mut own = Self::default();
+    /// None unless the data is a table.
+    pub fn of(dataset: &Dataset, rows: &[usize], rule: MinCount) -> Option<Self> {
+        let (table, people, mut own) = (dataset.inputs.table()?, People::of(dataset, rows)?, Self::default());
         for (column, heading) in table.columns.iter().enumerate() {
             let (mut numbers, mut counts) = (0, BTreeMap::new());
-            for &row in rows {
-                match table.cell(row, column) {
-                    Cell::Missing => {}
-                    Cell::Number(_) => numbers += 1,
-                    Cell::Category(text) => *counts.entry(text).or_insert(0) += 1,
-                }
-            }
+            let category = |cell| match cell {
+                Cell::Missing => None,
+                Cell::Number(_) => Some(None),
+                Cell::Category(text) => Some(Some(text)),
+            };
+            people.each(column, category, |category| match category {
+                Some(text) => *counts.entry(text).or_insert(0) += 1,
+                None => numbers += 1,
+            });
             own.names.push(heading.name.clone());
             own.holds.push(match counts.is_empty() {
-                true if may_tell(numbers, rows.len(), FEWEST_OF_CATEGORY) => Holds::Numbers,
+                true if numbers >= rule.0.min(people.len()) => Holds::Numbers,
                 true => Holds::Nothing,
                 false => Holds::Text,
             });
-            let common = counts.into_iter().filter(|&(_, count)| count >= FEWEST_OF_CATEGORY);
+            let common = counts.into_iter().filter(|&(_, count)| count >= rule.0);
             let common = commonest(common.map(|(text, count)| (text.to_owned(), count)));
             own.categories.extend((!common.is_empty()).then(|| (heading.name.clone(), common)));
         }
-        own
+        Some(own)
     }
 
     /// The coding that one site would choose by itself.
-    pub fn own_columns(inputs: &Inputs, rows: &[usize], is_robust: bool) -> Option<Vec<Column>> {
-        let names = Self::of(inputs.table()?, rows);
+    pub fn own_columns(dataset: &Dataset, rows: &[usize], rule: MinCount, is_robust: bool) -> Option<Vec<Column>> {
+        let (names, counts) = (Self::of(dataset, rows, rule)?, People::of(dataset, rows)?.by_kind(&Named::new()));
+        let summed = names.summed(&counts, rule);
         let sums = |center: Vec<f64>| {
-            ColumnSums::from_totals(&ColumnSums::of(inputs, rows, &center, FEWEST_OF_CATEGORY, is_robust), center)
+            ColumnSums::from_totals(&ColumnSums::of(&dataset.inputs, rows, (&center, &summed), is_robust), center)
         };
         let first = sums(vec![0.0; names.names.len()]);
-        names.into_columns(&first.better_center().map_or(first, sums)).ok()
+        Some(names.into_columns(&first.better_center().map_or(first, sums), &counts, rule))
+            .filter(|all| !all.is_empty())
+    }
+
+    pub fn has(&self, column: &str, category: &str) -> bool {
+        self.categories.get(column).is_some_and(|categories| categories.contains_key(category))
+    }
+
+    pub fn named(&self) -> Named {
+        let named = |(index, name)| Some((index, self.categories.get(name)?.keys().cloned().collect()));
+        self.names.iter().enumerate().filter_map(named).collect()
+    }
+
+    /// For each column, whether enough people have a number in it. `counts` are those of [`People::by_kind`].
+    pub fn summed(&self, counts: &DMatrix<f64>, rule: MinCount) -> Vec<bool> {
+        let is_summed = |(&holds, &people): (&Holds, &f64)| holds != Holds::Text && rule.is_met(people);
+        self.holds.iter().zip(&counts.row(CellKind::Number as usize)).map(is_summed).collect()
     }
 
     /// Adds those of `client` to those of the clients from `first` on.
@@ -130,27 +144,23 @@ impl ColumnNames {
         Ok(())
     }
 
-    /// A column without a number or a common category is left out.
-    pub fn into_columns(mut self, sums: &ColumnSums) -> Result<Vec<Column>> {
+    /// A column without enough numbers or a common category is left out.
+    pub fn into_columns(mut self, sums: &ColumnSums, counts: &DMatrix<f64>, rule: MinCount) -> Vec<Column> {
         let column = |(index, name): (usize, String)| {
             let coding = match (sums.scale(index), self.categories.remove(&name)) {
                 (Some(scale), _) => Coding::Number(scale),
                 (None, counts) => Coding::Category { categories: commonest(counts?.into_iter()).into_keys().collect() },
             };
-            Some(Column { name, coding, marks_missing: sums.has_missing(index) })
+            Some(Column { name, coding, marks_missing: rule.is_met(counts[(CellKind::Missing as usize, index)]) })
         };
-        let columns: Vec<Column> = self.names.into_iter().enumerate().filter_map(column).collect();
-        if columns.is_empty() {
-            refuse!("no column holds numbers, or categories that occur {FEWEST_OF_CATEGORY} times at a client");
-        }
-        Ok(columns)
+        self.names.into_iter().enumerate().filter_map(column).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::data::Heading;
+    use crate::data::{Heading, Inputs, Part, Record, Table};
     use crate::encoder::Scale;
 
     #[test]
@@ -159,22 +169,29 @@ mod tests {
         let headings =
             vec![Heading { name: "color".into(), categories }, Heading { name: "x".into(), categories: None }];
         let rows = [[0.0, 2.0], [0.0, 4.0], [0.0, 4.0], [1.0, 4.0], [2.0, 5.0], [2.0, 5.0], [2.0, 7.0], [0.0, 9.0]];
-        let shifted = rows.iter().flat_map(|[color, x]| [*color, x + 1e6]).chain([1.0, f64::NAN]);
+        let shifted = rows.iter().flat_map(|[color, x]| [*color, x + 1e6]).chain([1.0, f64::NAN].repeat(3));
         let inputs = Inputs::Table(Table::new(headings, shifted.collect()));
-        let (table, clients) = (inputs.table().unwrap(), [&[0, 1, 2, 3, 8][..], &[4, 5, 6, 7]]);
-        let [mut names, second] = clients.map(|rows| ColumnNames::of(table, rows));
+        // Ann has four rows.
+        let record = |row| Record { site: 0, part: Part::Train, class: 0, group: (row == 3 || row > 7).then_some(0) };
+        let (dataset, rule) = (Dataset { records: (0..11).map(record).collect(), ..Dataset::of(inputs) }, MinCount(3));
+        let (table, clients) = (dataset.inputs.table().unwrap(), [&[0, 1, 2, 3, 8, 9, 10][..], &[4, 5, 6, 7]]);
+        let [mut names, second] = clients.map(|rows| ColumnNames::of(&dataset, rows, rule).unwrap());
+        names.add(second, ["a", "b"]).unwrap();
         assert!(!format!("{names:?}").contains("smith"));
-        assert_eq!(ColumnSums::of(&inputs, &[0, 1, 8], &[0.0; 2], 3, false)["sum"].as_slice(), [0.0; 2]);
+        let [first, second] = clients.map(|rows| People::of(&dataset, rows).unwrap().by_kind(&names.named()));
+        let counts = first + second;
+        assert_eq!(counts.as_slice(), [0.0, 0.0, 1.0, 8.0, 1.0, 0.0]);
 
+        let summed = names.summed(&counts, rule);
         let totals = |center: Vec<f64>| {
-            let [mut sums, more] = clients.map(|rows| ColumnSums::of(&inputs, rows, &center, 3, false));
+            let [mut sums, more] = clients.map(|rows| ColumnSums::of(&dataset.inputs, rows, (&center, &summed), false));
             sums.values_mut().zip(more.values()).for_each(|(sum, more)| *sum += more);
             ColumnSums::from_totals(&sums, center)
         };
         let sums = totals(totals(vec![0.0; 2]).better_center().unwrap());
         assert!(sums.better_center().is_none());
-        names.add(second, ["a", "b"]).unwrap();
-        let columns = names.into_columns(&sums).unwrap();
+        assert!(!names.clone().into_columns(&sums, &counts, rule)[1].marks_missing);
+        let columns = names.into_columns(&sums, &counts, MinCount(1));
         assert_eq!(
             columns[1].coding,
             Coding::Number(Scale { offset: 0.0, mean: 1e6 + 5.0, deviation: 2.0, has_wild_cells: false })

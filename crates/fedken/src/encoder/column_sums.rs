@@ -2,7 +2,6 @@
 
 use nalgebra::DMatrix;
 
-use super::column_agreement::may_tell;
 use super::{Scale, Scaling};
 use crate::data::{Cell, Inputs};
 use crate::engine::Shapes;
@@ -16,11 +15,10 @@ const WILD_DISTANCE: f64 = 16.0;
 const RUINOUS: f64 = 2.0;
 /// Fewer cells than this that differ from the median show no spread.
 const FEWEST_FOR_SPREAD: usize = 3;
-const MISSING: &str = "missing";
 const OF_ALL: [&str; 3] = ["count", "sum", "squares"];
 const OF_TAME: [&str; 3] = ["tame count", "tame sum", "tame squares"];
 
-/// For each column, its missing cells, its numbers, and their sum and sum of squares as seen from a center.
+/// For each column, its numbers, and their sum and sum of squares as seen from a center.
 /// If scaling is robust, the same again without each site's wild cells.
 pub struct ColumnSums {
     totals: Doubles,
@@ -72,15 +70,16 @@ pub fn wild_cells(numbers: &[f64]) -> Vec<f64> {
 
 impl ColumnSums {
     fn names(is_robust: bool) -> impl Iterator<Item = String> {
-        [MISSING].into_iter().chain(OF_ALL).chain(OF_TAME.into_iter().filter(move |_| is_robust)).map(String::from)
+        OF_ALL.into_iter().chain(OF_TAME.into_iter().filter(move |_| is_robust)).map(String::from)
     }
 
     pub fn shapes(width: usize, is_robust: bool) -> Shapes {
         Self::names(is_robust).map(|name| (name, [1, width])).collect()
     }
 
-    /// Of a client's rows of a table or of features, which must be as wide as `center`.
-    pub fn of(inputs: &Inputs, rows: &[usize], center: &[f64], fewest: usize, is_robust: bool) -> Doubles {
+    /// Of a client's rows of a table or of features, which must be as wide as `center`. A column that is not
+    /// `summed` gets zeros.
+    pub fn of(inputs: &Inputs, rows: &[usize], (center, summed): (&[f64], &[bool]), is_robust: bool) -> Doubles {
         let (width, cells) = inputs.rows().unwrap_or_default();
         // Unless some column has an offset, the sums are of the rounded numbers that a model then gets.
         let (exact, is_first) = (inputs.table().filter(|_| is_robust), center.iter().all(|&center| center == 0.0));
@@ -92,17 +91,16 @@ impl ColumnSums {
             };
             let numbers: Vec<f64> = rows.iter().map(number).filter(|number| !number.is_nan()).collect();
             let is_text = inputs.table().is_some_and(|table| table.columns[column].categories.is_some());
-            let mut found = [0.0; 7];
-            found[0] = (rows.len() - numbers.len()) as f64;
-            if !is_text && !numbers.is_empty() && may_tell(numbers.len(), rows.len(), fewest) {
-                found[1..4].copy_from_slice(&sums(numbers.iter().map(as_summed), center));
+            let mut found = [0.0; 6];
+            if !is_text && !numbers.is_empty() && summed[column] {
+                found[..3].copy_from_slice(&sums(numbers.iter().map(as_summed), center));
                 if is_robust {
-                    found[4..].copy_from_slice(&sums(numbers.iter().filter(tameness(&numbers)).map(as_summed), center));
+                    found[3..].copy_from_slice(&sums(numbers.iter().filter(tameness(&numbers)).map(as_summed), center));
                 }
             }
             found
         };
-        let found: Vec<[f64; 7]> = center.iter().enumerate().map(of_column).collect();
+        let found: Vec<[f64; 6]> = center.iter().enumerate().map(of_column).collect();
         let named = Self::names(is_robust).enumerate();
         named.map(|(which, name)| (name, DMatrix::from_fn(1, width, |_, column| found[column][which]))).collect()
     }
@@ -113,10 +111,6 @@ impl ColumnSums {
 
     fn is_robust(&self) -> bool {
         self.totals.contains_key(OF_TAME[0])
-    }
-
-    pub(super) fn has_missing(&self, column: usize) -> bool {
-        self.totals[MISSING][column] > 0.0
     }
 
     /// Those of all cells, and of the tame ones.
@@ -158,8 +152,9 @@ mod tests {
     fn encoded(numbers: &[f64], is_robust: bool) -> Vec<f32> {
         let inputs = Inputs::Table(Table::of_vectors(1, numbers.iter().copied().collect()));
         let rows: Vec<usize> = (0..numbers.len()).collect();
-        let ask =
-            |center: Vec<f64>| ColumnSums::from_totals(&ColumnSums::of(&inputs, &rows, &center, 3, is_robust), center);
+        let ask = |center: Vec<f64>| {
+            ColumnSums::from_totals(&ColumnSums::of(&inputs, &rows, (&center, &[true]), is_robust), center)
+        };
         let sums = ask(vec![0.0]);
         let scale = sums.better_center().map_or(sums, ask).scale(0).unwrap();
         let column = Column { name: "x".into(), coding: Coding::Number(scale), marks_missing: false };

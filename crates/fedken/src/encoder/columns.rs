@@ -84,6 +84,16 @@ impl Column {
         Self { coding: Coding::Hashed { buckets: vec![BUCKETS] }, ..self.clone() }
     }
 
+    /// Takes out the name of each category that is not `common`. Weights depend on the inputs, so those stay, under a
+    /// name that no cell has and that keeps the order. `common` also gets the category's place among the inputs.
+    pub fn forget_names(&mut self, common: impl Fn(usize, &str) -> bool) {
+        let Coding::Category { categories } = &mut self.coding else { return };
+        let mut last = String::new();
+        for (place, name) in categories.iter_mut().enumerate() {
+            if common(place, name) { last.clone_from(name) } else { *name = format!("{last}\0") }
+        }
+    }
+
     /// The number of inputs that it becomes.
     pub fn width(&self) -> usize {
         usize::from(self.marks_missing)

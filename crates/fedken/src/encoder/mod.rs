@@ -4,6 +4,7 @@
 
 mod augment;
 mod column_agreement;
+mod column_counts;
 mod column_histograms;
 mod column_strangeness;
 mod column_sums;
@@ -14,7 +15,8 @@ mod pretrained;
 mod reader;
 
 pub use augment::Augment;
-pub use column_agreement::{ColumnNames, FEWEST_OF_CATEGORY, Holds};
+pub use column_agreement::{ColumnNames, Holds};
+pub use column_counts::{BYTE_VALUES, CellKind, HASH_BYTES, Named, People, Prefix, common_prefixes};
 pub use column_histograms::{Magnitudes, Window, count_cells, histogram_shapes};
 pub use column_strangeness::Strangeness;
 pub use column_sums::{ColumnSums, wild_cells};

@@ -10,6 +10,7 @@ use crate::Result;
 use crate::data::{Features, Framing, Images, Inputs, Table};
 use crate::engine::Matrix;
 use crate::model::Shape;
+use crate::privacy::Units;
 use crate::support::error::refuse;
 use crate::support::parallel::helped;
 use crate::support::random::Random;
@@ -158,6 +159,28 @@ impl Preprocessing {
             }
             Self::Features(_) => true,
         }
+    }
+
+    pub fn units(&self) -> Units {
+        if matches!(self, Self::Columns(_)) { Units::Mixed } else { Units::Same }
+    }
+
+    /// Without the name of any category that `common` does not give for its column.
+    pub fn naming_only(mut self, common: impl Fn(&str, &str) -> bool) -> Self {
+        if let Self::Columns(columns) = &mut self {
+            for column in columns {
+                let name = column.name.clone();
+                column.forget_names(|_, category| common(&name, category));
+            }
+        }
+        self
+    }
+
+    pub fn names(&self, column: &str, category: &str) -> bool {
+        let Self::Columns(columns) = self else { return false };
+        columns.iter().filter(|own| own.name == column).any(
+            |own| matches!(&own.coding, Coding::Category { categories } if categories.iter().any(|own| own == category)),
+        )
     }
 
     pub fn shape(&self) -> Shape {

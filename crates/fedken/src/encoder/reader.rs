@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Preprocessing, Pretrained};
-use crate::data::{Dataset, Encode, Grouping, Inputs, ReadSettings, Unlabelled, Wanted};
+use crate::data::{Dataset, Encode, Grouping, Inputs, ReadSettings, Sources, Unlabelled, Wanted};
 use crate::support::parallel;
 use crate::support::text::distinct;
 use crate::{Result, Runtime};
@@ -24,10 +24,13 @@ impl Reader {
         self.pass(runtime, |settings| Dataset::read(path, settings, &runtime.monitor)).map(|read| self.completed(read))
     }
 
-    /// See [`Dataset::read_all`].
-    pub fn datasets(&self, paths: &[&PathBuf], runtime: &Runtime) -> Result<Dataset> {
-        self.pass(runtime, |settings| Dataset::read_all(paths, settings, &runtime.monitor))
-            .map(|read| self.completed(read))
+    pub fn sources(&self, paths: &[&PathBuf], runtime: &Runtime) -> Result<Sources> {
+        if let [only] = paths {
+            return self.dataset(only, runtime).map(Sources::from);
+        }
+        let (mut sources, note) = self.pass(runtime, |settings| Sources::read(paths, settings, &runtime.monitor))?;
+        sources.all = self.completed((sources.all, note));
+        Ok(sources)
     }
 
     /// The data of one named client.

@@ -20,7 +20,7 @@ use crate::support::text::hex;
 use crate::{Error, Result};
 
 /// Of everything that fedken stores. `docs/formats.md` describes it.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 const HEADER_KEY: &str = "fedken";
 /// What stands before the checksum's digits, in the JSON within the file's own.
 const CHECKSUM_MARK: &[u8] = br#""fedken":"{\"checksum\":\""#;

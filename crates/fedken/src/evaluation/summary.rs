@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Accuracies, ClassSummary, Classification, DetectionMeasures, Guarantee, History, Joining, Quality};
 use crate::client::RunPlan;
-use crate::data::{ClientData, Part, Skipped};
+use crate::data::{Changes, ClientData, Part, Skipped};
 use crate::predictor::{SiteModel, Tally};
 use crate::protocol::{DeclaredStep, Shared};
 use crate::support::numbers::mean;
@@ -56,6 +56,9 @@ pub struct Summary {
     /// How the global model does at each site that took no part.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holdout_sites: Vec<HoldoutSite>,
+    /// In an update, what became of the samples.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update: Option<Changes>,
     /// The detector that `predict` uses.
     pub detector: String,
     /// The false-alarm rate that was asked for.
@@ -199,7 +202,7 @@ pub struct ClientInfo {
 
 impl ClientInfo {
     pub(crate) fn of(data: &ClientData) -> Self {
-        let [train, validation, calibration, test] = Part::ALL.map(|part| data.part(part).len());
+        let [train, validation, calibration, test] = Part::ALL.map(|part| data.assigned(part).len());
         Self {
             name: data.name.clone(),
             classes: data.own_class_names(),

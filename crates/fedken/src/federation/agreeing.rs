@@ -1,6 +1,7 @@
 //! How sites come to agree on the classes, and on how their samples become inputs.
 
-use super::roster::places_among;
+use super::roster::{places_among, renumbered};
+use super::steps::count::Census;
 use super::steps::hello::{self, Introductions};
 use super::steps::{columns, histograms};
 use super::{Backend, Member, Presence, Program, Roster};
@@ -23,7 +24,7 @@ impl Program {
             refuse!("`training.clients_per_round` is {wanted}, but there is data for only {sites}");
         }
         settings.check_sites(backend.sites())?;
-        let Introductions { mut arrivals, columns, mut lenders, someone_borrows, presence, .. } =
+        let Introductions { mut arrivals, mut columns, mut lenders, someone_borrows, presence, .. } =
             hello::run(backend, settings, names)?;
         let settings = &settings.clone().suited_to(columns.is_some(), &runtime.registry)?;
         let public = settings.data.reading.classes.as_ref();
@@ -47,13 +48,26 @@ impl Program {
             );
         }
         backend.follow(&presence);
+        let mut census = Census::new(settings, members.len() - presence.late.len());
+        census.admit_classes(backend, &classes)?;
+        // A public list stays whole, and so do the outputs that an update's weights have.
+        let is_fixed = |class| public.is_some() || settings.earlier.iter().any(|own| own.classes.contains(class));
+        let kept = classes.iter().filter(|class| is_fixed(class) || !census.admission.left_out.contains(class));
+        let kept: Vec<String> = kept.cloned().collect();
+        let (members, classes) = (renumbered(members, &classes, &kept), kept);
         let width = columns
             .as_ref()
             .map(|columns| columns.names.len())
             .or(settings.model.frozen_body().map(|body| body.width()));
         let preprocessing = match settings.kept_preprocessing() {
-            Some(kept) => ColumnNames::check_fit(columns.as_ref(), kept).map(|()| kept.clone())?,
-            None => agree_on_inputs(backend, settings, columns, width)?,
+            Some(kept) => {
+                ColumnNames::check_fit(columns.as_ref(), kept)?;
+                let counts = columns.as_mut().map(|table| census.count_columns(backend, table)).transpose()?;
+                let table = columns.filter(|_| counts.flatten().is_some());
+                kept.clone()
+                    .naming_only(|column, category| table.as_ref().is_none_or(|table| table.has(column, category)))
+            }
+            None => agree_on_inputs(backend, settings, &mut census, columns, width)?,
         };
         if !preprocessing.is_sound() {
             refuse!("the numbers of some column are too large to scale");
@@ -63,8 +77,13 @@ impl Program {
             lenders = settings.random().stream("lenders").subset(&lenders, MOST_LENDERS);
             lenders.sort_unstable();
         }
-        let agreement = Agreement { classes, preprocessing, sites: settings.privacy.budget.map(|_| members.len()) };
-        Self::new(settings, Roster { members: members.into(), agreement, lenders, columns: width, presence })
+        let (sites, Census { admission, asked: counts, notes, .. }) =
+            (settings.privacy.budget.map(|_| members.len()), census);
+        let agreement = Agreement { classes, preprocessing, sites, admission };
+        Self::new(
+            settings,
+            Roster { members: members.into(), agreement, lenders, columns: width, presence, counts, notes },
+        )
     }
 }
 
@@ -92,7 +111,8 @@ fn check_company(privacy: &Privacy, presence: &Presence, members: &[Member]) -> 
 fn agree_on_inputs(
     backend: &mut dyn Backend,
     settings: &Settings,
-    table: Option<ColumnNames>,
+    census: &mut Census,
+    mut table: Option<ColumnNames>,
     width: Option<usize>,
 ) -> Result<Preprocessing> {
     if let Some(table) = &table
@@ -100,9 +120,19 @@ fn agree_on_inputs(
     {
         return Ok(Preprocessing::Columns(columns));
     }
-    let sums = width.and_then(|width| Some(columns::run(backend, &columns::declare(settings, width)?, width)));
+    let (rule, counts) = (settings.privacy.min_count, table.as_mut().map(|table| census.count_columns(backend, table)));
+    let table = table.zip(counts.transpose()?.flatten());
+    let sums = width.and_then(|width| {
+        let summed = table.as_ref().map_or(vec![true; width], |(table, counts)| table.summed(counts, rule));
+        Some(columns::run(backend, &columns::declare(settings, width)?, &census.admission, &summed))
+    });
     Ok(match (table, sums.transpose()?, width, settings.model.pretrained.as_ref().and_then(|body| body.pixels())) {
-        (Some(table), Some(sums), ..) => Preprocessing::Columns(table.into_columns(&sums)?),
+        (Some((table, counts)), Some(sums), ..) => match table.into_columns(&sums, &counts, rule) {
+            none if none.is_empty() => {
+                return Err(census.nothing_to_learn("in each column, the numbers or the categories are of"));
+            }
+            columns => Preprocessing::Columns(columns),
+        },
         (_, Some(sums), ..) => Preprocessing::Features(sums.into_scaling()),
         (_, _, Some(width), _) if settings.gaussian().is_none() => Preprocessing::Features(Scaling::UnitValues(width)),
         (_, _, Some(width), _) => Preprocessing::Features(Scaling::UnitLength(width)),

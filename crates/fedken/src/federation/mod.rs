@@ -1,7 +1,7 @@
 //! A federation as one program of declared steps. A backend only carries them: the simulator, or a deployment.
 //!
 //! ```text
-//! agree:   hello → columns
+//! agree:   hello → count → columns
 //! rounds:  train → validate, again and again
 //! gather:  statistics → share → calibrate
 //! finish

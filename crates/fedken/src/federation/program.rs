@@ -1,6 +1,5 @@
 //! The order of the steps, which is the same for every backend.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -17,7 +16,7 @@ use crate::protocol::{Declared, DeclaredStep, Gathering};
 use crate::settings::Settings;
 use crate::support::text::listed;
 use crate::unknown::regularizer::Outliers;
-use crate::unknown::statistics::FEWEST_BEHIND_A_MEAN;
+use crate::unknown::statistics::CLASS_STATISTICS;
 use crate::{Error, Event, Result, Runtime};
 
 /// A federation whose sites have agreed.
@@ -69,10 +68,12 @@ impl Program {
 
     /// Every step that it asks, in order, with all that leaves a site.
     pub fn declarations(&self) -> Vec<DeclaredStep> {
-        Self::steps_of(&self.plan, self.roster.columns, !self.roster.lenders.is_empty())
+        let mut steps = Self::steps_of(&self.plan, self.roster.columns, !self.roster.lenders.is_empty());
+        steps.splice(1..1, self.roster.counts.iter().cloned());
+        steps
     }
 
-    /// The same for a table or features of so many columns, and with or without sites that lend their scores.
+    /// The same without the counts, for a table or features of so many columns, and with or without sites that lend their scores.
     pub fn steps_of(plan: &RunPlan, columns: Option<usize>, has_lenders: bool) -> Vec<DeclaredStep> {
         let settings = &plan.settings;
         let table = if let Preprocessing::Columns(columns) = &plan.preprocessing { Some(columns) } else { None };
@@ -186,13 +187,9 @@ impl Program {
             let totals = statistics::run(backend, &declared, plan, members, runtime)?;
             let absent = (0..members.len()).filter(|site| totals.sites.binary_search(site).is_err());
             shared.absent = absent.map(|site| members[site].name.clone()).collect();
-            shared.class_sums = statistics::class_sums(plan, &totals);
-            let pooled = shared
-                .class_sums
-                .iter()
-                .zip(plan.gaussian())
-                .map(|(sums, gaussian)| plan.pooled_statistics(gaussian, sums));
-            shared.results.extend(pooled.map(|pooled| (plan.settings.detection.class_statistics.clone(), pooled)));
+            let (sums, pooled) = statistics::absorb(plan, &totals).unzip();
+            shared.class_sums = sums;
+            shared.results.extend(pooled.flatten().map(|pooled| (CLASS_STATISTICS.to_owned(), pooled)));
             history.count_uploads(&totals);
             history.cpu_seconds += processor.elapsed().as_secs_f64();
             let images = totals.sites.iter().map(|&site| members[site].samples as u64).sum();
@@ -221,21 +218,16 @@ impl Program {
     /// What the user should know of the totals.
     pub fn notes(&self, shared: &SharedState) -> Vec<String> {
         let has_budget = self.plan.settings.privacy.budget.is_some();
-        let exact = shared.class_sums.iter().filter(|_| !has_budget);
-        let counts = exact.flat_map(|sums| sums.counts.iter().zip(&shared.agreement.classes));
-        let thin: BTreeSet<String> = counts
-            .filter(|(count, _)| (1.0..FEWEST_BEHIND_A_MEAN).contains(*count))
-            .map(|(count, class)| format!("`{class}` ({count})"))
-            .collect();
+        let thin = self.plan.thin_classes(shared);
         let about_thin = format!(
-            "the shared means of these classes rest on under three samples, and so all but show them: {}. \
-             `unknown.min_shared_samples` keeps such classes at home",
-            thin.iter().cloned().collect::<Vec<_>>().join(", ")
+            "the shared means of these classes rest on under three samples, and so all but show them: {}. A higher \
+             `privacy.min_count` leaves such classes out",
+            listed(&thin)
         );
         let about_absent = format!("the class statistics lack those of {}; see faults.jsonl", listed(&shared.absent));
         [
             self.about_noise(shared).filter(|_| has_budget),
-            (!thin.is_empty()).then_some(about_thin),
+            (!thin.is_empty() && shared.class_sums.is_some() && !has_budget).then_some(about_thin),
             (!shared.absent.is_empty()).then_some(about_absent),
         ]
         .into_iter()

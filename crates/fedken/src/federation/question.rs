@@ -2,7 +2,7 @@
 
 use super::Participant;
 use super::protected::{self, KeyCall};
-use super::steps::{calibrate, columns, finish, hello, histograms, share, statistics, train, validate};
+use super::steps::{calibrate, columns, count, finish, hello, histograms, share, statistics, train, validate};
 use crate::Result;
 use crate::client::{Download, SharedState};
 use crate::encoder::Window;
@@ -13,9 +13,8 @@ use crate::support::error::refuse;
 #[derive(Clone)]
 pub enum Question<'a> {
     Hello,
-    Columns {
-        center: &'a [f64],
-    },
+    Count(&'a count::Count),
+    Columns(&'a columns::Request),
     Histograms {
         windows: Option<&'a [Option<Window>]>,
     },
@@ -51,7 +50,8 @@ impl Question<'_> {
         let inputs = &site.premises.data().dataset.inputs;
         let declared = match self {
             Self::Hello => Some(hello::declare(site.settings, true, true)),
-            Self::Columns { .. } => inputs.rows().and_then(|(width, _)| columns::declare(site.settings, width)),
+            Self::Count(request) => count::declare(site.settings, request),
+            Self::Columns(_) => inputs.rows().and_then(|(width, _)| columns::declare(site.settings, width)),
             Self::Histograms { windows } => inputs
                 .table()
                 .and_then(|table| histograms::declare(site.settings, table.columns.len(), windows.is_some())),
@@ -90,7 +90,8 @@ impl Question<'_> {
     pub(super) fn message(&self, declared: &DeclaredStep, site: &Participant) -> Result<Message> {
         match *self {
             Self::Hello => hello::answer(site),
-            Self::Columns { center } => columns::answer(site, center),
+            Self::Count(request) => count::answer(site, request),
+            Self::Columns(request) => columns::answer(site, request),
             Self::Histograms { windows } => histograms::answer(site, windows),
             Self::Train(ref download) => train::answer(site, download),
             Self::Validate(result) => validate::answer(site, result),

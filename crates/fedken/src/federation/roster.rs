@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Runtime;
 use crate::client::Agreement;
+use crate::protocol::DeclaredStep;
 use crate::support::spelling::key;
 use crate::support::text::natural_order;
 
@@ -27,6 +28,10 @@ pub struct Roster {
     /// The number of a table's columns, used or not, or of a frozen network's features.
     pub columns: Option<usize>,
     pub presence: Presence,
+    /// The steps that counted people, which depend on the data.
+    pub counts: Vec<DeclaredStep>,
+    /// On what the minimum count leaves out.
+    pub notes: Vec<String>,
 }
 
 /// Who is there, and who is new, by the sites' numbers.
@@ -53,7 +58,22 @@ pub fn places_among(agreed: &mut Vec<String>, classes: &[String]) -> Vec<usize> 
     classes.iter().map(&mut place).collect()
 }
 
+/// Members whose classes were indices of `before`, with indices of `now`.
+pub fn renumbered(mut members: Vec<Member>, before: &[String], now: &[String]) -> Vec<Member> {
+    let places: Vec<Option<usize>> = before.iter().map(|class| now.iter().position(|known| known == class)).collect();
+    for member in members.iter_mut().filter(|_| before != now) {
+        member.classes = member.classes.iter().filter_map(|&class| places[class]).collect();
+    }
+    members
+}
+
 impl Roster {
+    /// With another agreement, which may lack classes of this one.
+    pub fn agreeing_on(self, agreement: Agreement) -> Self {
+        let members = renumbered(self.members.to_vec(), &self.agreement.classes, &agreement.classes).into();
+        Self { members, agreement, ..self }
+    }
+
     /// One member in the place of all. It has the first one's name, so that pooling one client changes nothing.
     pub fn pooled(&self) -> Arc<[Member]> {
         let (classes, samples) = (0..self.agreement.classes.len(), self.members.iter().map(|member| member.samples));

@@ -202,7 +202,8 @@ impl Server {
         if let Some(ensemble) = settings.ensemble() {
             let (width, classes) = (initial.input().size(), initial.outputs());
             let mut shared = SharedModels::read(ensemble, &self.broadcast, width, classes)?;
-            let mut coordination = Coordination { memory: &mut self.memory, width, classes };
+            let mut coordination =
+                Coordination { memory: &mut self.memory, width, classes, rule: self.plan.settings.privacy.min_count };
             coordination.advance(&mut shared, &self.averaged, (&sums, &totals.sites), (&settings.random(), self.round));
             (self.broadcast, converged) = (shared.to_tensors(), !shared.is_learning.contains(&true));
             loss = shared.losses.into_iter().filter(|loss| loss.is_finite()).reduce(f64::min).unwrap_or(0.0);

@@ -5,7 +5,7 @@ use super::proto::Attribute;
 use crate::engine::algebra::FOLDED_WIDTH;
 use crate::engine::{Matrix, Tensors, archive};
 use crate::unknown::Calibration;
-use crate::unknown::detector::Formula;
+use crate::unknown::detector::{Formula, NEIGHBORS, references};
 
 /// Stands for −∞, which would give NaN in a difference.
 const LOWEST: f32 = -1e30;
@@ -66,7 +66,7 @@ fn score<'g>(formula: Formula, evidence: Evidence<'g>, state: &Tensors) -> Value
         Formula::Msp => odds_against_own(logits, own, own),
         Formula::MaxLogit => -logits.reduced("ReduceMax"),
         Formula::Energy { temperature } => (logits / temperature as f32).log_sum_exp() * -temperature as f32,
-        Formula::Knn { rank } => neighbor_distance(evidence, state, rank),
+        Formula::Knn { rank } => cosine_distance(evidence, (&state[NEIGHBORS], rank)),
         Formula::Vim => {
             let outside = at_most(widest, features - &state["origin"], feature_width).matmul(&state["residual"]);
             outside.reduced("ReduceL2") - logits.log_sum_exp()
@@ -88,11 +88,13 @@ fn score<'g>(formula: Formula, evidence: Evidence<'g>, state: &Tensors) -> Value
                 [(0..feature_width).collect(), vec![feature_width]].map(|rows| head.select_rows(&rows));
             odds_against_own(features.matmul(&weight) + &bias, own, head.columns())
         }
-        Formula::Fused { weights, rank } => {
+        Formula::Fused { weights } => {
             let part = |index: usize| match index {
                 0 => posterior(),
                 1 => (nearest_own(distances(descriptors, &archive::under("own", state))) + 1.0).apply("Log"),
-                _ => neighbor_distance(evidence, state, rank).apply("Relu").apply("Sqrt"),
+                _ => references(state).map_or(features.graph.scalar(0.0), |bank| {
+                    cosine_distance(evidence, bank).apply("Relu").apply("Sqrt")
+                }),
             };
             let reference = state["reference"].to_vec();
             let term = |index: usize| {
@@ -122,9 +124,8 @@ fn odds_against_own(logits: Value, own: usize, classes: usize) -> Value {
     others.log_sum_exp() - among_own.reduced("ReduceMax")
 }
 
-fn neighbor_distance<'g>(evidence: Evidence<'g>, state: &Tensors, rank: usize) -> Value<'g> {
-    let (features, bank): (Value, &Matrix) =
-        (at_most(evidence.widest, evidence.features, evidence.feature_width), &state["neighbors"]);
+fn cosine_distance<'g>(evidence: Evidence<'g>, (bank, rank): (&Matrix, usize)) -> Value<'g> {
+    let features = at_most(evidence.widest, evidence.features, evidence.feature_width);
     let cosines = unit_rows(features).matmul(&bank.transpose());
     let nearest =
         features.graph.node("TopK", &[cosines, features.graph.integers([rank.min(bank.rows())])], Vec::new(), 2);

@@ -1,11 +1,14 @@
 //! Whether a batch of inputs is like the calibration data, on which a model's promises rest.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::SiteModel;
 use crate::Result;
 use crate::data::Inputs;
 use crate::encoder::{Column, Preprocessing};
+use crate::privacy::MinCount;
 use crate::support::text::{counted, listed};
 use crate::unknown::Threshold;
 
@@ -18,11 +21,15 @@ const BINS: usize = 34;
 const RANKS: usize = 100;
 
 /// How many rows have each of a table's inputs in each bin, as pairs of a place and a count, and each input's mean.
+/// Both are of microaggregated values, so no bin rests on too few people.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Reference {
     rows: usize,
     counts: Vec<[u32; 2]>,
     pub typical: Vec<f32>,
+    /// About how far that moves a cumulative share.
+    #[serde(default)]
+    slack: f64,
 }
 
 fn bin(value: f32) -> usize {
@@ -42,18 +49,27 @@ fn count(
 }
 
 impl Reference {
-    pub fn of(preprocessing: &Preprocessing, inputs: &Inputs, samples: &[usize]) -> Result<Option<Self>> {
-        let width = preprocessing.shape().size();
-        if width > MOST_INPUTS || !inputs.table().is_some_and(|table| table.has_names()) {
+    /// `people` has the person of each of `samples`.
+    pub fn of(
+        preprocessing: &Preprocessing,
+        inputs: &Inputs,
+        (samples, people): (&[usize], &[usize]),
+        rule: MinCount,
+    ) -> Result<Option<Self>> {
+        let (width, crowd) = (preprocessing.shape().size(), people.iter().collect::<BTreeSet<_>>().len());
+        if width > MOST_INPUTS || crowd < rule.0 || !inputs.table().is_some_and(|table| table.has_names()) {
             return Ok(None);
         }
-        let (mut counts, mut typical) = (vec![0; width * BINS], vec![0.0; width]);
-        count(preprocessing, inputs, samples, |input, value| {
-            counts[input * BINS + bin(value)] += 1;
-            typical[input] += value.clamp(-4.0, 4.0) / samples.len() as f32;
-        })?;
+        let (mut columns, mut counts, mut typical) = (vec![Vec::new(); width], vec![0; width * BINS], Vec::new());
+        count(preprocessing, inputs, samples, |input, value| columns[input].push(value.clamp(-4.25, 4.25)))?;
+        for (values, counts) in columns.into_iter().zip(counts.chunks_mut(BINS)) {
+            let values = rule.microaggregated(values.into_iter().zip(people.iter().copied()).collect());
+            values.iter().for_each(|&value| counts[bin(value)] += 1);
+            // Rounded, since the exact means before and after an update would differ by its rows.
+            typical.push((4.0 * values.iter().sum::<f32>() / values.len() as f32).round() / 4.0);
+        }
         let counts = (0..).zip(counts).filter(|&(_, count)| count > 0).map(<[u32; 2]>::from).collect();
-        Ok(Some(Self { rows: samples.len(), counts, typical }))
+        Ok(Some(Self { rows: samples.len(), counts, typical, slack: (rule.0 - 1) as f64 / 2.0 / crowd as f64 }))
     }
 }
 
@@ -136,7 +152,7 @@ impl Watch {
                 p_value(
                     now.iter().zip(before).map(|(&now, &before)| [share(now), before]),
                     [self.inputs, reference.rows],
-                    0.0,
+                    reference.slack,
                 )
             };
             of_inputs.extend(owners.zip(self.counts.chunks(BINS).zip(before.chunks(BINS)).map(test)));

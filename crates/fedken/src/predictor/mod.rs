@@ -1,5 +1,6 @@
 //! A site's finished model at work: its answers, its detector, its threshold and its file.
 
+mod contents;
 mod drift;
 mod explanation;
 mod intake;

@@ -46,6 +46,8 @@ pub struct ModelHeader {
     calibration: Calibration,
     common_features: bool,
     #[serde(default)]
+    min_count: Option<usize>,
+    #[serde(default)]
     thin_classes: Vec<String>,
     #[serde(default)]
     cross_validation: Option<CrossValidation>,
@@ -110,6 +112,7 @@ impl SiteModel {
             false_alarm_rate: self.false_alarm_rate,
             calibration: self.detector.calibration.clone(),
             common_features: self.common_features,
+            min_count: self.min_count,
             thin_classes: self.thin_classes.clone(),
             cross_validation: self.cross_validation.clone(),
             service: self.service.clone(),
@@ -130,7 +133,8 @@ impl SiteModel {
         if files::extension(path) == "onnx" {
             return Err(Error::in_file(path, "is for an ONNX runtime; fedken reads a model exported as .safetensors"));
         }
-        Self::read(path, None, registry)
+        // Whatever it holds is in a file already.
+        Self::read(path, None, registry).map(Self::allowing_samples)
     }
 
     pub(crate) fn read(path: &Path, body: Option<Arc<Pretrained>>, registry: &Registry) -> Result<Self> {
@@ -197,6 +201,8 @@ impl SiteModel {
             body,
             preprocessing,
             common_features: header.common_features,
+            min_count: header.min_count.map(|count| count.max(1)),
+            may_show_samples: false,
             thin_classes: header.thin_classes,
             cross_validation: header.cross_validation,
             detector: Fitted {

@@ -3,6 +3,7 @@
 use super::SiteModel;
 use crate::data::{ClientData, Part};
 use crate::engine::{Tensors, bytes_of};
+use crate::privacy::MinCount;
 use crate::support::error::refuse;
 use crate::support::random::Random;
 use crate::unknown::NamedDetector;
@@ -23,7 +24,7 @@ impl Profiles {
     pub fn gather(
         model: &SiteModel,
         data: &ClientData,
-        all_classes: &[String],
+        (all_classes, (min_count, fewest_in_part)): (&[String], (MinCount, usize)),
         random: &Random,
         runtime: &Runtime,
     ) -> Result<Self> {
@@ -35,10 +36,15 @@ impl Profiles {
                 data.part(part).iter().copied().filter(|&sample| data.dataset.class_of(sample) == class).collect()
             };
             let by_class: Vec<Vec<usize>> = own.into_iter().map(of_class).collect();
-            let samples: Vec<usize> = by_class.iter().flat_map(|samples| random.subset(samples, most)).collect();
+            // The columns' means less these would show a few samples that were left over.
+            let most = |samples: &[usize]| if samples.len() < most + 4 * (min_count.0 - 1) { usize::MAX } else { most };
+            let samples: Vec<usize> =
+                by_class.iter().flat_map(|samples| random.subset(samples, most(samples))).collect();
             let profile = || model.profile(&data.dataset, &samples, data.part(part), runtime);
             (!samples.is_empty())
-                .then(|| profile().map(|own| Profile { all_classes: all_classes.to_vec(), ..own }))
+                .then(|| {
+                    profile().map(|own| Profile { all_classes: all_classes.to_vec(), min_count, fewest_in_part, ..own })
+                })
                 .transpose()
         };
         let Some(training) = profile(Part::Train)? else {

@@ -60,7 +60,7 @@ impl SiteModel {
                 notes.push("the data has no labels, so all of it is taken to be of the model's classes".into());
                 notes.extend(skipped.iter().map(ToString::to_string));
                 let all: Vec<usize> = (0..inputs.len()).collect();
-                self.prepare_service((&inputs, &all), |_| None, runtime)?;
+                self.prepare_service((&inputs, &all), |sample| sample, |_| None, runtime)?;
                 return Ok(vec![score(self, &inputs, &all)?]);
             }
             Err(error) => return Err(error),
@@ -87,6 +87,7 @@ impl SiteModel {
         }
         self.prepare_service(
             (&dataset.inputs, &samples),
+            |sample| dataset.person(sample),
             |sample| Some(&dataset.classes[dataset.class_of(sample)]),
             runtime,
         )?;

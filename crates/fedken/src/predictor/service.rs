@@ -70,6 +70,7 @@ impl SiteModel {
     pub(crate) fn prepare_service<'a>(
         &mut self,
         (inputs, samples): (&Inputs, &[usize]),
+        person: impl Fn(usize) -> usize,
         class_of: impl Fn(usize) -> Option<&'a String>,
         runtime: &Runtime,
     ) -> Result<()> {
@@ -88,7 +89,8 @@ impl SiteModel {
         let descriptors = Matrix::new(samples.len(), outputs.descriptors.len() / samples.len(), outputs.descriptors);
         let own = self.class_distances(&descriptors).map(|all| nearest_own(&all, self.classifier.own.len()));
         self.service.reach = own.into_iter().flatten().fold(0.0, f64::max);
-        self.service.reference = Reference::of(&self.preprocessing, inputs, &samples)?;
+        let people: Vec<usize> = samples.iter().map(|&sample| person(sample)).collect();
+        self.service.reference = Reference::of(&self.preprocessing, inputs, (&samples, &people), self.rule())?;
         if !recognition.is_empty() {
             self.service.recognition = recognition;
         }

@@ -31,6 +31,10 @@ pub struct SiteModel {
     pub(crate) classifier: Classifier,
     /// Whether its features are comparable with those of other clients.
     pub(crate) common_features: bool,
+    /// The one that it was made under; none before format version 3.
+    pub(crate) min_count: Option<usize>,
+    /// Whether it may be written to a file even if that shows samples.
+    pub(crate) may_show_samples: bool,
     pub(crate) thin_classes: Vec<String>,
     pub(crate) cross_validation: Option<CrossValidation>,
     /// The keys that say how its files are written.
@@ -111,17 +115,7 @@ impl SiteModel {
         self.detector.calibration.threshold(self.false_alarm_rate)
     }
 
-    /// Whether it holds the features of single training samples, as nearest-neighbor detectors do.
-    pub fn holds_samples(&self) -> bool {
-        self.detector.named.detector.keeps_samples()
-    }
-
-    /// The classes whose mean in it may rest on under three samples, and so all but show them.
-    pub fn thin_classes(&self) -> &[String] {
-        &self.thin_classes
-    }
-
-    /// All of the above, as the command, the Python package and an ONNX file give it.
+    /// What it is, as the command, the Python package and an ONNX file give it.
     #[doc(hidden)]
     pub fn facts(&self) -> Map<String, Value> {
         let facts = [
@@ -132,6 +126,8 @@ impl SiteModel {
             ("threshold", json!(self.threshold())),
             ("holds_samples", json!(self.holds_samples())),
             ("thin_classes", json!(self.thin_classes)),
+            ("min_count", json!(self.min_count)),
+            ("holds", json!(self.contents())),
             ("decision", json!(self.service.decision)),
             ("made", json!(self.provenance)),
         ];
@@ -146,7 +142,7 @@ impl SiteModel {
                 && matches!(self.detector.named.detector.formula(), Some(Formula::Msp)) =>
             {
                 Some(format!(
-                    "client `{name}` has one class, so `msp` calls nothing unknown; choose the detector fused or knn"
+                    "client `{name}` has one class, so `msp` calls nothing unknown; choose the detector fused"
                 ))
             }
             (Threshold::Exact, _) => None,
@@ -221,6 +217,9 @@ impl SiteModel {
             logits,
             head: weight.stack(bias).select_columns(own),
             widest: self.classifier.describing.widest,
+            sources: samples.iter().map(|&sample| dataset.source(sample)).collect(),
+            min_count: self.rule(),
+            fewest_in_part: 1,
         })
     }
 

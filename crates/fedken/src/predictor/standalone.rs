@@ -1,11 +1,18 @@
 //! Detectors and calibration by themselves, on the features or scores of any other model.
 
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
 use super::Profiles;
-use crate::config::Config;
-use crate::engine::{Matrix, Tensors};
+use crate::config::{Config, Options};
+use crate::data::Source;
+use crate::engine::{Matrix, Tensors, archive};
 use crate::model::{Architecture, Classifier, Describing, Network, Shape};
+use crate::privacy::MinCount;
 use crate::support::error::refuse;
 use crate::support::random::Random;
+use crate::support::text::digest;
 use crate::unknown::detector::{Evidence, Formula, Profile};
 use crate::unknown::{Calibration, NamedDetector};
 use crate::{Result, Runtime};
@@ -15,6 +22,8 @@ const HELD_OUT: usize = 8;
 /// Wider features are folded.
 const WIDEST: usize = 4096;
 const ROWS_PER_BATCH: usize = 256;
+const HEAD: &str = "head";
+const STATE: &str = "state";
 
 /// A detector that was fitted to features from elsewhere.
 pub struct FeatureDetector {
@@ -24,8 +33,22 @@ pub struct FeatureDetector {
     state: Tensors,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Header {
+    name: String,
+    settings: String,
+}
+
+/// `head` has the bias as its last row.
+fn classifier(head: &Matrix) -> Result<Classifier> {
+    let (width, classes) = (head.rows() - 1, head.columns());
+    let network = Network::new(&Architecture::new([], []), Shape::vector(width), classes, &mut Random::new(0))?;
+    let network = network.with_out_layer(head.select_rows(&(0..width).collect::<Vec<_>>()), head.select_rows(&[width]));
+    Ok(Classifier::of(network, Describing { widest: WIDEST, adds_input: false }))
+}
+
 impl FeatureDetector {
-    /// Fits the detector `name`, with any keys of its own in `config`, to a row of features per sample.
+    /// Fits the detector `name`, with any keys of its own and `privacy.min_count` in `config`, to a row of features per sample.
     /// Labels count from 0, with none left out. Detectors that read logits need `head`: the last
     /// layer's weight (features × classes) with its bias as one more row.
     pub fn fit(
@@ -37,7 +60,10 @@ impl FeatureDetector {
         runtime: &Runtime,
     ) -> Result<Self> {
         let named = runtime.registry.detector(name, config)?;
-        if let Some(key) = config.entries.keys().find(|key| {
+        let mut all = config.clone();
+        all.set_general_defaults();
+        let min_count = MinCount::read(&Options::new(&all, ""))?;
+        if let Some(key) = config.entries.keys().filter(|key| *key != MinCount::KEY).find(|key| {
             !runtime
                 .registry
                 .all()
@@ -62,14 +88,7 @@ impl FeatureDetector {
             Some(head) if head.shape() == [width + 1, classes] && head.is_finite() => head.clone(),
             Some(_) => refuse!("the last layer must be finite, and for {width} features and {classes} classes"),
         };
-        let network = Network::new(&Architecture::new([], []), Shape::vector(width), classes, &mut Random::new(0))?;
-        let network =
-            network.with_out_layer(head.select_rows(&(0..width).collect::<Vec<_>>()), head.select_rows(&[width]));
-        let detector = Self {
-            named,
-            head: Classifier::of(network, Describing { widest: WIDEST, adds_input: false }),
-            state: Tensors::new(),
-        };
+        let detector = Self { named, head: classifier(&head)?, state: Tensors::new() };
         detector.check(features)?;
 
         let mut seen = vec![0; classes];
@@ -77,27 +96,58 @@ impl FeatureDetector {
             seen[labels[row]] += 1;
             seen[labels[row]] % HELD_OUT == 0
         });
-        let profile = |rows: &[usize]| {
-            let (features, labels) =
-                (features.select_rows(rows), rows.iter().map(|&row| labels[row]).collect::<Vec<_>>());
-            Profile {
-                classes: (0..classes).map(|class| class.to_string()).collect(),
-                all_classes: (0..classes).map(|class| class.to_string()).collect(),
-                counts: (0..classes).map(|class| labels.iter().filter(|&&label| label == class).count()).collect(),
-                descriptors: detector.head.within_limit(&features),
-                widest: WIDEST,
-                logits: detector.head.own_logits(&features),
-                head: head.clone(),
-                labels,
-                features,
-            }
-        };
+        let profile =
+            |rows: &[usize]| {
+                let (features, labels) =
+                    (features.select_rows(rows), rows.iter().map(|&row| labels[row]).collect::<Vec<_>>());
+                Profile {
+                    classes: (0..classes).map(|class| class.to_string()).collect(),
+                    all_classes: (0..classes).map(|class| class.to_string()).collect(),
+                    counts: (0..classes).map(|class| labels.iter().filter(|&&label| label == class).count()).collect(),
+                    descriptors: detector.head.within_limit(&features),
+                    widest: WIDEST,
+                    logits: detector.head.own_logits(&features),
+                    head: head.clone(),
+                    sources: rows
+                        .iter()
+                        .zip(features.map_rows(|row| {
+                            digest(&row.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>())
+                        }))
+                        .map(|(&person, digest)| Source { person, digest })
+                        .collect(),
+                    min_count,
+                    fewest_in_part: 1,
+                    labels,
+                    features,
+                }
+            };
         let profiles = Profiles {
             training: profile(&kept),
             validation: (!held_out.is_empty()).then(|| profile(&held_out)),
             random: Random::new(0),
         };
         Ok(Self { state: profiles.fit_alone(&detector.named)?, ..detector })
+    }
+
+    /// Whether it keeps the features of single samples.
+    pub fn holds_samples(&self) -> bool {
+        self.named.detector.keeps_samples()
+    }
+
+    /// All that it has learned, which [`Self::from_bytes`] reads.
+    #[doc(hidden)]
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let (weight, bias) = self.head.members[0].out_layer();
+        let tensors = archive::nested(STATE, &self.state).chain([(HEAD.to_owned(), weight.stack(bias))]).collect();
+        archive::encode(&Header { name: self.named.name.clone(), settings: self.named.settings.to_toml() }, &tensors)
+    }
+
+    #[doc(hidden)]
+    pub fn from_bytes(bytes: &[u8], runtime: &Runtime) -> Result<Self> {
+        let (Header { name, settings }, tensors) = archive::decode(bytes)?;
+        let named = runtime.registry.detector(&name, &Config::parse(&settings, "its settings", Path::new(""))?)?;
+        let Some(head) = tensors.get(HEAD) else { refuse!("the detector is damaged") };
+        Ok(Self { named, head: classifier(head)?, state: archive::under(STATE, &tensors) })
     }
 
     /// A score for each row. Higher is more unknown.

@@ -1,13 +1,17 @@
-//! The two protections of a sum: masks that come off only in the total, and noise within a budget.
+//! The protections: a minimum count of people, masks that come off only in a total, and noise within a budget.
 //!
 //! Nothing here knows what is summed. `docs/privacy.md` has the threat model.
 
 pub mod accountant;
+mod covariance;
 pub mod masking;
+mod min_count;
 pub mod noise;
 mod rules;
 
 use chacha20::ChaCha20Rng;
+pub use covariance::{Support, Units};
+pub use min_count::MinCount;
 use rand::SeedableRng;
 pub use rules::{Budget, Privacy, Unit};
 

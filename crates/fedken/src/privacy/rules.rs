@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ed25519_dalek::VerifyingKey;
 use serde::{Deserialize, Serialize};
 
+use super::MinCount;
 use super::accountant::cost_within;
 use super::masking::read_public_key;
 use crate::Result;
@@ -69,6 +70,7 @@ impl Budget {
 
 #[derive(Clone, Debug, Default)]
 pub struct Privacy {
+    pub min_count: MinCount,
     pub secure_sum: bool,
     pub budget: Option<Budget>,
     /// The sites that may tell the coordinator all that they know.
@@ -91,6 +93,7 @@ impl Privacy {
                 config.set_default(key, default);
             }
         }
+        config.set_default(MinCount::KEY, &MinCount::default().0.to_string());
         let options = Options::new(config, "privacy.");
         let budget = |key: &str| {
             Ok(Budget {
@@ -107,6 +110,7 @@ impl Privacy {
         };
         let count = |key| options.optional(key, |key| options.count(key, ..=MOST_IN_A_SUM));
         Ok(Self {
+            min_count: MinCount::read(&options)?,
             secure_sum: options.optional("secure_sum", |key| options.flag(key))?.unwrap_or(false),
             budget: options.optional("epsilon", budget)?,
             colluding: count("colluding")?.unwrap_or(0),
@@ -123,7 +127,7 @@ impl Privacy {
     /// Whether a key of its section does anything.
     pub fn reads(&self, key: &str) -> bool {
         match key.trim_start_matches("privacy.") {
-            "secure_sum" | "epsilon" => true,
+            "min_count" | "secure_sum" | "epsilon" => true,
             "delta" | "unit" | "ceiling" => self.budget.is_some(),
             "clip" => self.budget.is_some_and(|budget| budget.unit == Unit::Site),
             _ => self.secure_sum,
@@ -181,10 +185,11 @@ impl Privacy {
         DeclaredStep { masked: self.secure_sum && has_sums, noise: self.budget.and_then(noise), ..step }
     }
 
-    /// Refuses a step that would send what a protection does not cover. Only the introduction collects anything.
+    /// Refuses a step that would send what a protection does not cover. Only names are collected.
     pub fn admit(&self, step: &DeclaredStep) -> Result<()> {
         let is_covered = step.masked == self.secure_sum && step.noise.is_some() == self.budget.is_some();
-        let mut sent = step.sends.iter().filter(|part| self.is_on() && !part.simulation_only && step.name != "hello");
+        let is_of_names = ["hello", "categories"].contains(&step.name.as_str());
+        let mut sent = step.sends.iter().filter(|part| self.is_on() && !part.simulation_only && !is_of_names);
         match sent.find(|part| part.kind == Gathering::Collect || !is_covered) {
             Some(part) => refuse!(
                 "the settings under `privacy` cannot protect {}; choose a method that does not send that",

@@ -123,7 +123,7 @@ fn on_new_data(
     let pool: Vec<usize> = (0..records.len()).filter(is_test).collect();
     let client = |model: &SiteModel| {
         let parts = [Vec::new(), Vec::new(), Vec::new(), model.own_samples(&dataset, pool.iter().copied())];
-        ClientData { name: model.client.clone(), dataset: dataset.clone(), parts }
+        ClientData::new(model.client.clone(), &dataset, parts)
     };
     let division = Division {
         clients: models.iter().map(client).collect(),

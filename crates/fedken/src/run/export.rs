@@ -8,10 +8,12 @@ use crate::support::files;
 use crate::{Error, Result};
 
 impl SiteModel {
-    /// Writes it as a `.safetensors` or an `.onnx` file, which is replaced whole or not at all.
+    /// Writes it as a `.safetensors` or an `.onnx` file, which is replaced whole or not at all. A model that shows
+    /// training samples is refused, unless it is [allowed to](Self::allowing_samples).
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         Self::check_name(path)?;
+        self.check_may_be_written()?;
         if files::extension(path) == "onnx" {
             if self.classifier.members[0].foreign().is_some() {
                 return Err(Error::in_file(path, "cannot hold a network of PyTorch; write a .safetensors file"));

@@ -11,6 +11,7 @@ use crate::data::Skipped;
 use crate::encoder::Preprocessing;
 use crate::evaluation::{ClientInfo, Guarantee};
 use crate::federation::Program;
+use crate::privacy::MinCount;
 use crate::protocol::{DeclaredStep, Shared};
 use crate::settings::Settings;
 use crate::{Result, Runtime};
@@ -61,13 +62,22 @@ pub struct Inspection {
 /// With a roster the data is that of one real site, which has no peers here to mask with.
 fn read(mut settings: Settings, runtime: &Runtime) -> Result<Job> {
     settings.data.reading.lists_faults = true;
-    if settings.privacy.roster.is_empty() {
-        return Job::read(settings, runtime);
-    }
     let dataset = Arc::new(settings.dataset(&settings.reader(), runtime)?);
-    let settings = settings.suited_to(dataset.inputs.table().is_some(), &runtime.registry)?;
+    let mut settings = settings.suited_to(dataset.inputs.table().is_some(), &runtime.registry)?;
+    if settings.privacy.roster.is_empty() {
+        // A few rows are enough to see how a file is read.
+        return Job::new(settings.clone(), dataset.clone(), runtime).or_else(|error| {
+            if !error.has_too_few_people() {
+                return Err(error);
+            }
+            settings.privacy.min_count = MinCount(1);
+            settings.notes.push(format!("`fedken train` would refuse this, since {error}"));
+            Job::new(settings, dataset, runtime)
+        });
+    }
     let mut by_itself = settings.clone();
     (by_itself.privacy.secure_sum, by_itself.training.clients_per_round) = (false, None);
+    by_itself.privacy.min_count = MinCount(1);
     let mut job = Job::new(by_itself, dataset, runtime)?;
     job.program.roster.agreement.sites = settings.privacy.budget.map(|_| settings.privacy.roster.len());
     Ok(Job { program: Program::new(&settings, job.program.roster)?, settings, ..job })

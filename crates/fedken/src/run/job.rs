@@ -6,14 +6,16 @@ use super::advice;
 use super::update::Predecessor;
 use crate::client::{Agreement, SharedState};
 use crate::config::Config;
-use crate::data::{Dataset, Division, Part, PartitionSettings, Table};
+use crate::data::{Admission, Dataset, Division, Part, PartitionSettings, Table};
 use crate::evaluation::{Cost, HoldoutSite, Summary, Tabulation, TestSets};
-use crate::federation::{Gathered, Program, Roster};
+use crate::federation::{Gathered, Program};
+use crate::predictor::{Fitted, SiteModel};
+use crate::privacy::MinCount;
 use crate::settings::Settings;
 use crate::simulation::{Settle, Simulator};
 use crate::store::{Fingerprint, Folder};
 use crate::support::error::refuse;
-use crate::support::text::distinct;
+use crate::support::text::{distinct, listed};
 use crate::support::{files, parallel};
 use crate::unknown::regularizer::Outliers;
 use crate::{ClientSummary, Error, Result, Runtime};
@@ -40,13 +42,13 @@ impl Job {
 
     pub fn new(settings: Settings, dataset: Arc<Dataset>, runtime: &Runtime) -> Result<Self> {
         let settings = settings.suited_to(dataset.inputs.table().is_some(), &runtime.registry)?;
-        let division = divide(&settings, dataset, runtime)?;
+        let mut division = divide(&settings, dataset, runtime)?;
         // Free text may leave no column at all, and is then the cause to name.
-        let program = agree(&settings, &division, runtime)
+        let program = agree(&settings, &mut division, runtime)
             .or_else(|error| check_learnable(&settings, &division).and(Err(error)))?;
         let reader = settings.reader().beside(&division.dataset.inputs);
         let test_sets = TestSets::new(&settings.detection, &division, &reader, &settings.random(), runtime)?;
-        let mut notes = [&settings.notes[..], &division.dataset.notes, &division.notes].concat();
+        let mut notes = [&settings.notes[..], &division.dataset.notes, &division.notes, &program.roster.notes].concat();
         notes.extend(test_sets.skipped.iter().map(ToString::to_string));
         notes.extend(advice::before_training(&program.plan, &division, &test_sets));
         Ok(Self {
@@ -60,24 +62,30 @@ impl Job {
         })
     }
 
-    /// Under a budget, sites that agree again draw other noise. So work on a stored run goes by what they agreed on then.
-    pub fn agreeing_on(self, agreement: impl FnOnce() -> Result<Agreement>) -> Result<Self> {
+    /// Work on a stored run goes by what its sites agreed on then. Under a budget they would now draw other noise, and a
+    /// run from before the minimum count has more inputs; of those it keeps only the names that the rule allows.
+    pub fn agreeing_on(mut self, mut agreement: Agreement) -> Result<Self> {
         if self.settings.privacy.budget.is_none() {
-            return Ok(self);
+            let now = &self.program.plan.preprocessing;
+            agreement.preprocessing =
+                agreement.preprocessing.naming_only(|column, category| now.names(column, category));
         }
-        Ok(Self {
-            program: Program::new(&self.settings, Roster { agreement: agreement()?, ..self.program.roster })?
-                .fitted_to(&self.division.dataset.inputs)?,
-            ..self
-        })
+        self.division.admit(&agreement.admission);
+        let program = Program::new(&self.settings, self.program.roster.agreeing_on(agreement))?;
+        Ok(Self { program: program.fitted_to(&self.division.dataset.inputs)?, ..self })
     }
 
-    /// With the agreement that a run in this folder began with. A new run's is stored.
+    /// With the agreement that a run in this folder began with. Under a budget, a new run's is stored.
     pub fn begun_in(self, folder: &Folder) -> Result<Self> {
         let (path, own) = (folder.state_path().join(AGREEMENT), self.program.plan.agreement());
-        self.agreeing_on(|| {
-            if path.exists() { files::read_json(&path) } else { files::write_json(&path, &own).map(|()| own) }
-        })
+        match self.settings.privacy.budget {
+            Some(_) if path.exists() => self.agreeing_on(files::read_json(&path)?),
+            Some(_) => files::write_json(&path, &own).map(|()| self),
+            None if folder.is_finished() && folder.shared_path().exists() => {
+                self.agreeing_on(folder.shared(&folder.manifest()?, &folder.summary()?)?.agreement)
+            }
+            None => Ok(self),
+        }
     }
 
     /// How the global model does at the sites that took no part.
@@ -135,9 +143,27 @@ impl Job {
             cost,
             skipped: self.test_sets.skipped.clone(),
             privacy: self.program.guarantee(false),
+            update: self.division.changes(),
             ..training
         };
         Ok(all.finish(training.with_steps(self.program.declarations()), &self.settings.detection))
+    }
+
+    /// The last step for one client.
+    pub fn model_of(
+        &self,
+        index: usize,
+        simulator: &Simulator,
+        gathered: &Gathered,
+        runtime: &Runtime,
+    ) -> Result<SiteModel> {
+        let found = OnceLock::new();
+        let keep = |index: usize, model: &SiteModel, detectors: &[Fitted]| {
+            found.get_or_init(|| model.clone());
+            self.test_sets.score(index, (model, detectors), &self.division.clients[index], runtime)
+        };
+        self.program.finish(&mut simulator.settling(&keep), &gathered.shared, vec![index], |_, _| {}, runtime)?;
+        found.into_inner().ok_or_else(|| Error::system("the client made no model"))
     }
 
     pub fn trains_alone_too(&self) -> bool {
@@ -145,8 +171,22 @@ impl Job {
     }
 }
 
-pub fn agree(settings: &Settings, division: &Division, runtime: &Runtime) -> Result<Program> {
+/// It also sets aside the samples that wait, and any client that has no others to train on.
+pub fn agree(settings: &Settings, division: &mut Division, runtime: &Runtime) -> Result<Program> {
+    division.admit(&Admission::default());
     let program = Program::agree(&mut Simulator::new(settings, division, runtime).backend(), settings, &[], runtime)?;
+    division.admit(&program.plan.admission);
+    let idle =
+        listed(division.clients.extract_if(.., |client| client.part(Part::Train).is_empty()).map(|client| client.name));
+    if !idle.is_empty() {
+        let problem =
+            format!("all training samples of {idle} are of classes with too few people under `{}`", MinCount::KEY);
+        if settings.earlier.is_some() {
+            refuse!("{problem}; bring those samples again with later ones");
+        }
+        division.notes.push(format!("{problem}, so there is no model for them"));
+        return agree(settings, division, runtime);
+    }
     let program = program.fitted_to(&division.dataset.inputs)?;
     if settings.evaluation.keep_best && division.clients.iter().all(|client| client.part(Part::Validation).is_empty()) {
         refuse!("`evaluation.keep` is \"best-validation\", but no client has validation data; raise `data.validation`");

@@ -1,5 +1,6 @@
 //! A new client's model from a finished run, without the others training again.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,7 +8,7 @@ use std::time::Instant;
 use super::{Run, SideRuns, advice, alone_at_site, divide_site};
 use crate::client::{Finishing, train_newcomer};
 use crate::config::Meaning::Joining;
-use crate::data::Part;
+use crate::data::{Admission, Part};
 use crate::evaluation::{ClientSummary, Summary, Tabulation, TestSets};
 use crate::predictor::Provenance;
 use crate::predictor::SiteModel;
@@ -69,7 +70,7 @@ impl Run {
         // They belong to the run's own clients.
         settings.detection.sets.clear();
         settings.detection.detectors.truncate(1);
-        let mut shared = self.shared()?;
+        let (mut shared, follows_rule) = self.disclosable_shared(runtime)?;
         runtime.install(|| {
             let reader = settings.reader().for_model(&shared.agreement.preprocessing);
             let mut dataset = reader.site(data, client, runtime)?;
@@ -86,11 +87,19 @@ impl Run {
                 );
             }
             dataset.adopt_spellings(&shared.agreement.classes);
-            let division = divide_site(&settings, client, dataset, runtime)?;
+            let mut division = divide_site(&settings, client, dataset, runtime)?;
+            let fewest = settings.privacy.min_count.0;
+            division.admit_late(&shared.agreement.classes, &Admission::default(), fewest);
+            let scarce = listed(division.clients[0].waiting.iter().map(|&sample| &division.dataset.classes[division.dataset.class_of(sample)]).collect::<BTreeSet<_>>());
+            let about_scarce = format!("no client of the run had these classes, and here fewer than {fewest} people do (`privacy.min_count`), so the model does not learn them: {scarce}");
+            if division.clients[0].part(Part::Train).is_empty() {
+                refuse!("{about_scarce}; that leaves it nothing to learn");
+            }
             let (own, random) = (&division.clients[0], settings.random());
             let test_sets = TestSets::new(&settings.detection, &division, &reader, &random, runtime)?;
             let mut notes = [division.dataset.notes.clone(), advice::about_samples(&division, &test_sets)].concat();
             notes.extend(advice::about_wild_cells(&division, settings.data.scales_robustly));
+            notes.extend((!scarce.is_empty()).then_some(about_scarce));
             notes.extend(test_sets.skipped.iter().map(ToString::to_string));
 
             let new: Vec<String> =
@@ -111,6 +120,7 @@ impl Run {
             let (mut model, detectors) = finishing.complete(model, fit)?;
             model.provenance =
                 Some(Provenance::now().of_data(data, own.dataset.fingerprint(), Some(own.part(Part::Train).len())));
+            model.min_count.take_if(|_| !follows_rule);
             notes.extend(model.warning());
             runtime.tell(&notes);
             let alone = alone_at_site(&settings, &division, shared.download.rounds_of_a_client(&settings), runtime)?;

@@ -13,6 +13,7 @@ mod inspect;
 mod job;
 mod join;
 mod pictures;
+mod renewal;
 mod side_runs;
 mod stored;
 #[cfg(test)]

@@ -14,6 +14,7 @@ use crate::engine::archive::{self, Contents, Loaded};
 use crate::evaluation::{Accuracies, Answers, ClientFolds, ClientSummary, Folds, Joining, TestSets};
 use crate::federation::{Program, Progress};
 use crate::predictor::Tally;
+use crate::privacy::MinCount;
 use crate::settings::Settings;
 use crate::simulation::{Checkpoint, Origin, Simulator};
 use crate::store::Fingerprint;
@@ -201,6 +202,8 @@ pub fn alone_at_site(
         return Ok(None);
     }
     let mut alone = settings.alone(&runtime.registry)?;
+    // One site alone may have too few people for any class.
+    alone.privacy.min_count = MinCount(1);
     alone.training.rounds = rounds.max(1).min(alone.training.rounds);
     alone.evaluation.keep_best &= !division.clients[0].part(Part::Validation).is_empty();
     let train = |program: &Program, simulator: &Simulator, progress: &mut Progress| {
@@ -217,18 +220,20 @@ fn side_run(
     train: impl FnOnce(&Program, &Simulator, &mut Progress) -> Result<()>,
     runtime: &Runtime,
 ) -> Result<Trial> {
-    let (own, clients) = (&settings.detection, division.clients.len());
+    let (own, division) = (&settings.detection, &mut division.clone());
     let mut settings = settings.for_accuracy(&runtime.registry)?;
     if with_detector {
         (settings.detection.detectors, settings.detection.pool_small_sites) =
             (own.detectors[..1].to_vec(), own.pool_small_sites);
     }
     // A fold may be without a client or two.
-    settings.training.clients_per_round = settings.training.clients_per_round.map(|count| count.min(clients));
+    settings.training.clients_per_round =
+        settings.training.clients_per_round.map(|count| count.min(division.clients.len()));
+    let (program, division) = (agree(&settings, division, runtime)?, &*division);
     let test_sets = TestSets::new(&settings.detection, division, &settings.reader(), &settings.random(), runtime)?
         .without_unknown_inputs();
 
-    let (program, simulator) = (agree(&settings, division, runtime)?, Simulator::new(&settings, division, runtime));
+    let (clients, simulator) = (division.clients.len(), Simulator::new(&settings, division, runtime));
     let mut progress = program.start();
     train(&program, &simulator, &mut progress)?;
     let shared =

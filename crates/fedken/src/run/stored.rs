@@ -13,8 +13,9 @@ use crate::engine::archive::OF_ANOTHER_RUN;
 use crate::evaluation::{History, Summary};
 use crate::federation::Gathered;
 use crate::predictor::{Fitted, Provenance, SiteModel};
+use crate::privacy::MinCount;
 use crate::settings::Settings;
-use crate::simulation::Simulator;
+use crate::simulation::{Simulator, StoredModels};
 use crate::store::{Folder, Manifest, ModelReader};
 use crate::support::files;
 use crate::support::text::{listed, spreadsheet_cell};
@@ -70,39 +71,63 @@ impl Run {
         runtime: &Runtime,
     ) -> Result<SiteModel> {
         let index = self.client_index(client)?;
-        let mut model = self.model_at(index, runtime)?;
+        let mut model = self.stored_model(client, runtime)?;
+        let (rate, provenance) = (false_alarm_rate.unwrap_or(model.false_alarm_rate), model.provenance.clone());
+        model = model.with_false_alarm_rate(rate)?;
+        let detector = detector.filter(|name| !name.eq_ignore_ascii_case(model.detector()));
+        if detector.is_none() && model.min_count.is_some() {
+            return Ok(model);
+        }
+        let mut settings = self.settings_under_rule(runtime)?;
+        let named = detector.map(|name| runtime.registry.detector(name, &settings.config)).transpose()?;
+        settings.detection.detectors = vec![named.unwrap_or_else(|| settings.detection.detectors[0].clone())];
+        settings.detection.false_alarm_rate = rate;
+        settings.detection.sets.clear();
+        runtime.install(|| match model.min_count {
+            None => {
+                Ok(SiteModel { provenance, ..self.renewed(model, index, (settings, detector.is_some()), runtime)? })
+            }
+            Some(_) => {
+                settings.detection.voter = None;
+                let job = self.job(settings, runtime)?;
+                let finish =
+                    |simulator: &Simulator, gathered: &Gathered| job.model_of(index, simulator, gathered, runtime);
+                Ok(SiteModel { detector: self.replay(&job, finish, runtime)?.detector, ..model })
+            }
+        })
+    }
+
+    /// A client's model exactly as the run holds it. [`Self::model`] gives the same, unless the run is of format
+    /// version 1 or 2, whose models it first brings under the minimum count.
+    pub fn stored_model(&self, client: &str, runtime: &Runtime) -> Result<SiteModel> {
+        let index = self.client_index(client)?;
+        let model = self.model_at(index, runtime)?;
         if model.client != client {
             return Err(Error::in_file(
                 self.path(),
                 format!("its table of clients is damaged, and `{client}` cannot be found"),
             ));
         }
-        model.provenance = Some(self.provenance(self.summary.clients.get(index).map(|client| client.info.train))?);
-        if let Some(rate) = false_alarm_rate {
-            model = model.with_false_alarm_rate(rate)?;
-        }
-        if let Some(name) = detector.filter(|name| !name.eq_ignore_ascii_case(model.detector())) {
-            let mut settings = self.settings(runtime)?;
-            settings.detection.detectors = vec![runtime.registry.detector(name, &settings.config)?];
-            settings.detection.false_alarm_rate = model.false_alarm_rate;
-            settings.detection.sets.clear();
-            settings.detection.voter = None;
-            model.detector = runtime.install(|| self.refit(&self.job(settings, runtime)?, index, runtime))?;
-        }
-        Ok(model)
+        let provenance = Some(self.provenance(self.summary.clients.get(index).map(|client| client.info.train))?);
+        Ok(SiteModel { provenance, ..model })
     }
 
     /// The model for a site that took no part, if the algorithm has one. It has the run's detector if that needs no
     /// site's data. It has no threshold until it is [recalibrated](SiteModel::recalibrated) at the new site.
     pub fn global_model(&self, detector: Option<&str>, runtime: &Runtime) -> Result<SiteModel> {
-        let (settings, shared) = (self.settings_from(&self.folder.config()?, runtime)?, self.shared()?);
+        let (settings, (shared, follows_rule)) =
+            (self.settings_from(&self.folder.config()?, runtime)?, self.disclosable_shared(runtime)?);
         let names =
             detector.map_or(vec![&settings.detection.detectors[0].name, "class-distance", "energy"], |name| vec![name]);
         let detectors = names.into_iter().map(|name| runtime.registry.detector(name, &settings.config));
         let model = RunPlan::new(&settings, shared.agreement.clone())?
             .global_model(&shared, &detectors.collect::<Result<Vec<_>>>()?)?;
         // A budget covers this model, and no hash of the data.
-        Ok(SiteModel { provenance: Some(self.manifest.made.clone()), ..model })
+        Ok(SiteModel {
+            provenance: Some(self.manifest.made.clone()),
+            min_count: model.min_count.filter(|_| follows_rule),
+            ..model
+        })
     }
 
     fn provenance(&self, training_samples: Option<usize>) -> Result<Provenance> {
@@ -134,8 +159,20 @@ impl Run {
         Ok(model)
     }
 
+    /// Those that it was trained with.
     pub(crate) fn settings(&self, runtime: &Runtime) -> Result<Settings> {
-        let settings = self.settings_from(&self.folder.config()?, runtime)?;
+        let mut config = self.folder.config()?;
+        config.set_default(MinCount::KEY, "1");
+        self.completed(&config, runtime)
+    }
+
+    /// Those for a model that is made from it now.
+    pub(super) fn settings_under_rule(&self, runtime: &Runtime) -> Result<Settings> {
+        self.completed(&self.folder.config()?, runtime)
+    }
+
+    fn completed(&self, config: &Config, runtime: &Runtime) -> Result<Settings> {
+        let settings = self.settings_from(config, runtime)?;
         self.folder
             .inheritance()?
             .into_iter()
@@ -194,7 +231,8 @@ impl Run {
 
     /// The job as this run's sites agreed on it.
     pub(crate) fn adopt(&self, job: Job) -> Result<Job> {
-        job.agreeing_on(|| Ok(self.shared()?.agreement))
+        let would_differ = job.settings.privacy.budget.is_some() || self.folder.shared_path().exists();
+        if would_differ { job.agreeing_on(self.shared()?.agreement) } else { Ok(job) }
     }
 
     /// Runs the steps after the rounds again on the stored models, with the job's detectors, up to the last, which is `finish`'s.
@@ -204,8 +242,17 @@ impl Run {
         finish: impl FnOnce(&Simulator, &Gathered) -> Result<T>,
         runtime: &Runtime,
     ) -> Result<T> {
-        let stored = |index| self.model_at(index, runtime);
-        let simulator = job.simulator(runtime).with_models(&stored);
+        self.replay_on(&|index| self.model_at(index, runtime), job, finish, runtime)
+    }
+
+    pub(super) fn replay_on<T>(
+        &self,
+        stored: &StoredModels,
+        job: &Job,
+        finish: impl FnOnce(&Simulator, &Gathered) -> Result<T>,
+        runtime: &Runtime,
+    ) -> Result<T> {
+        let simulator = job.simulator(runtime).with_models(stored);
         // Asking again would draw other noise.
         if job.settings.privacy.budget.is_some() {
             return finish(&simulator, &Gathered { shared: self.shared()?, bytes: 0 });
@@ -223,7 +270,14 @@ impl Run {
     /// Scores the stored models with the job's detectors, on the data that they were trained with.
     pub(crate) fn rescore(&self, job: &Job, runtime: &Runtime) -> Result<Summary> {
         let score = |index: usize, model: &SiteModel, detectors: &[Fitted]| {
-            job.test_sets.score(index, (model, detectors), &job.division.clients[index], runtime)
+            let (mut model, mut detectors) = (model.clone(), detectors.to_vec());
+            // A detector from before the minimum count would not be fitted again as it was.
+            let is_earlier = self.manifest.is_before_min_count() && detectors[0].named.name == self.summary.detector;
+            if is_earlier {
+                model = self.model_at(index, runtime)?;
+                detectors[0] = model.detector.clone();
+            }
+            job.test_sets.score(index, (&model, &detectors), &job.division.clients[index], runtime)
         };
         let finish = |simulator: &Simulator, gathered: &Gathered| {
             let notes = [job.notes.clone(), job.program.notes(&gathered.shared)].concat();
@@ -232,20 +286,6 @@ impl Run {
         let (mut summary, _) = self.replay(job, finish, runtime)?;
         summary.keep_from(&self.summary);
         Ok(summary)
-    }
-
-    /// The job's first detector, fitted and calibrated for one client.
-    fn refit(&self, job: &Job, index: usize, runtime: &Runtime) -> Result<Fitted> {
-        let found = OnceLock::new();
-        let keep = |index: usize, model: &SiteModel, detectors: &[Fitted]| {
-            found.get_or_init(|| model.detector.clone());
-            job.test_sets.score(index, (model, detectors), &job.division.clients[index], runtime)
-        };
-        let finish = |simulator: &Simulator, gathered: &Gathered| {
-            job.program.finish(&mut simulator.settling(&keep), &gathered.shared, vec![index], |_, _| {}, runtime)
-        };
-        self.replay(job, finish, runtime)?;
-        found.into_inner().ok_or_else(|| Error::system("the client made no model"))
     }
 
     pub(super) fn check_is_simulated(&self) -> Result<()> {

@@ -1,27 +1,28 @@
 //! New samples, classes and sites, in a run that goes on from a finished one.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Job, Purpose, Run, advice};
 use crate::client::Download;
 use crate::config::{Config, Options};
-use crate::data::{Part, Placement};
+use crate::data::{Changes, Merge, Placement};
 use crate::federation::Progress;
 use crate::settings::{Earlier, Settings};
 use crate::simulation::{Checkpoint, Simulator};
 use crate::store::{Folder, IfExists, Inheritance};
 use crate::support::error::refuse;
-use crate::support::text::{counted, folded};
+use crate::support::text::folded;
 use crate::{Error, Result, Runtime};
 
 impl Run {
     /// Trains on from this run with more samples, classes or sites, and keeps the new run in the folder `out`. This
     /// one does not change.
     ///
-    /// `changes` holds the new `data.path`, with all samples or only the new ones, and any other keys to change.
+    /// `changes` holds the new `data.path`, and any other keys to change. Its `update.source` is `append` if that data
+    /// holds only new samples, and `replace` if it holds all of its sites' samples; without it, a doubt is refused.
     /// Every sample of this run stays in its part, so none that was trained on is tested.
     pub fn update(
         &self,
@@ -35,10 +36,15 @@ impl Run {
             error.followed_by("To update a deployment, give the coordinator's own folder to `python -m fedken update`")
         })?;
         runtime.install(|| {
-            let config = self.config_with(changes, runtime)?;
+            let (config, kept) = self.config_with(changes, runtime)?;
             let inheritance = match folder.is_started() && if_exists == IfExists::Resume {
                 true => self.inheritance_in(&folder, &config, runtime)?,
-                false => folder.check_free().and_then(|()| self.inheritance(self.placement(runtime)?, runtime))?,
+                false => {
+                    folder.check_free()?;
+                    let mut inheritance = self.inheritance(self.placement(runtime)?, runtime)?;
+                    inheritance.earlier.merges = Some(self.merges(&inheritance.earlier.placement, &kept)?);
+                    inheritance
+                }
             };
             let settings = self.settings_from(&config, runtime)?.updating(Arc::new(inheritance.earlier.clone()))?;
             let mut job = Job::read(settings, runtime)?;
@@ -72,6 +78,9 @@ impl Run {
             classes: shared.agreement.classes,
             preprocessing: shared.agreement.preprocessing.upgraded(is_frozen),
             spent: summary.privacy.iter().flat_map(|privacy| privacy.mechanisms.clone()).collect(),
+            admission: shared.agreement.admission,
+            merges: None,
+            source: None,
             placement,
         };
         Ok(Inheritance { earlier, result: Some(shared.download) })
@@ -86,21 +95,37 @@ impl Run {
         same.map(|()| own.header).map_err(|error| error.within(folder.0.display()))
     }
 
-    fn placement(&self, runtime: &Runtime) -> Result<Placement> {
-        if let Some(noted) = &self.manifest.places {
-            return Placement::load(&self.folder.places_path(), Some(noted));
-        }
-        let job = self.job(self.settings(runtime)?, runtime).map_err(|error| {
-            error.followed_by(
-                "The run does not list its samples, so keep its data as it was, and give the new data apart",
-            )
-        })?;
-        Ok(job.program.plan.placement(&job.division))
+    /// How each of its sources that is `kept` joined those before it.
+    fn merges(&self, placement: &Placement, kept: &[bool]) -> Result<Vec<Merge>> {
+        let mut merges = self.folder.inheritance()?.and_then(|found| found.header.earlier.merges).unwrap_or_default();
+        merges.resize(kept.len() - 1, Merge::Unite);
+        let all = merges.into_iter().chain([placement.merge]).zip(kept);
+        Ok(all.filter(|(_, is_kept)| **is_kept).map(|(merge, _)| merge).collect())
     }
 
-    /// Its own settings with these changes, and its own data among the earlier.
-    fn config_with(&self, changes: &Config, runtime: &Runtime) -> Result<Config> {
-        let stored = self.folder.config()?;
+    fn placement(&self, runtime: &Runtime) -> Result<Placement> {
+        let stored =
+            self.manifest.places.as_ref().map(|noted| Placement::load(&self.folder.places_path(), Some(noted)));
+        let from_data = || {
+            let job = self.job(self.settings(runtime)?, runtime).map_err(|error| {
+                error.followed_by(
+                    "The run does not list its samples, so keep its data as it was, and give the new data apart",
+                )
+            })?;
+            Ok(job.program.plan.placement(&job.division))
+        };
+        match stored.transpose()? {
+            // Format version 2 noted too little to find a corrected sample by.
+            Some(stored) if stored.classes.is_empty() => from_data().or(Ok(stored)),
+            Some(stored) => Ok(stored),
+            None => from_data(),
+        }
+    }
+
+    /// Its own settings with these changes, and its own data among the earlier. With them, for each of its sources,
+    /// whether that is among those, and not the new data under the same name.
+    fn config_with(&self, changes: &Config, runtime: &Runtime) -> Result<(Config, Vec<bool>)> {
+        let stored = self.folder.config()?.only(|key| key != "update.source");
         let (before, mut config) = (Settings::new(&stored, &runtime.registry)?, stored.clone());
         for (key, entry) in changes.entries.iter().filter(|(key, _)| *key != "model.weights") {
             let is_rounds = key == "training.rounds" && entry.is_from_flag();
@@ -112,26 +137,18 @@ impl Run {
         let source = Options::new(&config, "").path("data.path")?.canonicalize().ok();
         config.entries.retain(|key, _| !key.starts_with("data.earlier."));
         let earlier = before.data.earlier_paths.iter().chain([&before.data.path]);
-        for (path, number) in earlier.filter(|path| path.canonicalize().ok() != source).zip(1..) {
+        let is_kept = |path: &&PathBuf| path.canonicalize().ok() != source;
+        let kept = earlier.clone().map(|path| is_kept(&path)).collect();
+        for (path, number) in earlier.filter(is_kept).zip(1..) {
             config.set(&format!("data.earlier.{number}"), &toml::Value::from(&*path.to_string_lossy()).to_string());
         }
-        Settings::new(&config, &runtime.registry)?.check_updates(&before.config.texts()).map(|()| config)
+        Settings::new(&config, &runtime.registry)?.check_updates(&before.config.texts()).map(|()| (config, kept))
     }
 
-    /// Refuses data that adds nothing, or that has lost samples with a source that is gone.
     fn check_is_news(&self, Job { settings, division, .. }: &Job) -> Result<()> {
-        let gone = division.dataset.earlier.as_ref().map_or(0, |places| places.gone);
-        if let Some(lost) = settings.data.earlier_paths.iter().find(|path| gone > 0 && !path.exists()) {
-            refuse!(
-                "{} is gone, and {} lacks {} of the run; give data that has them all, or if it has moved, change its path in {}",
-                lost.display(),
-                settings.data.path.display(),
-                counted(gone, "sample"),
-                self.path().join("config.toml").display()
-            );
-        }
-        let is_same = division.dataset.census() == *self.manifest.inputs.census();
-        if is_same && division.clients.iter().all(|client| client.new_samples(&Part::ALL) == 0) {
+        let Changes { added, changed, dropped, .. } = division.changes().unwrap_or_default();
+        let samples: usize = self.manifest.inputs.census().values().map(|&(count, _)| count).sum();
+        if added + changed + dropped == 0 && division.dataset.records.len() == samples {
             return Err(Error::in_file(&settings.data.path, "holds nothing that the run does not have"));
         }
         Ok(())

@@ -17,7 +17,6 @@ fn asks_for_blend(given: &Config, is_table: bool) -> Option<&String> {
         // A private network needs more rounds than a client is then drawn for.
         "training.clients_per_round" => true,
         "unknown.share_statistics" => is_table && options.flag(key).is_ok_and(|shares| !shares),
-        "unknown.min_shared_samples" => is_table,
         key if key.starts_with("algorithm.") || key.starts_with("server.") => true,
         key => is_table && Meaning::Rounds.of(key) && !INCIDENTAL.contains(&key),
     })

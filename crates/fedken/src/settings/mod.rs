@@ -27,7 +27,7 @@ use crate::algorithm::{Aggregation, Aggregator, Algorithm, ServerOptimizer};
 use crate::config::{Config, Meaning, Method, Named, Options, general_keys};
 use crate::data::{Content, DataSettings, PartitionSettings};
 use crate::encoder::{Pixels, Pretrained, Reader, WeightSource};
-use crate::privacy::Privacy;
+use crate::privacy::{MinCount, Privacy};
 use crate::support::error::refuse;
 use crate::support::random::Random;
 use crate::support::text::nearest;
@@ -258,6 +258,7 @@ impl Settings {
             config: config.clone(),
         };
         settings.check_protection(&options)?;
+        settings.update_source()?;
         settings.pin_values()?;
         Ok(settings)
     }
@@ -312,6 +313,9 @@ fn check_keys(config: &Config, registry: &Registry) -> Result<()> {
         };
         if key.starts_with("rows.") {
             refuse!("{place}: `[rows]` are the rows of a comparison; give this file to `fedken compare`");
+        }
+        if key == "unknown.min_shared_samples" {
+            refuse!("{place}: `{}` has taken the place of `{key}`; set that, or neither", MinCount::KEY);
         }
         if !known.iter().any(|known| known.matches(key)) {
             let names = || known.iter().map(|key| &*key.name);

@@ -19,7 +19,6 @@ pub(super) fn imply(privacy: &Privacy, config: &mut Config) {
     let by_site = budget.unit == Unit::Site;
     let defaults = [
         (is_ensemble, "algorithm.shares", "linear"),
-        (true, "unknown.min_shared_samples", "1"),
         (by_site, "algorithm.weighting", "equal"),
         (!by_site, "data.splitting", "by-content"),
     ];
@@ -147,10 +146,6 @@ impl Settings {
                  encoder with --pretrained, and leave out the keys of the rounds; or, among many sites, set `privacy.unit` to \"site\"",
                 unit.name(),
                 self.algorithm.name
-            ),
-            () if self.detection.fewest_shared > 1 => (
-                "unknown.min_shared_samples",
-                "one more sample could then bring in a whole class, which a budget does not cover; leave it out",
             ),
             () if self.evaluation.keep_best => {
                 ("evaluation.keep", "under a budget no accuracy leaves a site; leave it out")

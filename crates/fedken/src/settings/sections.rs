@@ -11,7 +11,6 @@ use crate::config::Options;
 use crate::data::{ClientData, Part};
 use crate::engine::algebra::FOLDED_WIDTH;
 use crate::unknown::detector::Exchange;
-use crate::unknown::statistics::{ClassStatistics, FEWEST_BEHIND_A_MEAN, fewest_shared};
 use crate::unknown::{Calibration, FEWEST_TO_BORROW, NamedDetector, Voter};
 
 /// Sets that the evaluation makes by itself.
@@ -33,9 +32,6 @@ pub struct DetectionSettings {
     /// Whether a client that is short of calibration samples also scores its training samples, each left out in turn.
     pub leaves_out: bool,
     pub share_statistics: bool,
-    /// The description of the exchange of class statistics.
-    pub class_statistics: String,
-    pub fewest_shared: usize,
     pub widest_features: usize,
     pub sets: Vec<(String, PathBuf)>,
 }
@@ -58,8 +54,6 @@ impl DetectionSettings {
             pool_small_sites: pools && share_statistics,
             leaves_out,
             share_statistics,
-            class_statistics: ClassStatistics::read(options)?.description(),
-            fewest_shared: fewest_shared(options)?,
             widest_features: options.count("unknown.widest_features", FOLDED_WIDTH..=32_768)?,
             sets,
         })
@@ -70,11 +64,6 @@ impl DetectionSettings {
         let exchanges = self.detectors.iter().filter_map(|named| named.detector.exchange());
         let exchanges = exchanges.chain(self.voter.iter().map(|voter| voter.statistics.clone()));
         exchanges.map(|exchange| (exchange.description(), exchange)).collect()
-    }
-
-    /// Whether a shared class mean can rest on very few samples.
-    pub fn shares_thin_classes(&self) -> bool {
-        (self.fewest_shared as f64) < FEWEST_BEHIND_A_MEAN
     }
 
     /// Whether this detector's threshold at this client rests on its training samples too. Leaving out one sample of

@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::Settings;
 use crate::config::Meaning::{Joining, Late, Length, Path, Resource, Scoring, Updating};
 use crate::config::Options;
-use crate::data::{Dataset, Placement};
+use crate::data::{Admission, Dataset, Merge, Placement};
 use crate::encoder::{Preprocessing, Reader};
 use crate::protocol::Mechanism;
 use crate::support::error::refuse;
+use crate::support::text::{counted, listed};
 use crate::{Result, Runtime};
 
 /// Keys of the rounds on which no shape and no message depends.
@@ -27,8 +28,17 @@ pub struct Earlier {
     pub round: usize,
     pub classes: Vec<String>,
     pub preprocessing: Preprocessing,
+    #[serde(default)]
+    pub admission: Admission,
     /// All that it and the runs before it spent.
     pub spent: Vec<Mechanism>,
+    /// How each of a simulation's earlier sources joined those before it. Before format version 3 all were united, and
+    /// so was the update's own.
+    #[serde(default)]
+    pub merges: Option<Vec<Merge>>,
+    /// What a coordinator was told of the sites' data. A site's own `update.source` goes before it.
+    #[serde(default)]
+    pub source: Option<Merge>,
     /// A coordinator has none, and no site sends its own.
     #[serde(skip)]
     pub placement: Placement,
@@ -74,13 +84,38 @@ impl Settings {
         }
     }
 
-    /// All of its data. An earlier source may be gone, since the latest may hold all of its samples.
+    /// What the user says of an update's data.
+    pub fn update_source(&self) -> Result<Option<Merge>> {
+        let (options, choices) =
+            (Options::new(&self.config, "update."), [("append", Merge::Append), ("replace", Merge::Replace)]);
+        options.optional("source", |key| options.choice(key, &choices))
+    }
+
+    /// All of its data. An earlier source may be gone, since a later one may hold all of its samples.
     pub fn dataset(&self, reader: &Reader, runtime: &Runtime) -> Result<Dataset> {
-        let mut paths: Vec<_> = self.data.earlier_paths.iter().filter(|path| path.exists()).collect();
-        paths.push(&self.data.path);
-        let dataset =
-            if let [only] = paths[..] { reader.dataset(only, runtime) } else { reader.datasets(&paths, runtime) };
-        dataset.map(|dataset| self.placed(dataset))
+        let (data, known) = (&self.data, self.earlier.as_ref().and_then(|earlier| earlier.merges.as_ref()));
+        let merges = known.into_iter().flatten().copied().chain(std::iter::repeat(Merge::Unite));
+        let (mut paths, mut merges): (Vec<_>, Vec<_>) =
+            data.earlier_paths.iter().zip(merges).filter(|(path, _)| path.exists()).unzip();
+        paths.push(&data.path);
+        let sources = reader.sources(&paths, runtime)?;
+        let merge = match self.earlier.as_ref().filter(|_| known.is_some()) {
+            Some(earlier) => sources.merge_for(&earlier.placement, self.update_source()?),
+            None => Ok(Merge::Unite),
+        };
+        merges.push(merge.map_err(|error| error.within(data.path.display()))?);
+        let dataset = self.placed(sources.merged(&merges, data.reading.memory)?);
+        let gone = listed(data.earlier_paths.iter().filter(|path| !path.exists()).map(|path| path.display()));
+        match dataset.lost_samples() {
+            0 => Ok(dataset),
+            lost => refuse!(
+                "{}, so {} of the run would be lost. Put the run's data back, or if it has moved, change its path in the \
+                 run's config.toml. If {} holds all of its sites' samples, give --replace",
+                if gone.is_empty() { "the run's own data has changed".to_owned() } else { format!("{gone} is gone") },
+                counted(lost, "sample"),
+                data.path.display()
+            ),
+        }
     }
 
     /// In an update, with the classes spelled and the samples placed as they were.

@@ -6,16 +6,18 @@ use super::Settings;
 use crate::algorithm::duet;
 use crate::config::Meaning::{self, Federated, Length, PerSite, Resource, Scoring, Statistics};
 use crate::config::{Config, general_keys};
+use crate::privacy::MinCount;
 use crate::{Registry, Result};
 
 impl Settings {
     /// The same settings for clients that train alone: nothing is shared and nothing regularized.
     pub fn alone(&self, registry: &Registry) -> Result<Self> {
         let mut config = self.config.only(|key| !Federated.of(key));
+        // Its models go into no file, so the minimum count must not weaken what it learns from statistics.
         if self.gaussian().is_some() {
-            config.set("unknown.share_statistics", "false");
+            config.set("unknown.share_statistics", "false").set(MinCount::KEY, "1");
         } else if self.ensemble().is_some() {
-            config.set("algorithm.shares", "[]").set("unknown.share_statistics", "false");
+            config.set("algorithm.shares", "[]").set("unknown.share_statistics", "false").set(MinCount::KEY, "1");
         } else {
             // What helps any network that trains on little data is no gain of joining.
             let is_care = |key: &str| {

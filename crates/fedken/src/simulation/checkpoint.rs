@@ -18,6 +18,7 @@ use crate::engine::archive::{self, Checksum, Loaded, OF_ANOTHER_RUN};
 use crate::evaluation::History;
 use crate::federation::{Program, Progress, Server};
 use crate::settings::Settings;
+use crate::store::settings_file::RETIRED_KEY;
 use crate::store::{Fingerprint, StateFile};
 use crate::support::{files, parallel};
 use crate::{Error, Result};
@@ -43,7 +44,8 @@ impl Origin {
 
     /// Refuses the file at `path`, whose origin this is, unless it is of the run in `folder`.
     pub fn check_same(&self, now: &Self, path: &Path, folder: &Path) -> Result<()> {
-        if let Some((key, value)) = self.settings.iter().find(|&(key, value)| now.settings.get(key) != Some(value)) {
+        let differs = |&(key, value): &(&String, &String)| key != RETIRED_KEY && now.settings.get(key) != Some(value);
+        if let Some((key, value)) = self.settings.iter().find(differs) {
             return Err(Error::in_file(path, format!("was made with `{key}` {value}, so {OF_ANOTHER_RUN}")));
         }
         // In format version 1, the trainings beside a run's own noted no inputs.

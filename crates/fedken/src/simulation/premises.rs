@@ -26,7 +26,7 @@ impl Premises for SimulatedSite<'_> {
     }
 
     fn has_changed(&self) -> Result<bool> {
-        Ok(self.data().new_samples(&[Part::Train]) > 0)
+        Ok(self.data().has_news())
     }
 
     fn client(&self, plan: &Arc<RunPlan>, rounds_done: usize) -> Result<Arc<Client>> {

@@ -64,12 +64,13 @@ impl Fingerprint {
     pub fn data_difference(&self, now: &Census) -> String {
         let mut places = self.census.clone();
         places.extend(now.clone());
-        let change =
-            |place: &String| match [&self.census, now].map(|census| census.get(place).copied().unwrap_or_default()) {
-                [before, now] if before == now => None,
-                [(before, _), (now, _)] if before == now => Some(format!("a sample of `{place}` has other content")),
-                [(before, _), (now, _)] => Some(format!("`{place}` has {} and had {before}", counted(now, "sample"))),
-            };
+        let change = |place: &String| match [&self.census, now]
+            .map(|census| census.get(place).map_or((0, 0), |&(count, hash)| (count, hash % 256)))
+        {
+            [before, now] if before == now => None,
+            [(before, _), (now, _)] if before == now => Some(format!("a sample of `{place}` has other content")),
+            [(before, _), (now, _)] => Some(format!("`{place}` has {} and had {before}", counted(now, "sample"))),
+        };
         let changes = listed(places.keys().filter_map(change));
         if changes.is_empty() {
             "its samples have another order, other parts, groups or column names".into()

@@ -66,6 +66,10 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    pub fn is_before_min_count(&self) -> bool {
+        self.format_version < 3
+    }
+
     pub fn new(inputs: Fingerprint, shared: Checksum, compact: Option<CompactIndex>) -> Self {
         let (hashes, places, earlier) = Default::default();
         Self {

@@ -15,12 +15,11 @@ use crate::settings::Earlier;
 const SAMPLES: &str = "samples";
 
 fn as_files(placement: &Placement) -> Files {
-    Files::from_iter((!placement.samples.is_empty()).then(|| (SAMPLES.to_owned(), placement.samples.clone())))
+    Files::from_iter((!placement.samples.is_empty()).then(|| (SAMPLES.to_owned(), placement.samples_as_bytes())))
 }
 
-fn with_samples(mut placement: Placement, mut files: Files) -> Placement {
-    placement.samples = files.remove(SAMPLES).unwrap_or_default();
-    placement
+fn with_samples(placement: Placement, files: Files) -> Placement {
+    placement.with_samples(files.get(SAMPLES).map_or(&[], Vec::as_slice))
 }
 
 impl Placement {

@@ -12,6 +12,8 @@ use crate::{Error, Registry, Result};
 /// The first line, which tells it from a user's own file of that name.
 const MARK: &str = "# Every setting of this run, defaults included. Written by fedken.\n";
 const DEFAULT: &str = " # default";
+/// Files of format versions 1 and 2 have it. `privacy.min_count` has taken its place.
+pub const RETIRED_KEY: &str = "unknown.min_shared_samples";
 
 pub fn is_one(path: &Path) -> bool {
     std::fs::read(path).is_ok_and(|text| text.starts_with(MARK.as_bytes()))
@@ -47,6 +49,7 @@ impl StoredSettings {
                 (entry.origin, marks_defaults) = (None, true);
             }
         }
+        config.entries.remove(RETIRED_KEY);
         Ok(Self { hash, marks_defaults, ..Self::of_first_release(config) })
     }
 

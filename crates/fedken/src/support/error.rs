@@ -36,6 +36,7 @@ enum Cause {
     Divergence,
     NoLabels,
     Ceiling,
+    TooFewPeople,
     Other,
 }
 
@@ -84,6 +85,15 @@ impl Error {
 
     pub(crate) fn is_past_ceiling(&self) -> bool {
         self.cause == Cause::Ceiling
+    }
+
+    /// A refusal under the minimum count, after which the same run may be tried with more data.
+    pub(crate) fn too_few_people(message: String) -> Self {
+        Self { cause: Cause::TooFewPeople, ..Self::input(message) }
+    }
+
+    pub(crate) fn has_too_few_people(&self) -> bool {
+        self.cause == Cause::TooFewPeople
     }
 
     pub(crate) fn interrupted() -> Self {

@@ -3,6 +3,7 @@
 mod calibration;
 pub mod detector;
 mod gaussian;
+mod prototypes;
 pub mod regularizer;
 pub mod statistics;
 mod vote;

@@ -1,19 +1,22 @@
 //! Inputs as small whole numbers, from which histograms are quickly made.
 
 use super::Rows;
+use crate::privacy::MinCount;
 use crate::support::numbers::thinned;
 
 /// A histogram covers so many codes of an input.
 pub const SPAN: usize = 128;
 /// The distance between two agreed edges, on the scale of the inverse hyperbolic sine.
 const AGREED_STEP: f32 = 0.025;
+/// Just short of it, so that an edge is no whole number that rows have, whose side rounding would decide.
+const HALFWAY: f32 = 0.4987;
 const MOST_FOR_QUANTILES: usize = 4096;
 
 /// An input's code is the number of its edges that it is above.
 pub enum Bins {
     /// The same for all inputs, which are in deviations from the federation's mean. That takes no exchange.
     Agreed(Box<[f32; 2 * SPAN - 1]>),
-    /// By input, a site's own quantiles.
+    /// By input, a site's own quantiles, between means of enough people's values.
     Own(Vec<Vec<f32>>),
 }
 
@@ -22,18 +25,18 @@ impl Bins {
         Self::Agreed(Box::new(std::array::from_fn(|edge| (((edge + 1) as f32 - SPAN as f32) * AGREED_STEP).sinh())))
     }
 
-    pub fn own(rows: &Rows) -> Self {
+    pub fn own(rows: &Rows, rule: MinCount) -> Self {
         let chosen = thinned(&(0..rows.len()).collect::<Vec<_>>(), MOST_FOR_QUANTILES);
         let edges = |input: usize| {
-            let mut values: Vec<f32> = chosen.iter().map(|&row| rows.row(row)[input]).collect();
-            values.sort_unstable_by(f32::total_cmp);
+            let values =
+                rule.microaggregated(chosen.iter().map(|&row| (rows.row(row)[input], rows.person(row))).collect());
             // Halfway from the quantile to the next other value: above it, or in the upper half below it.
             let edge = |place: usize| {
-                let value = values[place * values.len() / SPAN];
+                let value = values.get(place * values.len() / SPAN).copied().unwrap_or(0.0);
                 let above = values.get(values.partition_point(|&other| other <= value));
                 let below = values[..values.partition_point(|&other| other < value)].last();
                 let other = if 2 * place < SPAN { above.or(below) } else { below.or(above) };
-                other.map_or(value, |&other| value.midpoint(other))
+                other.map_or(value, |&other| value + (other - value) * HALFWAY)
             };
             let mut edges: Vec<f32> = (1..SPAN).map(edge).collect();
             edges.sort_unstable_by(f32::total_cmp);

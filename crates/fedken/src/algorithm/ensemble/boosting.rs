@@ -8,6 +8,7 @@ use super::rows::softmax;
 use super::{FOLDS, Logits};
 use crate::model::Forest;
 use crate::model::forest::{DEPTH, FORKS, LEAVES, Tree};
+use crate::privacy::MinCount;
 use crate::support::random::Random;
 
 /// The most values that a site's histograms of all folds hold in one round.
@@ -30,6 +31,8 @@ pub struct Growth {
     penalty: f32,
     /// The least curvature in a leaf.
     least: f32,
+    /// The fewest people in a leaf.
+    fewest: usize,
 }
 
 /// An input that a fork may ask for, and the code that its first bin starts at.
@@ -42,7 +45,7 @@ struct Choice {
 impl Growth {
     /// None if the classes are too many for a message of a sensible size.
     pub fn shared(width: usize, classes: usize) -> Option<Self> {
-        let growth = Self { width, classes, choices: 1, bins: 32, rate: 0.3, penalty: 3.0, least: 1.0 };
+        let growth = Self { width, classes, choices: 1, bins: 32, rate: 0.3, penalty: 3.0, least: 1.0, fewest: 1 };
         let choices = (MOST_SHARED_VALUES / (FOLDS * growth.values())).min(width.div_ceil(2)).min(MOST_CHOICES);
         (choices > 0).then_some(Self { choices, ..growth })
     }
@@ -50,7 +53,11 @@ impl Growth {
     /// A site can afford many small steps, and with few rows does well to choose among few thresholds.
     pub fn own(width: usize, classes: usize) -> Self {
         let choices = ((1.5 * (width as f64).sqrt()).ceil() as usize).min(width).min(MOST_CHOICES);
-        Self { width, classes, choices, bins: 8, rate: 0.12, penalty: 0.4, least: 0.2 }
+        Self { width, classes, choices, bins: 8, rate: 0.12, penalty: 0.4, least: 0.2, fewest: 1 }
+    }
+
+    pub fn under(self, rule: MinCount) -> Self {
+        Self { fewest: rule.0, ..self }
     }
 
     /// Of two classes, one needs no logit.
@@ -58,9 +65,10 @@ impl Growth {
         usize::from(self.classes == 2)
     }
 
-    /// A slope and a curvature for each class that has a logit.
+    /// A slope and a curvature for each class that has a logit. Then the people whose lowest bin it is, and those whose
+    /// highest, from which follows how many are on each side of any split.
     fn channels(self) -> usize {
-        2 * (self.classes - self.first_class())
+        2 * (self.classes - self.first_class()) + 2
     }
 
     /// In the histograms of one step.
@@ -105,11 +113,11 @@ impl<'a> Booster<'a> {
     }
 
     /// For each fork that may be split now, the sums of slopes and curvatures by input and bin.
-    /// `rows` gives the inputs and their codes for each row of `logits`. Its classes are `classes` among the forest's.
+    /// `rows` gives the inputs, their codes and any group for each row of `logits`. Its classes are `classes` among the forest's.
     pub fn histograms<'r>(
         &self,
         forest: &Forest,
-        rows: impl Iterator<Item = (&'r [f32], &'r [u8])>,
+        rows: impl Iterator<Item = (&'r [f32], &'r [u8], Option<usize>)>,
         logits: &Logits,
         classes: &[usize],
     ) -> Vec<f32> {
@@ -117,15 +125,16 @@ impl<'a> Booster<'a> {
         let channels = growth.channels();
         // Most of the time goes here, and with a known length the innermost loop is a single addition.
         let add = match channels {
-            2 => Self::add_row::<2>,
-            6 => Self::add_row::<6>,
+            4 => Self::add_row::<4>,
             8 => Self::add_row::<8>,
             10 => Self::add_row::<10>,
+            12 => Self::add_row::<12>,
             _ => Self::add_row::<0>,
         };
         let (mut sums, mut terms, mut shares) =
             (vec![0.0; growth.values()], vec![0.0; channels], vec![0.0; classes.len()]);
-        for ((inputs, codes), (logits, label)) in rows.zip(logits.each()) {
+        let mut grouped = Vec::new();
+        for ((inputs, codes, group), (logits, label)) in rows.zip(logits.each()) {
             shares.copy_from_slice(logits);
             softmax(&mut shares);
             for (place, (&class, &share)) in classes.iter().zip(&shares).enumerate() {
@@ -134,10 +143,38 @@ impl<'a> Booster<'a> {
                         (share - f32::from(place == label), share * (1.0 - share));
                 }
             }
+            terms[channels - 2..].fill(f32::from(group.is_none()));
             let deeper = unfinished.iter().rev().zip(1..).map(|(tree, depth)| tree.node(inputs, depth));
-            std::iter::once(0).chain(deeper).for_each(|fork| add(self, &mut sums, fork, codes, &terms));
+            for fork in std::iter::once(0).chain(deeper) {
+                add(self, &mut sums, fork, codes, &terms);
+                grouped.extend(group.map(|group| ((group, fork), codes)));
+            }
+        }
+        grouped.sort_unstable_by_key(|&(key, _)| key);
+        for rows in grouped.chunk_by(|a, b| a.0 == b.0) {
+            let first = rows[0].0.1 * growth.choices;
+            for (histogram, &choice) in (first..).zip(&self.choices[first..][..growth.choices]) {
+                let bins = || rows.iter().map(|(_, codes)| self.bin(choice, codes));
+                for (channel, bin) in (channels - 2..).zip(bins().min().into_iter().chain(bins().max())) {
+                    sums[(histogram * growth.bins + bin) * channels + channel] += 1.0;
+                }
+            }
         }
         sums
+    }
+
+    fn bin(&self, choice: Choice, codes: &[u8]) -> usize {
+        let place = (isize::from(codes[choice.input]) - choice.start + SPAN as isize) as usize;
+        usize::from(self.bin_of[place % (4 * SPAN)])
+    }
+
+    /// Scales histograms of a sample of the rows up to all of them. The people stay those who were counted.
+    pub fn scale(&self, histograms: &mut [f32], scale: impl Fn(f32) -> f32) {
+        let channels = self.growth.channels();
+        histograms
+            .chunks_exact_mut(channels)
+            .flat_map(|bin| &mut bin[..channels - 2])
+            .for_each(|sum| *sum = scale(*sum));
     }
 
     /// `CHANNELS` is the length of `terms`, or 0 for any.
@@ -145,9 +182,7 @@ impl<'a> Booster<'a> {
         let (Growth { choices, bins, .. }, channels) = (self.growth, if CHANNELS > 0 { CHANNELS } else { terms.len() });
         let terms = &terms[..channels];
         for (histogram, choice) in (fork * choices..).zip(&self.choices[fork * choices..][..choices]) {
-            let place = (isize::from(codes[choice.input]) - choice.start + SPAN as isize) as usize;
-            let bin = usize::from(self.bin_of[place % (4 * SPAN)]);
-            let cell = &mut sums[(histogram * bins + bin) * channels..][..channels];
+            let cell = &mut sums[(histogram * bins + self.bin(*choice, codes)) * channels..][..channels];
             cell.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
         }
     }
@@ -179,17 +214,18 @@ impl<'a> Booster<'a> {
 
     /// The input, the threshold, and the sums on each side of it.
     fn best_split(&self, fork: usize, histograms: &[f32]) -> Option<(usize, f32, [Vec<f32>; 2])> {
-        let (Growth { choices, bins, penalty, least, .. }, channels) = (self.growth, self.growth.channels());
+        let (Growth { choices, bins, penalty, least, fewest, .. }, channels) = (self.growth, self.growth.channels());
         let histograms = &histograms[fork * choices * bins * channels..][..choices * bins * channels];
         let add = |sums: &mut [f32], bin: &[f32]| sums.iter_mut().zip(bin).for_each(|(sum, more)| *sum += more);
         let sum_of = |bins: &[f32]| {
-            let mut sums = vec![0.0; channels];
+            let mut sums = vec![0.0; channels - 2];
             bins.chunks_exact(channels).for_each(|bin| add(&mut sums, bin));
             sums
         };
         let whole = sum_of(&histograms[..bins * channels]);
         let mass: f32 = whole.iter().skip(1).step_by(2).sum();
-        if mass < 2.0 * least {
+        let people: f32 = histograms[..bins * channels].iter().skip(channels - 1).step_by(channels).sum();
+        if mass < 2.0 * least || people < fewest as f32 {
             return None;
         }
         let worth = |slope: f32, curvature: f32| slope * slope / (curvature.max(0.0) + penalty);
@@ -205,7 +241,8 @@ impl<'a> Booster<'a> {
                     gain += worth(slope, curvature) + worth(all - slope, all_curvature - curvature);
                     left_mass += curvature;
                 }
-                if gain > record && left_mass.min(mass - left_mass) >= least {
+                let fewer = left[channels - 2].min(people - left[channels - 1]);
+                if gain > record && left_mass.min(mass - left_mass) >= least && fewer >= fewest as f32 {
                     (best, record) = (Some((choice, bin)), gain);
                 }
             }

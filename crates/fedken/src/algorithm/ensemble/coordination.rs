@@ -5,6 +5,7 @@ use super::linear::Penalty;
 use super::{Bins, Booster, Family, Growth, SharedModels, Summands};
 use crate::engine::algebra::to_double;
 use crate::engine::{Matrix, Tensors, archive};
+use crate::privacy::MinCount;
 use crate::support::random::Random;
 
 /// The linear model is done when no shared coefficient would move further than this.
@@ -25,6 +26,7 @@ pub struct Coordination<'a> {
     pub memory: &'a mut Tensors,
     pub width: usize,
     pub classes: usize,
+    pub rule: MinCount,
 }
 
 impl Coordination<'_> {
@@ -53,7 +55,8 @@ impl Coordination<'_> {
             for (fold, (forest, histograms)) in
                 models.forests.iter_mut().zip(histograms.chunks_exact(growth.values())).enumerate()
             {
-                Booster::new(growth, &bins, &mut Self::stream(root, round, fold)).grow(forest, histograms);
+                Booster::new(growth.under(self.rule), &bins, &mut Self::stream(root, round, fold))
+                    .grow(forest, histograms);
             }
         }
     }

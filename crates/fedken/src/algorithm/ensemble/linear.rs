@@ -197,6 +197,26 @@ impl<'a> Regression<'a> {
         [whole, gradient, penalty.added_to(-taken_up)]
     }
 
+    /// Coefficients without what they owe to the rows of classes that too few people here have. The slopes of such a
+    /// class would point at those rows, and so would the sum of all others'.
+    pub fn without_scarce(&self, mut coefficients: DMatrix<f64>, anchor: &DMatrix<f64>) -> DMatrix<f64> {
+        let (is_common, classes) = (&self.rows.is_common, self.rows.classes.len());
+        let common = is_common.iter().filter(|&&is_common| is_common).count();
+        for (input, fold) in (0..self.rows.width)
+            .flat_map(|input| (0..FOLDS).map(move |fold| (input, fold)))
+            .filter(|_| common < classes)
+        {
+            let places = || (0..classes).map(|class| (is_common[class], (input, fold * classes + class)));
+            let departures =
+                places().filter(|(is_common, _)| *is_common).map(|(_, place)| coefficients[place] - anchor[place]);
+            let mean = departures.sum::<f64>() / common.max(1) as f64;
+            places().for_each(|(is_common, place)| {
+                coefficients[place] = if is_common { coefficients[place] - mean } else { anchor[place] }
+            });
+        }
+        coefficients
+    }
+
     /// Each fold's logits for the rows that it left out.
     pub fn held_out(&self, coefficients: &DMatrix<f64>) -> Logits {
         let classes = self.rows.classes.len();

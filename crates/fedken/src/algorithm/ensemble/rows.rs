@@ -19,6 +19,10 @@ pub struct Rows {
     /// Places in `classes`.
     pub labels: Vec<usize>,
     pub folds: Vec<usize>,
+    /// By row, its group if it has one.
+    pub groups: Vec<Option<usize>>,
+    /// By class, whether enough people here have it for the site's own models to learn from them.
+    pub is_common: Vec<bool>,
 }
 
 impl Rows {
@@ -40,6 +44,15 @@ impl Rows {
 
     pub fn len(&self) -> usize {
         self.labels.len()
+    }
+
+    pub fn person(&self, row: usize) -> usize {
+        self.groups[row].map_or(row, |group| usize::MAX - group)
+    }
+
+    /// Whether the site's own linear models and networks have two classes to tell apart.
+    pub fn can_learn_alone(&self) -> bool {
+        self.is_common.iter().filter(|&&is_common| is_common).count() > 1
     }
 
     pub fn row(&self, row: usize) -> &[f32] {

@@ -6,11 +6,21 @@ use super::*;
 use crate::engine::algebra::from_double;
 use crate::engine::{Matrix, Tensors};
 use crate::model::Forest;
+use crate::privacy::MinCount;
 use crate::support::random::Random;
 use crate::testing::assert_close;
 
 fn rows(width: usize, inputs: Vec<f32>, labels: Vec<usize>, classes: Vec<usize>) -> Rows {
-    Rows { width, inputs, classes, folds: (0..labels.len()).map(|row| row % FOLDS).collect(), labels }
+    let (groups, is_common) = (vec![None; labels.len()], vec![true; classes.len()]);
+    Rows {
+        width,
+        inputs,
+        classes,
+        groups,
+        is_common,
+        folds: (0..labels.len()).map(|row| row % FOLDS).collect(),
+        labels,
+    }
 }
 
 /// Each class is shifted along an input of its own, and each site along all.
@@ -63,7 +73,7 @@ fn a_few_exchanges_reach_the_optimum_of_the_pooled_mixed_model() {
                 (Summands::LOSSES.into(), Matrix::filled(2, 3, 1.0)),
                 (Summands::INTERCEPTS.into(), Matrix::filled(3, 3, 0.0)),
             ]);
-            let mut coordination = Coordination { memory: &mut memory, width, classes: 3 };
+            let mut coordination = Coordination { memory: &mut memory, width, classes: 3, rule: MinCount(1) };
             coordination.advance(&mut models, &Tensors::new(), (&sums, &[0, 1, 2, 3]), (random, round));
             round += 1;
             assert!(round <= most_rounds, "{width} inputs");
@@ -103,7 +113,38 @@ fn histograms(booster: &Booster, forest: &Forest, rows: &Rows, chosen: &[usize])
     let (inputs, mut logits) = (rows.inputs_of(chosen), rows.logits(chosen));
     forest.add_to(&inputs, rows.width, &mut logits.values);
     let codes = Bins::agreed().codes(&inputs, rows.width);
-    booster.histograms(forest, inputs.chunks(rows.width).zip(codes.chunks(rows.width)), &logits, &rows.classes)
+    let each = inputs.chunks(rows.width).zip(codes.chunks(rows.width)).zip(chosen);
+    booster.histograms(
+        forest,
+        each.map(|((inputs, codes), &row)| (inputs, codes, rows.groups[row])),
+        &logits,
+        &rows.classes,
+    )
+}
+
+#[test]
+fn every_leaf_has_enough_people() {
+    for seed in 0..6 {
+        let random = &mut Random::new(seed);
+        let mut rows = site(random, 120, 3, &[0, 1, 2]);
+        rows.groups = (0..120).map(|_| (seed % 2 == 0).then(|| random.below(25))).collect();
+        let (bins, all, mut forest) = (Bins::agreed(), (0..120).collect::<Vec<_>>(), Forest::default());
+        for _ in 0..12 {
+            let booster = Booster::new(Growth::shared(3, 3).unwrap().under(MinCount(7)), &bins, random);
+            let sums = histograms(&booster, &forest, &rows, &all);
+            booster.grow(&mut forest, &sums);
+        }
+        let mut leaves = std::collections::BTreeMap::<_, std::collections::BTreeSet<usize>>::new();
+        for ((index, tree), row) in
+            forest.trees.iter().enumerate().flat_map(|tree| all.iter().map(move |&row| (tree, row)))
+        {
+            leaves
+                .entry((index, tree.node(rows.row(row), crate::model::forest::DEPTH)))
+                .or_default()
+                .insert(rows.person(row));
+        }
+        assert!(leaves.len() > 36 && leaves.values().all(|people| people.len() >= 7), "{leaves:?}");
+    }
 }
 
 #[test]
@@ -183,7 +224,7 @@ fn a_round_without_a_site_sets_no_record_and_the_best_network_comes_back() {
             (Summands::INTERCEPTS.into(), Matrix::filled(3, 2, 0.0)),
         ]);
         let sites = if round == 1 { &[0][..] } else { &[0, 1] };
-        Coordination { memory: &mut memory, width: 1, classes: 2 }.advance(
+        Coordination { memory: &mut memory, width: 1, classes: 2, rule: MinCount(1) }.advance(
             &mut models,
             &networks(round),
             (&sums, sites),

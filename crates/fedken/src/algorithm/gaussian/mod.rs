@@ -29,7 +29,6 @@ pub fn method() -> Method<dyn Algorithm> {
     .key("own_weight", "", "how many times a site counts its own statistics; by default it chooses by leave-one-out")
     .implies("data.validation", "0")
     .implies("unknown.detector", "class-distance")
-    .implies("unknown.min_shared_samples", "1")
     .implies("unknown.small_sites", "leave-one-out")
     .implies("storage.compact", "true")
 }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::SQRT_2;
 
-use nalgebra::{DMatrix, DVector};
+use nalgebra::DVector;
 
 use super::ClassSums;
 
@@ -23,6 +23,8 @@ impl ClassSums {
             sums: &self.sums * sums.powi(power),
             products: self.products.map_with_location(|row, column, value| value * factor(row, column)),
             noise: &self.noise * sums.powi(2 * power),
+            people: self.people,
+            cubes: self.cubes.clone(),
         }
     }
 
@@ -62,18 +64,6 @@ impl ClassSums {
         let spread: f64 = present.iter().map(|count| (count - mean).powi(2)).sum();
         let kept = (1.0 - 3.0 * present.len().saturating_sub(3) as f64 * variance / spread).max(0.0);
         self.counts.apply(|count| *count = if *count > 0.0 { mean + kept * (*count - mean) } else { 0.0 });
-    }
-
-    fn forget(&mut self, class: usize) {
-        (self.counts[class], self.noise[class]) = (0.0, 0.0);
-        self.sums.row_mut(class).fill(0.0);
-    }
-
-    /// What the products would be if each sample were its class's mean.
-    fn between(&self) -> DMatrix<f64> {
-        let roots: DVector<f64> = self.counts.map(|count| if count > 0.0 { count.sqrt().recip() } else { 0.0 });
-        let scaled = self.sums.map_with_location(|class, _, sum| sum * roots[class]);
-        scaled.transpose() * scaled
     }
 
     /// Denoised totals without one site's part in them. Where little is left of a class, that is noise.

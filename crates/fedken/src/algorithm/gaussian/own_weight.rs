@@ -1,9 +1,12 @@
 //! How much more than the others' a site counts its own statistics. It needs no exchange and no validation data.
 
+use std::borrow::Cow;
+
 use nalgebra::DMatrix;
 
 use super::fit::Gaussians;
 use super::{ClassSums, Gaussian};
+use crate::privacy::MinCount;
 
 /// Leave-one-out on fewer samples than this is mostly noise, so a smaller site takes the totals as they are.
 pub const FEWEST_TO_WEIGH: usize = 20;
@@ -15,25 +18,38 @@ const REACH: f64 = 64.0;
 
 /// The totals and a site's own sums.
 pub struct Mixture<'a> {
-    pub totals: &'a ClassSums,
-    /// Its sums that are in the totals.
-    pub shared: ClassSums,
-    /// Those that are not.
-    pub kept: ClassSums,
+    pub totals: Cow<'a, ClassSums>,
+    /// Of the samples that its model may show apart from the totals.
+    pub own: ClassSums,
+    /// Whether those are in the totals too.
+    pub is_counted: bool,
+    pub rule: MinCount,
 }
 
 impl Mixture<'_> {
     /// The site's samples and the others'.
     fn sizes(&self) -> [f64; 2] {
-        let shared = self.shared.counts.sum();
-        [shared + self.kept.counts.sum(), (self.totals.counts.sum() - shared).max(0.0)]
+        let own = self.own.counts.sum();
+        [own, (self.totals.counts.sum() - if self.is_counted { own } else { 0.0 }).max(0.0)]
+    }
+
+    /// Kish's effective sample size.
+    fn samples(&self, weight: f64) -> f64 {
+        let [own, others] = self.sizes();
+        ((others + weight * own).powi(2) / (others + weight * weight * own)).max(1.0)
+    }
+
+    pub fn sums(&self, weight: f64) -> ClassSums {
+        self.totals.plus(weight - f64::from(self.is_counted), &self.own)
     }
 
     pub fn fit(&self, gaussian: Gaussian, weight: f64) -> Gaussians {
-        let [own, others] = self.sizes();
-        // Kish's effective sample size.
-        let samples = (others + weight * own).powi(2) / (others + weight * weight * own);
-        gaussian.fit(&self.totals.plus(weight - 1.0, &self.shared).plus(weight, &self.kept), samples)
+        gaussian.fit(&self.sums(weight), self.samples(weight))
+    }
+
+    /// The share of the covariance's directions in which one sample moves it.
+    pub fn resolution(&self, weight: f64) -> f64 {
+        (self.rule.directions(self.samples(weight)) as f64 / self.own.products.ncols() as f64).min(1.0)
     }
 
     /// The weight with the lowest Brier score on samples that are each left out. That score is bounded, unlike the
@@ -48,8 +64,17 @@ impl Mixture<'_> {
         let powers = std::iter::successors(Some(FACTOR), |weight| Some(weight * FACTOR));
         let larger =
             powers.take_while(|weight| weight * own <= REACH * others).filter(|weight| weight * own * REACH >= others);
-        let score =
-            |weight| (weight, brier_left_out(&self.fit(gaussian, weight), weight, (samples, labels), log_prior));
+        let score = |weight| {
+            (
+                weight,
+                brier_left_out(
+                    &self.fit(gaussian, weight),
+                    [weight, self.resolution(weight)],
+                    (samples, labels),
+                    log_prior,
+                ),
+            )
+        };
         std::iter::once(1.0)
             .chain(larger)
             .map(score)
@@ -64,6 +89,8 @@ pub struct LeftOut {
     pub means: DMatrix<f64>,
     /// Of all classes' counts.
     pub total: f64,
+    /// See [`Mixture::resolution`]. The formula is exact at 1.
+    pub resolution: f64,
 }
 
 impl LeftOut {
@@ -76,10 +103,10 @@ impl LeftOut {
         weight: f64,
         classes: impl Iterator<Item = usize>,
     ) -> Option<Vec<f64>> {
-        let Self { points, means, total } = self;
+        let Self { points, means, total, resolution } = self;
         let stretch = (count > weight + 0.5).then(|| count / (count - weight))?;
         let own = points.column(sample) - means.column(label);
-        let removed = weight * stretch / total;
+        let removed = resolution * weight * stretch / total;
         let gain = removed / (1.0 - removed * own.norm_squared()).max(1e-9);
         let distance = |class: usize| {
             let away = if class == label { &own * stretch } else { points.column(sample) - means.column(class) };
@@ -91,12 +118,12 @@ impl LeftOut {
 
 pub(super) fn logits_left_out(
     fitted: &Gaussians,
-    weight: f64,
+    [weight, resolution]: [f64; 2],
     (samples, labels): (&DMatrix<f64>, &[usize]),
     log_prior: &[(usize, f64)],
 ) -> Vec<Option<Vec<f64>>> {
     let (points, means) = (fitted.whitened(samples).transpose(), (&fitted.means * &fitted.whiten).transpose());
-    let left_out = LeftOut { points, means, total: fitted.counts.sum() };
+    let left_out = LeftOut { points, means, total: fitted.counts.sum(), resolution };
     let of_sample = |(sample, &label): (usize, &usize)| {
         let distances = left_out.distances(
             sample,
@@ -111,7 +138,7 @@ pub(super) fn logits_left_out(
 
 fn brier_left_out(
     fitted: &Gaussians,
-    weight: f64,
+    weight: [f64; 2],
     samples: (&DMatrix<f64>, &[usize]),
     log_prior: &[(usize, f64)],
 ) -> f64 {

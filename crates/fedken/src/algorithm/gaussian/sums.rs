@@ -4,6 +4,7 @@ use nalgebra::{DMatrix, DVector};
 
 use crate::engine::Shapes;
 use crate::engine::algebra::Doubles;
+use crate::privacy::{MinCount, Support, Units};
 
 const COUNTS: &str = "counts";
 const SUMS: &str = "sums";
@@ -11,6 +12,9 @@ const SUMS: &str = "sums";
 const PRODUCTS: &str = "products";
 /// Only totals under a budget have it.
 const NOISE: &str = "noise";
+/// Only exact sums have these two, on their way to the coordinator.
+const PEOPLE: &str = "people";
+const CUBES: &str = "cubes";
 
 /// Of samples x with their classes: each class's count and Σx, and Σxxᵀ over all.
 #[derive(Clone, Debug)]
@@ -21,6 +25,10 @@ pub struct ClassSums {
     pub products: DMatrix<f64>,
     /// By class, the variance of the noise in each value of its sum.
     pub noise: DVector<f64>,
+    /// Behind all of the samples.
+    pub people: f64,
+    /// By input, Σ|x|³.
+    pub cubes: DVector<f64>,
 }
 
 impl ClassSums {
@@ -30,6 +38,8 @@ impl ClassSums {
             sums: DMatrix::zeros(classes, width),
             products: DMatrix::zeros(width, width),
             noise: DVector::zeros(classes),
+            people: 0.0,
+            cubes: DVector::zeros(width),
         }
     }
 
@@ -40,6 +50,7 @@ impl ClassSums {
             let mut sum = self.sums.row_mut(class);
             sum += sample;
         }
+        self.cubes += samples.map(|value| value.abs().powi(3)).row_sum_tr();
         self.products.gemm(1.0, &samples.transpose(), samples, 1.0);
     }
 
@@ -67,7 +78,50 @@ impl ClassSums {
             sums: &self.sums + &other.sums * weight,
             products: &self.products + &other.products * weight,
             noise: &self.noise + &other.noise * weight.powi(2),
+            people: self.people + other.people,
+            cubes: &self.cubes + &other.cubes * weight,
         }
+    }
+
+    /// What the products would be if each sample were its class's mean.
+    pub(super) fn between(&self) -> DMatrix<f64> {
+        let roots: DVector<f64> = self.counts.map(|count| if count > 0.0 { count.sqrt().recip() } else { 0.0 });
+        let scaled = self.sums.map_with_location(|class, _, sum| sum * roots[class]);
+        scaled.transpose() * scaled
+    }
+
+    /// With what `limit` makes of the scatter within classes, and without any class of too few samples.
+    fn limited(self, rule: MinCount, limit: impl FnOnce(DMatrix<f64>) -> DMatrix<f64>) -> Self {
+        if !rule.is_on() || self.counts.sum() == 0.0 {
+            return self;
+        }
+        // The sites have counted their people, but some may have dropped out since.
+        let is_scarce = |&class: &usize| self.counts[class] > 0.0 && !rule.is_met(self.counts[class]);
+        let (scarce, between): (Vec<usize>, _) = ((0..self.counts.len()).filter(is_scarce).collect(), self.between());
+        Self { products: limit(&self.products - &between) + between, ..self }.without_classes(&scarce)
+    }
+
+    /// As a file may hold them.
+    pub fn disclosable(self, rule: MinCount, units: Units) -> Self {
+        let support = Support::new(self.people, self.counts.sum(), &self.cubes, &self.products.diagonal());
+        self.limited(rule, |within| rule.disclosable(within, &support, units))
+    }
+
+    pub fn in_few_directions(self, rule: MinCount, units: Units) -> Self {
+        let people = self.people;
+        self.limited(rule, |within| rule.few_directions(within, people, units))
+    }
+
+    /// Their scatter stays, and their means go.
+    pub fn without_classes(mut self, classes: &[usize]) -> Self {
+        let within = &self.products - self.between();
+        classes.iter().for_each(|&class| self.forget(class));
+        Self { products: within + self.between(), ..self }
+    }
+
+    pub(super) fn forget(&mut self, class: usize) {
+        (self.counts[class], self.noise[class]) = (0.0, 0.0);
+        self.sums.row_mut(class).fill(0.0);
     }
 
     /// With room for more classes, of which it has no samples.
@@ -80,10 +134,16 @@ impl ClassSums {
         }
     }
 
-    pub fn shapes(classes: usize, width: usize) -> Shapes {
-        [(COUNTS, [1, classes]), (SUMS, [classes, width]), (PRODUCTS, [1, width * (width + 1) / 2])]
-            .map(|(name, shape)| (name.to_owned(), shape))
-            .into()
+    pub fn shapes(classes: usize, width: usize, with_support: bool) -> Shapes {
+        let support = [(PEOPLE, [1, 1]), (CUBES, [1, width])].into_iter().filter(|_| with_support);
+        let shapes = [(COUNTS, [1, classes]), (SUMS, [classes, width]), (PRODUCTS, [1, width * (width + 1) / 2])];
+        shapes.into_iter().chain(support).map(|(name, shape)| (name.to_owned(), shape)).collect()
+    }
+
+    pub fn to_doubles_with_support(&self) -> Doubles {
+        let support = [(PEOPLE, &[self.people][..]), (CUBES, self.cubes.as_slice())];
+        let support = support.map(|(name, values)| (name.to_owned(), DMatrix::from_row_slice(1, values.len(), values)));
+        self.to_doubles().into_iter().chain(support).collect()
     }
 
     pub fn to_doubles(&self) -> Doubles {
@@ -103,19 +163,22 @@ impl ClassSums {
         let (classes, width) = sums.shape();
         let fits =
             |(name, shape): (String, [usize; 2])| doubles.get(&name).is_some_and(|own| own.shape() == shape.into());
-        Self::shapes(classes, width).into_iter().all(fits).then_some(())?;
+        Self::shapes(classes, width, false).into_iter().all(fits).then_some(())?;
         let mut products = DMatrix::zeros(width, width);
         for ((column, row), &value) in triangle(width).zip(&doubles[PRODUCTS]) {
             (products[(column, row)], products[(row, column)]) = (value, value);
         }
-        let by_class = |name| {
-            doubles.get(name).filter(|row| row.len() == classes).map(|row| DVector::from_column_slice(row.as_slice()))
+        let row = |name, length: usize| {
+            doubles.get(name).filter(|row| row.len() == length).map(|row| DVector::from_column_slice(row.as_slice()))
         };
+        let counts = row(COUNTS, classes)?;
         Some(Self {
-            counts: by_class(COUNTS)?,
             sums,
             products,
-            noise: by_class(NOISE).unwrap_or(DVector::zeros(classes)),
+            noise: row(NOISE, classes).unwrap_or(DVector::zeros(classes)),
+            people: row(PEOPLE, 1).as_ref().unwrap_or(&counts).sum(),
+            cubes: row(CUBES, width).unwrap_or(DVector::zeros(width)),
+            counts,
         })
     }
 }

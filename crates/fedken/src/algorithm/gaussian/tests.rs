@@ -1,8 +1,11 @@
+use std::borrow::Cow;
+
 use nalgebra::DMatrix;
 
 use super::own_weight::logits_left_out;
 use super::*;
 use crate::engine::algebra::to_double;
+use crate::privacy::MinCount;
 use crate::support::random::Random;
 use crate::testing::{assert_close, noise};
 
@@ -48,8 +51,11 @@ fn leaving_out_by_formula_is_fitting_again_without_the_sample() {
     let ((others, their_labels), (samples, labels)) = (site(random, 30, 1.0, 0.0), site(random, 12, 1.0, 0.7));
     let totals = sums_of(&others, &their_labels);
     for weight in [1.0, 4.0] {
-        let fitted = |own| Mixture { totals: &totals, shared: ClassSums::zeros(3, 4), kept: own }.fit(gaussian, weight);
-        let found = logits_left_out(&fitted(sums_of(&samples, &labels)), weight, (&samples, &labels), &log_prior);
+        let fitted = |own| {
+            Mixture { totals: Cow::Borrowed(&totals), own, is_counted: false, rule: MinCount(1) }.fit(gaussian, weight)
+        };
+        let found =
+            logits_left_out(&fitted(sums_of(&samples, &labels)), [weight, 1.0], (&samples, &labels), &log_prior);
         for row in 0..12 {
             let rest: Vec<usize> = (0..12).filter(|&other| other != row).map(|other| labels[other]).collect();
             let again = fitted(sums_of(&samples.clone().remove_row(row), &rest));
@@ -70,7 +76,11 @@ fn a_site_leans_on_its_own_statistics_where_its_looks_differ() {
         let shared = sums_of(&samples, &labels);
         let totals = &sums_of(&others, &their_labels).plus(1.0, &shared);
         let (gaussian, log_prior) = (Gaussian { shrinkage: None, own_weight: None }, [(0, 0.0), (1, 0.0), (2, 0.0)]);
-        Mixture { totals, shared, kept: ClassSums::zeros(3, 4) }.best_weight(gaussian, (&samples, &labels), &log_prior)
+        Mixture { totals: Cow::Borrowed(totals), own: shared, is_counted: true, rule: MinCount(1) }.best_weight(
+            gaussian,
+            (&samples, &labels),
+            &log_prior,
+        )
     };
     let [alike, unlike] = [0.0, 3.0].map(|shift| (0..9).map(|_| weight(shift, random).log2()).sum::<f64>() / 9.0);
     assert!(alike < 4.0 && unlike > 7.0, "{alike} {unlike}");

@@ -9,7 +9,7 @@ use super::SiteEnsemble;
 use crate::algorithm::ensemble::Ensemble;
 use crate::algorithm::gaussian::{ClassSums, Gaussian};
 use crate::client::{Agreement, RunPlan, SharedState};
-use crate::data::{ClientData, Part};
+use crate::data::{ClientData, Part, Source};
 use crate::encoder::{ColumnNames, Preprocessing, translation};
 use crate::engine::Tensors;
 use crate::engine::algebra::{from_double, to_double};
@@ -47,8 +47,10 @@ pub struct BudgetedEnsemble<'a> {
 
 impl<'a> BudgetedEnsemble<'a> {
     pub fn new(plan: &'a RunPlan, data: &'a ClientData, shared: &SharedState, runtime: &Runtime) -> Result<Self> {
-        let columns =
-            ColumnNames::own_columns(&data.dataset.inputs, data.part(Part::Train), plan.settings.data.scales_robustly);
+        let (rule, rows) = (plan.settings.privacy.min_count, data.part(Part::Train));
+        let sources: Vec<Source> = rows.iter().map(|&row| data.dataset.source(row)).collect();
+        let rows: Vec<usize> = rule.own_part(&sources, false).into_iter().map(|place| rows[place]).collect();
+        let columns = ColumnNames::own_columns(&data.dataset, &rows, rule, plan.settings.data.scales_robustly);
         let fits =
             |own: &Preprocessing| own.is_sound() && own.shape().size() <= plan.settings.detection.widest_features;
         let preprocessing =
@@ -61,7 +63,7 @@ impl<'a> BudgetedEnsemble<'a> {
             others: shared
                 .class_sums
                 .as_ref()
-                .map(|totals| plan.others_sums(totals, data, shared, runtime))
+                .map(|_| plan.totals_for(data, shared, runtime).map(|(others, _)| others.into_owned()))
                 .transpose()?,
         })
     }
@@ -82,8 +84,16 @@ impl<'a> BudgetedEnsemble<'a> {
     /// the agreed coding, in which the means are.
     pub fn statistics(&self, runtime: &Runtime) -> Result<Option<Tensors>> {
         let Some(others) = &self.others else { return Ok(None) };
-        let all = others.plus(1.0, &self.plan.class_sums(self.data, &self.plan.labelled(self.data), runtime)?);
-        let mut statistics = with_whitened_means(GAUSSIAN.fit(&all, all.counts.sum()).to_tensors(&self.plan.classes));
+        let own = self.plan.class_sums(self.data, &self.plan.own_part(self.data, false), runtime)?;
+        let all =
+            others.plus(1.0, &own.disclosable(self.plan.settings.privacy.min_count, self.plan.preprocessing.units()));
+        let mut statistics = GAUSSIAN.fit(&all, all.counts.sum().max(1.0)).to_tensors(&self.plan.classes);
+        // A detector needs a mean for each own class, also where too few people have one.
+        for class in self.data.own_class_names() {
+            let center = statistics["center"].clone();
+            statistics.entry(format!("mean/{class}")).or_insert(center);
+        }
+        let mut statistics = with_whitened_means(statistics);
         let (descriptors, inputs) = (self.own.layout().descriptors, self.translation.nrows() - 1);
         let origin = self.translation.rows(inputs, 1) - to_double(&statistics["center"]);
         let shift = from_double(&(origin * to_double(&statistics["whiten"])));

@@ -31,6 +31,7 @@ fn best_linear(
     let mut best: Option<(f64, DMatrix<f64>, Logits)> = None;
     for penalty in penalties {
         let solution = regression.solve(anchor, &penalty, best.as_ref().map_or(anchor, |(_, last, _)| last).clone());
+        let solution = regression.without_scarce(solution, anchor);
         let held_out = regression.held_out(&solution);
         if best.as_ref().is_some_and(|(record, ..)| held_out.loss() >= *record) {
             break;
@@ -56,7 +57,7 @@ impl SiteEnsemble<'_> {
             all.push(Candidate { name, expected, model, held_out });
         };
 
-        let (own, binned) = (Regression::own(rows), Binned::of(rows));
+        let (own, binned) = (Regression::own(rows), Binned::of(rows, self.plan.settings.privacy.min_count));
         if is_shared(Family::Linear) {
             let penalties = [10.0, 1.0, 0.1].map(|times| Penalty::of_own_part(rows.width, times));
             let anchor = self.shared.coefficients_of(&rows.classes);
@@ -71,7 +72,9 @@ impl SiteEnsemble<'_> {
         if is_shared(Family::Network) {
             add(Family::Network, true, self.own_networks(Some(&self.networks))?);
         }
-        add(Family::Network, false, self.own_networks(None)?);
+        if rows.can_learn_alone() {
+            add(Family::Network, false, self.own_networks(None)?);
+        }
         Ok(all)
     }
 

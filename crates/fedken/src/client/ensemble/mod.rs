@@ -124,7 +124,14 @@ impl RunPlan {
                 *fold = earlier(sample).or_else(|| of_group.get(&group(sample)?).copied()).unwrap_or(*fold);
             }
         }
-        (samples, Rows { width, inputs: Vec::new(), classes, labels, folds })
+        let (scarce, own) = (data.scarce_classes(self.settings.privacy.min_count.0), data.own_class_names());
+        // A class that the site lacks has no rows to show.
+        let is_common = |&class: &usize| {
+            !scarce.contains(&self.classes[class]) && (own.contains(&self.classes[class]) || scarce.is_empty())
+        };
+        let (is_common, groups) =
+            (classes.iter().map(is_common).collect(), samples.iter().map(|&sample| group(sample)).collect());
+        (samples, Rows { width, inputs: Vec::new(), classes, labels, folds, groups, is_common })
     }
 
     /// Where each sample of a division is under this plan.

@@ -25,6 +25,8 @@ pub(super) struct Trainee {
     learner: Learner,
     intercepts: Vec<f32>,
     fold: usize,
+    /// The rows that it learns from.
+    training: Vec<usize>,
     random: Random,
 }
 
@@ -59,13 +61,22 @@ impl SiteEnsemble<'_> {
     ) -> (Trainee, (Vec<f32>, Logits)) {
         let random = random.stream("network").stream(fold);
         let adapted = self.adapted(fold, |chosen| self.network_logits(network, chosen));
-        (Trainee { learner: Learner::new(network, optimizer), intercepts: adapted.0.clone(), fold, random }, adapted)
+        (
+            Trainee {
+                learner: Learner::new(network, optimizer),
+                intercepts: adapted.0.clone(),
+                fold,
+                training: self.rows.training(fold),
+                random,
+            },
+            adapted,
+        )
     }
 
     /// Makes so many passes, as far as [`MOST_STEPS`] lets it, and at least `fewest` steps.
     pub(super) fn train(&self, trainee: &mut Trainee, epochs: usize, fewest: usize) -> Result<Effort> {
-        let (Trainee { learner, intercepts, fold, random }, mut effort) = (trainee, Effort::default());
-        let (mut training, usual) = (self.rows.training(*fold), self.plan.settings.training.batch_size);
+        let (Trainee { learner, intercepts, training, random, .. }, mut effort) = (trainee, Effort::default());
+        let (mut training, usual) = (training.clone(), self.plan.settings.training.batch_size);
         // Batch norm, which a user's network may have, cannot do with one row.
         if training.len() < 2 {
             return Ok(effort);
@@ -107,7 +118,12 @@ impl SiteEnsemble<'_> {
             ((network, trainee.intercepts.clone()), held_out)
         };
         let start = |fold: usize| shared.map_or(&self.plan.initial, |networks| &networks[fold]);
-        let trainees = (0..FOLDS).map(|fold| self.trainee(start(fold), fold, optimizer, &self.random).0).collect();
+        let mut trainees: Vec<Trainee> =
+            (0..FOLDS).map(|fold| self.trainee(start(fold), fold, optimizer, &self.random).0).collect();
+        // What a site changes by itself would point at the rows of a class that few people have.
+        let can_learn = self.rows.can_learn_alone();
+        let is_common = |&row: &usize| can_learn && self.rows.is_common[self.rows.labels[row]];
+        trainees.iter_mut().for_each(|trainee| trainee.training.retain(is_common));
         let advance = |trainee: &mut Trainee| self.train(trainee, 1, FEWEST_IN_STRETCH).map(drop);
         let most = if self.rows.len() < FEWEST_ROWS { MOST_STRETCHES / 10 } else { MOST_STRETCHES };
         let (best, held_out) = stopping_early(trainees, most, advance, look)?;

@@ -1,5 +1,7 @@
 //! What a site adds up in one round.
 
+use std::collections::BTreeSet;
+
 use nalgebra::DMatrix;
 
 use super::SiteEnsemble;
@@ -27,10 +29,9 @@ impl SiteEnsemble<'_> {
                 intercepts[family as usize * all + class] += intercept * count / own.len() as f32;
             }
         };
-        // The exact sums of a handful of rows would all but show them.
-        let is_large = rows.len() >= self.plan.settings.detection.fewest_shared;
-        let is_learning =
-            |family: Family| self.shared.is_learning[family as usize] && (is_large || family == Family::Network);
+        let people = (0..rows.len()).map(|row| rows.person(row)).collect::<BTreeSet<_>>().len();
+        let is_large = people >= self.plan.admission.fewest_in_part;
+        let is_learning = |family: Family| self.shared.is_learning[family as usize] && is_large;
 
         if is_learning(Family::Linear) {
             let (regression, shared) = (Regression::agreed(rows), self.shared.coefficients_of(&rows.classes));

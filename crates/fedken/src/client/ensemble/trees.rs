@@ -4,6 +4,7 @@ use super::{SiteEnsemble, Sum, stopping_early};
 use crate::Result;
 use crate::algorithm::ensemble::{Bins, Booster, Coordination, FOLDS, Growth, Logits, Rows};
 use crate::model::Forest;
+use crate::privacy::MinCount;
 use crate::protocol::STEP;
 use crate::support::numbers::thinned;
 use crate::support::parallel;
@@ -39,12 +40,13 @@ struct Grove<'a> {
 pub(super) struct Binned {
     bins: Bins,
     codes: Vec<u8>,
+    rule: MinCount,
 }
 
 impl Binned {
-    pub fn of(rows: &Rows) -> Self {
-        let bins = Bins::own(rows);
-        Self { codes: bins.codes(&rows.inputs, rows.width), bins }
+    pub fn of(rows: &Rows, rule: MinCount) -> Self {
+        let bins = Bins::own(rows, rule);
+        Self { codes: bins.codes(&rows.inputs, rows.width), bins, rule }
     }
 }
 
@@ -61,13 +63,15 @@ impl Grove<'_> {
     }
 
     fn step(&mut self) {
-        let (rows, Binned { bins, codes }, chosen) = (self.rows, self.binned, &self.training.0);
+        let (rows, Binned { bins, codes, rule }, chosen) = (self.rows, self.binned, &self.training.0);
         let classes: Vec<usize> = (0..rows.classes.len()).collect();
-        let booster = Booster::new(Growth::own(rows.width, classes.len()), bins, &mut self.random);
+        let booster = Booster::new(Growth::own(rows.width, classes.len()).under(*rule), bins, &mut self.random);
         let count = ((chosen.len() as f64 * SHARE_IN_OWN_STEP).ceil() as usize).min(MOST_IN_OWN_STEP);
         let places = self.random.choose(chosen.len(), count);
-        let drawn =
-            places.iter().map(|&place| (rows.row(chosen[place]), &codes[chosen[place] * rows.width..][..rows.width]));
+        let drawn = places
+            .iter()
+            .map(|&place| chosen[place])
+            .map(|row| (rows.row(row), &codes[row * rows.width..][..rows.width], rows.groups[row]));
         let histograms = booster.histograms(&self.forest, drawn, &self.logits(&self.training, &places), &classes);
         booster.grow(&mut self.forest, &histograms);
         let Some(finished) = self.forest.trees.iter().rev().nth(Booster::unfinished(&self.forest).len()) else {
@@ -105,13 +109,17 @@ impl SiteEnsemble<'_> {
             Booster::new(growth, &bins, &mut Coordination::stream(&self.plan.settings.random(), self.round, fold));
         let mut sums = booster.histograms(
             shared,
-            inputs.chunks_exact(rows.width).zip(codes.chunks_exact(rows.width)),
+            inputs
+                .chunks_exact(rows.width)
+                .zip(codes.chunks_exact(rows.width))
+                .zip(&chosen)
+                .map(|((inputs, codes), &row)| (inputs, codes, rows.groups[row])),
             &logits,
             &rows.classes,
         );
         let factor = training.len() as f32 / chosen.len().max(1) as f32;
         // Rounding decides between splits that are equally good, so it is the same with masks and without.
-        sums.iter_mut().for_each(|sum| *sum = (*sum * factor / STEP as f32).round_ties_even() * STEP as f32);
+        booster.scale(&mut sums, |sum| (sum * factor / STEP as f32).round_ties_even() * STEP as f32);
         (sums, adapted)
     }
 

@@ -287,6 +287,7 @@ impl<'a> Collected<'a> {
             classes,
             sites,
             group_digests: groups.iter().map(|group| crate::support::text::digest(group.as_bytes())).collect(),
+            latest: Default::default(),
             earlier: None,
             skipped: self.skipped,
             notes,

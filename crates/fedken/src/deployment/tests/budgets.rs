@@ -70,7 +70,15 @@ fn a_coordinator_gets_no_second_answer_and_no_exact_one() {
         }
     };
     assert!(sites.refusal(line, other_scale).is_some());
-    assert!(sites.refusal(line, |request| request.task = Task::Columns { center: vec![0.0; 2] }).is_some());
+    assert!(
+        sites
+            .refusal(line, |request| request.task = Task::Columns(crate::federation::steps::columns::Request {
+                center: vec![0.0; 2],
+                summed: Vec::new(),
+                admission: Default::default()
+            }))
+            .is_some()
+    );
     assert!(sites.refusal(line, |request| drop(request.agreement.as_mut().unwrap().classes.pop())).is_some());
 
     // In a new run, a question that its data cannot answer gets noise, and is paid for.

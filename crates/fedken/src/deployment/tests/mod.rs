@@ -327,7 +327,8 @@ fn a_site_answers_no_step_that_its_own_settings_lack() {
 #[test]
 fn gaussian_goes_on_without_a_site_whose_sums_are_impossible_and_that_site_adds_its_own() {
     let folder = table_folder();
-    let config = table_config(folder.path(), &["algorithm.name=gaussian", "algorithm.own_weight=1"]);
+    let config =
+        table_config(folder.path(), &["algorithm.name=gaussian", "algorithm.own_weight=1", "privacy.min_count=1"]);
     let mut inflating = |call: (&str, &str, usize), reply: Vec<u8>| {
         let (header, tensors, mut doubles): (serde_json::Value, _, _) =
             archive::decode_with_doubles(unpack::<Reply>(&reply)?.1.unwrap())?;

@@ -5,12 +5,14 @@ use x25519_dalek::{PublicKey, StaticSecret};
 
 use super::protected::{Consortium, Line, NAMES, in_time};
 use super::*;
+use crate::algorithm::gaussian::ClassSums;
 use crate::client::SharedState;
 use crate::federation::protected::{KeyCall, Stage, Topic};
 use crate::privacy::masking::{Advert, Blob, BySite, Survivors, unmask};
 use crate::protocol::STEP;
 
-const GAUSSIAN: [&str; 2] = ["algorithm.name=gaussian", "privacy.secure_sum=true"];
+/// With a minimum count, the stored totals would be rounded.
+const GAUSSIAN: [&str; 3] = ["algorithm.name=gaussian", "privacy.min_count=1", "privacy.secure_sum=true"];
 const STAGES: [&str; 5] = ["keys", "key-shares", "statistics", "survivors", "unmask"];
 
 fn call(line: &Line) -> &KeyCall {
@@ -28,9 +30,10 @@ fn stage<'a>(sites: &'a Consortium, name: &str) -> Vec<&'a Line> {
 
 /// Each site's class sums, as it sends them without masks.
 fn plain_sums() -> Vec<Vec<f64>> {
-    let mut sites = Consortium::new(&GAUSSIAN[..1]);
+    let mut sites = Consortium::new(&GAUSSIAN[..2]);
     sites.run("run", &mut in_time).unwrap();
-    sites.lines("statistics").iter().map(|line| line.message().doubles.values().flatten().copied().collect()).collect()
+    let sums = |line: &&Line| ClassSums::from_doubles(&line.message().doubles).unwrap().to_doubles();
+    sites.lines("statistics").iter().map(|line| sums(line).values().flatten().copied().collect()).collect()
 }
 
 fn stored_total(sites: &Consortium, run: &str) -> Vec<f64> {
@@ -52,7 +55,7 @@ fn losing_b(stage: usize) -> impl FnMut(&str, &'static str) -> Result<bool> {
     let mut sums_done = 0;
     move |site, task| {
         sums_done += usize::from((site, task) == ("e", "unmask"));
-        Ok(!(site == "b" && sums_done == 1 && STAGES[stage..].contains(&task)))
+        Ok(!(site == "b" && sums_done == 3 && STAGES[stage..].contains(&task)))
     }
 }
 
@@ -145,8 +148,8 @@ fn a_site_refuses_a_swapped_key_a_second_list_and_to_answer_without_masks() {
 #[test]
 fn a_coordinator_that_restarts_at_any_reply_ends_with_one_right_total() {
     let plain = plain_sums();
-    // The introductions and the columns take 30 replies.
-    for replies in (3..58).step_by(3) {
+    // The introductions, the two counts and the columns take 80 replies.
+    for replies in (3..50).step_by(11).chain((53..108).step_by(3)) {
         let (mut sites, mut left, mut lose) = (Consortium::new(&GAUSSIAN), 0..replies, losing_b(2));
         assert!(
             sites
@@ -155,7 +158,7 @@ fn a_coordinator_that_restarts_at_any_reply_ends_with_one_right_total() {
         );
         sites.run("run", &mut in_time).unwrap();
         let Stage::Confirm(survivors) = &call(stage(&sites, "survivors")[0]).stage else { panic!() };
-        assert_eq!(survivors.len(), if replies < 45 { 5 } else { 4 }, "{replies}");
+        assert_eq!(survivors.len(), if replies < 95 { 5 } else { 4 }, "{replies}");
         assert_is_total(&stored_total(&sites, "run"), &plain, survivors);
         assert!(NAMES.iter().all(|site| sites.path(site).join("model.safetensors").exists()));
     }
@@ -164,7 +167,7 @@ fn a_coordinator_that_restarts_at_any_reply_ends_with_one_right_total() {
 #[test]
 fn a_sum_that_lost_too_many_sites_is_begun_again_with_those_that_are_back() {
     let mut sites = Consortium::new(&GAUSSIAN);
-    let (mut lose, mut waits) = (losing_b(0), 0..80);
+    let (mut lose, mut waits) = (losing_b(0), 0..130);
     let mut fate = |site: &str, task| match waits.next() {
         Some(_) => Ok(lose(site, task)? && !(task == "statistics" && site > "c")),
         None => Err(Error::system("gave up")),
@@ -179,7 +182,7 @@ fn a_sum_that_lost_too_many_sites_is_begun_again_with_those_that_are_back() {
 #[test]
 fn too_few_sites_or_a_wrong_roster_give_no_sum() {
     let mut sites = Consortium::new(&[&GAUSSIAN[..], &["privacy.dropouts=0"]].concat());
-    let (mut lose, mut waits) = (losing_b(2), 0..200);
+    let (mut lose, mut waits) = (losing_b(2), 0..250);
     assert!(
         sites
             .run("run", &mut |site, task| waits.next().map_or(Err(Error::system("gave up")), |_| lose(site, task)))

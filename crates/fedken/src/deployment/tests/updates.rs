@@ -125,3 +125,45 @@ fn an_update_keeps_the_runs_model_and_names_the_defaults_that_it_began_with() {
     let pinned = prepare_update(&folder.0, &today, sites.path("second"), &sites.runtime).unwrap();
     assert_eq!(pinned, ["training.batch_size=8"]);
 }
+
+#[test]
+fn real_sites_append_or_replace_and_an_update_of_too_few_people_can_be_started_again() {
+    let mut sites = Federation::new(&["a", "b", "c"], &SECURE);
+    sites.run("0", &mut always).unwrap();
+    let held = |sites: &Federation, site| sites.own(site).clients[0].info.counts.values().sum::<usize>();
+    let prepare = |sites: &Federation, from: &str, to: &str, source: &str| {
+        let mut config = sites.config.clone();
+        prepare_update(sites.path(from), config.set("update.source", source), sites.path(to), &sites.runtime).unwrap();
+    };
+    // Each file now holds one new row and nothing else.
+    for site in ["a", "b", "c"] {
+        std::fs::remove_file(sites.path(&format!("data/{site}.csv"))).unwrap();
+        sites.add(site, &[0], 1);
+    }
+    prepare(&sites, "0", "1", "append");
+    let error = sites.run("1", &mut always).unwrap_err().to_string();
+    assert!(error.contains("3 persons") && error.contains("again with later ones"), "{error}");
+    ["a", "b", "c"].into_iter().for_each(|site| sites.add(site, &[0, 1], 19));
+    sites.run("1", &mut always).unwrap();
+    assert_eq!((held(&sites, "a"), sites.own("a").update.map(|own| [own.kept, own.added])), (80, Some([60, 20])));
+
+    ["a", "b", "c"].into_iter().for_each(|site| sites.add(site, &[0, 1], 30));
+    prepare(&sites, "1", "2", "replace");
+    sites.run("2", &mut always).unwrap();
+    let changes = sites.own("b").update.unwrap();
+    assert_eq!([held(&sites, "b"), changes.kept, changes.added, changes.dropped], [50, 20, 30, 60]);
+}
+
+#[test]
+fn a_real_site_whose_file_is_as_it_was_keeps_what_it_had_appended() {
+    let mut sites = Federation::new(&["a", "b", "c"], &["algorithm.name=gaussian"]);
+    sites.run("0", &mut always).unwrap();
+    for (from, to, site) in [("0", "1", "a"), ("1", "2", "b"), ("2", "3", "c")] {
+        std::fs::remove_file(sites.path(&format!("data/{site}.csv"))).unwrap();
+        sites.add(site, &[0, 1], 30);
+        update(&mut sites, from, to).unwrap();
+    }
+    for (site, expected) in [("a", [90, 0]), ("b", [90, 0]), ("c", [60, 30])] {
+        assert_eq!(sites.own(site).update.map(|own| [own.kept, own.added]), Some(expected), "{site}");
+    }
+}

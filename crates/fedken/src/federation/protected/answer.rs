@@ -47,7 +47,7 @@ pub fn answer(
 /// Under a budget, a real site that cannot work out its sums sends noise alone. A coordinator could otherwise learn of
 /// its data from which questions make it fail. Below the unit of a site, only a layout can be the cause, and no sample.
 fn sums(question: &Question, declared: &DeclaredStep, sites: usize, site: &Participant) -> Result<Message> {
-    let weight = site.settings.weight_of(site.premises.data().part(crate::data::Part::Train).len());
+    let weight = site.settings.weight_of(site.premises.data().assigned(crate::data::Part::Train).len());
     let message = question
         .message(declared, site)
         .and_then(|mut message| declared.to_words(&mut message, weight, sites).map(|()| message));

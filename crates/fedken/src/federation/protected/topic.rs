@@ -18,6 +18,7 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Topic {
+    Count { stage: usize },
     Columns { again: bool },
     Train { round: usize },
     Validate { round: usize },
@@ -29,6 +30,7 @@ impl Topic {
     /// Fit for a file's name.
     pub fn name(&self) -> String {
         match self {
+            Self::Count { stage } => format!("count-{stage}"),
             Self::Columns { again } => format!("columns-{}", u8::from(*again)),
             Self::Train { round } => format!("train-{round}"),
             Self::Validate { round } => format!("validate-{round}"),
@@ -64,8 +66,9 @@ fn json(value: &impl Serialize) -> Result<Vec<u8>> {
 impl Subject {
     pub fn of(question: &Question, plan: Option<&RunPlan>) -> Result<Self> {
         let (topic, contents) = match *question {
-            Question::Columns { center } => {
-                (Topic::Columns { again: center.iter().any(|&center| center != 0.0) }, json(&center)?)
+            Question::Count(request) => (Topic::Count { stage: request.stage() }, json(request)?),
+            Question::Columns(request) => {
+                (Topic::Columns { again: request.center.iter().any(|&center| center != 0.0) }, json(request)?)
             }
             Question::Histograms { windows } => (Topic::Columns { again: windows.is_some() }, json(&windows)?),
             Question::Train(ref download) => (Topic::Train { round: download.round }, download.encode()?),

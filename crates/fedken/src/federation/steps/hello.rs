@@ -1,12 +1,13 @@
 //! Every site introduces itself, since the classes and the columns come from all.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::Deserialize;
 
 use crate::client::RunPlan;
 use crate::data::{ClientData, Part};
-use crate::encoder::{ColumnNames, FEWEST_OF_CATEGORY, Holds};
+use crate::encoder::{ColumnNames, Holds};
 use crate::federation::roster::Arrivals;
 use crate::federation::{Attendance, Backend, Member, Participant, Presence, Question, Step};
 use crate::privacy::Unit;
@@ -22,7 +23,8 @@ pub fn declare(settings: &Settings, has_table: bool, has_categories: bool) -> De
     let (is_protected, has_budget) = (settings.privacy.is_on(), settings.privacy.budget.is_some());
     let names_classes = !(is_protected && settings.data.reading.classes.is_some());
     let categories = format!(
-        "the categories in {FEWEST_OF_CATEGORY} or more of its rows{}",
+        "the categories of {} or more of its people{}",
+        settings.privacy.min_count.0,
         if is_protected { "" } else { ", with counts" }
     );
     let parts = [
@@ -58,12 +60,13 @@ pub fn answer(site: &Participant) -> Result<Message> {
     let mut message = Message::default()
         .with("name", &data.name)
         .with("classes", data.own_class_names())
-        .with("samples", data.part(Part::Train).len())
+        .with("samples", data.assigned(Part::Train).len())
         .with("borrows", detection.borrows(data))
         .with("lends", detection.lends(data))
         .with("has_changed", tells_change(settings) && site.premises.has_changed()?);
-    if let Some(table) = data.dataset.inputs.table() {
-        let ColumnNames { names, holds, mut categories } = ColumnNames::of(table, data.part(Part::Train));
+    if let Some(ColumnNames { names, holds, mut categories }) =
+        ColumnNames::of(&data.dataset, data.part(Part::Train), privacy.min_count)
+    {
         categories.values_mut().flat_map(BTreeMap::values_mut).filter(|_| privacy.is_on()).for_each(|count| *count = 1);
         message = message.with("columns", names).with("holds", holds);
         message = if categories.is_empty() { message } else { message.with("categories", categories) };
@@ -201,7 +204,7 @@ pub fn run(backend: &mut dyn Backend, settings: &Settings, names: &[String]) -> 
 /// Those of `sites` that are there now, and whose data the plan can take.
 pub fn run_late(
     backend: &mut dyn Backend,
-    plan: &RunPlan,
+    plan: &Arc<RunPlan>,
     members: &[Member],
     sites: Vec<usize>,
 ) -> Result<BTreeMap<usize, Hello>> {
@@ -210,7 +213,7 @@ pub fn run_late(
         let columns = Hello::screened(message, &declared, Some(&members[site].name))?.take_columns();
         ColumnNames::check_fit(columns.as_ref(), &plan.preprocessing)
     };
-    let step = Step::new(&declared, "the call for latecomers", sites, Question::Hello).screened(screen);
+    let step = Step::new(&declared, "the call for latecomers", sites, Question::Hello).under(plan).screened(screen);
     Step { attendance: Attendance::AtLeast(0), ..step }
         .run(backend, |site, message| Hello::read(&message).map(|hello| drop(found.insert(site, hello))))?;
     Ok(found)

@@ -2,6 +2,7 @@
 
 pub mod calibrate;
 pub mod columns;
+pub mod count;
 pub mod finish;
 pub mod hello;
 pub mod histograms;

@@ -10,12 +10,13 @@ use crate::protocol::Gathering::{Collect, Sum};
 use crate::protocol::{Declared, DeclaredStep, Message, add_by_name};
 use crate::support::error::refuse;
 use crate::unknown::detector::Exchange;
+use crate::unknown::statistics::CLASS_STATISTICS;
 use crate::{Result, Runtime};
 
 /// By the description of each exchange. Under `gaussian` the class statistics are there already, and a budget covers no other.
 pub fn declare(plan: &RunPlan) -> BTreeMap<String, DeclaredStep> {
-    let (detection, mut exchanges) = (&plan.settings.detection, plan.settings.detection.exchanges());
-    exchanges.retain(|description, _| plan.settings.gaussian().is_none() || *description != detection.class_statistics);
+    let mut exchanges = plan.settings.detection.exchanges();
+    exchanges.retain(|description, _| plan.settings.gaussian().is_none() || description != CLASS_STATISTICS);
     if exchanges.is_empty() || plan.settings.privacy.budget.is_some() || !plan.shares_features() {
         return BTreeMap::new();
     }

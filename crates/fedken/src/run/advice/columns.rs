@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::client::RunPlan;
 use crate::data::{Cell, Division, Part};
-use crate::encoder::{Coding, FEWEST_OF_CATEGORY, Preprocessing, wild_cells};
+use crate::encoder::wild_cells;
 use crate::support::random::Random;
 use crate::support::text::{counted, listed};
 
@@ -25,9 +25,7 @@ pub fn about_columns(division: &Division) -> Vec<String> {
         let remedy = "list it in `data.ignore_columns`";
         let problem = match judge(&heading.name, heading.categories.is_some(), cells, dataset.records.len())? {
             Fault::Empty => "is empty, and is not used".to_owned(),
-            Fault::TextId => format!(
-                "looks like an ID or free text; values in under {FEWEST_OF_CATEGORY} rows of a client are not used, and text needs `data.text_column`"
-            ),
+            Fault::TextId => "looks like an ID or free text; values that few people have are not used, and text needs `data.text_column`".to_owned(),
             Fault::Id => format!("looks like an ID, from which a model learns nothing that lasts; {remedy}"),
             Fault::GroupId => {
                 format!("looks like the ID of a patient or another group; name it in `data.group_column`, or {remedy}")
@@ -80,35 +78,6 @@ pub fn about_mistaken_columns(plan: &RunPlan, division: &Division) -> Option<Str
     (!names.is_empty()).then(|| {
         format!("the shared model takes these columns for numbers, and here they hold text, so it does not use them: {names}")
     })
-}
-
-/// Categories that are common over all clients, and that none of them has often enough to name.
-pub fn about_scattered_categories(preprocessing: &Preprocessing, division: &Division) -> Vec<String> {
-    let (Preprocessing::Columns(agreed), Some(table)) = (preprocessing, division.dataset.inputs.table()) else {
-        return Vec::new();
-    };
-    let rows = || division.clients.iter().flat_map(|client| client.part(Part::Train)).take(MOST_ROWS);
-    let about = |(index, heading): (usize, &crate::data::Heading)| {
-        let known = match agreed.iter().find(|column| column.name == heading.name).map(|column| &column.coding) {
-            Some(Coding::Category { categories }) => categories.as_slice(),
-            _ => &[],
-        };
-        let mut counts = BTreeMap::new();
-        for &row in rows() {
-            if let Cell::Category(text) = table.cell(row, index) {
-                *counts.entry(text).or_insert(0) += 1;
-            }
-        }
-        counts.retain(|text, count| *count >= FEWEST_OF_CATEGORY && known.iter().all(|known| known != text));
-        let percent = 100 * counts.values().sum::<usize>() / rows().count();
-        (percent > 0).then(|| {
-            format!(
-                "in {percent}% of the rows the column `{}` is not used, since no client has the value in {FEWEST_OF_CATEGORY} rows, or it is not among the commonest",
-                heading.name
-            )
-        })
-    };
-    table.columns.iter().enumerate().filter(|(_, heading)| heading.categories.is_some()).filter_map(about).collect()
 }
 
 enum Fault {

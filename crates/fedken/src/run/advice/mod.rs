@@ -10,7 +10,7 @@ pub use clients::after_training;
 pub use columns::{about_columns, about_mistaken_columns, about_wild_cells};
 pub use samples::about_samples;
 pub use sites::{about_codes, about_own_columns};
-pub use update::about_update;
+pub use update::{about_changes, about_update};
 
 use std::collections::BTreeSet;
 
@@ -53,13 +53,12 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
         ));
     }
     match settings.privacy.budget {
-        None => notes.extend(columns::about_scattered_categories(&plan.preprocessing, division)),
         Some(budget) if budget.unit == Unit::Sample && !division.dataset.group_digests.is_empty() => notes.push(
             "the budget hides each sample, and not a whole group; set `privacy.unit` to \"group\" for that".to_owned(),
         ),
-        Some(_) => {}
+        _ => {}
     }
-    notes.extend(about_ensemble(plan, division));
+    notes.extend(about_ensemble(plan));
     let (detection, input) = (&settings.detection, plan.initial.input());
     let width = plan.initial.feature_width().max(if input.is_vector() { input.size() } else { 0 });
     let reads_features = detection.voter.is_some() || detection.detectors.iter().any(|named| named.detector.learns());
@@ -78,20 +77,8 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
     notes
 }
 
-/// What `ensemble` was to share, and does not.
-fn about_ensemble(plan: &RunPlan, division: &Division) -> Vec<String> {
-    let Some(ensemble) = plan.settings.ensemble() else { return Vec::new() };
-    let (classes, fewest) = (plan.classes.len(), plan.settings.detection.fewest_shared);
+fn about_ensemble(plan: &RunPlan) -> Option<String> {
+    let (ensemble, classes) = (plan.settings.ensemble()?, plan.classes.len());
     let lacks_trees = ensemble.shares(Family::Trees) && Growth::shared(plan.initial.input().size(), classes).is_none();
-    let small = division.clients.iter().filter(|client| client.part(Part::Train).len() < fewest);
-    let small = small.filter(|_| ensemble.shares(Family::Linear) || ensemble.shares(Family::Trees));
-    let problem = format!(
-        "under {fewest} training rows, so nothing is added to the shared linear model and trees, whose sums would all but show them; `unknown.min_shared_samples` sets that number"
-    );
-    let notes = [
-        lacks_trees
-            .then(|| format!("{classes} classes are too many for shared trees, so each client has only its own")),
-        clients::naming(small.map(|client| client.name.as_str()).collect(), division.clients.len(), &problem),
-    ];
-    notes.into_iter().flatten().collect()
+    lacks_trees.then(|| format!("{classes} classes are too many for shared trees, so each client has only its own"))
 }

@@ -20,7 +20,7 @@ fn about_classes(division: &Division) -> Vec<String> {
     // By class, each client that trains on it, with its number of samples.
     let mut holders: Vec<Vec<(u32, u32)>> = vec![Vec::new(); dataset.classes.len()];
     for (client, index) in division.clients.iter().zip(0..) {
-        for &sample in client.part(Part::Train) {
+        for sample in client.assigned(Part::Train) {
             match holders[dataset.class_of(sample)].last_mut() {
                 Some((last, count)) if *last == index => *count += 1,
                 _ => holders[dataset.class_of(sample)].push((index, 1)),

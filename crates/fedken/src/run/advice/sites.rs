@@ -3,6 +3,7 @@
 use crate::client::RunPlan;
 use crate::data::{Cell, ClientData, Division, Heading, Part};
 use crate::encoder::{Column, ColumnNames, Preprocessing, Strangeness};
+use crate::privacy::MinCount;
 use crate::support::numbers::thinned;
 use crate::support::text::{listed, shortened};
 
@@ -32,7 +33,7 @@ pub fn about_sites(division: &Division) -> Vec<String> {
     let about = |(index, site): (usize, &ClientData)| {
         let others = clients.iter().enumerate().filter(|(other, _)| *other != index).take(MOST_SITES);
         let rows: Vec<usize> = others.flat_map(|(_, other)| thinned(other.part(Part::Train), each)).collect();
-        note(site, &ColumnNames::own_columns(inputs, &rows, true)?, "the other clients")
+        note(site, &ColumnNames::own_columns(&division.dataset, &rows, MinCount::default(), true)?, "the other clients")
     };
     clients.iter().enumerate().take(MOST_SITES).filter_map(about).collect()
 }

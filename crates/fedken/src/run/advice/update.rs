@@ -3,34 +3,32 @@
 use std::collections::{BTreeSet, HashSet};
 
 use crate::client::RunPlan;
-use crate::data::{Cell, Division, Part};
-use crate::encoder::{Coding, FEWEST_OF_CATEGORY, Preprocessing};
+use crate::data::{Cell, Changes, Division, Part};
+use crate::encoder::{Coding, Preprocessing};
 use crate::support::text::{counted, folded, listed};
+
+pub fn about_changes(Changes { kept, added, changed, dropped }: Changes) -> String {
+    format!("the update's samples: {kept} kept, {added} added, {changed} changed and {dropped} dropped")
+}
 
 pub fn about_update(plan: &RunPlan, division: &Division) -> Vec<String> {
     let (Some(earlier), Some(places)) = (&plan.settings.earlier, &division.dataset.earlier) else { return Vec::new() };
     let known: HashSet<String> = places.clients.iter().map(|name| folded(name)).collect();
-    let grown = division.clients.iter().map(|client| (&client.name, client.new_samples(&Part::ALL)));
+    let grown = division.clients.iter().map(|client| {
+        (&client.name, client.all_samples().filter(|&sample| division.dataset.earlier_place(sample).is_none()).count())
+    });
     let grown = listed(grown.filter(|(_, count)| *count > 0).map(|(name, count)| {
         format!("{count} at {name}{}", if known.contains(&folded(name)) { "" } else { ", which is new" })
     }));
     let classes = listed(plan.classes.iter().skip(earlier.classes.len()));
-    let are_all_gone = places.of.iter().all(Option::is_none);
-    let about_gone = format!(
-        "the data no longer has {} of the earlier run{}{}",
-        counted(places.gone, "sample"),
-        if plan.settings.training.rounds > 0 {
-            ", though the weights that go on from it have learned from them"
-        } else {
-            ""
-        },
-        if are_all_gone { ". If they were only rewritten, some that were trained on are now tested" } else { "" }
-    );
+    let dropped = places.dropped().count();
     let unseen = listed(unseen_categories(plan, division));
     let notes = [
+        division.changes().map(about_changes),
         (!grown.is_empty()).then(|| format!("the update's new samples: {grown}")),
         (!classes.is_empty()).then(|| format!("its new classes: {classes}")),
-        (places.gone > 0).then_some(about_gone),
+        (dropped > 0 && plan.settings.training.rounds > 0).then(|| {
+ format!("the weights that go on from the earlier run have learned from the {} that it drops; only a new run forgets them", counted(dropped, "sample")) }),
         (!unseen.is_empty()).then(|| {
             format!("the columns keep their coding, so only a new run would learn from these categories: {unseen}")
         }),
@@ -38,7 +36,7 @@ pub fn about_update(plan: &RunPlan, division: &Division) -> Vec<String> {
     notes.into_iter().flatten().collect()
 }
 
-/// Those that are common among some client's new rows.
+/// Those that are common among the people in some client's new rows.
 fn unseen_categories(plan: &RunPlan, division: &Division) -> BTreeSet<String> {
     let (Some(Preprocessing::Columns(columns)), Some(table)) =
         (plan.settings.kept_preprocessing(), division.dataset.inputs.table())
@@ -50,14 +48,18 @@ fn unseen_categories(plan: &RunPlan, division: &Division) -> BTreeSet<String> {
         let place = table.columns.iter().position(|heading| heading.name == column.name);
         let (Coding::Category { categories }, Some(place)) = (&column.coding, place) else { continue };
         for client in &division.clients {
-            let rows = client.part(Part::Train).iter().filter(|&&row| division.dataset.earlier_place(row).is_none());
-            let cells = rows
-                .filter_map(|&row| if let Cell::Category(text) = table.cell(row, place) { Some(text) } else { None });
-            let mut new: Vec<&str> =
-                cells.filter(|text| categories.binary_search_by(|known| known.as_str().cmp(text)).is_err()).collect();
-            new.sort_unstable();
-            let common = new.chunk_by(|one, other| one == other).filter(|copies| copies.len() >= FEWEST_OF_CATEGORY);
-            unseen.extend(common.map(|copies| format!("`{}` in `{}`", copies[0], column.name)));
+            let rows = client.part(Part::Train).iter().filter(|&&row| division.dataset.is_fresh(row));
+            let unseen_by = |&row: &usize| match table.cell(row, place) {
+                Cell::Category(text) if categories.binary_search_by(|known| known.as_str().cmp(text)).is_err() => {
+                    Some((text, division.dataset.person(row)))
+                }
+                _ => None,
+            };
+            let new = Vec::from_iter(rows.filter_map(unseen_by).collect::<BTreeSet<_>>());
+            let common = new
+                .chunk_by(|one, other| one.0 == other.0)
+                .filter(|copies| copies.len() >= plan.settings.privacy.min_count.0);
+            unseen.extend(common.map(|copies| format!("`{}` in `{}`", copies[0].0, column.name)));
         }
     }
     unseen

@@ -151,6 +151,7 @@ fn total_with(is_in: &[bool], protection: &[&str]) -> (Totals, DeclaredStep) {
     let inputs = Inputs::Features(Features { width: WIDTH, values, digests: (0..samples.len() as u64).collect() });
     let data = Dataset { inputs, ..dataset(1, samples.iter().map(|&(class, _)| (class % 6, Part::Train, class))) };
     let agreement = Agreement {
+        admission: Default::default(),
         classes: data.classes.clone(),
         preprocessing: Preprocessing::Features(Scaling::UnitLength(WIDTH)),
         sites: Some(6),
@@ -233,7 +234,12 @@ fn under_a_budget_no_site_trains_more_often_than_is_paid_for() {
         let preprocessing = Preprocessing::Features(Scaling::UnitLength(2));
         let plan = RunPlan::new(
             &settings,
-            Agreement { classes: vec!["a".into(), "b".into()], preprocessing, sites: Some(sites) },
+            Agreement {
+                classes: vec!["a".into(), "b".into()],
+                preprocessing,
+                sites: Some(sites),
+                admission: Default::default(),
+            },
         )
         .unwrap();
         let mut turns = vec![0; sites];

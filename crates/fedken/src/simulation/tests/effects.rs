@@ -44,7 +44,9 @@ fn methods_reduce_to_each_other() {
 
 #[test]
 fn a_federation_of_one_is_training_alone() {
-    let single = |name: &str| finish(federation(&tiny_settings(&[&format!("algorithm.name={name}")]), 1)).hashes();
+    let single = |name: &str| {
+        finish(federation(&tiny_settings(&[&format!("algorithm.name={name}"), "privacy.min_count=1"]), 1)).hashes()
+    };
     for name in ["fedavg", "fedper", "copa", "pooled"] {
         assert_eq!(single(name), single("local"), "{name}");
     }
@@ -52,8 +54,8 @@ fn a_federation_of_one_is_training_alone() {
 
 #[test]
 fn scaffold_with_one_client_corrects_nothing_even_with_momentum() {
-    let [scaffold, local] =
-        ["algorithm.name=scaffold", "algorithm.name=local"].map(|name| finish(federation(&tiny_settings(&[name]), 1)));
+    let [scaffold, local] = ["algorithm.name=scaffold", "algorithm.name=local"]
+        .map(|name| finish(federation(&tiny_settings(&[name, "privacy.min_count=1"]), 1)));
     assert_close(&scaffold.losses, &local.losses, 1e-5);
 }
 

@@ -12,7 +12,6 @@ use crate::method::{
     Architecture, Detector, Evidence, Exchange, Fitting, Layer, Layout, Learner, Matrix, Method, Network, Optimizer,
     Profile, Random, Shape, Shapes, Tensors,
 };
-use crate::unknown::statistics::fewest_shared;
 
 const HIDDEN: usize = 128;
 const BATCH: usize = 32;
@@ -28,7 +27,6 @@ pub fn method() -> Method<dyn Detector> {
             mmd_weight: options.number("mmd_weight", 0.0..=1.0)? as f32,
             rounds: options.count("rounds", 1..)?,
             steps: options.count("steps", 1..)?,
-            fewest_samples: fewest_shared(options)?,
         })
     })
     .key("sigma", "0.3", "the noise that the score model learns to remove")
@@ -43,7 +41,6 @@ struct ScoreModel {
     mmd_weight: f32,
     rounds: usize,
     steps: usize,
-    fewest_samples: usize,
 }
 
 /// Features with a mean square of 1. Unknown inputs tend to have short ones, which would otherwise lie
@@ -108,8 +105,7 @@ impl Exchange for ScoreModel {
     }
 
     fn contribute(&self, profile: &Profile, last: &Tensors, privately: bool, mut random: Random) -> Result<Tensors> {
-        let shareable =
-            (0..profile.classes.len()).filter(|&class| privately || profile.counts[class] >= self.fewest_samples);
+        let shareable = (0..profile.classes.len()).filter(|&class| privately || profile.may_share(class));
         let rows: Vec<usize> = shareable.flat_map(|class| profile.rows_of(class)).collect();
         if rows.is_empty() {
             return Ok(Tensors::new());
@@ -170,7 +166,7 @@ mod tests {
 
     #[test]
     fn the_score_of_a_gaussian_is_learned() {
-        let model = ScoreModel { sigma: 1.0, mmd_weight: 0.1, rounds: 1, steps: 0, fewest_samples: 1 };
+        let model = ScoreModel { sigma: 1.0, mmd_weight: 0.1, rounds: 1, steps: 0 };
         let (random, mut learner) =
             (&mut Random::new(1), Learner::new(&network(2, &Tensors::new()).unwrap(), Optimizer::adam(3e-4, 0.0)));
         for _ in 0..400 {

@@ -1,18 +1,19 @@
 //! Three scores that miss different things, joined by summing the logarithms of their p-values.
 //!
 //! `posterior` notices what resembles another client's class, `mahalanobis` on the client's own
-//! statistics what looks unlike its images, and `knn` what lies between its classes.
+//! statistics what looks unlike its images, and the distance to its nearest prototype what lies between its classes.
 
 use std::sync::Arc;
 
 use statrs::function::erf::erfc;
 
 use super::Formula;
-use super::knn::Knn;
+use super::knn::{NEIGHBORS, cosine_distances};
 use super::posterior::odds_against_own;
 use crate::Result;
 use crate::engine::archive::{nested, under};
 use crate::method::{Detector, Evidence, Exchange, Fitting, Matrix, Method, Tensors};
+use crate::unknown::prototypes::prototypes;
 use crate::unknown::statistics::{ClassStatistics, adds_a_class, distances, gaussians, nearest_own, own_statistics};
 
 /// Each part's mean and deviation on known data.
@@ -21,10 +22,10 @@ const REFERENCE: &str = "reference";
 const OWN: &str = "own";
 /// With fewer validation samples than this, training samples are the reference.
 const FEWEST_REFERENCE: usize = 8;
-const NEIGHBOR: usize = 5;
+const PROTOTYPES: &str = "prototypes";
 
 pub fn method() -> Method<dyn Detector> {
-    Method::detector("fused", "posterior, mahalanobis and knn together", |options| {
+    Method::detector("fused", "posterior, mahalanobis and the nearest prototype together", |options| {
         let weight = |key| options.number(key, 0.0..);
         let weights = [weight("posterior_weight")?, weight("mahalanobis_weight")?, weight("knn_weight")?];
         if weights == [0.0; 3] {
@@ -34,7 +35,7 @@ pub fn method() -> Method<dyn Detector> {
     })
     .key("posterior_weight", "3", "how much posterior counts")
     .key("mahalanobis_weight", "1", "how much mahalanobis counts")
-    .key("knn_weight", "1", "how much knn counts; at 0 the model keeps no features of training samples")
+    .key("knn_weight", "1", "how much the distance to the nearest prototype counts")
 }
 
 struct Fused {
@@ -45,16 +46,18 @@ struct Fused {
 impl Fused {
     /// Each on a scale where known data is roughly Gaussian.
     fn parts(&self, state: &Tensors, (features, descriptors): (&Matrix, &Matrix), own: usize) -> [Vec<f64>; 3] {
-        let neighbors = match self.keeps_samples() {
-            true => Knn { rank: NEIGHBOR }.distances(state, features),
-            false => vec![0.0; features.rows()],
-        };
+        let neighbors = references(state).map_or(vec![0.0; features.rows()], |bank| cosine_distances(bank, features));
         [
             odds_against_own(&(distances(state, descriptors) * -0.5), own),
             nearest_own(&distances(&under(OWN, state), descriptors), own).into_iter().map(f64::ln_1p).collect(),
             neighbors.into_iter().map(|distance| distance.max(0.0).sqrt()).collect(),
         ]
     }
+}
+
+/// What the third part measures from, and which nearest of those counts. Models before format version 3 have neighbors.
+pub fn references(state: &Tensors) -> Option<(&Matrix, usize)> {
+    state.get(PROTOTYPES).map(|bank| (bank, 1)).or(state.get(NEIGHBORS).map(|bank| (bank, 5)))
 }
 
 /// −ln of the chance that a standard Gaussian exceeds `z`. Ranks among a few dozen reference
@@ -82,10 +85,10 @@ impl Detector for Fused {
     }
 
     fn fit(&self, fitting: &Fitting) -> Result<Tensors> {
-        let own = gaussians(fitting.training, &own_statistics(fitting.training, false)?);
+        let own = gaussians(fitting.training, &own_statistics(fitting, false)?);
         let mut state = if adds_a_class(fitting) { gaussians(fitting.training, fitting.shared) } else { own.clone() };
         state.extend(nested(OWN, &own));
-        state.extend(self.keeps_samples().then(|| Knn::bank(fitting.training)));
+        state.extend((self.weights[2] > 0.0).then(|| (PROTOTYPES.to_owned(), prototypes(fitting.training))));
         let known =
             fitting.validation.filter(|profile| profile.labels.len() >= FEWEST_REFERENCE).unwrap_or(fitting.training);
         let spread = |scores: Vec<f64>| {
@@ -102,11 +105,7 @@ impl Detector for Fused {
         Some(self.statistics.clone())
     }
 
-    fn keeps_samples(&self) -> bool {
-        self.weights[2] > 0.0
-    }
-
     fn formula(&self) -> Option<Formula> {
-        Some(Formula::Fused { weights: self.weights, rank: NEIGHBOR })
+        Some(Formula::Fused { weights: self.weights })
     }
 }

@@ -6,23 +6,21 @@ use super::Formula;
 use super::posterior::odds_against_own;
 use crate::Result;
 use crate::method::{Detector, Evidence, Exchange, Fitting, Layout, Matrix, Method, Profile, Random, Shapes, Tensors};
-use crate::unknown::statistics::{by_class, fewest_shared};
+use crate::unknown::statistics::by_class;
 
 const HEAD: &str = "head";
 
 pub fn method() -> Method<dyn Detector> {
     let description = "a low posterior of the best own class under the mean of all clients' last layers";
-    Method::detector("global-head", description, |options| Ok(GlobalHead { fewest_samples: fewest_shared(options)? }))
+    Method::detector("global-head", description, |_| Ok(GlobalHead))
 }
 
 #[derive(Clone, Copy)]
-struct GlobalHead {
-    fewest_samples: usize,
-}
+struct GlobalHead;
 
 impl Exchange for GlobalHead {
     fn description(&self) -> String {
-        format!("its last layer (classes of {} or more)", self.fewest_samples)
+        "its last layer".to_owned()
     }
 
     fn shapes(&self, layout: &Layout) -> Option<Shapes> {
@@ -34,7 +32,7 @@ impl Exchange for GlobalHead {
         let mut share = Tensors::new();
         for (class, name) in profile.classes.iter().enumerate() {
             let count = profile.counts[class];
-            if privately || count >= self.fewest_samples {
+            if privately || profile.may_share(class) {
                 share.insert(format!("count/{name}"), Matrix::filled(1, 1, count as f32));
                 share.insert(format!("column/{name}"), profile.head.select_columns(&[class]) * count as f32);
             }

@@ -1,10 +1,13 @@
 //! What a detector says, and what it is shown.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::Result;
+use crate::data::Source;
 use crate::engine::{Matrix, Shapes, Tensors};
 use crate::model::Classifier;
+use crate::privacy::MinCount;
 use crate::support::random::Random;
 
 /// Turns what a trained model makes of inputs into scores.
@@ -65,7 +68,7 @@ pub enum Formula {
     Posterior,
     ClassDistance { excess_weight: f64 },
     GlobalHead,
-    Fused { weights: [f64; 3], rank: usize },
+    Fused { weights: [f64; 3] },
 }
 
 /// Rounds after training, in which the server sums what clients contribute.
@@ -136,9 +139,28 @@ pub struct Profile {
     pub head: Matrix,
     /// Features that are wider than this are folded.
     pub(crate) widest: usize,
+    pub(crate) sources: Vec<Source>,
+    pub(crate) min_count: MinCount,
+    /// As in the sites' admission.
+    pub(crate) fewest_in_part: usize,
 }
 
 impl Profile {
+    pub(crate) fn people(&self, rows: &[usize]) -> usize {
+        rows.iter().map(|&row| self.sources[row].person).collect::<BTreeSet<_>>().len()
+    }
+
+    /// Whether this client's samples of a class may join a total.
+    pub(crate) fn may_share(&self, class: usize) -> bool {
+        self.people(&self.rows_of(class)) >= self.fewest_in_part
+    }
+
+    /// Those of `rows` that [`MinCount::own_part`] gives.
+    pub(crate) fn own_part(&self, rows: &[usize], in_total: bool) -> Vec<usize> {
+        let sources: Vec<Source> = rows.iter().map(|&row| self.sources[row]).collect();
+        self.min_count.own_part(&sources, in_total).into_iter().map(|place| rows[place]).collect()
+    }
+
     /// The rows of the samples of one class.
     pub fn rows_of(&self, class: usize) -> Vec<usize> {
         (0..self.labels.len()).filter(|&row| self.labels[row] == class).collect()

@@ -20,7 +20,9 @@ mod vim;
 
 use std::sync::Arc;
 
+pub use fused::references;
 pub use interface::*;
+pub use knn::NEIGHBORS;
 
 use crate::Result;
 use crate::config::{Config, Method};

@@ -6,7 +6,9 @@ use serde::Deserialize;
 
 use super::*;
 use crate::Registry;
+use crate::data::Source;
 use crate::method::{Architecture, Classifier, Matrix, Network, Random, Shape, Tensors};
+use crate::privacy::MinCount;
 use crate::protocol::add_by_name;
 use crate::testing::{assert_close, settings};
 
@@ -35,6 +37,9 @@ fn reference() -> (Reference, Vec<Profile>) {
             classes: classes.keys().cloned().collect(),
             all_classes: classes.keys().cloned().collect(),
             labels: counts.iter().enumerate().flat_map(|(class, &count)| vec![class; count]).collect(),
+            sources: (0..counts.iter().sum()).map(|person| Source { person, digest: 0 }).collect(),
+            min_count: MinCount(1),
+            fewest_in_part: 1,
             counts,
             descriptors: features.clone(),
             logits: logits(&features, &head),
@@ -68,6 +73,7 @@ fn detectors_on_features_give_scipys_scores() {
         "unknown.fused.posterior_weight=3",
         "unknown.fused.mahalanobis_weight=2",
         "unknown.fused.knn_weight=1",
+        "privacy.min_count=1",
     ])
     .config;
     let probe = &rows(&reference.probe, 4);
@@ -93,7 +99,7 @@ fn detectors_on_features_give_scipys_scores() {
 #[test]
 fn the_vote_is_the_posterior_over_own_classes() {
     let (reference, profiles) = reference();
-    let voter = settings(&[]).detection.voter.unwrap();
+    let voter = settings(&["privacy.min_count=1"]).detection.voter.unwrap();
     let shared = &shared(&*voter.statistics, &profiles);
     let vote = voter.fit(&Fitting { training: &profiles[0], validation: None, shared }).unwrap();
     let logits = rows(&reference.probe, 4).matmul(&vote.weight) + &vote.bias;
@@ -101,8 +107,8 @@ fn the_vote_is_the_posterior_over_own_classes() {
 }
 
 #[test]
-fn nothing_that_is_shared_depends_on_a_class_with_few_samples() {
-    let profile = reference().1.swap_remove(0);
+fn nothing_that_one_of_two_sites_shares_depends_on_a_class_with_few_samples() {
+    let profile = Profile { fewest_in_part: 5, ..reference().1.swap_remove(0) };
     let shift = Matrix::new(29, 1, profile.labels.iter().map(|&class| if class == 2 { 5.0 } else { 0.0 }).collect());
     let head = &profile.head + Matrix::row(vec![0.0, 0.0, 5.0]);
     let changed = Profile {

@@ -7,7 +7,7 @@ use crate::method::{Detector, Evidence, Fitting, Matrix, Method, Tensors};
 use crate::support::numbers::largest;
 
 const ORIGIN: &str = "origin";
-/// The directions outside the principal subspace, scaled so that a length in them is a logit.
+/// The projection on the directions outside the principal subspace, scaled so that a length in them is a logit.
 const RESIDUAL: &str = "residual";
 
 pub fn method() -> Method<dyn Detector> {
@@ -49,7 +49,11 @@ impl Detector for Vim {
         order.sort_by(|&a, &b| eigen.eigenvalues[b].total_cmp(&eigen.eigenvalues[a]));
         // Few samples span few directions, and some must be left to measure the scale on.
         let principal = (self.principal_share * centered.columns().min(centered.rows()) as f64) as usize;
-        let residual = from_double(&eigen.eigenvectors.select_columns(&order[principal..]));
+        let people = training.people(&(0..centered.rows()).collect::<Vec<_>>());
+        let outside =
+            eigen.eigenvectors.select_columns(&order[principal.min(training.min_count.directions(people as f64))..]);
+        // As a projection, since the single directions would show which of them the samples reach.
+        let residual = from_double(&(&outside * outside.transpose()));
 
         let best_logits: f32 = training.logits.map_rows(largest).iter().sum();
         let scale = best_logits.abs() / lengths(&centered.matmul(&residual)).sum().to_vec()[0].max(1e-6);

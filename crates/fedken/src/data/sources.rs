@@ -1,0 +1,230 @@
+//! One data set from the sources of a run and of its updates, with every sample once.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::copies::is_coarse;
+use super::formats::{self, Collected};
+use super::matching::Pairing;
+use super::placement::site_digest;
+use super::{Dataset, Placement, ReadSettings, Record};
+use crate::Result;
+use crate::support::error::refuse;
+use crate::support::files;
+use crate::support::monitor::Monitor;
+use crate::support::text::{counted, distinct, natural_order};
+
+/// How a source joins those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Merge {
+    /// All of its samples are new.
+    Append,
+    /// It holds all samples of its sites.
+    Replace,
+    /// The same where the earlier data named no sites, and so was all of one.
+    ReplaceAll,
+    /// It may repeat earlier samples. This is the rule of `data.earlier` outside an update.
+    #[default]
+    Unite,
+}
+
+/// The last source of a data set.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Latest {
+    pub merge: Merge,
+    /// Its first sample.
+    pub start: usize,
+}
+
+/// All samples of several sources, before any takes another's place.
+pub struct Sources {
+    pub all: Dataset,
+    ranges: Vec<Range<usize>>,
+}
+
+impl From<Dataset> for Sources {
+    fn from(all: Dataset) -> Self {
+        Self { ranges: std::iter::once(0..all.records.len()).collect(), all }
+    }
+}
+
+impl Sources {
+    /// If some name their sites, each of the others is one site.
+    pub fn read(paths: &[&PathBuf], settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
+        let (mut collected, mut ranges) = (Collected::new(settings, monitor), Vec::new());
+        for path in paths {
+            let start = collected.labels.len();
+            formats::read_labelled(path, &mut collected)?;
+            ranges.push(start..collected.labels.len());
+        }
+        for (path, samples) in paths.iter().zip(&ranges) {
+            let inside = files::entries(path).ok().filter(|entries| entries.len() == 1 && entries[0].is_file());
+            let name = inside.as_ref().map_or(*path, |entries| &entries[0]).file_stem().unwrap_or_default();
+            collected.labels.give_site(samples.clone(), &name.to_string_lossy());
+        }
+        let all = collected.into_dataset().map_err(|error| error.within(paths[paths.len() - 1].display()))?;
+        Ok(Self { all, ranges })
+    }
+
+    fn last(&self) -> Range<usize> {
+        self.ranges.last().cloned().unwrap_or_default()
+    }
+
+    /// How the last source joins the data of the run with this placement: as `given`, or in the way that is certain.
+    pub fn merge_for(&self, placement: &Placement, given: Option<Merge>) -> Result<Merge> {
+        let (all, last) = (&self.all, self.last());
+        let replace = if placement.has_sites { Merge::Replace } else { Merge::ReplaceAll };
+        if given == Some(Merge::Replace) {
+            return Ok(replace);
+        }
+        let sites = all.sites_of(last.clone());
+        let pairing =
+            Pairing::by_content(placement, all, last.clone(), |site| !placement.has_sites || sites.contains(&site));
+        let pairs = || (0..).zip(&pairing.partners).filter_map(|(sample, index)| Some((sample, (*index)?)));
+        let (found, changed) = (pairs().count(), pairs().filter(|&(now, then)| pairing.is_changed(now, then)).count());
+        // Rows of few possible values are equal by chance, and then only their order shows that they are the same.
+        let begins_alike = |[earlier, present]: [Vec<usize>; 2]| {
+            earlier.iter().zip(present).all(|(&index, sample)| pairing.partners[sample] == Some(index))
+        };
+        let has_all = found > 0
+            && changed == 0
+            && pairing.is_complete()
+            && (!all.is_coarse() || pairing.by_site().into_values().all(begins_alike));
+        let keys = all.keys();
+        let earlier: HashSet<&u64> = keys[..last.start].iter().collect();
+        let repeats = keys[last.clone()].iter().filter(|key| earlier.contains(key)).count();
+        match given {
+            Some(_) if has_all => refuse!(
+                "it holds every sample that the run has of its sites, which --append would count twice; give --replace"
+            ),
+            Some(merge) => Ok(merge),
+            None if has_all => Ok(replace),
+            None if found + repeats == 0 && (pairing.is_complete() || !pairing.by_hints().is_complete()) => {
+                Ok(Merge::Append)
+            }
+            None => refuse!(
+                "its {} may be new ones, or the run's own again: {} of them equal earlier ones, and {changed} nearly \
+                 do. Give --append if it holds only new samples, or --replace if it holds all of its sites' samples",
+                counted(last.len(), "sample"),
+                repeats.max(found - changed)
+            ),
+        }
+    }
+
+    /// `merges` has one for each source.
+    pub fn merged(self, merges: &[Merge], memory: usize) -> Result<Dataset> {
+        let (start, Self { mut all, ranges }) = (self.last().start, self);
+        let (keys, mut kept) = (all.keys(), Vec::<usize>::new());
+        for (samples, merge) in ranges.into_iter().zip(merges) {
+            match merge {
+                Merge::Append => {}
+                Merge::ReplaceAll => kept.clear(),
+                Merge::Replace => {
+                    let sites: HashSet<usize> = all.records[samples.clone()].iter().map(|record| record.site).collect();
+                    kept.retain(|&sample| !sites.contains(&all.records[sample].site));
+                }
+                Merge::Unite if kept.is_empty() => {}
+                Merge::Unite => {
+                    let mut copies = HashMap::<u64, usize>::new();
+                    samples.clone().for_each(|sample| *copies.entry(keys[sample]).or_default() += 1);
+                    let mut is_repeated = |sample: usize| {
+                        copies.get_mut(&keys[sample]).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
+                    };
+                    kept.reverse();
+                    kept.retain(|&sample| !is_repeated(sample));
+                    kept.reverse();
+                }
+            }
+            kept.extend(samples);
+        }
+        let merge = merges.last().copied().unwrap_or_default();
+        all.latest = Latest { merge, start: kept.partition_point(|&sample| sample < start) };
+        if kept.len() < keys.len() {
+            all.inputs = all.inputs.select(&kept, memory)?;
+            all.origins = all.origins.select(&kept);
+            all.records = kept.into_iter().map(|sample| all.records[sample]).collect();
+        }
+        Ok(all)
+    }
+}
+
+impl Dataset {
+    /// By sample. Copies at one site have the same.
+    fn keys(&self) -> Vec<u64> {
+        let sites: Vec<u64> = self.sites.iter().map(|site| site_digest(site)).collect();
+        let salt = |record: &Record| sites.get(record.site).copied().unwrap_or(0);
+        self.records.iter().zip(self.inputs.digests()).map(|(record, content)| content ^ salt(record)).collect()
+    }
+
+    fn sites_of(&self, samples: Range<usize>) -> HashSet<u64> {
+        let sites: HashSet<usize> = self.records[samples].iter().map(|record| record.site).collect();
+        sites.into_iter().filter_map(|site| Some(site_digest(self.sites.get(site)?))).collect()
+    }
+
+    fn is_coarse(&self) -> bool {
+        let distinct: HashMap<&u64, usize> = self.inputs.digests().iter().zip(0..).collect();
+        self.inputs.table().is_some_and(|table| is_coarse(table, &distinct.into_values().collect::<Vec<_>>()))
+    }
+
+    /// How many samples of the earlier run it lacks, although its last source did not take their place.
+    pub fn lost_samples(&self) -> usize {
+        let replaced = match self.latest.merge {
+            Merge::Append => HashSet::new(),
+            Merge::Replace => self.sites_of(self.latest.start..self.records.len()),
+            Merge::ReplaceAll | Merge::Unite => return 0,
+        };
+        self.earlier
+            .iter()
+            .flat_map(|places| places.dropped())
+            .filter(|gone| !replaced.contains(&gone.traits.site))
+            .count()
+    }
+
+    /// Whether its last source had just the samples of `other`.
+    pub fn ends_with(&self, other: &Self) -> bool {
+        fn samples(dataset: &Dataset, start: usize) -> impl Iterator<Item = (&u64, &String)> {
+            let classes = dataset.records.iter().map(|record| &dataset.classes[record.class]);
+            dataset.inputs.digests().iter().zip(classes).skip(start)
+        }
+        samples(self, self.latest.start).eq(samples(other, 0))
+    }
+
+    /// One site's samples, and after them those that it has read now.
+    pub fn followed_by(self, mut now: Self, memory: usize) -> Result<Sources> {
+        fn places<T: Clone + Hash + Eq>(own: &[T], all: &mut Vec<T>) -> Vec<usize> {
+            let mut known: HashMap<T, usize> = all.iter().cloned().zip(0..).collect();
+            let mut place = |item: &T| {
+                *known.entry(item.clone()).or_insert_with(|| {
+                    all.push(item.clone());
+                    all.len() - 1
+                })
+            };
+            own.iter().map(&mut place).collect()
+        }
+        now.adopt_spellings(&self.classes);
+        let mut classes = distinct([&self.classes[..], &now.classes].concat());
+        classes.sort_by_cached_key(|class| natural_order(class));
+        let (start, mut group_digests, mut records) = (self.records.len(), Vec::new(), Vec::new());
+        for source in [&self, &now] {
+            let (class_of, group_of) =
+                (places(&source.classes, &mut classes), places(&source.group_digests, &mut group_digests));
+            records.extend(source.records.iter().map(|record| Record {
+                class: class_of[record.class],
+                group: record.group.map(|group| group_of.get(group).copied().unwrap_or(group)),
+                ..*record
+            }));
+        }
+        let (inputs, origins) =
+            (self.inputs.followed_by(now.inputs, memory)?, self.origins.followed_by(now.origins, start));
+        let ranges = vec![0..start, start..records.len()];
+        Ok(Sources {
+            all: Self { inputs, records, origins, classes, group_digests, superclasses: None, ..now },
+            ranges,
+        })
+    }
+}

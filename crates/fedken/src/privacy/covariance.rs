@@ -1,0 +1,163 @@
+//! Second moments that show none of their samples.
+//!
+//! An exact scatter matrix shows them in two ways. Its product with a direction in which one sample alone varies, such
+//! as a rare flag or the difference of two flags, is that sample; rounding hides that. And with few samples for its
+//! width, it is thin in just the directions that they do not reach; keeping few directions hides that.
+
+use nalgebra::{DMatrix, DVector};
+
+use super::MinCount;
+use crate::engine::algebra::lower_factors;
+use crate::support::random::Random;
+
+/// A direction rests on this many minimum counts of people, which is 30 by default.
+const COUNTS_PER_DIRECTION: usize = 6;
+const POWER_STEPS: usize = 4;
+/// Added to the correlations' diagonal while their main directions are sought, which keeps those independent.
+const SHIFT: f64 = 0.05;
+/// This share of the mean variance joins each in the scaling, for inputs that never move.
+const FLOOR: f64 = 1e-3;
+
+/// Whether inputs can be compared with each other as they are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Units {
+    /// An encoder's features can. Each one's own variance would only tell more of the samples.
+    Same,
+    Mixed,
+}
+
+/// What a scatter matrix rests on.
+pub struct Support {
+    pub people: f64,
+    pub samples: f64,
+    /// By input, how far a sample that moves it typically does.
+    pub reach: DVector<f64>,
+}
+
+impl Support {
+    /// `cubes` and `squares` are each input's Σ|x|³ and Σx² about some center. Their ratio is 1 for a flag however rare
+    /// it is, and 1.6 deviations for a Gaussian.
+    pub fn new(people: f64, samples: f64, cubes: &DVector<f64>, squares: &DVector<f64>) -> Self {
+        let reach = |cubes: f64, squares: f64| if squares > 0.0 { cubes / squares } else { 0.0 };
+        let reach = cubes
+            .zip_map(squares, |cubes, squares| reach(cubes, squares).max((squares.max(0.0) / samples.max(1.0)).sqrt()));
+        Self { people, samples, reach }
+    }
+}
+
+impl MinCount {
+    /// How many directions of a covariance of so many people may be told apart.
+    pub fn directions(self, people: f64) -> usize {
+        if self.is_on() { people as usize / (COUNTS_PER_DIRECTION * self.0) } else { usize::MAX }
+    }
+
+    /// The scatter matrix as a file may hold it: rounded, and in few directions.
+    pub fn disclosable(self, scatter: DMatrix<f64>, support: &Support, units: Units) -> DMatrix<f64> {
+        self.few_directions(self.rounded(scatter, support), support.people, units)
+    }
+
+    /// Each product of two inputs becomes a multiple of what the other people of a minimum count would add to it.
+    fn rounded(self, mut scatter: DMatrix<f64>, Support { people, samples, reach }: &Support) -> DMatrix<f64> {
+        let unit = (self.0 - 1) as f64 * samples / people.max(1.0);
+        // The rounding errors' spectral norm, in steps. It joins the diagonal, so that the matrix stays positive.
+        let error = (self.directions(*people).min(scatter.ncols()) as f64 / 3.0).sqrt();
+        for column in 0..scatter.ncols() {
+            for row in 0..=column {
+                let (step, value) = (unit * reach[row] * reach[column], scatter[(row, column)]);
+                if step > 0.0 {
+                    let rounded = if row == column { value + error * step } else { (value / step).round() * step };
+                    (scatter[(row, column)], scatter[(column, row)]) = (rounded, rounded);
+                }
+            }
+        }
+        scatter
+    }
+
+    /// Keeps the main directions, and one variance for all others, as in probabilistic PCA. Inputs in mixed units are
+    /// standardized for that.
+    pub fn few_directions(self, scatter: DMatrix<f64>, people: f64, units: Units) -> DMatrix<f64> {
+        let (width, kept) = (scatter.ncols(), self.directions(people));
+        if kept >= width {
+            return scatter;
+        }
+        let variances = scatter.diagonal().map(|variance| variance.max(0.0));
+        let variances = if units == Units::Same { DVector::from_element(width, variances.mean()) } else { variances };
+        let scales = variances.add_scalar((FLOOR * variances.mean()).max(f64::MIN_POSITIVE)).map(f64::sqrt);
+        let correlations = scatter.map_with_location(|row, column, value| value / scales[row] / scales[column]);
+        let basis = main_directions(&correlations, kept);
+        let mut core = basis.transpose() * (&correlations * &basis);
+        let rest = ((correlations.trace() - core.trace()) / (width - kept) as f64).max(0.0);
+        core.set_diagonal(&core.diagonal().add_scalar(-rest));
+        let limited = &basis * core * basis.transpose();
+        limited.map_with_location(|row, column, value| {
+            (value + if row == column { rest } else { 0.0 }) * scales[row] * scales[column]
+        })
+    }
+}
+
+/// Orthonormal columns, by subspace iteration. That is all matrix products, and far quicker than every eigenvector.
+fn main_directions(matrix: &DMatrix<f64>, count: usize) -> DMatrix<f64> {
+    let random = &mut Random::new(0);
+    let start = DMatrix::from_fn(matrix.nrows(), count, |_, _| f64::from(random.normal()));
+    if count == 0 {
+        return start;
+    }
+    let orthonormal = |columns: DMatrix<f64>| {
+        let [_, inverse] = lower_factors(columns.transpose() * &columns);
+        columns * inverse.transpose()
+    };
+    (0..POWER_STEPS).fold(orthonormal(start), |basis, _| orthonormal(matrix * &basis + basis * SHIFT))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::algebra::to_double;
+    use crate::testing::noise;
+
+    fn disclosed(rule: MinCount, rows: &DMatrix<f64>) -> DMatrix<f64> {
+        let (scatter, count) = (rows.transpose() * rows, rows.nrows() as f64);
+        let cubes = rows.map(|value| value.abs().powi(3)).row_sum_tr();
+        rule.disclosable(scatter.clone(), &Support::new(count, count, &cubes, &scatter.diagonal()), Units::Mixed)
+    }
+
+    #[test]
+    fn few_directions_are_those_of_a_full_eigendecomposition() {
+        let random = &mut Random::new(0);
+        let rows = to_double(&(noise(random, 70, 2).matmul(&noise(random, 2, 30)) * 2.0 + noise(random, 70, 30)));
+        let deviations = rows.map(|value| value * value).row_sum().map(f64::sqrt);
+        let rows = rows.map_with_location(|_, column, value| value / deviations[column]);
+        let mut eigen = (rows.transpose() * &rows).symmetric_eigen();
+        let mut sorted: Vec<f64> = eigen.eigenvalues.iter().copied().collect();
+        sorted.sort_by(f64::total_cmp);
+        let rest = sorted[..28].iter().sum::<f64>() / 28.0;
+        eigen.eigenvalues.apply(|value| *value = if *value > sorted[27] { *value } else { rest });
+        assert!(
+            (MinCount(5).few_directions(rows.transpose() * &rows, 70.0, Units::Same) - eigen.recompose()).amax() < 1e-3
+        );
+    }
+
+    #[test]
+    fn two_flags_that_differ_in_one_row_do_not_give_that_row() {
+        let mut errors = [0.0; 2];
+        for seed in 0..20 {
+            let mut rows = to_double(&noise(&mut Random::new(seed), 600, 12));
+            (0..600).for_each(|row| (rows[(row, 0)], rows[(row, 1)]) = (f64::from(row < 200), f64::from(row < 199)));
+            for (error, rule) in errors.iter_mut().zip([MinCount(1), MinCount(5)]) {
+                let scatter = disclosed(rule, &rows);
+                let guess = scatter.row(0) - scatter.row(1);
+                *error += (guess - rows.row(199)).columns(2, 10).norm_squared() / 200.0;
+            }
+        }
+        // Guessing the mean is off by 1.
+        assert!(errors[0] < 1e-20 && errors[1] > 0.7, "{errors:?}");
+    }
+
+    #[test]
+    fn many_samples_keep_their_covariance_and_it_stays_positive() {
+        let random = &mut Random::new(1);
+        let rows = to_double(&noise(random, 20_000, 6).matmul(&noise(random, 6, 10)));
+        let (exact, found) = (rows.transpose() * &rows, disclosed(MinCount(5), &rows));
+        assert!((&found - &exact).amax() < 2e-3 * exact.amax() && found.symmetric_eigenvalues().min() > 0.0);
+    }
+}

@@ -1,0 +1,108 @@
+//! The minimum count: whatever stands in a model rests on at least so many people.
+//!
+//! This is statistical disclosure control, and no proof. `covariance.rs` has the rule for second moments.
+
+use crate::Result;
+use crate::config::Options;
+use crate::data::{Source, units};
+use crate::support::random::Random;
+
+/// The value of `privacy.min_count`. At 1, nothing is held back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MinCount(pub usize);
+
+impl Default for MinCount {
+    fn default() -> Self {
+        Self(5)
+    }
+}
+
+impl MinCount {
+    pub const KEY: &str = "privacy.min_count";
+
+    pub fn read(options: &Options) -> Result<Self> {
+        options.all().count(Self::KEY, 1..=1_000_000).map(Self)
+    }
+
+    pub fn is_on(self) -> bool {
+        self.0 > 1
+    }
+
+    pub fn is_met(self, people: f64) -> bool {
+        people >= self.0 as f64
+    }
+
+    /// The places among `samples` of those whose mean a site's own model may hold: none, or enough people's.
+    ///
+    /// Where there are enough for that, a minimum count of people is held back, chosen anew whenever the samples change.
+    /// Subtracting the mean from a total, or from the mean before an update, then never leaves one person. A mean that
+    /// is also `in_total` needs that protection.
+    pub fn own_part(self, samples: &[Source], in_total: bool) -> Vec<usize> {
+        let mut people = units(samples.iter().map(|sample| Some(sample.person)).enumerate());
+        if self.is_on() && people.len() >= 2 * self.0 {
+            let content = samples.iter().fold(0_u64, |sum, sample| sum.wrapping_add(sample.digest));
+            Random::new(content).shuffle(&mut people);
+            people.truncate(people.len() - self.0);
+        } else if people.len() < self.0 || (self.is_on() && in_total) {
+            people.clear();
+        }
+        let mut places = people.concat();
+        places.sort_unstable();
+        places
+    }
+
+    /// Microaggregation: the values in ascending order, each replaced by the mean of a run of enough people's. Each
+    /// comes with its person. There are none if all together are too few.
+    pub fn microaggregated(self, mut values: Vec<(f32, usize)>) -> Vec<f32> {
+        values.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        let (mut ends, mut people) = (Vec::new(), Vec::new());
+        for (place, (_, person)) in values.iter().enumerate() {
+            if !people.contains(person) {
+                people.push(*person);
+            }
+            if people.len() == self.0 {
+                ends.push(place + 1);
+                people.clear();
+            }
+        }
+        ends.last_mut().into_iter().for_each(|last| *last = values.len());
+        let mut means = Vec::with_capacity(values.len());
+        for end in ends {
+            let run = &values[means.len()..end];
+            means.resize(end, (run.iter().map(|&(value, _)| f64::from(value)).sum::<f64>() / run.len() as f64) as f32);
+        }
+        means
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn an_own_part_and_what_it_leaves_are_each_no_one_or_enough_people() {
+        let random = &mut Random::new(0);
+        for _ in 0..300 {
+            let (rule, crowd) = (MinCount(2 + random.below(5)), 1 + random.below(20));
+            let source = |_| Source { person: random.below(crowd), digest: random.below(1 << 30) as u64 };
+            let samples: Vec<Source> = (0..30).map(source).collect();
+            let all: BTreeSet<usize> = samples.iter().map(|sample| sample.person).collect();
+            let places = rule.own_part(&samples, true);
+            let kept: BTreeSet<usize> = places.iter().map(|&place| samples[place].person).collect();
+            assert_eq!(kept.len(), if all.len() >= 2 * rule.0 { all.len() - rule.0 } else { 0 });
+            assert_eq!(places.len(), samples.iter().filter(|sample| kept.contains(&sample.person)).count());
+            assert_eq!(rule.own_part(&samples, false).is_empty(), all.len() < rule.0);
+            assert_eq!(MinCount(1).own_part(&samples, true).len(), samples.len());
+        }
+    }
+
+    #[test]
+    fn values_become_means_of_enough_people() {
+        let values = [(9.0, 0), (1.0, 1), (2.0, 1), (3.0, 2), (4.0, 3), (5.0, 4)].to_vec();
+        assert_eq!(MinCount(2).microaggregated(values.clone()), [2.0, 2.0, 2.0, 6.0, 6.0, 6.0]);
+        assert_eq!(MinCount(1).microaggregated(values.clone()), [1.0, 2.0, 3.0, 4.0, 5.0, 9.0]);
+        assert_eq!(MinCount(6).microaggregated(values), [0.0; 0]);
+    }
+}
