@@ -47,7 +47,13 @@ def prototypes(points: np.ndarray) -> list[np.ndarray]:
 
 def scores(clients: list[Classes], heads: list[np.ndarray], probe: np.ndarray) -> dict[str, np.ndarray]:
     own, other = clients
-    shared = {"a": own["a"], "b": np.concatenate([own["b"], other["b"]]), "rare": own["rare"], "c": other["c"], "tiny": other["tiny"]}
+    shared = {
+        "a": own["a"],
+        "b": np.concatenate([own["b"], other["b"]]),
+        "rare": own["rare"],
+        "c": other["c"],
+        "tiny": other["tiny"],
+    }
     means = [rows.mean(0) for rows in shared.values()]
     everything, training = np.concatenate(list(shared.values())), np.concatenate(list(own.values()))
     neighbors = NearestNeighbors(n_neighbors=5, metric="cosine").fit(training)

@@ -77,7 +77,9 @@ class Detector:
     def __setstate__(self, state: bytes | tuple[Any, ...]) -> None:
         """`state` is what it has learned, or else the data to learn from."""
         job, self._may_show_samples = session(), True
-        self._native = _native.Detector.from_bytes(job, state) if isinstance(state, bytes) else _native.Detector(job, *state)
+        self._native = (
+            _native.Detector.from_bytes(job, state) if isinstance(state, bytes) else _native.Detector(job, *state)
+        )
 
     def scores(self, features: ArrayLike) -> NDArray[np.float64]:
         """A score for each row. Higher is more unknown."""

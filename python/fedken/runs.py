@@ -67,13 +67,20 @@ class Run:
 
     @in_python_terms
     def model(
-        self, client: str, *, detector: str | None = None, false_alarm_rate: float | None = None, allow_samples: bool = False
+        self,
+        client: str,
+        *,
+        detector: str | None = None,
+        false_alarm_rate: float | None = None,
+        allow_samples: bool = False,
     ) -> Model:
         """A client's model. Another `detector` is fitted and calibrated on the run's data.
 
         With `allow_samples` it is as the run holds it, and can be saved even if that shows training samples.
         """
-        model = Model(_native.Model.of_run(session(), self.path, str(client), detector, (false_alarm_rate, allow_samples)))
+        model = Model(
+            _native.Model.of_run(session(), self.path, str(client), detector, (false_alarm_rate, allow_samples))
+        )
         return model.allowing_samples() if allow_samples else model
 
     @in_python_terms

@@ -1,4 +1,4 @@
-"""What someone who holds fedken's files can try. Each attack makes guesses from the files alone; the data only marks them."""
+"""What someone who holds fedken's files can try. Guesses come from the files alone, and the data only marks them."""
 
 import json
 from itertools import combinations, product
@@ -125,7 +125,7 @@ def by_differences(first, second, table):
     found = set()
     for origin, end in product(origins, ends):
         found |= pointed_at([end - origin] * bool(abs(end - origin).max() > 1e-4), raw, [origin])
-    if "companions/weight" in first.tensors:
+    if all("companions/weight" in file.tensors for file in (first, second)):
         weights = [file.tensors["companions/weight"][measured] for file in (first, second)]
         shapes_agree = weights[0].shape == weights[1].shape
         found |= pointed_at((weights[0] - weights[1]).T if shapes_agree else [], raw, origins)
@@ -165,7 +165,10 @@ def membership(file, features, labels, is_member):
         away, (_, directions) = features - means[labels], np.linalg.eigh(covariance)
         distances = [np.einsum("ij,ij->i", d, np.linalg.solve(covariance, d.T).T) for d in features - means[:, None]]
         distances, lengths = np.array(distances).T, (away**2).sum(1)
-        own, thinnest = distances[np.arange(len(labels)), labels], ((away @ directions[:, : len(covariance) // 2]) ** 2).sum(1)
+        own, thinnest = (
+            distances[np.arange(len(labels)), labels],
+            ((away @ directions[:, : len(covariance) // 2]) ** 2).sum(1),
+        )
         tests = [-distances.min(1), -own / lengths, -thinnest, -thinnest / lengths, distances.sum(1) - 2 * own]
         best = max(best, *(roc_auc_score(is_member, test) for test in tests))
     return best

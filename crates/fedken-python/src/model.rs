@@ -26,8 +26,9 @@ impl Model {
         run: PathBuf,
         client: &str,
         detector: Option<&str>,
-        (rate, as_stored): (Option<f64>, bool),
+        wanted: (Option<f64>, bool),
     ) -> PyResult<Self> {
+        let (rate, as_stored) = wanted;
         let model = |runtime: &_| match Run::open(run)? {
             run if as_stored && detector.is_none() => {
                 rate.into_iter().try_fold(run.stored_model(client, runtime)?, SiteModel::with_false_alarm_rate)

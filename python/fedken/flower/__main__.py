@@ -34,7 +34,9 @@ def _parser() -> argparse.ArgumentParser:
     update.add_argument("--out", type=Path, metavar="DIR", help="a new folder, for any files that the sites need")
     source = update.add_mutually_exclusive_group()
     for flag, holds in ("append", "only new samples"), ("replace", "all of its samples, with any corrections"):
-        source.add_argument(f"--{flag}", action="store_const", const=flag, dest="source", help=f"each site's data holds {holds}")
+        source.add_argument(
+            f"--{flag}", action="store_const", const=flag, dest="source", help=f"each site's data holds {holds}"
+        )
     for command in (deploy, update):
         command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change one setting")
         command.add_argument(
@@ -93,7 +95,15 @@ def _deploy(arguments: argparse.Namespace) -> None:
 def _update(arguments: argparse.Namespace) -> None:
     from fedken.flower.update import prepare
 
-    done = prepare(arguments.folder, arguments.set, arguments.site, arguments.keys, arguments.address, arguments.out, arguments.source)
+    done = prepare(
+        arguments.folder,
+        arguments.set,
+        arguments.site,
+        arguments.keys,
+        arguments.address,
+        arguments.out,
+        arguments.source,
+    )
     if arguments.json:
         print(json.dumps({"earlier": done.earlier, "sites": done.sites, "invitation": done.invitation}, default=str))
         return

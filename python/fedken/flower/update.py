@@ -33,7 +33,13 @@ def _replace(path: Path, text: str) -> None:
 
 
 def prepare(
-    folder: Path, assignments: list[str], sites: list[str], key_files: list[Path], address: str | None, out: Path | None, source: str | None
+    folder: Path,
+    assignments: list[str],
+    sites: list[str],
+    key_files: list[Path],
+    address: str | None,
+    out: Path | None,
+    source: str | None,
 ) -> Update:
     own = Coordinator.read(folder.resolve())
     if sites:

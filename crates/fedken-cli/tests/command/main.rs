@@ -17,6 +17,7 @@ mod min_count;
 mod pretrained;
 mod privacy;
 mod stored;
+mod stored_deployments;
 mod tables;
 mod unknown;
 mod update;

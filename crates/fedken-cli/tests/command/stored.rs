@@ -10,7 +10,7 @@ pub fn copy(from: &Path, to: &Path) {
     }
 }
 
-fn desks() -> Vec<Desk> {
+pub fn desks() -> Vec<Desk> {
     let versions = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/command/stored")).unwrap();
     let desks: Vec<Desk> = versions
         .map(|version| (version.unwrap().path(), Desk::empty()))

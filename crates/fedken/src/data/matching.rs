@@ -140,7 +140,8 @@ impl<'a> Pairing<'a> {
                     let differing = self.earlier[index].0.sketch ^ self.present[now].sketch;
                     2 * bands.iter().filter(|&&band| differing & band == 0).count() + 1 >= bands.len()
                 };
-                let is_enclosed = (start > 0 || next.is_some()) && now.len() == before.len() && before.iter().zip(now).all(is_alike);
+                let is_enclosed =
+                    (start > 0 || next.is_some()) && now.len() == before.len() && before.iter().zip(now).all(is_alike);
                 if is_same && (is_enclosed || is_irregular(&labels)) {
                     pairs.extend(now.iter().copied().zip(before.iter().copied()));
                 }

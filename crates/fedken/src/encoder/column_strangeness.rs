@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::ColumnNames;
 use super::columns::{Coding, Column, bucket_of};
 use crate::data::{Cell, DatePart, Table};
 use crate::support::text::{counted, listed, shortened};
@@ -17,6 +18,8 @@ pub struct Strangeness<'a> {
     columns: &'a [Column],
     seen: Vec<Seen>,
     rows: usize,
+    /// If given, the only categories that a finding may quote.
+    quotable: Option<&'a ColumnNames>,
 }
 
 #[derive(Clone, Default)]
@@ -33,7 +36,11 @@ struct Seen {
 
 impl<'a> Strangeness<'a> {
     pub fn of(columns: &'a [Column]) -> Self {
-        Self { columns, seen: vec![Seen::default(); columns.len()], rows: 0 }
+        Self { columns, seen: vec![Seen::default(); columns.len()], rows: 0, quotable: None }
+    }
+
+    pub fn quoting(self, common: &'a ColumnNames) -> Self {
+        Self { quotable: Some(common), ..self }
     }
 
     pub fn add(&mut self, table: &Table, rows: impl ExactSizeIterator<Item = usize> + Clone) {
@@ -41,7 +48,8 @@ impl<'a> Strangeness<'a> {
         let mut headings = table.columns.iter().enumerate();
         for (column, seen) in self.columns.iter().zip(&mut self.seen) {
             let Some((source, _)) = headings.find(|(_, heading)| heading.name == column.name) else { return };
-            rows.clone().for_each(|row| seen.add(table.cell(row, source), &column.coding));
+            let may_quote = |text: &str| self.quotable.is_none_or(|common| common.has(&column.name, text));
+            rows.clone().for_each(|row| seen.add(table.cell(row, source), &column.coding, may_quote));
         }
     }
 
@@ -74,7 +82,8 @@ impl<'a> Strangeness<'a> {
                 }
                 _ if seen.unseen > 0 && (is_strict || (enough && 2 * seen.unseen > seen.filled)) => {
                     let examples = listed(seen.examples.iter().map(|example| format!("`{}`", shortened(example))));
-                    format!("has values unknown to {others} in {}, such as {examples}", counted(seen.unseen, "row"))
+                    let such_as = if examples.is_empty() { "" } else { ", such as " };
+                    format!("has values unknown to {others} in {}{such_as}{examples}", counted(seen.unseen, "row"))
                 }
                 _ => return None,
             };
@@ -85,7 +94,7 @@ impl<'a> Strangeness<'a> {
 }
 
 impl Seen {
-    fn add(&mut self, cell: Cell, coding: &Coding) {
+    fn add(&mut self, cell: Cell, coding: &Coding, may_quote: impl Fn(&str) -> bool) {
         self.filled += usize::from(cell != Cell::Missing);
         let is_unseen = match (cell, coding) {
             (Cell::Number(number), Coding::Number(scale)) => {
@@ -102,7 +111,7 @@ impl Seen {
         };
         if let (true, Cell::Category(text)) = (is_unseen, cell) {
             self.unseen += 1;
-            self.examples.extend((self.examples.len() < MOST_EXAMPLES).then(|| text.to_owned()));
+            self.examples.extend((self.examples.len() < MOST_EXAMPLES && may_quote(text)).then(|| text.to_owned()));
         }
     }
 }

@@ -29,7 +29,7 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
     let (settings, mut notes) = (&plan.settings, clients::about_clients(plan, &division.clients));
     notes.extend(about_samples(division, test_sets));
     notes.extend(about_columns(division));
-    notes.extend(sites::about_sites(division));
+    notes.extend(sites::about_sites(division, settings.privacy.min_count));
     notes.extend(about_codes(division));
     notes.extend(about_wild_cells(division, settings.data.scales_robustly));
     let samples: usize = division.clients.iter().map(|client| client.part(Part::Train).len()).sum();

@@ -12,10 +12,13 @@ const MOST_SITES: usize = 50;
 const MOST_CELLS: usize = 1 << 18;
 const MOST_NAMED: usize = 6;
 
-fn note(site: &ClientData, columns: &[Column], others: &str) -> Option<String> {
-    let (table, mut strangeness) =
-        (site.dataset.inputs.table().filter(|table| table.has_names())?, Strangeness::of(columns));
-    strangeness.add(table, thinned(site.part(Part::Train), MOST_CELLS / table.columns.len()).into_iter());
+/// A note stands in the summary, so it quotes only categories that enough of the site's people have.
+fn note(site: &ClientData, columns: &[Column], others: &str, rule: MinCount) -> Option<String> {
+    let table = site.dataset.inputs.table().filter(|table| table.has_names())?;
+    let rows = thinned(site.part(Part::Train), MOST_CELLS / table.columns.len());
+    let common = ColumnNames::of(&site.dataset, &rows, rule)?;
+    let mut strangeness = Strangeness::of(columns).quoting(&common);
+    strangeness.add(table, rows.into_iter());
     let mut findings = strangeness.findings(others, false);
     let more = findings.split_off(findings.len().min(MOST_NAMED)).len();
     findings.extend((more > 0).then(|| format!("and so do {more} more")));
@@ -23,7 +26,7 @@ fn note(site: &ClientData, columns: &[Column], others: &str) -> Option<String> {
 }
 
 /// Each site against the coding that the others would choose.
-pub fn about_sites(division: &Division) -> Vec<String> {
+pub fn about_sites(division: &Division, rule: MinCount) -> Vec<String> {
     let (clients, inputs) = (&division.clients, &division.dataset.inputs);
     let Some(table) = inputs.table().filter(|table| table.has_names() && !division.is_dealt && clients.len() > 1)
     else {
@@ -33,7 +36,7 @@ pub fn about_sites(division: &Division) -> Vec<String> {
     let about = |(index, site): (usize, &ClientData)| {
         let others = clients.iter().enumerate().filter(|(other, _)| *other != index).take(MOST_SITES);
         let rows: Vec<usize> = others.flat_map(|(_, other)| thinned(other.part(Part::Train), each)).collect();
-        note(site, &ColumnNames::own_columns(&division.dataset, &rows, MinCount::default(), true)?, "the other clients")
+        note(site, &ColumnNames::own_columns(&division.dataset, &rows, rule, true)?, "the other clients", rule)
     };
     clients.iter().enumerate().take(MOST_SITES).filter_map(about).collect()
 }
@@ -41,7 +44,7 @@ pub fn about_sites(division: &Division) -> Vec<String> {
 /// A real site knows of the others only the agreed coding.
 pub fn about_own_columns(plan: &RunPlan, division: &Division) -> Option<String> {
     let Preprocessing::Columns(columns) = &plan.preprocessing else { return None };
-    note(&division.clients[0], columns, "the federation")
+    note(&division.clients[0], columns, "the federation", plan.settings.privacy.min_count)
 }
 
 /// A value that many rows have, and that lies apart from all others of a measurement.
