@@ -113,6 +113,8 @@ fn stored_runs_can_be_updated() {
         // Version 1 has it in the run's own folder.
         desk.write("run/plant.csv", desk.read("plant.csv"));
         desk.write("more.csv", desk.read("plant.csv").replace("east", "south"));
+        let line = |line: &str| if line.contains("south") { line.replace('.', ".1") } else { line.to_owned() } + "\n";
+        desk.write("more.csv", desk.read("more.csv").lines().map(line).collect::<String>());
         for run in ["run", "updated"].into_iter().filter(|run| desk.path(run).exists()) {
             let stored: Value = serde_json::from_str(&desk.read(&format!("{run}/summary.json"))).unwrap();
             assert_eq!(desk.json(&format!("evaluate {run}"))["accuracy"], stored["accuracy"]);

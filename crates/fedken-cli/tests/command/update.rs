@@ -253,3 +253,34 @@ fn after_any_updates_every_row_is_there_once_and_in_its_part() {
         }
     }
 }
+
+#[test]
+fn a_file_that_grows_takes_only_its_own_place_and_rows_under_another_site_have_moved() {
+    let desk = desk();
+    desk.text("train old.csv --set algorithm.name=gaussian --out first");
+    desk.text("update first new.csv --out second");
+    for (name, flag) in [("new", ""), ("old", "--append")] {
+        let before = desk.read(&format!("{name}.csv"));
+        desk.write(&format!("{name}.csv"), before.clone() + &rows("east", &[0, 1], 200..260));
+        assert_eq!(changes(&desk.json(&format!("update second {name}.csv {flag} --out {name}-run"))), [370, 60, 0, 0]);
+        desk.write(&format!("{name}.csv"), before);
+    }
+    desk.write("renamed.csv", desk.read("old.csv").replace("east", "orient"));
+    desk.refuses("update first renamed.csv --out renamed", &["--append", "--replace"]);
+    assert_eq!(changes(&desk.json("update first renamed.csv --replace --out renamed")), [160, 0, 80, 0]);
+}
+
+#[test]
+fn of_two_sites_each_must_change_enough_people() {
+    let desk = Desk::empty();
+    desk.write("old.csv", HEADER.to_owned() + &rows("east", &[0, 1], 0..80) + &rows("west", &[0, 1], 0..80));
+    desk.text("train old.csv --set algorithm.name=gaussian --set data.test=0 --set data.calibration=0 --out first");
+    let more = rows("east", &[0, 1], 80..120);
+    desk.write("east.csv", format!("{HEADER}{more}"));
+    desk.write("both.csv", format!("{HEADER}{more}{}", rows("west", &[0], 80..81)));
+    let [east, both] = ["east", "both"].map(|name| desk.json(&format!("update first {name}.csv --out {name}")));
+    assert!(has_note(&both, &["wait for a later update: 1 at west"]) && changes(&both) == [160, 41, 0, 0]);
+    assert_eq!(east["weights_sha256"], both["weights_sha256"]);
+    desk.write("less.csv", HEADER.to_owned() + &rows("east", &[0, 1], 0..120) + &rows("west", &[0, 1], 1..80));
+    desk.refuses("update first less.csv --replace --out less", &["ill", "one of two sites", "again with later ones"]);
+}

@@ -98,7 +98,15 @@ impl ClientData {
         let (dataset, samples) = (&self.dataset, self.assigned(Part::Train));
         let among =
             |names: &[String]| names.iter().filter_map(|name| dataset.find_class(name)).collect::<BTreeSet<_>>();
-        let (left_out, delayed) = (among(&admission.left_out), among(&admission.delayed));
+        let (left_out, mut delayed) = (among(&admission.left_out), among(&admission.delayed));
+        if admission.fewest_in_part > 1 && dataset.earlier.is_some() {
+            let mut fresh = BTreeMap::<usize, Vec<usize>>::new();
+            for &sample in samples.iter().filter(|&&sample| dataset.is_fresh(sample)) {
+                fresh.entry(dataset.class_of(sample)).or_default().push(sample);
+            }
+            fresh.retain(|_, own| dataset.people(own.iter().copied()) < admission.fewest_in_part);
+            delayed.extend(fresh.into_keys());
+        }
         let waits = |&sample: &usize| {
             let class = dataset.class_of(sample);
             left_out.contains(&class) || (delayed.contains(&class) && dataset.is_fresh(sample))
@@ -109,7 +117,8 @@ impl ClientData {
 
     /// For a site that was not counted. It brings a class beyond the `known` ones only if its own people are enough.
     pub fn admitted_late(self, known: &[String], admission: &Admission, fewest: usize) -> Self {
-        let (all, mut admission) = (self.admitted(&Admission::default()), admission.clone());
+        let all = self.admitted(&Admission::default());
+        let mut admission = Admission { delayed: Vec::new(), ..admission.clone() };
         let is_new = |class: &String| place_of_class(class, known).is_none();
         admission.left_out.extend(all.scarce_classes(fewest).into_iter().filter(is_new));
         all.admitted(&admission)

@@ -114,7 +114,7 @@ impl<'a> Pairing<'a> {
     }
 
     /// The earlier and the present samples of each site, in order.
-    pub fn by_site(&self) -> HashMap<u64, [Vec<usize>; 2]> {
+    fn by_site(&self) -> HashMap<u64, [Vec<usize>; 2]> {
         let mut sites = HashMap::<u64, [Vec<usize>; 2]>::new();
         (0..).zip(self.earlier).for_each(|(index, (traits, _))| sites.entry(traits.site).or_default()[0].push(index));
         (0..).zip(&self.present).for_each(|(sample, traits)| sites.entry(traits.site).or_default()[1].push(sample));
@@ -155,6 +155,13 @@ impl<'a> Pairing<'a> {
         let (now, before) = (self.present[sample], self.earlier[index].0);
         now.site ^ now.content != before.site ^ before.content
             || before.class.is_some_and(|_| now.class != before.class)
+    }
+
+    /// Whether each site's present samples begin with its earlier ones.
+    pub fn is_in_order(&self) -> bool {
+        self.by_site().into_values().all(|[earlier, present]| {
+            earlier.iter().zip(present).all(|(&index, sample)| self.partners[sample] == Some(index))
+        })
     }
 
     /// Whether each of the earlier samples that were looked for has a partner.

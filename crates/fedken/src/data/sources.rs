@@ -24,6 +24,8 @@ use crate::support::text::{counted, distinct, natural_order};
 pub enum Merge {
     /// All of its samples are new.
     Append,
+    /// It is an earlier source that has grown, and takes the place of just that one.
+    Extend,
     /// It holds all samples of its sites.
     Replace,
     /// The same where the earlier data named no sites, and so was all of one.
@@ -88,22 +90,34 @@ impl Sources {
         let pairs = || (0..).zip(&pairing.partners).filter_map(|(sample, index)| Some((sample, (*index)?)));
         let (found, changed) = (pairs().count(), pairs().filter(|&(now, then)| pairing.is_changed(now, then)).count());
         // Rows of few possible values are equal by chance, and then only their order shows that they are the same.
-        let begins_alike = |[earlier, present]: [Vec<usize>; 2]| {
-            earlier.iter().zip(present).all(|(&index, sample)| pairing.partners[sample] == Some(index))
-        };
-        let has_all = found > 0
-            && changed == 0
-            && pairing.is_complete()
-            && (!all.is_coarse() || pairing.by_site().into_values().all(begins_alike));
-        let keys = all.keys();
+        let is_coarse = all.is_coarse(last.end);
+        let has_all = found > 0 && changed == 0 && pairing.is_complete() && (!is_coarse || pairing.is_in_order());
+        // Other samples are no new ones under another site's name either.
+        let keys = if is_coarse { all.keys() } else { all.inputs.digests().to_vec() };
         let earlier: HashSet<&u64> = keys[..last.start].iter().collect();
         let repeats = keys[last.clone()].iter().filter(|key| earlier.contains(key)).count();
+        let has_moved = || {
+            let own: HashSet<usize> = all.records[last.clone()].iter().map(|record| record.site).collect();
+            let others = (0..last.start).filter(|&sample| !own.contains(&all.records[sample].site));
+            let others: HashSet<u64> = others.map(|sample| keys[sample]).collect();
+            last.clone().zip(&pairing.partners).any(|(sample, then)| then.is_none() && others.contains(&keys[sample]))
+        };
+        let has_grown = || {
+            let whole = Pairing::by_content(placement, all, 0..last.end, |_| true);
+            let own = || last.clone().filter_map(|sample| Some((sample, whole.partners[sample]?)));
+            let is_certain = || is_coarse || (repeats == 0 && own().all(|(now, then)| !whole.is_changed(now, then)));
+            own().next().is_some()
+                && whole.is_complete()
+                && (!is_coarse || whole.is_in_order())
+                && (given.is_some() || is_certain())
+        };
         match given {
+            _ if !has_all && found > 0 && has_grown() => Ok(Merge::Extend),
             Some(_) if has_all => refuse!(
                 "it holds every sample that the run has of its sites, which --append would count twice; give --replace"
             ),
             Some(merge) => Ok(merge),
-            None if has_all => Ok(replace),
+            None if has_all && !(placement.has_sites && has_moved()) => Ok(replace),
             None if found + repeats == 0 && (pairing.is_complete() || !pairing.by_hints().is_complete()) => {
                 Ok(Merge::Append)
             }
@@ -122,11 +136,20 @@ impl Sources {
         let (keys, mut kept) = (all.keys(), Vec::<usize>::new());
         for (samples, merge) in ranges.into_iter().zip(merges) {
             match merge {
-                Merge::Append => {}
+                Merge::Append | Merge::Extend => {}
                 Merge::ReplaceAll => kept.clear(),
                 Merge::Replace => {
                     let sites: HashSet<usize> = all.records[samples.clone()].iter().map(|record| record.site).collect();
-                    kept.retain(|&sample| !sites.contains(&all.records[sample].site));
+                    let (digests, mut moved) = (all.inputs.digests(), HashSet::new());
+                    moved.extend(samples.clone().map(|sample| digests[sample]));
+                    kept.retain(|&sample| {
+                        let is_replaced = sites.contains(&all.records[sample].site);
+                        is_replaced.then(|| moved.remove(&digests[sample])).is_none()
+                    });
+                    // What is new at these sites and stood at another has only had its site corrected.
+                    if kept.iter().any(|&sample| moved.contains(&digests[sample])) && !all.is_coarse(samples.end) {
+                        kept.retain(|&sample| !moved.contains(&digests[sample]));
+                    }
                 }
                 Merge::Unite if kept.is_empty() => {}
                 Merge::Unite => {
@@ -166,15 +189,16 @@ impl Dataset {
         sites.into_iter().filter_map(|site| Some(site_digest(self.sites.get(site)?))).collect()
     }
 
-    fn is_coarse(&self) -> bool {
-        let distinct: HashMap<&u64, usize> = self.inputs.digests().iter().zip(0..).collect();
+    /// Of the samples before `end`.
+    fn is_coarse(&self, end: usize) -> bool {
+        let distinct: HashMap<&u64, usize> = self.inputs.digests().iter().zip(0..end).collect();
         self.inputs.table().is_some_and(|table| is_coarse(table, &distinct.into_values().collect::<Vec<_>>()))
     }
 
     /// How many samples of the earlier run it lacks, although its last source did not take their place.
     pub fn lost_samples(&self) -> usize {
         let replaced = match self.latest.merge {
-            Merge::Append => HashSet::new(),
+            Merge::Append | Merge::Extend => HashSet::new(),
             Merge::Replace => self.sites_of(self.latest.start..self.records.len()),
             Merge::ReplaceAll | Merge::Unite => return 0,
         };

@@ -147,11 +147,16 @@ impl ColumnNames {
     /// A column without enough numbers or a common category is left out.
     pub fn into_columns(mut self, sums: &ColumnSums, counts: &DMatrix<f64>, rule: MinCount) -> Vec<Column> {
         let column = |(index, name): (usize, String)| {
+            let [numbers, gaps] = [CellKind::Number, CellKind::Missing].map(|kind| counts[(kind as usize, index)]);
             let coding = match (sums.scale(index), self.categories.remove(&name)) {
+                // An update may bring just one more number, which an exact mean would show.
+                (Some(scale), _) if rule.is_on() && rule.is_met(gaps) => {
+                    Coding::Number(scale.coarsened((rule.0 - 1) as f64 / numbers.max(rule.0 as f64)))
+                }
                 (Some(scale), _) => Coding::Number(scale),
                 (None, counts) => Coding::Category { categories: commonest(counts?.into_iter()).into_keys().collect() },
             };
-            Some(Column { name, coding, marks_missing: rule.is_met(counts[(CellKind::Missing as usize, index)]) })
+            Some(Column { name, coding, marks_missing: rule.is_met(gaps) })
         };
         self.names.into_iter().enumerate().filter_map(column).collect()
     }

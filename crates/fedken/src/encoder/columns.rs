@@ -60,6 +60,18 @@ pub struct Scale {
 }
 
 impl Scale {
+    /// In steps of about this share of the deviation. They are powers of two, so that they do not tell the deviation.
+    pub(super) fn coarsened(self, share: f64) -> Self {
+        let rounded = |value: f64, step: f64| {
+            let step = step.log2().ceil().exp2();
+            (value / step).round() * step
+        };
+        let deviation = rounded(f64::from(self.deviation).log2(), share).exp2();
+        let mean = rounded(f64::from(self.offset) + f64::from(self.mean), share * deviation);
+        let offset = if self.offset == 0.0 { 0.0 } else { mean as f32 };
+        Self { offset, mean: (mean - f64::from(offset)) as f32, deviation: deviation as f32, ..self }
+    }
+
     pub(super) fn apply(self, number: f64) -> f32 {
         let scaled = ((number - f64::from(self.offset)) as f32 - self.mean) / self.deviation;
         let is_bent = self.has_wild_cells && scaled.abs() > KNEE;

@@ -76,7 +76,7 @@ impl SiteModel {
                 None => "It was made before fedken had a minimum count, so any of this may show a person. Export it again from its run.".to_owned(),
                 Some(1) => format!("`{}` was 1, so any of this may show a single sample.", MinCount::KEY),
                 Some(count) => format!(
-                    "Each mean, name, leaf and bin rests on {count} people or more. That is disclosure control, and not a proof: \
+                    "Each mean, category, leaf and bin rests on {count} people or more. That is disclosure control, and not a proof: \
                      trained weights can still hint at who was in the data."
                 ),
             }),

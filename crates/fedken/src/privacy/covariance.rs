@@ -32,6 +32,8 @@ pub struct Support {
     pub samples: f64,
     /// By input, how far a sample that moves it typically does.
     pub reach: DVector<f64>,
+    /// The inputs that may be missing for all but one person of a class, or of an update.
+    pub sparse: Vec<usize>,
 }
 
 impl Support {
@@ -41,7 +43,22 @@ impl Support {
         let reach = |cubes: f64, squares: f64| if squares > 0.0 { cubes / squares } else { 0.0 };
         let reach = cubes
             .zip_map(squares, |cubes, squares| reach(cubes, squares).max((squares.max(0.0) / samples.max(1.0)).sqrt()));
-        Self { people, samples, reach }
+        Self { people, samples, reach, sparse: Vec::new() }
+    }
+
+    /// Finds the flags, for which Σx equals Σx². A number with gaps stands just before its flag.
+    pub fn with_flags(mut self, sums: &DVector<f64>, squares: &DVector<f64>) -> Self {
+        let is_flag = |input: usize| input < sums.len() && sums[input] > 0.0 && sums[input] == squares[input];
+        for input in 0..sums.len() {
+            if is_flag(input) {
+                // A site of one row has no spread, and so hides that its flag moves by 1.
+                self.reach[input] = 1.0;
+            } else if is_flag(input + 1) {
+                self.reach[input] = self.reach[input].log2().round().exp2();
+                self.sparse.push(input);
+            }
+        }
+        self
     }
 }
 
@@ -56,16 +73,32 @@ impl MinCount {
         self.few_directions(self.rounded(scatter, support), support.people, units)
     }
 
+    /// The samples of the other people of a minimum count.
+    fn others(self, support: &Support) -> f64 {
+        (self.0 - 1) as f64 * support.samples / support.people.max(1.0)
+    }
+
+    /// Sums of standardized inputs, a row for each class, as a file may hold them.
+    pub fn rounded_sums(self, mut sums: DMatrix<f64>, support: &Support) -> DMatrix<f64> {
+        let step = self.others(support).round();
+        for &input in support.sparse.iter().filter(|_| step > 0.0) {
+            sums.column_mut(input).apply(|sum| *sum = (*sum / step).round() * step);
+        }
+        sums
+    }
+
     /// Each product of two inputs becomes a multiple of what the other people of a minimum count would add to it.
-    fn rounded(self, mut scatter: DMatrix<f64>, Support { people, samples, reach }: &Support) -> DMatrix<f64> {
-        let unit = (self.0 - 1) as f64 * samples / people.max(1.0);
+    fn rounded(self, mut scatter: DMatrix<f64>, support: &Support) -> DMatrix<f64> {
+        let (unit, Support { people, reach, sparse, .. }) = (self.others(support), support);
         // The rounding errors' spectral norm, in steps. It joins the diagonal, so that the matrix stays positive.
         let error = (self.directions(*people).min(scatter.ncols()) as f64 / 3.0).sqrt();
         for column in 0..scatter.ncols() {
             for row in 0..=column {
                 let (step, value) = (unit * reach[row] * reach[column], scatter[(row, column)]);
                 if step > 0.0 {
-                    let rounded = if row == column { value + error * step } else { (value / step).round() * step };
+                    let is_exact = row == column && !sparse.contains(&row);
+                    let rounded = if is_exact { value } else { (value / step).round() * step };
+                    let rounded = if row == column { rounded + error * step } else { rounded };
                     (scatter[(row, column)], scatter[(column, row)]) = (rounded, rounded);
                 }
             }
@@ -112,6 +145,20 @@ fn main_directions(matrix: &DMatrix<f64>, count: usize) -> DMatrix<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_lone_number_in_a_column_with_gaps_does_not_show_in_its_sums() {
+        let disclosed = |lone: f64| {
+            let (sums, squares) =
+                (DVector::from_vec(vec![4.2 + lone, 90.0]), DVector::from_vec(vec![41.0 + lone * lone, 90.0]));
+            let cubes = DVector::from_vec(vec![70.0 + lone.abs().powi(3), 90.0]);
+            let support = Support::new(130.0, 130.0, &cubes, &squares).with_flags(&sums, &squares);
+            let scatter = MinCount(5).disclosable(DMatrix::from_diagonal(&squares), &support, Units::Mixed);
+            (MinCount(5).rounded_sums(DMatrix::from_row_slice(1, 2, sums.as_slice()), &support), scatter)
+        };
+        assert_eq!(disclosed(1.357), disclosed(-0.8));
+        assert_eq!(disclosed(1.357).0.as_slice(), [4.0, 90.0]);
+    }
     use crate::engine::algebra::to_double;
     use crate::testing::noise;
 

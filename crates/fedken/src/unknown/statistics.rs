@@ -73,8 +73,12 @@ impl Exchange for ClassStatistics {
 
     fn combine(&self, sums: Tensors) -> Result<Tensors> {
         let is_common = |(name, ..): &(String, _, _)| self.0.is_met(sums[&format!("people/{name}")].to_vec()[0].into());
-        let means = by_class(&sums, "sum").filter(is_common).map(|(name, sum, count)| (name, sum / count, count));
-        Ok(statistics(means.collect(), Within::of(&sums, self.0), true))
+        let within = Within::of(&sums, self.0);
+        let mean = |(name, sum, count): (String, Matrix, f32)| {
+            (name, from_double(&self.0.rounded_sums(to_double(&sum), &within.support)) / count, count)
+        };
+        let means = by_class(&sums, "sum").filter(is_common).map(mean).collect();
+        Ok(statistics(means, within, true))
     }
 }
 
@@ -85,7 +89,7 @@ fn mean_of(profile: &Profile, rows: &[usize]) -> Matrix {
 /// The scatter within classes, as a model may hold it.
 struct Within {
     scatter: DMatrix<f64>,
-    samples: f64,
+    support: Support,
 }
 
 impl Within {
@@ -98,23 +102,21 @@ impl Within {
             within.ger(-count.recip(), &sum, &sum, 1.0);
             (total, samples) = (total + sum, samples + count);
         }
-        if !rule.is_met(people) {
-            return Self { scatter: DMatrix::identity(total.len(), total.len()), samples: 1.0 };
-        }
         let squares = products.diagonal() - total.component_mul(&total) / samples;
-        let mut support = Support::new(people, samples, &to_double(&sums["cubes"]).row_sum_tr(), &squares);
-        // A site of one row has no spread, and so hides that its flag moves by 1.
-        for input in (0..total.len()).filter(|&input| total[input] > 0.0 && total[input] == products[(input, input)]) {
-            support.reach[input] = 1.0;
+        let support = Support::new(people, samples, &to_double(&sums["cubes"]).row_sum_tr(), &squares)
+            .with_flags(&total, &products.diagonal());
+        if !rule.is_met(people) {
+            let support = Support { samples: 1.0, ..support };
+            return Self { scatter: DMatrix::identity(total.len(), total.len()), support };
         }
-        Self { scatter: rule.disclosable(within, &support, Units::Mixed), samples }
+        Self { scatter: rule.disclosable(within, &support, Units::Mixed), support }
     }
 }
 
 /// All follows from `within` and from the classes' names, means and counts, so nothing else can be worked out from it.
 /// Few detectors need the `background`, which doubles the work.
-fn statistics(means: Vec<(String, Matrix, f32)>, Within { scatter, samples }: Within, background: bool) -> Tensors {
-    let count: f32 = means.iter().map(|(.., count)| count).sum();
+fn statistics(means: Vec<(String, Matrix, f32)>, Within { scatter, support }: Within, background: bool) -> Tensors {
+    let (count, samples): (f32, _) = (means.iter().map(|(.., count)| count).sum(), support.samples);
     let center =
         means.iter().fold(Matrix::filled(1, scatter.ncols(), 0.0), |sum, (_, mean, own)| sum + mean * (own / count));
     let mut result = Tensors::new();
@@ -142,10 +144,10 @@ pub fn limited(stored: &Tensors, people: f64, rule: MinCount, is_common: impl Fn
         let deviation = (scatter[(input, input)] / samples).sqrt();
         (1.6 * deviation).max(if (0.0..=1.0).contains(&center[input]) { 1.0 } else { 0.0 })
     };
-    let support = Support { people, samples: people, reach: DVector::from_fn(center.len(), reach) };
+    let support = Support { people, samples, reach: DVector::from_fn(center.len(), reach), sparse: Vec::new() };
     let means =
         under("mean", stored).into_iter().filter(|(name, _)| is_common(name)).map(|(name, mean)| (name, mean, 1.0));
-    statistics(means.collect(), Within { scatter: rule.disclosable(scatter, &support, Units::Mixed), samples }, true)
+    statistics(means.collect(), Within { scatter: rule.disclosable(scatter, &support, Units::Mixed), support }, true)
 }
 
 /// The name, the total under `prefix` and the count of each class that some client shared.

@@ -104,7 +104,14 @@ impl ClassSums {
     /// As a file may hold them.
     pub fn disclosable(self, rule: MinCount, units: Units) -> Self {
         let support = Support::new(self.people, self.counts.sum(), &self.cubes, &self.products.diagonal());
-        self.limited(rule, |within| rule.disclosable(within, &support, units))
+        let support = support.with_flags(&self.sums.row_sum_tr(), &self.products.diagonal());
+        let mut limited = self.limited(rule, |within| rule.disclosable(within, &support, units));
+        if rule.is_on() && !support.sparse.is_empty() {
+            limited.products -= limited.between();
+            limited.sums = rule.rounded_sums(limited.sums, &support);
+            limited.products += limited.between();
+        }
+        limited
     }
 
     pub fn in_few_directions(self, rule: MinCount, units: Units) -> Self {

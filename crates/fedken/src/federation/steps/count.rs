@@ -91,7 +91,18 @@ pub fn answer(site: &Participant, Count { admission, what }: &Count) -> Result<M
     let samples = data.shareable(admission);
     let people = || People::of(&data.dataset, &samples).ok_or_else(|| Error::input("this site has no table"));
     let counts = match what {
-        Counted::Classes(classes) if site.settings.earlier.is_some() => by_class(&data, &samples, classes),
+        Counted::Classes(classes) if site.settings.earlier.is_some() => {
+            let counts = by_class(&data, &samples, classes);
+            let is_few =
+                |(place, _): &(usize, _)| (1.0..admission.fewest_in_part as f64).contains(&counts[(CHANGED, *place)]);
+            let exposed = listed(classes.iter().enumerate().filter(is_few).map(|(_, class)| class));
+            if !exposed.is_empty() {
+                let what =
+                    format!("corrects or drops training samples of {exposed} for too few people at one of two sites");
+                return Err(shows_people(&what, site.settings.privacy.min_count));
+            }
+            counts
+        }
         Counted::Classes(classes) => by_class(&data, &samples, classes).rows(TRAINED, 1).into_owned(),
         Counted::Columns { named, .. } => {
             people()?.by_kind(named).map(|count| if count < admission.fewest_in_part as f64 { 0.0 } else { count })
@@ -104,6 +115,15 @@ pub fn answer(site: &Participant, Count { admission, what }: &Count) -> Result<M
         }
     };
     Ok(Message { doubles: [(PEOPLE.to_owned(), counts)].into(), ..Message::default() })
+}
+
+fn shows_people(what: &str, rule: MinCount) -> Error {
+    Error::too_few_people(format!(
+        "the update {what}, and `{}` is {}: the difference between the models before and after it would show them. \
+         Bring these samples again with later ones",
+        MinCount::KEY,
+        rule.0
+    ))
 }
 
 fn by_class(data: &ClientData, samples: &[usize], classes: &[String]) -> DMatrix<f64> {
@@ -214,12 +234,7 @@ impl<'a> Census<'a> {
                 true => format!("changes the samples of {}", counted(counts[(TOUCHED, 0)] as usize, "person")),
                 false => format!("corrects or drops training samples of {} for too few people", listed(&exposed)),
             };
-            return Err(Error::too_few_people(format!(
-                "the update {what}, and `{}` is {}: the difference between the models before and after it would show them. \
-                 Bring these samples again with later ones",
-                MinCount::KEY,
-                rule.0
-            )));
+            return Err(shows_people(&what, rule));
         }
         if common.len() < 2 && rule.is_on() {
             return Err(self.nothing_to_learn(if common.is_empty() {

@@ -23,9 +23,15 @@ pub fn about_update(plan: &RunPlan, division: &Division) -> Vec<String> {
     let classes = listed(plan.classes.iter().skip(earlier.classes.len()));
     let dropped = places.dropped().count();
     let unseen = listed(unseen_categories(plan, division));
+    let is_pair = plan.admission.fewest_in_part > 1;
+    let waiting = division.clients.iter().filter(|client| is_pair && !client.waiting.is_empty());
+    let waiting = listed(waiting.map(|client| format!("{} at {}", client.waiting.len(), client.name)));
     let notes = [
         division.changes().map(about_changes),
         (!grown.is_empty()).then(|| format!("the update's new samples: {grown}")),
+        (!waiting.is_empty()).then(|| {
+            format!("of two sites, each needs enough new people in a class, so these wait for a later update: {waiting}")
+        }),
         (!classes.is_empty()).then(|| format!("its new classes: {classes}")),
         (dropped > 0 && plan.settings.training.rounds > 0).then(|| {
  format!("the weights that go on from the earlier run have learned from the {} that it drops; only a new run forgets them", counted(dropped, "sample")) }),
