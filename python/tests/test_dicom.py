@@ -91,7 +91,7 @@ def test_monochrome_1_is_inverted_and_the_rescale_comes_before_the_window(levels
 
 def test_a_patient_stays_on_one_side_and_no_tag_reaches_the_run(tmp_path):
     tags, random = pydicom.dcmread(FILES / "CT_small.dcm"), np.random.default_rng(0)
-    for number in range(120):
+    for number in range(240):
         patient = number // 4
         tags.PatientID, tags.PatientName = f"SECRET{patient}", "SECRET^NAME"
         tags.PixelData = random.integers(900, size=(128, 128), dtype="<i2").tobytes()

@@ -19,7 +19,9 @@ QUICK = {"algorithm.name": "fedavg", "training.rounds": 10}
 
 @parametrize_with_checks([FederatedClassifier()])
 def test_scikit_learns_own_checks(estimator, check):
-    check(estimator)
+    # These two fit ten rows, which are too few people for the default.
+    is_tiny = check.func.__name__ in ("check_estimators_nan_inf", "check_fit2d_1feature")
+    check(FederatedClassifier({"privacy.min_count": 1}) if is_tiny else estimator)
 
 
 @pytest.fixture(scope="module")

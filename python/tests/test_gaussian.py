@@ -45,7 +45,7 @@ def test_the_global_model_is_linear_discriminant_analysis_on_all_rows(tmp_path):
 @pytest.mark.parametrize("weight", [1, 4])
 def test_a_sites_model_and_scores_count_its_own_rows_more(tmp_path, weight):
     own = {"algorithm.own_weight": weight, "algorithm.shrinkage": 0.3, "storage.listed_clients": 2}
-    run = fedken.train(SITES, tmp_path / "run", set=SETTINGS | own)
+    run = fedken.train(SITES, tmp_path / "run", set=SETTINGS | own | {"privacy.min_count": 1})
     assert run.clients == list(SITES)
     weights = np.concatenate([np.full(len(y), weight if site == "north" else 1) for site, (_, y) in SITES.items()])
     check(run.model("north").predict(PROBE), distances(PROBE, weights, 0.3), SITES["north"][1])

@@ -96,5 +96,5 @@ def test_errors_name_arguments_and_data(frame, tmp_path):
 
 def test_a_detector_pickles():
     features = np.random.default_rng(0).normal(size=(60, 4))
-    detector = fedken.Detector(features, np.arange(60) % 2, "knn", k=3)
+    detector = fedken.Detector(features, np.arange(60) % 2, "knn", k=3, allow_samples=True)
     assert np.array_equal(pickle.loads(pickle.dumps(detector)).scores(features + 1), detector.scores(features + 1))

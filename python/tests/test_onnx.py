@@ -73,7 +73,7 @@ def test_every_detector_that_can_be_exported(tmp_path, draw, quick, settings):
     data, images = faint(draw, 16)
     run = fedken.train(data, tmp_path / "run", set=quick | settings | {"data.image_size": 16, "data.calibration": 0.3})
     for detector in DETECTORS:
-        check(run.model("east", detector=detector), tmp_path / "model.onnx", images)
+        check(run.model("east", detector=detector, allow_samples=detector == "knn"), tmp_path / "model.onnx", images)
     for detector in ["odin", "foogd"]:
         with pytest.raises(fedken.InputError, match=f"`{detector}` cannot be written as ONNX"):
             run.model("east", detector=detector).save(tmp_path / "refused.onnx")
@@ -95,6 +95,7 @@ def test_every_model(tmp_path, draw, quick, name, side):
         settings = {"model.weights": tmp_path / "weights.safetensors"}
     data, images = faint(draw, side, count=14)
     sizes = {"data.image_size": side, "data.calibration": 0.5, "data.test": 0.05, "data.validation": 0.25}
+    sizes["privacy.min_count"] = 1
     model = fedken.train({"east": data["east"]}, tmp_path / "run", set=quick | settings | sizes).model("east")
     if name == "frozen":
         # The graph takes images at the model's size, which `predict` would crop once more.

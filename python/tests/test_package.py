@@ -77,7 +77,7 @@ def test_faults_are_ordinary_exceptions_and_lose_nothing(tmp_path, sites, quick)
 
 def test_an_extended_run_still_finds_its_arrays_and_its_model_pickles(tmp_path, sites, quick):
     fedken.train(sites, tmp_path, set=quick | {"training.rounds": 1})
-    model = fedken.train(sites, tmp_path, set=quick | {"training.rounds": 2}, resume=True).model("east", detector="knn")
+    model = fedken.train(sites, tmp_path, set=quick | {"training.rounds": 2}, resume=True).model("east", detector="vim")
     images = sites["north"][0][:5]
     assert list(pickle.loads(pickle.dumps(model)).predict(images)) == list(model.predict(images))
 
