@@ -46,6 +46,17 @@ impl Dataset {
         }
         groups.len() + others
     }
+
+    fn by_class(&self, samples: impl Iterator<Item = usize>) -> BTreeMap<usize, Vec<usize>> {
+        let mut by_class = BTreeMap::<usize, Vec<usize>>::new();
+        samples.for_each(|sample| by_class.entry(self.class_of(sample)).or_default().push(sample));
+        by_class
+    }
+
+    /// The classes among these samples that fewer than so many people have.
+    fn scarce_classes(&self, samples: impl Iterator<Item = usize>, fewest: usize) -> impl Iterator<Item = usize> {
+        self.by_class(samples).into_iter().filter_map(move |(class, own)| (self.people(own) < fewest).then_some(class))
+    }
 }
 
 /// The place of a site's own class among the agreed ones, which may spell it in another way.
@@ -71,17 +82,13 @@ impl ClientData {
 
     /// Its training samples, by the data set's classes.
     pub fn training_by_class(&self) -> BTreeMap<usize, Vec<usize>> {
-        let mut by_class = BTreeMap::<usize, Vec<usize>>::new();
-        for &sample in self.part(Part::Train) {
-            by_class.entry(self.dataset.class_of(sample)).or_default().push(sample);
-        }
-        by_class
+        self.dataset.by_class(self.part(Part::Train).iter().copied())
     }
 
     /// The names of the classes in its training data that fewer than so many people have.
     pub fn scarce_classes(&self, fewest: usize) -> Vec<String> {
-        let scarce = self.training_by_class().into_iter().filter(|(_, own)| self.dataset.people(own.clone()) < fewest);
-        scarce.map(|(class, _)| self.dataset.classes[class].clone()).collect()
+        let scarce = self.dataset.scarce_classes(self.part(Part::Train).iter().copied(), fewest);
+        scarce.map(|class| self.dataset.classes[class].clone()).collect()
     }
 
     /// The training samples that may join the totals of columns and classes.
@@ -100,12 +107,8 @@ impl ClientData {
             |names: &[String]| names.iter().filter_map(|name| dataset.find_class(name)).collect::<BTreeSet<_>>();
         let (left_out, mut delayed) = (among(&admission.left_out), among(&admission.delayed));
         if admission.fewest_in_part > 1 && dataset.earlier.is_some() {
-            let mut fresh = BTreeMap::<usize, Vec<usize>>::new();
-            for &sample in samples.iter().filter(|&&sample| dataset.is_fresh(sample)) {
-                fresh.entry(dataset.class_of(sample)).or_default().push(sample);
-            }
-            fresh.retain(|_, own| dataset.people(own.iter().copied()) < admission.fewest_in_part);
-            delayed.extend(fresh.into_keys());
+            let fresh = samples.iter().copied().filter(|&sample| dataset.is_fresh(sample));
+            delayed.extend(dataset.scarce_classes(fresh, admission.fewest_in_part));
         }
         let waits = |&sample: &usize| {
             let class = dataset.class_of(sample);

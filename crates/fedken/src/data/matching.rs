@@ -151,6 +151,11 @@ impl<'a> Pairing<'a> {
         self.close(&pairs);
     }
 
+    /// Each present sample that has a partner, with it.
+    pub fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {
+        (0..).zip(&self.partners).filter_map(|(sample, index)| Some((sample, (*index)?)))
+    }
+
     pub fn is_changed(&self, sample: usize, index: usize) -> bool {
         let (now, before) = (self.present[sample], self.earlier[index].0);
         now.site ^ now.content != before.site ^ before.content
@@ -186,7 +191,7 @@ impl Placement {
             let client = folded(&self.clients[place.client as usize]);
             former.entry(client).or_default().push(Former { traits, place, successor });
         };
-        for (sample, index) in pairing.partners.iter().enumerate().filter_map(|(sample, own)| Some((sample, (*own)?))) {
+        for (sample, index) in pairing.pairs() {
             let ((before, place), is_changed) = (self.samples[index], pairing.is_changed(sample, index));
             let has_moved = is_changed && before.site != pairing.present[sample].site;
             of[sample] = Some((Place { client: if has_moved { u32::MAX } else { place.client }, ..place }, is_changed));

@@ -87,8 +87,8 @@ impl Sources {
         let sites = all.sites_of(last.clone());
         let pairing =
             Pairing::by_content(placement, all, last.clone(), |site| !placement.has_sites || sites.contains(&site));
-        let pairs = || (0..).zip(&pairing.partners).filter_map(|(sample, index)| Some((sample, (*index)?)));
-        let (found, changed) = (pairs().count(), pairs().filter(|&(now, then)| pairing.is_changed(now, then)).count());
+        let found = pairing.pairs().count();
+        let changed = pairing.pairs().filter(|&(now, then)| pairing.is_changed(now, then)).count();
         // Rows of few possible values are equal by chance, and then only their order shows that they are the same.
         let is_coarse = all.is_coarse(last.end);
         let has_all = found > 0 && changed == 0 && pairing.is_complete() && (!is_coarse || pairing.is_in_order());
@@ -97,14 +97,14 @@ impl Sources {
         let earlier: HashSet<&u64> = keys[..last.start].iter().collect();
         let repeats = keys[last.clone()].iter().filter(|key| earlier.contains(key)).count();
         let has_moved = || {
-            let own: HashSet<usize> = all.records[last.clone()].iter().map(|record| record.site).collect();
+            let own = all.site_numbers(last.clone());
             let others = (0..last.start).filter(|&sample| !own.contains(&all.records[sample].site));
             let others: HashSet<u64> = others.map(|sample| keys[sample]).collect();
             last.clone().zip(&pairing.partners).any(|(sample, then)| then.is_none() && others.contains(&keys[sample]))
         };
         let has_grown = || {
             let whole = Pairing::by_content(placement, all, 0..last.end, |_| true);
-            let own = || last.clone().filter_map(|sample| Some((sample, whole.partners[sample]?)));
+            let own = || whole.pairs().filter(|(sample, _)| last.contains(sample));
             let is_certain = || is_coarse || (repeats == 0 && own().all(|(now, then)| !whole.is_changed(now, then)));
             own().next().is_some()
                 && whole.is_complete()
@@ -139,7 +139,7 @@ impl Sources {
                 Merge::Append | Merge::Extend => {}
                 Merge::ReplaceAll => kept.clear(),
                 Merge::Replace => {
-                    let sites: HashSet<usize> = all.records[samples.clone()].iter().map(|record| record.site).collect();
+                    let sites = all.site_numbers(samples.clone());
                     let (digests, mut moved) = (all.inputs.digests(), HashSet::new());
                     moved.extend(samples.clone().map(|sample| digests[sample]));
                     kept.retain(|&sample| {
@@ -184,9 +184,12 @@ impl Dataset {
         self.records.iter().zip(self.inputs.digests()).map(|(record, content)| content ^ salt(record)).collect()
     }
 
+    fn site_numbers(&self, samples: Range<usize>) -> HashSet<usize> {
+        self.records[samples].iter().map(|record| record.site).collect()
+    }
+
     fn sites_of(&self, samples: Range<usize>) -> HashSet<u64> {
-        let sites: HashSet<usize> = self.records[samples].iter().map(|record| record.site).collect();
-        sites.into_iter().filter_map(|site| Some(site_digest(self.sites.get(site)?))).collect()
+        self.site_numbers(samples).into_iter().filter_map(|site| Some(site_digest(self.sites.get(site)?))).collect()
     }
 
     /// Of the samples before `end`.

@@ -50,6 +50,12 @@ impl Rows {
         self.groups[row].map_or(row, |group| usize::MAX - group)
     }
 
+    /// Whether so many people are behind them. Every round asks, so it counts no further.
+    pub fn has_people(&self, fewest: usize) -> bool {
+        let mut people = std::collections::BTreeSet::new();
+        (0..self.len()).filter(|&row| people.insert(self.person(row))).take(fewest).count() == fewest
+    }
+
     /// Whether the site's own linear models and networks have two classes to tell apart.
     pub fn can_learn_alone(&self) -> bool {
         self.is_common.iter().filter(|&&is_common| is_common).count() > 1

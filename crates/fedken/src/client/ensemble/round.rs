@@ -1,7 +1,5 @@
 //! What a site adds up in one round.
 
-use std::collections::BTreeSet;
-
 use nalgebra::DMatrix;
 
 use super::SiteEnsemble;
@@ -29,8 +27,7 @@ impl SiteEnsemble<'_> {
                 intercepts[family as usize * all + class] += intercept * count / own.len() as f32;
             }
         };
-        let people = (0..rows.len()).map(|row| rows.person(row)).collect::<BTreeSet<_>>().len();
-        let is_large = people >= self.plan.admission.fewest_in_part;
+        let is_large = rows.has_people(self.plan.admission.fewest_in_part);
         let is_learning = |family: Family| self.shared.is_learning[family as usize] && is_large;
 
         if is_learning(Family::Linear) {
