@@ -121,7 +121,7 @@ TABLES = [
     Table(
         "algorithms",
         algorithm_rows(*ALGORITHMS, uses_defaults=True),
-        [Column("accuracy", DIGITS, ACCURACY), Column("worst client", DIGITS, summary_field("worst_decile_accuracy"))],
+        [Column("accuracy", DIGITS, ACCURACY), Column("worst site", DIGITS, summary_field("worst_decile_accuracy"))],
     ),
     Table(
         "chosen-for-many-sites",
@@ -147,7 +147,7 @@ TABLES = [
         "shared-statistics",
         [
             Row("shared", "algorithm.name=fed-co2", uses_defaults=True),
-            Row("each client's own", "algorithm.name=fed-co2 unknown.share_statistics=false", uses_defaults=True),
+            Row("each site's own", "algorithm.name=fed-co2 unknown.share_statistics=false", uses_defaults=True),
         ],
         [
             Column(f"{name}: {kind}", SMALL_CASES[name], detection("auroc", kind))

@@ -31,10 +31,10 @@ TABLES = [
         "encoder-photos",
         [DEFAULTS, FAST, BLEND, FED_CO2],
         [
-            Column("one photo a class", ONE_SHOT, ACCURACY),
-            Column("the same, alone", ONE_SHOT, ALONE),
+            Column("one photo per class", ONE_SHOT, ACCURACY),
+            Column("one photo, alone", ONE_SHOT, ALONE),
             Column("all photos", OFFICE, ACCURACY),
-            Column("all, alone", OFFICE, ALONE),
+            Column("all photos, alone", OFFICE, ALONE),
         ],
         seeds=5,
         shows_settings=True,
@@ -43,7 +43,7 @@ TABLES = [
         "encoder-unknown",
         [
             DEFAULTS,
-            row("with no sample left out", "unknown.small_sites=pool"),
+            row("without leave-one-out scores", "unknown.small_sites=pool"),
             BLEND,
             row("blend with fused", "algorithm.name=blend unknown.detector=fused"),
             FED_CO2,
@@ -55,7 +55,7 @@ TABLES = [
             Column("caught", LARGE, detection("caught", *SETS)),
             Column("false alarms", LARGE, FALSE_ALARMS),
             *(
-                Column(f"sites of 30: {name}", SMALL, measure, rows=[DEFAULTS.name, "with no sample left out"])
+                Column(f"sites of 30: {name}", SMALL, measure, rows=[DEFAULTS.name, "without leave-one-out scores"])
                 for name, measure in [("caught", detection("caught", *SETS)), ("false alarms", FALSE_ALARMS)]
             ),
         ],

@@ -4,7 +4,7 @@ from defaults import SMALL_OFFICE
 from encoders import LARGE, OFFICE, SETS, row
 from plan import ACCURACY, DEFAULTS, Case, Column, Command, Table, detection
 
-ROWS = [DEFAULTS, row("without it", "privacy.min_count=1")]
+ROWS = [DEFAULTS, row("no minimum count", "privacy.min_count=1")]
 HELD_OUT = detection("auroc", "holdout")
 
 
