@@ -7,28 +7,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Files, Result};
 
-/// The name of the graph among its files. The others hold its external data, under their own names.
+/// The name of the graph among an encoder's files. The other files hold its external data, under their own names.
 pub const GRAPH: &str = "graph";
 /// Where a graph has several outputs, the first of these is its features.
 const OUTPUTS: [&str; 5] = ["features", "embedding", "image_embeds", "pooler_output", "last_hidden_state"];
 
-/// The attribute `mode = "cubic"` as ONNX stores it. RTen would resize linearly instead, without a word.
+/// The attribute `mode = "cubic"` as ONNX stores it. RTen would silently resize linearly instead.
 const CUBIC: &[u8] = b"\x0A\x04mode\x22\x05cubic";
 
 /// How a graph is called.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GraphDesign {
-    /// Of an image.
+    /// The side of an input image, in pixels.
     pub side: usize,
-    /// Whether it takes the pixels as they are, and not normalized floats.
+    /// Whether the graph takes raw pixels, and not normalized floats.
     pub takes_bytes: bool,
     channels_first: bool,
-    /// The size of batch that it demands. An image is repeated to fill it.
+    /// The batch size that the graph demands. An image is repeated to fill the batch.
     batch: usize,
     pub(crate) width: usize,
 }
 
-/// See [`crate::Design::Graph`].
+/// An ONNX image encoder that is ready to run.
 pub struct GraphEncoder {
     design: GraphDesign,
     model: Model,
@@ -37,7 +37,7 @@ pub struct GraphEncoder {
 }
 
 impl GraphDesign {
-    /// Tries the graph. `side` counts only if the graph leaves that open.
+    /// Finds out how to call the graph by trying it. `side` counts only if the graph leaves the image size open.
     pub fn find(files: &Files, side: usize) -> Result<Self> {
         if files.get(GRAPH).is_some_and(|graph| graph.windows(CUBIC.len()).any(|bytes| bytes == CUBIC)) {
             refuse!(
@@ -92,7 +92,7 @@ impl GraphEncoder {
     }
 
     fn run(&self, pixels: &[u8], normalized: &[f32]) -> Result<Vec<f32>> {
-        // Each of the caller's threads has an image of its own.
+        // RTen gets a single thread, since each of the caller's threads encodes an image of its own.
         thread_local!(static POOL: Arc<ThreadPool> = Arc::new(ThreadPool::with_num_threads(1)));
         let GraphDesign { side, takes_bytes, channels_first, batch, .. } = self.design;
         let (shape, area) = (if channels_first { [batch, 3, side, side] } else { [batch, side, side, 3] }, side * side);

@@ -32,9 +32,9 @@ pub use stack::StackDesign;
 pub use text::{TextDesign, TextEncoder};
 pub use vision::{VisionDesign, VisionEncoder};
 
-/// With a message for the user.
+/// A result whose error is a message for the user.
 pub type Result<T> = std::result::Result<T, String>;
-/// Contents by name.
+/// The contents of files, by name.
 pub type Files = BTreeMap<String, Vec<u8>>;
 /// Row-major matrices by name, each with its shape. A dense weight is inputs × outputs.
 pub type Tensors = BTreeMap<String, ([usize; 2], Vec<f32>)>;
@@ -55,11 +55,11 @@ pub enum Design {
 
 /// An encoder as fedken stores it.
 pub struct Parts {
-    /// What it is.
+    /// The encoder's kind and shape.
     pub design: Design,
-    /// Its weights.
+    /// The encoder's weights.
     pub tensors: Tensors,
-    /// A tokenizer, or a graph.
+    /// The files of a tokenizer, or of an ONNX graph.
     pub files: Files,
 }
 
@@ -74,7 +74,7 @@ pub enum Encoder {
 }
 
 impl Design {
-    /// The number of its features.
+    /// The number of the encoder's features.
     pub fn width(&self) -> usize {
         match self {
             Self::Vision(VisionDesign { stack, .. }) | Self::Text(TextDesign { stack, .. }) => stack.width,
@@ -82,7 +82,7 @@ impl Design {
         }
     }
 
-    /// The side of its images, unless it takes text.
+    /// The side of the encoder's images, unless it takes text.
     pub fn side(&self) -> Option<usize> {
         match self {
             Self::Vision(VisionDesign { side, .. }) | Self::Graph(GraphDesign { side, .. }) => Some(*side),
@@ -90,7 +90,7 @@ impl Design {
         }
     }
 
-    /// Lays the weights out for this processor; with `in_bytes`, in 8 bits if that has the instructions.
+    /// Builds the encoder for this processor. With `in_bytes` it computes in 8 bits, if the processor supports that.
     pub fn build(&self, tensors: &Lookup, files: &Files, in_bytes: bool) -> Result<Encoder> {
         let maker = stack::Maker::new(tensors, in_bytes);
         Ok(match self {

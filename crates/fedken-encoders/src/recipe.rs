@@ -4,28 +4,28 @@ use serde_json::Value;
 
 use crate::{CONFIG, Files, Result, json};
 
-/// Where transformers keeps it.
+/// The file in which transformers keeps a model's preprocessing.
 pub const PREPROCESSOR: &str = "preprocessor_config.json";
 
-/// An image is scaled and cut, and then becomes `(byte / 255 - mean) / deviation`.
+/// An encoder's preprocessing: an image is resized and cropped, and then becomes `(byte / 255 - mean) / deviation`.
 #[derive(Clone, Copy, Debug)]
 pub struct Recipe {
-    /// Of the result.
+    /// The side of the preprocessed image, in pixels.
     pub side: usize,
     /// The share of the shorter side that a central square covers. Without it the whole picture is stretched.
     pub crop: Option<f64>,
-    /// Or else bilinear.
+    /// Whether resizing is bicubic, and not bilinear.
     pub bicubic: bool,
-    /// By channel.
+    /// The mean that is subtracted from each channel.
     pub mean: [f32; 3],
-    /// By channel.
+    /// The standard deviation that each channel is divided by.
     pub deviation: [f32; 3],
-    /// transformers rounds the corner of a crop down, and torchvision to the nearest pixel.
+    /// Whether a crop's corner is rounded down, as in transformers, and not to the nearest pixel, as in torchvision.
     pub rounds_down: bool,
 }
 
 impl Recipe {
-    /// torchvision's for ImageNet, which stands in where the files say nothing.
+    /// torchvision's preprocessing for ImageNet, which is the default where a model's files give none.
     pub const USUAL: Self = Self {
         side: 224,
         crop: Some(0.875),
@@ -35,7 +35,7 @@ impl Recipe {
         rounds_down: false,
     };
 
-    /// From timm's part of `config.json`, or from transformers' file.
+    /// Reads the preprocessing from timm's part of `config.json`, or from [`PREPROCESSOR`].
     pub fn read(files: &Files) -> Result<Option<Self>> {
         match (&json(files, CONFIG)?["pretrained_cfg"], &json(files, PREPROCESSOR)?) {
             (Value::Null, Value::Null) => Ok(None),
@@ -81,7 +81,7 @@ fn of_transformers(given: &Value) -> Option<Recipe> {
     let any = |size: &Value| size.as_u64().or(size["shortest_edge"].as_u64()).or(square(size));
     let (size, crops) = (&given["size"], given["do_center_crop"] == true);
     let (side, crop) = match any(size).or(size.is_null().then_some(224))? {
-        // From 384 pixels on, that one stretches.
+        // From 384 pixels on, ConvNeXt's processor stretches the image and does not crop it.
         side if kind.is_some_and(|kind| kind.starts_with("ConvNext")) => {
             (side, (side < 384).then_some(or(&given["crop_pct"], 0.875)?))
         }
@@ -97,7 +97,7 @@ fn of_transformers(given: &Value) -> Option<Recipe> {
     };
     let factor =
         if is_on("do_rescale") { (255.0 * or(&given["rescale_factor"], 1.0 / 255.0_f64)?) as f32 } else { 255.0 };
-    // Pillow's numbers for its filters.
+    // In Pillow's numbering of filters, 2 is bilinear and 3 is bicubic.
     let filter = or(&given["resample"], 2).filter(|filter| [2, 3].contains(filter))?;
     Some(Recipe {
         side: side as usize,

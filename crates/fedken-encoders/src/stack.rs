@@ -6,18 +6,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Lookup, Result};
 
-/// Block `N` has the layers `N.norm1`, `N.qkv`, `N.mix`, `N.norm2`, `N.up` and `N.down`, each with a `weight` and a `bias`.
+/// The shape of a transformer's blocks. Block `N` has the layers `N.norm1`, `N.qkv`, `N.mix`, `N.norm2`, `N.up` and
+/// `N.down`, each with a `weight` and a `bias`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct StackDesign {
-    /// Of a token.
+    /// The number of features of a token.
     pub width: usize,
-    /// Between `up` and `down`.
+    /// The width of the feed-forward layer, between `up` and `down`.
     pub hidden: usize,
-    /// Of attention.
+    /// The number of attention heads.
     pub heads: usize,
-    /// How many there are.
+    /// The number of blocks.
     pub blocks: usize,
-    /// Of every layer norm.
+    /// The ε of every layer norm.
     pub epsilon: f32,
 }
 
@@ -95,12 +96,13 @@ impl Stack {
         })
     }
 
-    /// Room for a token, for its query, key and value, and for its hidden layer.
+    /// Buffers for each token's features, for its query, key and value, and for its feed-forward layer.
     fn room(&self, tokens: usize) -> [Rows; 3] {
         [self.design.width, 3 * self.design.width, self.design.hidden].map(|width| Rows::new(tokens, width))
     }
 
-    /// The first token of one sequence, with each norm before its branch, as in ViT. The last block computes no other.
+    /// Runs pre-norm blocks, as in ViT, on one sequence. The last block computes only the first token, which is
+    /// returned.
     pub fn first_token(&self, mut x: Rows) -> Rows {
         let (tokens, [mut branch, mut qkv, mut hidden]) = (x.count(), self.room(x.count()));
         for (index, block) in self.blocks.iter().enumerate() {
@@ -116,7 +118,7 @@ impl Stack {
         x
     }
 
-    /// All tokens of several sequences, with each norm after its branch, as in BERT.
+    /// Runs post-norm blocks, as in BERT, on all tokens of several sequences.
     pub fn all_tokens(&self, mut x: Rows, sequences: &[std::ops::Range<usize>]) -> Rows {
         let [mut other, mut qkv, mut hidden] = self.room(x.count());
         for block in &self.blocks {

@@ -9,13 +9,14 @@ use crate::{Files, Result};
 
 pub const TOKENIZER: &str = "tokenizer.json";
 
-/// Besides its blocks it has the tables `words` and `positions`, the layer `norm` before the blocks, and a tokenizer.
+/// A text encoder's shape. Besides its blocks it has the tables `words` and `positions`, the layer `norm` before the
+/// blocks, and a tokenizer.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct TextDesign {
-    /// Its blocks.
+    /// The transformer's blocks.
     pub stack: StackDesign,
     pub(crate) vocabulary: usize,
-    /// A longer text is cut off.
+    /// The most tokens that are read. A longer text is truncated.
     pub most_tokens: usize,
     pub(crate) lower_case: bool,
     pub(crate) pooling: Pooling,
@@ -30,7 +31,7 @@ pub enum Pooling {
     Max,
 }
 
-/// See [`crate::Design::Text`].
+/// A sentence encoder that is ready to run.
 pub struct TextEncoder {
     design: TextDesign,
     tokenizer: Tokenizer,

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::stack::{Maker, Stack, StackDesign};
 
-/// Besides its blocks it has the layers `patch` and `norm`, and `positions`, whose first row is the whole class token.
+/// A vision transformer's shape. Besides its blocks it has the layers `patch` and `norm`, and `positions`, whose first
+/// row is the whole class token.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct VisionDesign {
-    /// Its blocks.
+    /// The transformer's blocks.
     pub stack: StackDesign,
     /// The side of a patch, whose values go by row, column and channel.
     pub patch: usize,
@@ -17,7 +18,7 @@ pub struct VisionDesign {
     pub side: usize,
 }
 
-/// See [`crate::Design::Vision`].
+/// A vision transformer that is ready to run.
 pub struct VisionEncoder {
     design: VisionDesign,
     patch: Linear,

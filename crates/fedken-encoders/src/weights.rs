@@ -11,12 +11,13 @@ pub struct Weights<'a> {
     file: SafeTensors<'a>,
     prefix: String,
     used: BTreeSet<String>,
-    /// What was taken so far.
+    /// The tensors that have been converted so far.
     pub tensors: Tensors,
 }
 
 impl<'a> Weights<'a> {
-    /// Training code and heads wrap a model in `module.` or the like. The name of any one tensor tells in what.
+    /// Opens a safetensors file. Wrappers add a prefix such as `module.` to all names, which is found from the `known`
+    /// one.
     pub fn open(bytes: &'a [u8], known: &str) -> Result<Self> {
         let Ok(file) = SafeTensors::deserialize(bytes) else {
             refuse!(
@@ -29,7 +30,7 @@ impl<'a> Weights<'a> {
         Ok(Self { file, prefix, used: BTreeSet::new(), tensors: Tensors::new() })
     }
 
-    /// Early BERTs call a norm's weight and bias otherwise.
+    /// A tensor's name in the file. Some BERT checkpoints have other names for a norm's weight and bias.
     fn full_name(&self, name: &str) -> String {
         let (usual, early) = (
             format!("{}{name}", self.prefix),
@@ -82,7 +83,7 @@ impl<'a> Weights<'a> {
         self.tensors.extend([(format!("{layer}.weight"), weight), (format!("{layer}.bias"), ([1, bias.len()], bias))]);
     }
 
-    /// Puts their dense layers side by side as one of ours. A layer scale, where there is one, is folded in.
+    /// Joins the file's dense layers `theirs` side by side into the layer `ours`, and folds in any layer scale.
     pub fn dense(
         &mut self,
         ours: &str,
@@ -116,7 +117,8 @@ impl<'a> Weights<'a> {
         Ok(())
     }
 
-    /// A tensor of the encoder that nothing took means that it computes something else than we would.
+    /// Returns the converted tensors. An unused tensor of the encoder is an error, since it implies another
+    /// architecture.
     pub fn finish(self, is_of_encoder: impl Fn(&str) -> bool) -> Result<Tensors> {
         let idle = ["num_batches_tracked", "position_ids", "token_type_ids", "mask_token"];
         let is_left = |name: &&str| {

@@ -13,11 +13,11 @@ use rayon::Yield;
 const PATIENCE: Duration = Duration::from_micros(500);
 
 thread_local! {
-    /// Whether this thread is within [`join`] or lingers, so that lingering anew would only hold it up.
+    /// Whether this thread is in [`join`] or already polls for jobs, so that more polling would only delay it.
     static IS_ENGAGED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// [`rayon::join`], after which a thread that took `b` looks out for more.
+/// [`rayon::join`], after which the thread that took `b` keeps polling for jobs.
 pub(crate) fn join<A: Send, B: Send>(a: impl FnOnce() -> A + Send, b: impl FnOnce() -> B + Send) -> (A, B) {
     let (_engaged, is_done) = (Engaged::start(), AtomicBool::new(false));
     rayon::join(
@@ -35,7 +35,7 @@ pub(crate) fn join<A: Send, B: Send>(a: impl FnOnce() -> A + Send, b: impl FnOnc
     )
 }
 
-/// As a job of its own, since the caller of [`join`] waits for the present one to end.
+/// Keeps polling for jobs. That is spawned as a job of its own, since [`join`] waits for the present one to end.
 fn linger() {
     if IS_ENGAGED.get() {
         return;
@@ -60,7 +60,7 @@ fn help_until(is_done: impl Fn() -> bool) {
     }
 }
 
-/// Holds what the flag was before.
+/// A guard that sets `IS_ENGAGED`, and holds the value to restore.
 struct Engaged(bool);
 
 impl Engaged {

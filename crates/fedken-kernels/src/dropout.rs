@@ -9,7 +9,7 @@ use crate::update::Vectorized;
 /// One draw of a dropout mask.
 #[derive(Clone, Copy, Debug)]
 pub struct Dropout {
-    /// The instructions to compute it with.
+    /// The instruction set that the kernel uses.
     pub set: InstructionSet,
     /// The share of the values that is dropped.
     pub rate: f32,
@@ -18,7 +18,7 @@ pub struct Dropout {
 }
 
 impl Dropout {
-    /// The values, each zero or scaled up. On a gradient, it is the backward pass.
+    /// Zeroes the dropped values and scales up the others. Applied to a gradient, this is the backward pass.
     pub fn apply(self, values: &[f32]) -> Vec<f32> {
         let (cut, scale) = ((f64::from(self.rate) * 2_f64.powi(32)) as u32, (1.0 - self.rate).recip());
         let [result] = by_rows(values.len(), [1], parts_for(values.len()), |places, [result]| {
@@ -60,7 +60,7 @@ mod tests {
         let apply = |set| Dropout { set, rate: 0.75, key: [3, 4] }.apply(&values);
         let result = apply(InstructionSet::best());
         assert!(result.iter().zip(&values).all(|(&kept, value)| kept == 0.0 || kept == 4.0 * value));
-        // A quarter of them, within four standard deviations.
+        // A quarter of the values are kept, within four standard deviations.
         assert!(result.iter().filter(|&&kept| kept != 0.0).count().abs_diff(2502) < 174);
         assert!(InstructionSet::available().into_iter().all(|set| apply(set) == result));
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::lanes::pieces;
 use crate::threads::shared;
 
-/// One thread's part of a result. The first `len` values of its room are written.
+/// One thread's part of a result, of which the first `len` values are initialized.
 pub(crate) struct Filling<'a> {
     room: &'a mut [MaybeUninit<f32>],
     len: usize,
@@ -33,7 +33,7 @@ impl Filling<'_> {
         self.since(self.len - len)
     }
 
-    /// What was added after the first `start` values.
+    /// The values that were added after the first `start`.
     #[inline(always)]
     pub fn since(&mut self, start: usize) -> &mut [f32] {
         // SAFETY: `len` only grows by what has just been written.
@@ -41,7 +41,7 @@ impl Filling<'_> {
     }
 }
 
-/// Matrices of `rows` rows and the given widths. `work` fills a range of rows of each, and there are at most `count` ranges.
+/// Builds matrices of `rows` rows and the given widths. `work` fills one of at most `count` ranges of rows in each.
 #[allow(unsafe_code)]
 pub(crate) fn by_rows<const COUNT: usize>(
     rows: usize,
@@ -71,7 +71,7 @@ pub(crate) fn rows_of<'a>(values: &'a [f32], width: usize, rows: &Range<usize>) 
     &values[rows.start * width..rows.end * width]
 }
 
-/// [`by_rows`] with one matrix in and one out. `parts` gives the number of ranges for so many rows.
+/// [`by_rows`] with one matrix in and one out. `parts` maps the number of rows to the number of ranges.
 pub(crate) fn map_rows(
     input: &[f32],
     [from, to]: [usize; 2],

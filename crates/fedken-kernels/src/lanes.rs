@@ -9,12 +9,12 @@ use pulp::{Arch, Simd, WithSimd};
 pub struct InstructionSet(Arch);
 
 impl InstructionSet {
-    /// The widest one.
+    /// The widest instruction set that this processor has.
     pub fn best() -> Self {
         Self(Arch::new())
     }
 
-    /// All of them, from the portable fallback up.
+    /// All instruction sets that this processor has, from the portable fallback up.
     pub fn available() -> Vec<Self> {
         let mut sets = vec![Arch::Scalar];
         #[cfg(target_arch = "x86_64")]
@@ -27,7 +27,7 @@ impl InstructionSet {
         sets.into_iter().map(Self).collect()
     }
 
-    /// Its usual name.
+    /// The instruction set's usual name.
     pub fn name(self) -> &'static str {
         match self.lanes() {
             16 => "avx512",

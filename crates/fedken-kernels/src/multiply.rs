@@ -1,16 +1,16 @@
 //! The matrix product behind dense layers and Winograd convolution.
 //!
-//! Its sums can be as short as 16 terms, too few to pay for the offset tables of a direct convolution.
+//! The product's sums can be as short as 16 terms, too few to pay for the offset tables of a direct convolution.
 
 use pulp::{Simd, WithSimd};
 
 use crate::lanes::read;
 use crate::prefetch::Prefetch;
 
-/// The rows that are computed together. Six fill AVX2's registers.
+/// The number of rows that are computed together. Six fill AVX2's registers.
 const BLOCK_ROWS: usize = 6;
 
-/// The columns that are computed together.
+/// The number of columns that are computed together.
 pub fn panel_width<S: Simd>() -> usize {
     (2 * S::F32_LANES).max(16)
 }
@@ -37,7 +37,7 @@ pub struct Multiply<'a, P> {
     pub target: Paneled<&'a mut [f32]>,
     pub rows: usize,
     pub depth: usize,
-    /// Rounded up to half a panel, for which `right` and `target` must have room.
+    /// The product's columns, rounded up to half a panel, for which `right` and `target` must have room.
     pub columns: usize,
     pub accumulate: bool,
     pub prefetch: P,

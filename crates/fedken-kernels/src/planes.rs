@@ -6,7 +6,7 @@ use crate::lanes::CACHE_LINE;
 pub struct Planes {
     buffer: Vec<f32>,
     start: usize,
-    /// From the beginning of one to that of the next.
+    /// The distance from the beginning of one plane to that of the next.
     pub spacing: usize,
 }
 

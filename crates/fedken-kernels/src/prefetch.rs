@@ -12,7 +12,7 @@ pub trait Prefetch {
     fn advance(&mut self);
 }
 
-/// For products whose operands are in the cache.
+/// No prefetching, for products whose operands are in the cache.
 impl Prefetch for () {
     const INTERVAL: usize = usize::MAX;
     fn spread_over(&mut self, _: usize) {}
@@ -21,7 +21,7 @@ impl Prefetch for () {
 
 /// The same block of several row-major matrices.
 pub struct Upcoming<const MATRICES: usize> {
-    /// Never dereferenced.
+    /// The addresses to prefetch, which are never dereferenced.
     matrices: [*const f32; MATRICES],
     row_step: usize,
     row_len: usize,
@@ -33,7 +33,7 @@ pub struct Upcoming<const MATRICES: usize> {
 
 impl<const MATRICES: usize> Upcoming<MATRICES> {
     pub fn new(matrices: [&[f32]; MATRICES], row_step: usize, block: Option<&[Range<usize>; 2]>) -> Self {
-        // Smaller matrices stay in the cache.
+        // Small matrices stay in the cache, and need no prefetching.
         let block = block.filter(|_| matrices[0].len() > 1 << 17);
         let [rows, columns] = block.cloned().unwrap_or_default();
         let matrices = matrices.map(<[f32]>::as_ptr);
@@ -74,7 +74,7 @@ impl<const MATRICES: usize> Prefetch for Upcoming<MATRICES> {
     }
 }
 
-/// Stable Rust has this hint only for x86.
+/// Prefetches a cache line. Stable Rust has this hint only for x86.
 #[inline(always)]
 pub fn request(_address: *const f32) {
     #[cfg(target_arch = "x86_64")]

@@ -8,22 +8,22 @@ use crate::InstructionSet;
 use crate::lanes::{Strip, block_len, pieces, rows};
 use crate::threads::{parts_for, shared};
 
-/// Blocks that one thread sums.
+/// The number of blocks in a piece, which one thread sums.
 const BLOCKS_PER_PIECE: usize = 16;
 
 /// The mean and the biased variance of each channel.
 #[derive(Clone, Debug)]
 pub struct Statistics {
-    /// The means.
+    /// Each channel's mean.
     pub mean: Vec<f32>,
-    /// The variances, divided by the count.
+    /// Each channel's variance, with the count as its denominator.
     pub variance: Vec<f32>,
 }
 
 /// Two sums for each channel.
 pub(crate) type Sums = [Vec<f64>; 2];
 
-/// Adds up what `sum` gives for pieces of `len` values. The number of threads has no say in how they are cut.
+/// Adds up what `sum` gives for pieces of `len` values. The pieces are the same on any number of threads.
 pub(crate) fn in_pieces(len: usize, channels: usize, sum: impl Fn(Range<usize>) -> Sums + Send + Sync) -> Sums {
     let mut totals = [vec![0.0; channels], vec![0.0; channels]];
     for sums in shared(pieces(0..len, BLOCKS_PER_PIECE * block_len(channels)).collect(), parts_for(len), sum) {
@@ -68,7 +68,7 @@ impl WithSimd for Moments<'_> {
 
 /// The statistics of a batch.
 pub fn channel_statistics(set: InstructionSet, values: &[f32], channels: usize) -> Statistics {
-    // Measured from the first row, a large mean cannot swallow a small variance.
+    // Values are measured from the first row, so that a large mean cannot cancel a small variance.
     let origin = &values[..channels];
     let [sums, squares] = moments(set, values, origin);
     let count = (values.len() / channels) as f64;

@@ -17,7 +17,7 @@ impl Random {
         choices[self.below(choices.len())]
     }
 
-    /// Uniform between -1 and 1.
+    /// Values drawn uniformly between -1 and 1.
     pub fn noise(&mut self, len: usize) -> Vec<f32> {
         (0..len).map(|_| self.below(1 << 24) as f32 / (1 << 23) as f32 - 1.0).collect()
     }

@@ -11,15 +11,15 @@ const PARTS_PER_THREAD: usize = 4;
 /// Multiplications that take about as long as visiting one value.
 pub(crate) const PRODUCTS_PER_VALUE: usize = 32;
 
-/// Jobs side by side in one process count each other's threads, which only costs them speed.
+/// The number of busy threads. Concurrent jobs in one process count each other's, which only costs them speed.
 static BUSY: AtomicUsize = AtomicUsize::new(0);
 
-/// While it lives, one of the pool's threads has work of its own.
+/// A guard that counts one of the pool's threads as busy while it lives.
 #[derive(Debug)]
 pub struct Busy(());
 
 impl Busy {
-    /// Counts the calling thread.
+    /// Counts the calling thread as busy.
     pub fn start() -> Self {
         BUSY.fetch_add(1, Ordering::Relaxed);
         Self(())
@@ -43,7 +43,7 @@ pub(crate) fn threads_for(values: usize) -> usize {
     1 + spare_threads().min(values / FEWEST_VALUES)
 }
 
-/// The parts to cut such work into, if a part costs little to set up.
+/// The number of parts for work as long as visiting `values`, if a part costs little to set up.
 pub(crate) fn parts_for(values: usize) -> usize {
     match threads_for(values) {
         1 => 1,
@@ -56,8 +56,8 @@ pub fn both<A: Send, B: Send>(products: usize, a: impl FnOnce() -> A + Send, b: 
     if threads_for(products / PRODUCTS_PER_VALUE) > 1 { join(a, b) } else { (a(), b()) }
 }
 
-/// `work` on each item, with the results in order, in at most `parts` jobs. A thread takes adjacent items, so it finds in its cache
-/// what it wrote in the last kernel.
+/// Maps `items` through `work` in order, in at most `parts` jobs. A thread takes adjacent items, so it finds in its
+/// cache what it wrote in the last kernel.
 pub fn shared<T: Send, R: Send>(items: Vec<T>, parts: usize, work: impl Fn(T) -> R + Sync) -> Vec<R> {
     in_halves(items, parts, &work)
 }

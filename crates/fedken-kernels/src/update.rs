@@ -13,7 +13,7 @@ pub struct Sgd {
     pub momentum: f32,
     /// Whether to look ahead along the velocity.
     pub nesterov: bool,
-    /// The multiple of each weight that joins its gradient.
+    /// The coefficient of L2 weight decay, which is added to the gradient.
     pub weight_decay: f32,
 }
 
@@ -47,7 +47,7 @@ impl Sgd {
 pub struct Adam {
     /// The learning rate.
     pub rate: f32,
-    /// The multiple of each weight that joins its gradient.
+    /// The coefficient of L2 weight decay, which is added to the gradient.
     pub weight_decay: f32,
     /// The number of this step, from 1.
     pub step: u32,
@@ -75,7 +75,7 @@ impl Adam {
     }
 }
 
-/// What decays without end reaches subnormal numbers, which many processors multiply very slowly.
+/// Flushes tiny values to zero. A decaying moment would reach subnormal numbers, which many processors multiply slowly.
 #[inline(always)]
 fn flush(value: f32) -> f32 {
     if value.abs() < 1e-30 { 0.0 } else { value }

@@ -81,7 +81,7 @@ pub fn read(bytes: &[u8], config: &Value, files: &Files) -> Result<Parts> {
     })
 }
 
-/// With whether the result gets the length one. A bare model gets the mean, as in sentence-transformers.
+/// The pooling, and whether its result is scaled to unit length. The default is the mean, as in sentence-transformers.
 fn pooling(files: &Files) -> Result<(Pooling, bool)> {
     let (modules, given) = (json(files, MODULES)?, json(files, POOLING)?);
     let kinds = modules.as_array().into_iter().flatten().map(|module| module["type"].as_str().unwrap_or_default());

@@ -12,7 +12,7 @@ use crate::{Files, PREPROCESSOR, Parts, Result, json};
 
 /// The file that says what a model is.
 pub const CONFIG: &str = "config.json";
-/// For messages.
+/// The list of supported models, for error messages.
 pub const SUPPORTED: &str = "`model.weights` takes DINOv2 and ViT as transformers or timm save them, ResNets as those or \
                              torchvision name them, sentence encoders on BERT, DistilBERT, RoBERTa or XLM-RoBERTa, and \
                              any image encoder as an .onnx file";
@@ -20,7 +20,7 @@ pub const SUPPORTED: &str = "`model.weights` takes DINOv2 and ViT as transformer
 /// A kind of model that can be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
-    /// It is read by [`resnet::read`].
+    /// A ResNet, which [`resnet::read`] reads.
     ResNet,
     /// ViT or DINOv2.
     Vision,
@@ -29,7 +29,7 @@ pub enum Family {
 }
 
 impl Family {
-    /// From `config.json`, with the model's name. Weights that come without one can only be a ResNet.
+    /// Finds a model's family and name in `config.json`. Weights that come without that file can only be a ResNet.
     pub fn find(files: &Files) -> Result<(Self, String)> {
         let config = json(files, CONFIG)?;
         let name = timm_name(&config).or(config["model_type"].as_str()).unwrap_or("resnet");
@@ -37,7 +37,7 @@ impl Family {
             "vit" | "dinov2" => Self::Vision,
             "bert" | "distilbert" | "roberta" | "xlm-roberta" => Self::Text,
             _ if name.starts_with("vit_") && vit::is_plain_timm(name, &config) => Self::Vision,
-            // Those that blur before they stride have the tensors of a plain one.
+            // Anti-aliased ResNets compute something else, although they have the same tensors as plain ones.
             _ if name.contains("resnet") && !name.contains("resnetblur") && !name.contains("resnetaa") => Self::ResNet,
             _ => refuse!("it is a model of the kind `{}`. {SUPPORTED}", name.escape_default()),
         };
@@ -48,7 +48,7 @@ impl Family {
         Ok((family, name.replace(|character: char| !character.is_ascii_graphic(), "?")))
     }
 
-    /// The other files that it reads, where the model has them.
+    /// The other files that the family reads, where a model has them.
     pub fn files(self) -> &'static [&'static str] {
         if self == Self::Text { &bert::FILES } else { &[PREPROCESSOR] }
     }
@@ -64,17 +64,17 @@ impl Family {
 struct BlockNames {
     block: &'static str,
     norms: [&'static str; 2],
-    /// One layer, or three.
+    /// The attention's input projection: one fused layer, or one each for query, key and value.
     qkv: &'static [&'static str],
     mix: &'static str,
     up: &'static str,
     down: &'static str,
-    /// After `mix` and after `down`.
+    /// The layer scales after `mix` and after `down`.
     scales: Option<[&'static str; 2]>,
 }
 
 impl BlockNames {
-    /// Takes as many blocks as there are.
+    /// Converts all blocks that the weights have.
     fn read(&self, weights: &mut Weights, heads: Option<u64>, epsilon: f64) -> Result<StackDesign> {
         let name = |index: usize, layer: &str| format!("{}.{index}.{layer}", self.block);
         let [hidden, width] = weights.shape(&name(0, &format!("{}.weight", self.up)))?;
@@ -101,7 +101,7 @@ impl BlockNames {
     }
 }
 
-/// A team's own `config.json` may have an `architecture` too.
+/// The model's name if `config` is timm's. The field `architecture` alone does not show that, since others use it too.
 fn timm_name(config: &Value) -> Option<&str> {
     config["architecture"].as_str().filter(|_| config["pretrained_cfg"].is_object())
 }

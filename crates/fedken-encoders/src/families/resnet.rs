@@ -6,11 +6,11 @@ use crate::{CONFIG, Files, Result, json};
 
 /// A convolution without bias, and the batch norm after it.
 pub struct Unit {
-    /// Its outputs.
+    /// The number of output channels.
     pub channels: usize,
-    /// The side of its window.
+    /// The side of the convolution's window.
     pub size: usize,
-    /// Its step.
+    /// The convolution's stride.
     pub stride: usize,
     /// The weights as (row, column, input) × outputs, and then the scale, the shift, the mean and the variance.
     pub tensors: Vec<([usize; 2], Vec<f32>)>,
@@ -18,9 +18,9 @@ pub struct Unit {
 
 /// One residual block.
 pub struct Block {
-    /// Two or three.
+    /// The two units of a basic block, or the three of a bottleneck.
     pub branch: Vec<Unit>,
-    /// Where the shape changes.
+    /// The projection on the shortcut, in a block that changes the shape.
     pub shortcut: Option<Unit>,
 }
 

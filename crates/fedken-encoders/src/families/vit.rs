@@ -56,7 +56,7 @@ const TIMM: Names = Names {
     norm: "norm",
 };
 
-/// timm's files do not give the number of heads. In these sizes, each has this many features.
+/// timm's files do not give the number of heads. In these sizes, each head has `TIMM_HEAD` features.
 const TIMM_SIZES: [&str; 4] = ["tiny", "small", "base", "large"];
 const TIMM_HEAD: usize = 64;
 
@@ -103,7 +103,7 @@ pub fn read(bytes: &[u8], config: &Value, side: usize) -> Result<Parts> {
     Ok(Parts { design: Design::Vision(VisionDesign { stack, patch, side }), tensors, files: Files::new() })
 }
 
-/// A square of vectors at another size, as transformers does it: PyTorch's bicubic interpolation, without antialiasing.
+/// Resizes a square grid of vectors as transformers does: by PyTorch's bicubic interpolation, without antialiasing.
 fn resampled(square: &[f32], width: usize, grid: usize) -> Vec<f32> {
     let stored = (square.len() / width).isqrt();
     let taps = |place: usize| {

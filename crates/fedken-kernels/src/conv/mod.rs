@@ -20,7 +20,7 @@ const MOST_PIECES: usize = 4;
 /// A convolution. Weights are `[window row, window column, input channel, output channel]`.
 #[derive(Clone, Copy, Debug)]
 pub struct Conv {
-    /// The instructions to compute it with.
+    /// The instruction set that the kernel uses.
     pub set: InstructionSet,
     /// Rows of an input image.
     pub height: usize,
@@ -103,18 +103,18 @@ impl Conv {
         })
     }
 
-    /// Winograd's algorithm transforms the weights anew for each part, so it gets as few as there are threads.
+    /// The number of parts to cut a batch into. Winograd transforms the weights for each, so it gets one per thread.
     fn parts(&self, images: usize) -> usize {
         let values = images * self.cost();
         if self.suits_winograd() || self.suits_stacking() { threads_for(values) } else { parts_for(values) }
     }
 
-    /// Of one image, in values visited.
+    /// The cost of convolving one image, in values visited.
     fn cost(&self) -> usize {
         self.pixels() * self.weight_len() / PRODUCTS_PER_VALUE
     }
 
-    /// The algorithms round differently, so the batch must have no say in this.
+    /// Whether to use Winograd's algorithm. It rounds differently, so the choice must not depend on the batch.
     fn suits_winograd(&self) -> bool {
         let Window { size, stride, padding } = self.window;
         let tiled = |extent| self.window.positions(extent).next_multiple_of(winograd::TILE);

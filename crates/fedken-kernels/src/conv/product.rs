@@ -25,7 +25,7 @@ impl Panels {
         Self { buffer, start, depth, columns, width }
     }
 
-    /// Fills the first rows from a row-major matrix.
+    /// Fills the panels' first rows from a row-major matrix.
     pub fn fill(&mut self, matrix: &[f32]) {
         let (columns, width) = (self.columns, self.width);
         for (first, panel) in self.panels_mut() {
@@ -42,7 +42,7 @@ impl Panels {
         }
     }
 
-    /// Fills them with the transpose of a row-major matrix.
+    /// Fills the panels with the transpose of a row-major matrix.
     pub fn fill_transposed(&mut self, matrix: &[f32]) {
         let (depth, width) = (self.depth, self.width);
         for (first, panel) in self.panels_mut() {
@@ -143,7 +143,7 @@ impl Product<'_> {
 mod tests {
     use super::*;
 
-    /// Every vector width, also those that this processor lacks, through pulp's emulation.
+    /// Covers every vector width, also those that this processor lacks, through pulp's emulation.
     #[test]
     fn every_tile_shape_matches_a_triple_loop() {
         fn check<S: Simd>(simd: S, width: usize) {

@@ -85,7 +85,7 @@ fn three_by_three([height, width]: [usize; 2], [inputs, outputs]: [usize; 2], pa
     Conv { set: InstructionSet::best(), height, width, inputs, outputs, window }
 }
 
-/// Of a size that Winograd's transform takes.
+/// A random window of a size that Winograd's transform takes.
 fn tiled(random: &mut Random) -> Window {
     let size = random.pick(&[3, 5]);
     Window { size, stride: 1, padding: random.below(size) }
@@ -136,7 +136,7 @@ fn a_wide_strided_window_matches_a_plain_loop() {
     }
 }
 
-/// Also the widths that this processor lacks, through pulp's emulation, and shapes too small to be chosen.
+/// Covers vector widths that this processor lacks, through pulp's emulation, and shapes too small to be chosen.
 #[test]
 fn winograd_is_right_at_every_vector_width() {
     let random = &mut Random::new(3);
@@ -153,7 +153,7 @@ fn winograd_is_right_at_every_vector_width() {
     }
 }
 
-/// Its weights need several slabs, and its tiles several groups.
+/// The layer's weights need several slabs, and its tiles several groups.
 #[test]
 fn winograd_is_right_for_a_wide_layer() {
     let case = Case::new(&mut Random::new(4), three_by_three([1, 5], [131, 137], 1), 67);

@@ -9,7 +9,7 @@ use crate::multiply::{Multiply, Paneled, Strided, panel_width};
 use crate::planes::Planes;
 use crate::prefetch::Upcoming;
 
-/// A block of weights. It, its copy and the next block share the second-level cache.
+/// The size of a block of weights. The block, its copy and the next block share the second-level cache.
 const ROWS: usize = 64;
 const COLUMNS: usize = 256;
 

@@ -9,7 +9,7 @@ use crate::multiply::{Multiply, Paneled, Strided, panel_width};
 use crate::planes::Planes;
 use crate::prefetch::Upcoming;
 
-/// A block of weights. A panel of gradients as deep as it is wide fits the first-level cache.
+/// The size of a block of weights. A panel of gradients as deep as the block is wide fits the first-level cache.
 const ROWS: usize = 48;
 const COLUMNS: usize = 256;
 

@@ -1,7 +1,7 @@
 //! A fully connected layer and its gradients.
 //!
 //! Large weights come from main memory, so each pass visits them once, in blocks, and fetches the
-//! next block while it multiplies. The batch has no say in how a row's sums are cut into blocks.
+//! next block while it multiplies. How a row's sums are cut into blocks does not depend on the batch.
 
 mod forward;
 mod input_gradient;
@@ -22,7 +22,7 @@ use weight_gradient::{Destination, WeightGradient};
 /// A fully connected layer. Weights are row-major `[inputs, outputs]`.
 #[derive(Clone, Copy, Debug)]
 pub struct Dense {
-    /// The instructions to compute it with.
+    /// The instruction set that the kernel uses.
     pub set: InstructionSet,
     /// Values in one input row.
     pub inputs: usize,

@@ -32,7 +32,7 @@ impl<S: Simd> Panels<S> {
         }
     }
 
-    /// Everything from one row, and from a column that begins a panel.
+    /// The panels from `row` on, and from a `column` that begins a panel.
     pub fn corner(&self, row: usize, column: usize) -> Paneled<&[f32]> {
         let width = panel_width::<S>();
         let values = &self.planes.at(column / width)[row * width..];

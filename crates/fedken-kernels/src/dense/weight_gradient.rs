@@ -12,7 +12,7 @@ use crate::planes::Planes;
 use crate::prefetch::Upcoming;
 use crate::{InstructionSet, Sgd};
 
-/// A block of the gradient. It is used while still in the cache, and is wide because memory is fastest in long runs.
+/// The size of a block of the gradient, which is used while cached. It is wide because memory is fastest in long runs.
 const ROWS: usize = 12;
 const COLUMNS: usize = 2048;
 
@@ -42,7 +42,7 @@ impl Destination<'_> {
     }
 }
 
-/// The rows from `first_row` on, as many as fit the destination.
+/// Computes the weight gradient's rows from `first_row` on, as many as fit the destination.
 pub struct WeightGradient<'a, 'to> {
     pub dense: &'a Dense,
     pub input: &'a [f32],
@@ -67,7 +67,7 @@ impl WithSimd for WeightGradient<'_, '_> {
             .flat_map(|rows| pieces(0..outputs, COLUMNS).map(move |columns| [rows.clone(), columns]))
             .peekable();
         while let Some([rows, columns]) = blocks.next() {
-            // An empty batch leaves the sums zero, but weights still decay and coast.
+            // An empty batch leaves the gradient zero, but weight decay and momentum still apply.
             if batch > 0 {
                 if columns.start == 0 {
                     // Input rows may lie a power of two apart, and would then evict each other.

@@ -1,4 +1,4 @@
-//! Scaled dot-product attention. A few queries at a time go all the way, so their scores stay in the cache.
+//! Scaled dot-product attention. Queries are finished a few at a time, so that their scores stay in the cache.
 
 use std::ops::Range;
 
@@ -14,14 +14,15 @@ use crate::planes::Planes;
 /// Attention among the tokens of one sequence.
 #[derive(Clone, Copy, Debug)]
 pub struct Attention {
-    /// The instructions to compute it with.
+    /// The instruction set that the kernel uses.
     pub set: InstructionSet,
-    /// They share the columns equally.
+    /// The number of heads, which share the columns equally.
     pub heads: usize,
 }
 
 impl Attention {
-    /// A row of `input` holds a token's query, key and value. It fills the rows of the first `queries` of `tokens`.
+    /// Writes the attention output for the first `queries` of `tokens`. A row of `input` holds a query, a key and a
+    /// value.
     pub fn apply(&self, input: &Rows, tokens: Range<usize>, queries: usize, output: &mut Rows) {
         assert!(input.width == 3 * output.width && output.width.is_multiple_of(self.heads));
         assert!(tokens.end <= input.count && queries <= tokens.len());
@@ -72,7 +73,7 @@ impl WithSimd for Attend<'_> {
     }
 }
 
-/// Turns the first `length` scores into powers of two, of which the largest is one, and gives their sum.
+/// Turns the first `length` scores into unnormalized softmax weights in base 2, and returns their sum.
 #[inline(always)]
 fn exponentials<S: Simd>(simd: S, scores: &mut [f32], length: usize) -> f32 {
     let (whole, last) = (length / S::F32_LANES, scores[length - 1]);
@@ -95,7 +96,7 @@ fn exponentials<S: Simd>(simd: S, scores: &mut [f32], length: usize) -> f32 {
     simd.reduce_sum_f32s(sums)
 }
 
-/// Writes a row of `left` times `right` for each of `factors`, times that, from a row and a column of `target` on.
+/// Writes `left` times `right` to `target` from the given row and column on, with each row scaled by its factor.
 #[inline(always)]
 fn product<S: Simd>(
     simd: S,

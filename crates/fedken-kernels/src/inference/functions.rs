@@ -1,15 +1,15 @@
-//! Functions of each lane, right to about the last digit of an `f32`.
+//! Elementwise functions on SIMD vectors, accurate to about the last digit of an `f32`.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 use pulp::Simd;
 
-/// Adding it rounds to a whole number, which then stands in the low bits.
+/// Adding this constant rounds a float to a whole number, which then stands in its low bits.
 pub const ROUNDER: f32 = 12_582_912.0;
 /// A lower power counts for nothing in a sum, and would lead to slow subnormal numbers.
 const LOWEST_POWER: f32 = -80.0;
 
-/// The highest power's coefficient comes first.
+/// Evaluates a polynomial. The highest power's coefficient comes first.
 #[inline(always)]
 fn polynomial<S: Simd, const TERMS: usize>(simd: S, x: S::f32s, coefficients: [f32; TERMS]) -> S::f32s {
     let mut sum = simd.splat_f32s(coefficients[0]);

@@ -18,15 +18,15 @@ use crate::planes::Planes;
 
 const GROUP: usize = 128;
 
-/// By group, and then by output.
+/// The quantization scales of a layer's weights, by group of inputs and then by output.
 pub struct Scales {
-    /// What one step of a weight is worth.
+    /// The value of one quantization step of a weight.
     steps: Vec<f32>,
     /// The sum of the rounded weights.
     totals: Vec<f32>,
 }
 
-/// Gives a word for each four inputs and each output. The scales have room for `padded` outputs.
+/// Quantizes weights into a 32-bit word for each four inputs and each output. The scales cover `padded` outputs.
 pub fn quantize_weights(weight: &[f32], [inputs, outputs]: [usize; 2], padded: usize) -> (Vec<f32>, Scales) {
     let (mut words, count) = (vec![0.0_f32; inputs.div_ceil(4) * outputs], inputs.div_ceil(GROUP) * padded);
     let (bytes, mut steps, mut totals) = (bytemuck::cast_slice_mut(&mut words), vec![0.0; count], vec![0.0; count]);
@@ -47,7 +47,7 @@ pub fn quantize_weights(weight: &[f32], [inputs, outputs]: [usize; 2], padded: u
     (words, Scales { steps, totals })
 }
 
-/// Gives the rows as unsigned bytes, and the step and the value of zero by tile, by group and by row.
+/// Quantizes rows to unsigned bytes, and returns their step and zero point by tile, by group and by row.
 #[inline(always)]
 fn quantize_rows<S: Simd>(simd: S, input: &Rows) -> (Planes, Vec<[f32; 2]>) {
     let mut words = Planes::new(input.count, input.width.div_ceil(4));
@@ -106,7 +106,7 @@ fn run<S: Simd, const VECTORS: usize>(mut pass: Pass, scales: &Scales, simd: S, 
     }
 }
 
-/// It exists only within a function that has the instructions.
+/// A token that proves the VNNI instructions: it is made only within a function that has them.
 #[derive(Clone, Copy)]
 struct Vnni;
 
@@ -131,7 +131,7 @@ macro_rules! for_instruction_set {
         impl Bytes<$simd> for Vnni {
             #[inline(always)]
             fn to_floats(self, sum: <$simd as Simd>::f32s) -> <$simd as Simd>::f32s {
-                // SAFETY: as above.
+                // SAFETY: a `Vnni` is made only in a function that has this instruction.
                 cast(unsafe { $convert(cast(sum)) })
             }
         }
@@ -151,7 +151,7 @@ pub fn apply(pass: Pass, scales: &Scales) {
     match (pass.layer.set.lanes(), V4::try_new(), V3::try_new()) {
         // SAFETY: the assertion found VNNI for this width, and a `V4` proves the other instructions.
         (16, Some(simd), _) => unsafe { wide(pass, scales, simd) },
-        // SAFETY: the same, with a `V3`.
+        // SAFETY: the assertion found VNNI for this width, and a `V3` proves the other instructions.
         (8, _, Some(simd)) => unsafe { narrow(pass, scales, simd) },
         _ => unreachable!("only these multiply bytes"),
     }

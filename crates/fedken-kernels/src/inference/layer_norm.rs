@@ -7,18 +7,18 @@ use crate::InstructionSet;
 
 /// A layer norm with its weights.
 pub struct LayerNorm {
-    /// The instructions to compute it with.
+    /// The instruction set that the kernel uses.
     pub set: InstructionSet,
-    /// For each column.
+    /// The learned scale of each column.
     pub scale: Vec<f32>,
-    /// For each column.
+    /// The learned shift of each column.
     pub shift: Vec<f32>,
-    /// What joins the variance.
+    /// The constant that is added to the variance.
     pub epsilon: f32,
 }
 
 impl LayerNorm {
-    /// `output` gets as many rows as `input` has.
+    /// Normalizes each row of `input`. `output` gets as many rows.
     pub fn apply(&self, input: &Rows, output: &mut Rows) {
         assert!([input.width, output.width, self.shift.len()] == [self.scale.len(); 3]);
         output.count = input.count;

@@ -8,14 +8,14 @@ use super::tile::{Ahead, Floats, ROWS, read, rows_from, tile, vectors, write};
 use crate::InstructionSet;
 use crate::planes::Planes;
 
-/// What becomes of a layer's result.
+/// What a dense layer does with its result.
 #[derive(Clone, Copy, Debug)]
 pub enum Finish {
-    /// It is the output.
+    /// The result is stored as the output.
     Store,
-    /// Its GELU is.
+    /// The result's GELU is stored as the output.
     Gelu,
-    /// It is added to the output.
+    /// The result is added to the output.
     Add,
 }
 
@@ -24,7 +24,7 @@ pub struct Linear {
     pub(super) set: InstructionSet,
     pub(super) inputs: usize,
     pub(super) outputs: usize,
-    /// For each run of outputs that is computed together, a line of 32 bits each for every term of the sum.
+    /// The weights, in a panel for each run of outputs that is computed together, with 32 bits per output and term.
     pub(super) panels: Planes,
     pub(super) bias: Vec<f32>,
     #[cfg(target_arch = "x86_64")]
@@ -32,7 +32,7 @@ pub struct Linear {
 }
 
 impl Linear {
-    /// `weight` is row-major `[inputs, outputs]`. With `in_bytes` it computes in 8 bits, if
+    /// Packs `weight`, which is row-major `[inputs, outputs]`. With `in_bytes` the layer computes in 8 bits, if
     /// [`InstructionSet::multiplies_bytes`].
     pub fn new(set: InstructionSet, weight: &[f32], bias: &[f32], in_bytes: bool) -> Self {
         let (outputs, width) = (bias.len(), vectors(set.lanes()) * set.lanes());
@@ -64,7 +64,7 @@ impl Linear {
         }
     }
 
-    /// `output` gets as many rows as `input` has.
+    /// Applies the layer to each row of `input`. `output` gets as many rows.
     pub fn apply(&self, input: &Rows, output: &mut Rows, finish: Finish) {
         assert_eq!([input.width, output.width], [self.inputs, self.outputs]);
         output.count = input.count;
@@ -78,7 +78,7 @@ impl Linear {
 }
 
 impl InstructionSet {
-    /// Whether it has a dot product of bytes (VNNI).
+    /// Whether the instruction set has a dot product of bytes (VNNI).
     pub fn multiplies_bytes(self) -> bool {
         #[cfg(target_arch = "x86_64")]
         match self.lanes() {

@@ -29,7 +29,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// Zeros.
+    /// Activations that are all zero.
     pub fn new(count: usize, width: usize) -> Self {
         Self { planes: Planes::new(count, width.next_multiple_of(WIDEST_PANEL) + 16), count, width }
     }
@@ -44,12 +44,12 @@ impl Rows {
         self.count = self.count.min(count);
     }
 
-    /// One of them.
+    /// The row at `index`.
     pub fn row(&self, index: usize) -> &[f32] {
         &self.planes.at(index)[..self.width]
     }
 
-    /// One of them, to fill.
+    /// The row at `index`, for writing.
     pub fn row_mut(&mut self, index: usize) -> &mut [f32] {
         &mut self.planes.at_mut(index)[..self.width]
     }

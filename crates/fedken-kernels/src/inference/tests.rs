@@ -14,7 +14,7 @@ fn values(rows: &Rows) -> Vec<f32> {
     (0..rows.count()).flat_map(|index| rows.row(index)).copied().collect()
 }
 
-/// By Simpson's rule over the normal density.
+/// GELU by Simpson's rule over the normal density.
 fn gelu(x: f64) -> f64 {
     let term = |index: i32| {
         let weight = if index % 200 == 0 { 1.0 } else { f64::from(2 + 2 * (index % 2)) };

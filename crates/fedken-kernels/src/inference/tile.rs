@@ -5,7 +5,7 @@ use pulp::Simd;
 use crate::planes::Planes;
 use crate::prefetch::request;
 
-/// With four vectors a row they fill AVX-512's registers, and with two AVX2's.
+/// The rows of a tile. With four vectors a row they fill AVX-512's registers, and with two AVX2's.
 pub const ROWS: usize = 6;
 
 #[inline(always)]
@@ -13,7 +13,7 @@ pub fn vectors(lanes: usize) -> usize {
     if lanes == 8 { 2 } else { 4 }
 }
 
-/// What multiplying and adding 32 bits means.
+/// The multiply-add on 32-bit lanes, which hold either a float or four bytes.
 pub trait Arithmetic<S: Simd>: Copy {
     fn mul_add(self, simd: S, factor: S::f32s, line: S::f32s, sum: S::f32s) -> S::f32s;
 }
@@ -28,7 +28,7 @@ impl<S: Simd> Arithmetic<S> for Floats {
     }
 }
 
-/// Rows from `first` on, each from `column` on. The last of `count` stands in for those beyond it.
+/// A tile's rows from `first` on, each from `column` on. The last of the `count` rows is repeated to fill the tile.
 #[inline(always)]
 pub fn rows_from(planes: &Planes, first: usize, count: usize, column: usize) -> [&[f32]; ROWS] {
     let mut rows = [&[][..]; ROWS];
@@ -40,7 +40,7 @@ pub fn rows_from(planes: &Planes, first: usize, count: usize, column: usize) -> 
 
 /// Memory that is needed soon, and is fetched a few bytes for each term of a sum.
 pub struct Ahead {
-    /// Never dereferenced.
+    /// The address to prefetch, which is never dereferenced.
     pub at: *const u8,
     pub step: usize,
 }
@@ -76,7 +76,7 @@ pub fn tile<S: Simd, const VECTORS: usize>(
     sums
 }
 
-/// It has no closure, which a kernel this large would not inline.
+/// Loads the first vectors of `from`. It uses no closure, which a kernel this large would not inline.
 #[inline(always)]
 pub fn read<S: Simd, const VECTORS: usize>(from: &[f32]) -> [S::f32s; VECTORS] {
     let mut vectors = [bytemuck::Zeroable::zeroed(); VECTORS];

@@ -60,7 +60,7 @@ impl<S: Simd> Activation<S> {
         self.simd.mul_add_e_f32s(self.centered(x), self.scale, self.beta)
     }
 
-    /// Written as a selection so that a NaN stays one, and divergence is noticed.
+    /// ReLU, written as a selection so that a NaN stays a NaN and divergence is noticed.
     #[inline(always)]
     pub fn clamp(self, y: S::f32s) -> S::f32s {
         self.simd.select_f32s(self.simd.less_than_f32s(y, self.floor), self.floor, y)

@@ -140,7 +140,7 @@ impl WithSimd for AtInput<'_, '_> {
             let start = result.len();
             let mut outputs =
                 windows.iter().zip(winners.chunks_exact(channels).zip(gradient.chunks_exact(channels))).peekable();
-            // Each window follows as soon as its pixels have their shared part, while they are in the cache.
+            // A window's gradient is added right after its pixels got the statistics' gradient, while they are cached.
             for block in input.chunks(block) {
                 for (input, result) in
                     block.chunks_exact(channels).zip(result.grow(block.len()).chunks_exact_mut(channels))

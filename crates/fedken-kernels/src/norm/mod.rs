@@ -16,13 +16,13 @@ use forward::Forward;
 /// Normalization, then optionally ReLU, then optionally max pooling.
 #[derive(Clone, Copy, Debug)]
 pub struct Norm {
-    /// The instructions to compute it with.
+    /// The instruction set that the kernel uses.
     pub set: InstructionSet,
     /// Rows of an input image; 1 for a dense layer.
     pub height: usize,
     /// Columns of an input image; 1 for a dense layer.
     pub width: usize,
-    /// Channels.
+    /// The number of channels.
     pub channels: usize,
     /// Whether negative values become zero.
     pub relu: bool,
@@ -42,11 +42,11 @@ pub struct NormOutput {
 /// What [`Norm::backward`] gives.
 #[derive(Debug)]
 pub struct NormGradients {
-    /// At the input.
+    /// The gradient at the input.
     pub input: Vec<f32>,
-    /// At the learned scale.
+    /// The gradient at the learned scale.
     pub gamma: Vec<f32>,
-    /// At the learned shift.
+    /// The gradient at the learned shift.
     pub beta: Vec<f32>,
 }
 

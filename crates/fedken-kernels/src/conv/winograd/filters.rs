@@ -1,4 +1,4 @@
-//! Weights to points and back.
+//! Winograd's transform of weights to points, and its transpose.
 //!
 //! Transformed weights are up to four times as large, so those of a wide layer are held one slab of
 //! output channels at a time.
@@ -14,7 +14,7 @@ use crate::lanes::pieces;
 use crate::multiply::panel_width;
 use crate::planes::Planes;
 
-/// Pairs of channels whose points, 2.4 MB, are still cheaper to keep than to compute again.
+/// The most pairs of channels whose points, 2.4 MB, are cheaper to keep than to compute again.
 const MOST_HELD_WHOLE: usize = 128 * 128;
 const SLAB_WIDTH: usize = 64;
 
@@ -25,7 +25,7 @@ const CHUNK: usize = 16;
 #[derive(Clone, Copy)]
 pub enum Weights<'a> {
     Plain(&'a [f32]),
-    /// Turned by half a circle, with inputs and outputs swapped.
+    /// The weights rotated by 180°, with inputs and outputs swapped, as the input gradient needs them.
     Reversed(&'a [f32]),
 }
 
@@ -36,7 +36,7 @@ pub struct Filters<S, const WINDOW: usize, const SIDE: usize> {
     outputs: usize,
     slab_width: usize,
     pub points: Planes,
-    /// One chunk of one panel, as it is and transformed down its columns only.
+    /// One chunk of one panel's weights. `halfway` holds that chunk transformed down its columns only.
     taps: Planes,
     halfway: Planes,
 }
@@ -59,7 +59,7 @@ impl<S: Simd, const WINDOW: usize, const SIDE: usize> Filters<S, WINDOW, SIDE> {
         }
     }
 
-    /// Whether one slab holds all of them.
+    /// Whether one slab holds all output channels.
     pub fn is_whole(&self) -> bool {
         self.outputs <= self.slab_width
     }
@@ -101,7 +101,7 @@ impl<S: Simd, const WINDOW: usize, const SIDE: usize> Filters<S, WINDOW, SIDE> {
         }
     }
 
-    /// Takes the points as a gradient, and adds it to the one at the weights.
+    /// Transforms the points back as a gradient, and adds that to the weight `gradient`.
     pub fn add_to(&mut self, gradient: &mut [f32], slab: Range<usize>) {
         let width = panel_width::<S>();
         for (rows, columns, place) in self.chunks(slab) {
@@ -140,7 +140,7 @@ impl<S: Simd, const WINDOW: usize, const SIDE: usize> Filters<S, WINDOW, SIDE> {
         }
     }
 
-    /// Copies one chunk into `taps`. What a short one leaves there only reaches columns that nobody reads.
+    /// Copies one chunk into `taps`. The stale values that a short chunk leaves only reach columns that are never read.
     fn gather(&mut self, weights: Weights, rows: Range<usize>, columns: Range<usize>) {
         let width = panel_width::<S>();
         for tap in 0..Self::TAPS {

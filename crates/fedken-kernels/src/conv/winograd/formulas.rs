@@ -6,7 +6,7 @@
 
 use pulp::Simd;
 
-/// The positive place of each pair. For six points the usual 1 and 2 would lose several times as much to rounding.
+/// The positive interpolation point of each ± pair. For six points the usual 1 and 2 would round several times worse.
 const fn places(side: usize) -> &'static [f32] {
     if side == 6 { &[0.625, 1.5] } else { &[0.5, 1.0, 2.0] }
 }
@@ -30,7 +30,7 @@ const fn scales(side: usize) -> [f32; 4] {
 
 /// A fixed linear map from `FROM` vectors to `TO` vectors.
 pub trait Formula<const FROM: usize, const TO: usize>: Copy {
-    /// Whether its results are added to what the target holds.
+    /// Whether the map's results are added to the target, and do not replace it.
     const ADDS: bool = false;
     fn apply<S: Simd>(self, simd: S, values: [S::f32s; FROM]) -> [S::f32s; TO];
 }

@@ -25,11 +25,11 @@ use tiles::{Shape, Tiles};
 /// The side of a tile of outputs.
 pub const TILE: usize = 4;
 
-/// Tiles in a group: few, so that their points stay in the second-level cache.
+/// The number of tiles in a group: few, so that their points stay in the second-level cache.
 const GROUP: usize = 24;
-/// More for the weight gradient, whose sums run over the tiles of a group.
+/// The number of tiles in a group for the weight gradient: more, since its sums run over a group's tiles.
 const GRADIENT_GROUP: usize = 48;
-/// Many where weights are held in slabs, because each group then transforms them again.
+/// The number of tiles in a group where weights are held in slabs: many, since each group transforms them again.
 const SLAB_GROUP: usize = 128;
 
 /// The forward pass, or the gradient at the input, which is a convolution too.
@@ -91,7 +91,7 @@ impl WithSimd for Convolution<'_, '_> {
 }
 
 impl Convolution<'_, '_> {
-    /// `SIDE` is that of a tile's inputs, and of its points.
+    /// Runs the convolution. `SIDE` is the side of a tile's inputs, and of its points.
     fn run<S: Simd, const WINDOW: usize, const SIDE: usize>(self, simd: S) {
         let Self { images, from, to, padding, weights, bias_row, result, .. } = self;
         let (batch, width) = (images.len() / from.len(), panel_width::<S>());

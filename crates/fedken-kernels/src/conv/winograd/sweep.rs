@@ -4,7 +4,7 @@ use pulp::{Simd, WithSimd};
 
 use super::formulas::Formula;
 
-/// A loop around the runs: how often it turns, and how far each turn moves in the sources and the target.
+/// An outer loop of a sweep: its count, and its steps in the sources and the target.
 #[derive(Clone, Copy)]
 pub struct Repeat {
     pub count: usize,
@@ -23,7 +23,7 @@ pub struct Sweep<'a, F, const FROM: usize, const TO: usize> {
     pub target: &'a mut [f32],
     pub spacing: usize,
     pub len: usize,
-    /// Outermost first.
+    /// The outer loops, outermost first.
     pub repeats: [Repeat; 2],
 }
 

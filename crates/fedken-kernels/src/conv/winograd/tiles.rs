@@ -1,4 +1,4 @@
-//! Images to points and back.
+//! Winograd's transform of images to points, and its inverse.
 //!
 //! A band is one row of tiles of one image. It is transformed down its columns in one sweep over
 //! whole rows of pixels, which neighbouring tiles share, and along its rows in another.
@@ -31,12 +31,12 @@ impl Shape {
         self.width * self.channels
     }
 
-    /// Bands in an output image of this shape.
+    /// The number of bands in an output image of this shape.
     pub fn bands(self) -> usize {
         self.height.div_ceil(TILE)
     }
 
-    /// Tiles in each of them.
+    /// The number of tiles in a band.
     pub fn tiles_across(self) -> usize {
         self.width.div_ceil(TILE)
     }
@@ -49,7 +49,7 @@ pub struct Tiles<S, const SIDE: usize> {
     /// The shape of the output, which decides where the tiles lie.
     grid: Shape,
     pub points: Planes,
-    /// From one tile to the next, within a point's matrix.
+    /// The distance from one tile to the next, within a point's matrix.
     pub row_step: usize,
     /// One band, transformed down its columns only.
     halfway: Planes,
@@ -129,7 +129,7 @@ impl<S: Simd, const SIDE: usize> Tiles<S, SIDE> {
                 target: halfway.at_mut(0),
             });
             let (start, real_rows) = (images.len(), TILE.min(shape.height - band % grid.bands() * TILE));
-            // A band that reaches below the image is made beside it.
+            // A band that reaches below the image is computed in a separate buffer.
             let target = if real_rows == TILE {
                 (0..TILE).for_each(|_| images.extend(bias));
                 images.since(start)
