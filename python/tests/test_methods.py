@@ -90,7 +90,7 @@ def test_energy_in_python_is_the_built_in_one(clouds, tmp_path):
 def test_a_detectors_sums_are_declared_and_added_over_the_sites(clouds, tmp_path, masked):
     settings = PLAIN | {"unknown.detector": "counter", "privacy.secure_sum": masked}
     assert "the number of samples of each class (for counter)" in json.dumps(
-        fedken.inspect(clouds, set=settings)["shared"]
+        fedken.inspect(clouds, set=settings)["steps"]
     )
     run = fedken.train(clouds, set=settings)
     scores, split = dumped(run, tmp_path / "dump")["test/scores/counter"], np.load(tmp_path / "dump/split.npz")

@@ -121,7 +121,7 @@ def test_an_ensemble_with_trees_a_wild_cell_and_an_offset(tmp_path, offset, kind
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"training.rounds": 3}, BUDGET, BUDGET | {"algorithm.name": "gaussian"}],
+    [{}, {"algorithm.name": "blend", "training.rounds": 3}, BUDGET, BUDGET | {"algorithm.name": "gaussian"}],
     ids=["ensemble", "blend", "budget", "hashed categories"],
 )
 def test_a_table_with_gaps_and_categories(tmp_path, settings):

@@ -1,4 +1,4 @@
-//! Folders import downward only.
+//! Folders import downward only, and none knows which strategy runs.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use regex_lite::Regex;
 use crate::support::files;
 
 /// From the bottom up. `docs/architecture.md` lists them in this order.
-const LAYERS: [&str; 22] = [
+const LAYERS: [&str; 24] = [
     "support",
     "config",
     "data",
@@ -16,6 +16,7 @@ const LAYERS: [&str; 22] = [
     "protocol",
     "privacy",
     "model",
+    "target",
     "algorithm",
     "unknown",
     "runtime",
@@ -26,6 +27,7 @@ const LAYERS: [&str; 22] = [
     "client",
     "evaluation",
     "federation",
+    "strategy",
     "store",
     "simulation",
     "report",
@@ -33,6 +35,16 @@ const LAYERS: [&str; 22] = [
     "compare",
 ];
 const TOP: &str = "deployment";
+
+/// Settings and plans hold a strategy by these traits, and so lower folders may name them.
+const STRATEGY_TRAITS: &str = r"crate::strategy::(Strategy|\{Rounds, Strategy\});";
+
+/// A file without its tests and its comments.
+fn code(path: &Path) -> String {
+    let text = files::read_text(path).unwrap();
+    let lines = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
+    lines.filter(|line| !line.trim().starts_with("//")).collect::<Vec<_>>().join("\n")
+}
 
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let entries = files::entries(folder).unwrap().into_iter().filter(|path| !files::name(path).starts_with("tests"));
@@ -57,9 +69,7 @@ fn folders_import_downward_only() {
     let (import, mut imports) = (Regex::new(r"crate::(?:method::)?(\w+|\{[^}]*\})").unwrap(), 0);
     for (height, layer) in layers.iter().enumerate() {
         for path in sources(&root.join(layer)).into_iter().filter(|path| files::extension(path) == "rs") {
-            let text = files::read_text(&path).unwrap();
-            let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
-            let code = code.filter(|line| !line.trim().starts_with("//")).collect::<Vec<_>>().join("\n");
+            let code = Regex::new(STRATEGY_TRAITS).unwrap().replace_all(&code(&path), "").into_owned();
             for name in import.captures_iter(&code).flat_map(|found| words(&found[1])).filter(|name| name != "testing")
             {
                 assert!(
@@ -72,4 +82,30 @@ fn folders_import_downward_only() {
         }
     }
     assert!(imports > 500);
+}
+
+#[test]
+fn strategies_versions_and_protections_are_each_known_in_one_place() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    // What may not be written, the folder that is searched, and the files that are exempt.
+    let rules: [(&str, &str, &[&str]); 3] = [
+        (
+            r#""(ensemble|gaussian)"|strategy::[a-z]"#,
+            "",
+            &["strategy/", "settings/choices.rs", "layering.rs", "testing.rs"],
+        ),
+        (r"format_version *[<>=!]", "", &["store/migration/", "engine/archive.rs", "layering.rs"]),
+        (r"secure_sum|\.budget\b|privacy\.is_on|update_clip", "federation/requests", &[]),
+    ];
+    for (pattern, folder, exempt) in rules {
+        let all = sources(&root.join(folder)).into_iter().filter(|path| files::extension(path) == "rs");
+        let searched: Vec<PathBuf> =
+            all.filter(|path| !exempt.iter().any(|exempt| path.starts_with(root.join(exempt)))).collect();
+        assert!(searched.len() > 5);
+        for path in searched {
+            let code = code(&path);
+            let found = Regex::new(pattern).unwrap().find(&code).map(|found| found.as_str());
+            assert_eq!(found, None, "in {}", path.display());
+        }
+    }
 }

@@ -16,7 +16,7 @@
 //! # Ok::<(), fedken::Error>(())
 //! ```
 //!
-//! [`method`] holds what is needed to add an algorithm, a regularizer, a detector or a model.
+//! [`method`] holds what is needed to add a strategy, an algorithm, a regularizer, a detector or a model.
 //!
 //! What these pages show is kept in later releases. Hidden items serve the command and the Python package, and may change.
 
@@ -43,14 +43,16 @@ mod runtime;
 mod settings;
 mod simulation;
 mod store;
+mod strategy;
 mod support;
+mod target;
 #[cfg(test)]
 mod testing;
 mod unknown;
 
 pub use compare::{Cell, Comparison, ComparisonRow, Grid, Samples, Spread, SweepPoint, compare, figures, report};
 pub use config::{Config, Listing, preset, presets};
-pub use data::{Changes, Skipped, datasets};
+pub use data::{Batch, Changes, Skipped, Value, datasets};
 pub use evaluation::{
     Accuracies, Alone, ClassRates, ClassSummary, Classification, ClientFolds, ClientInfo, ClientSummary, ClientTable,
     Cost, DetectionMeasures, Folds, Guarantee, HoldoutSite, Joining, Outcome, Quality, Summary,
@@ -60,10 +62,12 @@ pub use predictor::printing::Form;
 pub use predictor::{Drift, Extras, FeatureDetector, Prediction, Predictions, SiteModel, p_values};
 pub use protocol::{Declared, DeclaredStep, Gathering, Mechanism, Shared};
 #[doc(hidden)]
-pub use run::{Demo, EncoderSpeed, KernelSpeed, MaskSpeed, Speed, bench, bench_encoder, bench_masks, demo};
+pub use run::{Demo, EncoderSpeed, MaskSpeed, bench_encoder, bench_masks, demo};
 pub use run::{Embeddings, Evaluation, Inspection, Joined, Run, embed, evaluate, inspect, train};
 pub use runtime::{Registry, Runtime, fetch};
 pub use store::IfExists;
+#[doc(hidden)]
+pub use strategy::{KernelSpeed, Speed, bench};
 pub use support::error::{Error, ErrorKind, Result};
 pub use support::monitor::Event;
 #[doc(hidden)]
@@ -75,17 +79,19 @@ pub mod method {
     pub use crate::algorithm::{
         Aggregation, Algorithm, Classes, ModelSpec, Outcome, Peer, Phase, Sharing, Site, Start, Step, Trained, Uploads,
     };
+    pub use crate::client::{ClientContext, RunPlan};
     pub use crate::config::{Method, Options};
     pub use crate::engine::{Matrix, Optimizer, Shapes, Tensors};
+    pub use crate::federation::Query;
     pub use crate::model::{
         Activations, Architecture, Classifier, Kind, Layer, Learner, Model, Network, Role, Section, Shape,
     };
     #[doc(hidden)]
     pub use crate::model::{Foreign, Lesson};
+    pub use crate::protocol::{Declared, Message, Totals};
+    pub use crate::strategy::Strategy;
     pub use crate::support::random::Random;
     pub use crate::unknown::ClassGaussians;
     pub use crate::unknown::detector::{Detector, Evidence, Exchange, Fitting, Layout, Profile};
-    pub use crate::unknown::regularizer::{
-        ClientRound, Observation, Outliers, Regularizer, ServerRound, Term, uniformity_loss,
-    };
+    pub use crate::unknown::regularizer::{ClientRound, Outliers, Regularizer, ServerRound, Term, uniformity_loss};
 }

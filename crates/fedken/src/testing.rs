@@ -25,6 +25,7 @@ pub fn assert_close(found: &[f32], expected: &[f32], tolerance: f32) {
 
 pub fn settings_in(registry: &Registry, assignments: &[&str]) -> Result<Settings> {
     let mut config = Config::open("unused")?;
+    config.set_default("algorithm.name", "blend");
     for assignment in assignments {
         config.assign(assignment)?;
     }
@@ -88,6 +89,7 @@ pub fn table_folder() -> tempfile::TempDir {
 /// Settings for that table, which train it in a moment.
 pub fn table_config(folder: &Path, assignments: &[&str]) -> Config {
     let quick = [
+        "algorithm.name=blend",
         "training.rounds=4",
         "training.local_epochs=1",
         "model.hidden=8",
@@ -114,4 +116,13 @@ pub fn method_cases() -> Vec<Vec<String>> {
         ["algorithm.name=fed-co2", "algorithm.intra_client=true", "algorithm.inter_client=true"].map(String::from);
     let pairs = algorithms.zip(regularizers().cycle()).map(<[String; 2]>::from).map(Vec::from);
     pairs.chain(regularizers().map(|regularizer| [&fullest[..], &[regularizer]].concat())).collect()
+}
+
+/// The totals of tensors by their names.
+pub fn total(shares: impl IntoIterator<Item = crate::engine::Tensors>) -> crate::engine::Tensors {
+    let mut totals = crate::engine::Tensors::new();
+    for (name, share) in shares.into_iter().flatten() {
+        totals.entry(name).and_modify(|sum| *sum = &*sum + &share).or_insert(share);
+    }
+    totals
 }

@@ -157,7 +157,7 @@ fn text_is_learned_through_an_encoder_and_refused_without_one() {
     let summary = desk.json(train);
     assert!(number(&summary["accuracy"]) > 0.9 && summary["unknown"]["class-distance"]["odd"]["caught"] == 1.0);
     assert_eq!(desk.json(&format!("{train} --resume")), summary);
-    desk.text("train notes.csv --set model.weights=bert --set unknown.regularizer=foster --set training.rounds=2 --out foster");
+    desk.text("train notes.csv --set model.weights=bert --set algorithm.name=blend --set unknown.regularizer=foster --set training.rounds=2 --out foster");
     desk.text("join run notes.csv --client west --out west.safetensors");
 
     desk.text("export run --client east --out east.safetensors");
@@ -189,7 +189,7 @@ fn few_shots_hide_no_labels_and_a_held_out_site_takes_no_part() {
     assert_eq!(one["clients"][0]["folds"]["test"], 120);
     assert_eq!(
         desk.json("inspect sites --set model.weights=dinov2 --set unknown.share_statistics=false")["algorithm"],
-        "blend"
+        "gaussian"
     );
     assert_eq!(
         desk.json("export one --client east --out east.safetensors")["thin_classes"],
@@ -238,5 +238,8 @@ fn small_sites_keep_near_their_rate_by_leaving_samples_out() {
                 && has_note(&summary, &["left out in turn"])
         );
     }
-    desk.refuses("inspect small.csv --set unknown.small_sites=leave-one-out", &["only `gaussian`"]);
+    desk.refuses(
+        "inspect small.csv --set unknown.small_sites=leave-one-out",
+        &["cannot leave a sample out", "`gaussian` can"],
+    );
 }

@@ -85,7 +85,7 @@ fn where_there_is_nothing_to_learn_no_model_believes_that_it_has() {
 }
 
 #[test]
-fn neither_a_wild_cell_nor_an_offset_ruins_a_column() {
+fn neither_an_outlier_nor_an_offset_ruins_a_column() {
     let desk = Desk::empty();
     for algorithm in ["ensemble", "blend", "gaussian"] {
         let train = |name: &str, offset: f64, wild: Option<f64>| {
@@ -147,30 +147,15 @@ fn balanced_classes_raise_the_recall_of_a_rare_one() {
 }
 
 #[test]
-fn keys_that_ask_for_a_network_keep_it_and_the_data_decides_otherwise() {
+fn what_it_cannot_do_is_refused_and_a_run_is_extended() {
     let desk = Desk::new();
     desk.write("rows.csv", table(2, 200, 2, |_, x| usize::from(x[0] > 0.0)));
-    for (source, setting, expected) in [
-        ("rows.csv", "seed=1", "ensemble"),
-        ("rows.csv", "training.rounds=3", "blend"),
-        ("rows.csv", "training.rounds=3 --set algorithm.shares=linear", "ensemble"),
-        ("rows.csv", "server.aggregator=median", "blend"),
-        ("rows.csv", "unknown.share_statistics=false", "blend"),
-        ("rows.csv", "privacy.min_count=20", "ensemble"),
-        ("sites", "training.rounds=3", "duet"),
-        ("sites", "training.clients_per_round=2", "blend"),
-        ("sites", "unknown.regularizer=foster", "blend"),
-    ] {
-        let found = desk.json(&format!("inspect {source} --set {setting}"));
-        assert_eq!(found["algorithm"], expected, "{source} {setting}");
-        assert_eq!(has_note(&found, &["gets the algorithm `blend`"]), (source, expected) == ("rows.csv", "blend"));
-    }
     let named = "--set algorithm.name=ensemble";
     desk.refuses(&format!("inspect sites {named}"), &["takes tables"]);
-    desk.refuses(&format!("inspect rows.csv {named} --set unknown.regularizer=vos"), &["no training for it"]);
-    desk.refuses(&format!("inspect rows.csv {named} --set server.clip=1"), &["cannot guard"]);
+    desk.refuses(&format!("inspect rows.csv {named} --set unknown.regularizer=vos"), &["`ensemble` cannot use that"]);
+    desk.refuses(&format!("inspect rows.csv {named} --set server.clip=1"), &["`ensemble` cannot use that"]);
     assert!(has_note(
-        &desk.json(&format!("inspect rows.csv {named} --set training.fine_tune_epochs=2")),
+        &desk.json(&format!("inspect rows.csv {named} --set training.fine_tune_rate=0.1")),
         &["no effect"]
     ));
 

@@ -69,7 +69,7 @@ fn thin_classes_are_named_or_left_out() {
     assert_eq!(items(&desk.json("export careful --global --out common.safetensors")["classes"]).len(), 3);
     desk.text("export careful --client s0 --out own.safetensors");
     assert_eq!(desk.json("predict own.safetensors rows.csv")["predictions"][300]["unknown"], true);
-    desk.refuses(&format!("train rows.csv {GAUSSIAN} --set unknown.regularizer=foster --out no"), &["no training"]);
+    desk.refuses(&format!("train rows.csv {GAUSSIAN} --set unknown.regularizer=foster --out no"), &["cannot use that"]);
 }
 
 #[test]

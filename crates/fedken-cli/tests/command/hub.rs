@@ -169,16 +169,8 @@ fn damaged_weights_are_noticed_on_arrival_and_in_the_cache() {
 }
 
 #[test]
-fn the_first_releases_cache_serves_offline_and_nothing_is_asked_for_unasked() {
+fn nothing_is_asked_for_unasked() {
     let (desk, hub) = Hub::default().serve(Desk::with_encoders());
-    for name in ["config.json", WEIGHTS] {
-        desk.write(
-            &format!("cache/weights/team/encoder/main/{name}"),
-            fixture(&format!("encoders/timm-resnet/{name}")),
-        );
-    }
-    desk.text(EMBED);
-    assert_wrote_features_of(&desk, "timm-resnet");
     assert!(has_note(&desk.json("inspect sites"), &["from scratch", "--pretrained"]));
     desk.write("plant.csv", fixture("plant.csv"));
     desk.refuses("inspect plant.csv --pretrained", &["images and text", "plant.csv"]);

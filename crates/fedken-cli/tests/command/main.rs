@@ -1,5 +1,6 @@
 //! The command, run as a user runs it.
 
+mod batch;
 mod compare;
 mod devices;
 mod encoders;
@@ -16,6 +17,7 @@ mod methods;
 mod min_count;
 mod pretrained;
 mod privacy;
+mod settings;
 mod stored;
 mod stored_deployments;
 mod tables;
@@ -184,6 +186,11 @@ fn number(value: &Value) -> f64 {
 #[track_caller]
 fn items(value: &Value) -> &[Value] {
     value.as_array().unwrap()
+}
+
+/// Each part of all that leaves a site.
+fn sent(result: &Value) -> Vec<&Value> {
+    items(&result["steps"]).iter().flat_map(|step| items(&step["sends"])).collect()
 }
 
 fn has_note(result: &Value, words: &[&str]) -> bool {

@@ -21,7 +21,7 @@ fn every_algorithm_trains_with_every_regularizer_and_detector() {
         for regularizer in names(&desk, "regularizers") {
             let chosen = format!("{small} --set algorithm.name={algorithm} --set unknown.regularizer={regularizer}");
             if algorithm == "gaussian" && regularizer != "none" {
-                desk.refuses(&format!("inspect sites {chosen}"), &["no training for it to act on"]);
+                desk.refuses(&format!("inspect sites {chosen}"), &["`gaussian` cannot use that"]);
                 continue;
             }
             let summary = desk.train("sites", &chosen);
@@ -82,4 +82,33 @@ fn each_example_adds_a_method_and_a_key_to_the_whole_command() {
             "{example}: {usual:?} {changed:?}"
         );
     }
+}
+
+#[test]
+fn an_example_adds_a_strategy_whose_message_is_listed_and_masked() {
+    let mut desk = Desk::new();
+    desk.program =
+        desk.program.with_file_name("examples").join("strategy").with_extension(std::env::consts::EXE_EXTENSION);
+    // Three sites with both classes, which lie at −3 and 3 with a spread of under 2.
+    let row = |row: usize| {
+        format!("s{},c{},{}\n", row % 3, row % 2, (row % 2) as f64 * 6.0 - 3.9 + (row * 37 % 180) as f64 / 100.0)
+    };
+    desk.write("rows.csv", format!("site,label,x\n{}", (0..240).map(row).collect::<String>()));
+    let (plain, masked) = ("rows.csv --set algorithm.name=nearest-mean", "--set privacy.secure_sum=true");
+
+    let found = desk.json(&format!("inspect {plain} {masked}"));
+    let step = items(&found["steps"]).iter().find(|step| step["name"] == "class-sums").unwrap();
+    assert!(step["masked"] == true && step["sends"][0]["tensors"] == serde_json::json!({ "sums": [2, 2] }), "{step}");
+    assert!(desk.text(&format!("inspect {plain} {masked}")).contains("each class's sum of inputs"));
+    for (out, more) in [("plain", ""), ("masked", masked)] {
+        let summary = desk.json(&format!("train {plain} {more} --out {out}"));
+        assert!(
+            summary["accuracy"] == 1.0 && summary["alone"]["accuracy"] == 1.0 && summary["rounds"] == 0,
+            "{summary}"
+        );
+    }
+    desk.refuses(
+        &format!("inspect {plain} --set privacy.epsilon=1 --set data.classes=c0,c1"),
+        &["cannot protect each class's sum"],
+    );
 }

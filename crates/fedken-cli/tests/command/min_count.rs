@@ -77,7 +77,7 @@ fn what_leaves_nothing_to_learn_names_the_key() {
         !desk.path("run").exists() && has_note(&desk.json("inspect rows.csv"), &["would refuse", "privacy.min_count"])
     );
     desk.text(&format!("train rows.csv {NO_MINIMUM} --out run"));
-    desk.refuses("train rows.csv --set unknown.min_shared_samples=3 --out old", &["`privacy.min_count` has taken"]);
+    desk.refuses("train rows.csv --set unknown.min_shared_samples=3 --out old", &["there is no key"]);
 }
 
 #[test]

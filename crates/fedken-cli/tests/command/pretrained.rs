@@ -98,12 +98,12 @@ fn a_frozen_body_is_computed_once_never_sent_and_exported_with_the_model() {
     let desk = Desk::new();
     desk.write("w.safetensors", &*WEIGHTS);
     let command = format!(
-        "train sites {SMALL} --set model.weights=w.safetensors --set training.rounds=8 --set evaluation.detectors=odin,vim"
+        "train sites {SMALL} --set model.weights=w.safetensors --set algorithm.name=blend --set training.rounds=8 --set evaluation.detectors=odin,vim"
     );
     let summary = desk.json(&format!("{command} --out run"));
     assert!(
         number(&summary["accuracy"]) > 0.9
-            && items(&summary["shared"]).iter().all(|item| !item["what"].as_str().unwrap().contains("body"))
+            && sent(&summary).iter().all(|item| !item["what"].as_str().unwrap().contains("body"))
     );
     let cached = || {
         let folders = std::fs::read_dir(desk.path("cache/features")).unwrap();

@@ -99,14 +99,7 @@ fn what_cannot_be_protected_is_refused_before_any_data_is_read() {
     refuses(MASKS, "partition.clients=4 privacy.colluding=3", &["lower `privacy.colluding`"]);
     refuses("", "privacy.epsilon=1", &["data.classes"]);
     refuses(BUDGET, "algorithm.name=fedavg", &["--pretrained", "privacy.unit"]);
-    for key in [
-        "data.shots=3",
-        "data.max_train=9",
-        "data.splitting=shares",
-        "unknown.min_shared_samples=5",
-        "privacy.epsilon=0",
-        "privacy.delta=0.5",
-    ] {
+    for key in ["data.shots=3", "data.max_train=9", "data.splitting=shares", "privacy.epsilon=0", "privacy.delta=0.5"] {
         refuses(BUDGET, key, &[key.split('=').next().unwrap()]);
     }
     refuses(BUDGET, "algorithm.name=ensemble algorithm.shares=trees", &["only the linear model"]);
@@ -117,9 +110,12 @@ fn what_cannot_be_protected_is_refused_before_any_data_is_read() {
         desk.refuses(&format!("train ward.csv --set data.ignore_columns=patient {more} --out run"), words)
     };
     refuses(MASKS, &["2 sites"]);
-    refuses(&format!("{BUDGET} --set training.rounds=5"), &["not the rounds of `blend`"]);
+    refuses(&format!("{BUDGET} --set algorithm.name=blend"), &["not the rounds of `blend`"]);
     refuses(&format!("{BUDGET} --set privacy.unit=group"), &["has no groups", "data.group_column"]);
-    refuses(&format!("{BUDGET} --set privacy.unit=site --set unknown.regularizer=foster"), &["`foster` sends more"]);
+    refuses(
+        &format!("{BUDGET} --set privacy.unit=site --set algorithm.name=blend --set unknown.regularizer=foster"),
+        &["`foster` sends more"],
+    );
     refuses("--set data.classes=low,middle", &["`data.classes` lacks the class `high`"]);
 }
 

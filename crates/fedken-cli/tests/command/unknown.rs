@@ -5,7 +5,7 @@ use super::*;
 const TRAINED: &str = "--set training.rounds=6 --set unknown.sets.blank=blank";
 
 fn leaving(desk: &Desk, more: &str) -> String {
-    desk.json(&format!("inspect sites {more}"))["shared"].to_string()
+    desk.json(&format!("inspect sites {more}"))["steps"].to_string()
 }
 
 #[test]

@@ -155,8 +155,9 @@ fn inspect_says_what_leaves_and_writes_nothing() {
     assert_eq!(found["classes"], json!(["bars", "dots", "ramp", "stripes"]));
     assert_eq!(found["clients"][1]["classes"], json!(SITES[1].1));
     assert!(
-        items(&found["shared"])
-            .contains(&json!({"what": "offline out: weights", "how": "published", "values": 85 * 4}))
+        sent(&found).iter().any(|part| part["what"] == "offline out: weights"
+            && part["how"] == "published"
+            && part["values"] == 85 * 4)
     );
     assert_eq!(std::fs::read_dir(desk.path("")).unwrap().count(), 2);
 }

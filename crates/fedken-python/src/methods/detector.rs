@@ -65,9 +65,9 @@ impl Exchange for Scorer {
     }
 
     /// After an exception they are none, so that nothing can leave a site.
-    fn shapes(&self, layout: &Layout) -> Option<Shapes> {
+    fn shapes(&self, layout: &Layout) -> Shapes {
         let sizes = (layout.features, layout.descriptors, layout.classes.len());
-        Some(call(|py| self.object.call_method1(py, "shapes", sizes)?.extract(py)).unwrap_or_default())
+        call(|py| self.object.call_method1(py, "shapes", sizes)?.extract(py)).unwrap_or_default()
     }
 
     fn contribute(&self, profile: &Profile, _: &Tensors, _: bool, _: Random) -> Result<Tensors> {

@@ -1,4 +1,4 @@
-//! The default: FedAvg, then each client blends what the federation knows with what it knows itself.
+//! FedAvg, then each client blends what the federation knows with what it knows itself.
 //!
 //! The global network keeps features that all clients have in common, which the shared class
 //! statistics need. A fine-tuned copy follows the client's own looks. Validation data weighs them.

@@ -34,7 +34,8 @@ impl Algorithm for Copa {
     }
 }
 
-/// The mean of the heads' logits is one head. A head counts only for the classes that it was trained on.
+/// `network` with the mean of all last layers, which gives the mean of their logits. A client's last layer counts only
+/// for the classes that it was trained on.
 fn with_mean_head(network: &Network, own: Option<&Classes>, peers: &[Peer]) -> Network {
     let counted = |(classes, head): (&Classes, &Network)| {
         let mask = Matrix::row((0..head.outputs()).map(|class| classes.visible().contains(&class).into()).collect());

@@ -51,7 +51,7 @@ struct FedCo2 {
 #[derive(Clone, Copy)]
 enum Prediction {
     Sum,
-    /// The sum, with the weights that give the lowest validation loss.
+    /// The sum of both models' logits, with the weights that give the lowest validation loss.
     Validated,
     Only(usize),
 }

@@ -1,16 +1,14 @@
 //! FedBN: Li et al., "FedBN: Federated Learning on Non-IID Features via Local Batch Normalization", 2021.
 
+use crate::Result;
 use crate::method::{Algorithm, Kind, Method, Network, Options, Role, Sharing};
-use crate::{Error, Result};
+use crate::support::error::refuse;
 
 pub const STATISTICS_HELP: &str = "batch norm's running statistics are private, or shared by averaging";
 
 pub fn method() -> Method<dyn Algorithm> {
-    Method::algorithm("fedbn", "a shared network with private batch norm", FedBn::read).key(
-        "norm_statistics",
-        "private",
-        STATISTICS_HELP,
-    )
+    let method = Method::algorithm("fedbn", "a shared network with private batch norm", FedBn::read);
+    method.key("norm_statistics", "private", STATISTICS_HELP)
 }
 
 pub struct FedBn {
@@ -29,11 +27,9 @@ impl Algorithm for FedBn {
     }
 
     fn check(&self, network: &Network) -> Result<()> {
-        match network.tensors().any(|(role, _)| role.kind == Kind::NormAffine) {
-            true => Ok(()),
-            false => Err(Error::input(
-                "it keeps batch norm private, and this model has none; choose fedper or another model",
-            )),
+        if !network.tensors().any(|(role, _)| role.kind == Kind::NormAffine) {
+            refuse!("it keeps batch norm private, and this model has none; choose fedper or another model");
         }
+        Ok(())
     }
 }

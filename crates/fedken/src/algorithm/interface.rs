@@ -1,11 +1,10 @@
 //! What an algorithm says, and what it is shown.
 
-use super::ensemble::{Ensemble, Logits, weigh};
-use super::gaussian::Gaussian;
 use super::{Peer, Site};
 use crate::Result;
-use crate::engine::{Matrix, Optimizer, Tensors};
+use crate::engine::{Matrix, Optimizer, Penalty, Tensors};
 use crate::model::{Activations, Network, Role, best_share};
+use crate::target::{ClassLabels, Logits, weigh};
 
 /// A federated algorithm. Models are known by their index in [`Self::models`].
 pub trait Algorithm: Send + Sync {
@@ -56,18 +55,6 @@ pub trait Algorithm: Send + Sync {
             .map(|(model, _)| models[model].clone())
     }
 
-    /// Its settings, if it is the one that has no rounds.
-    #[doc(hidden)]
-    fn as_gaussian(&self) -> Option<Gaussian> {
-        None
-    }
-
-    /// Its settings, if it is the one that holds more than networks.
-    #[doc(hidden)]
-    fn as_ensemble(&self) -> Option<Ensemble> {
-        None
-    }
-
     /// Whether a client fine-tunes only the first network of [`Self::predictor`], and then weighs all on validation data.
     #[doc(hidden)]
     fn weighs_members(&self) -> bool {
@@ -93,8 +80,7 @@ pub enum Sharing {
     Private,
     /// The server averages it, and the average replaces every client's own.
     Averaged,
-    /// The server reads it, and the client keeps its own.
-    Observed,
+
     /// Peers read it, and the client keeps its own.
     Published,
 }
@@ -122,13 +108,15 @@ pub enum Start {
 #[derive(Clone, Debug)]
 pub struct ModelSpec {
     pub(crate) name: String,
+    /// What declarations call it. Models with the same label are declared together.
+    pub(crate) label: String,
     pub(crate) start: Start,
 }
 
 impl ModelSpec {
     /// The name appears in messages and in `fedken inspect`.
     pub fn new(name: &str, start: Start) -> Self {
-        Self { name: name.to_owned(), start }
+        Self { name: name.to_owned(), label: name.to_owned(), start }
     }
 }
 
@@ -209,10 +197,7 @@ impl Step<'_> {
 
     /// ‖w − anchor‖², over the learned tensors.
     pub fn squared_distance(&self, anchor: &Network) -> Matrix {
-        self.sum_over_tensors(anchor, |own, anchor| {
-            let difference = own - anchor;
-            &difference * &difference
-        })
+        self.sum_over_tensors(anchor, |own, anchor| own.penalty(anchor, Penalty::SquaredDistance))
     }
 }
 
@@ -264,7 +249,7 @@ impl Outcome<'_> {
             self.validation_labels.iter().filter_map(|label| classes.visible().binary_search(label).ok()).collect();
         let of = |network| {
             let values = (self.validation_logits)(network)?.select_columns(classes.visible()).to_vec();
-            Some(Logits { classes: classes.visible().len(), values, labels: labels.clone() })
+            Some(Logits { values, target: ClassLabels { classes: classes.visible().len(), labels: labels.clone() } })
         };
         let logits = members.iter().map(of).collect::<Option<Vec<Logits>>>();
         // Weights that are fitted to few rare samples would undo what balancing is for.

@@ -1,4 +1,4 @@
-//! Federated algorithms, one file per paper. None owns a loop: each only answers the questions of
+//! Federated algorithms for neural networks, one file per paper. None owns a loop: each only answers the questions of
 //! the [`Algorithm`] trait.
 
 mod aggregator;
@@ -6,7 +6,7 @@ mod blend;
 mod copa;
 mod ditto;
 pub mod duet;
-pub mod ensemble;
+
 mod fed_co2;
 mod fedavg;
 mod fedbabu;
@@ -16,7 +16,7 @@ mod fedper;
 mod fedprox;
 mod fedrep;
 mod fedrod;
-pub mod gaussian;
+
 mod interface;
 mod local;
 mod moon;
@@ -36,7 +36,6 @@ use crate::config::Method;
 pub fn built_in() -> Vec<Method<dyn Algorithm>> {
     vec![
         duet::method(),
-        ensemble::method(),
         blend::method(),
         local::method(),
         fedavg::method(),
@@ -54,6 +53,5 @@ pub fn built_in() -> Vec<Method<dyn Algorithm>> {
         fedopt::with_momentum(),
         fedopt::with_adam(),
         pooled::method(),
-        gaussian::method(),
     ]
 }

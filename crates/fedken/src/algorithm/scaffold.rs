@@ -1,6 +1,7 @@
 //! SCAFFOLD, with its option II: Karimireddy et al., "SCAFFOLD: Stochastic Controlled Averaging
 //! for Federated Learning", 2020.
 
+use crate::engine::Penalty;
 use crate::method::{Algorithm, Matrix, Method, ModelSpec, Optimizer, Role, Sharing, Start, Step, Trained};
 
 const MODEL: usize = 0;
@@ -36,28 +37,29 @@ impl Algorithm for Scaffold {
         Sharing::averaged_if(model == MODEL || (model == CONTROL && role.is_learned()))
     }
 
-    /// The gradient of ⟨c − cᵢ, w⟩ is the correction.
+    /// Adds ⟨c − cᵢ, w⟩ to the loss, since its gradient is SCAFFOLD's correction.
     fn loss(&self, step: &Step) -> Matrix {
         let correction = step.received[CONTROL].combine(&step.received[OWN_CONTROL], |_, all, own| all - own);
-        step.cross_entropy() + step.sum_over_tensors(&correction, |weight, correction| weight * correction)
+        step.cross_entropy()
+            + step.sum_over_tensors(&correction, |weight, correction| weight.penalty(correction, Penalty::InnerProduct))
     }
 
     fn after_training(&self, round: Trained) {
         let [start, control, own] = [MODEL, CONTROL, OWN_CONTROL].map(|model| &round.received[model]);
-        let reach = reach(round.optimizer, round.steps);
+        let effective_step = effective_step(round.optimizer, round.steps);
         let change = start
             .combine(&round.models[MODEL], |role, start, end| {
-                (start - end) * if role.is_learned() { 1.0 / reach } else { 0.0 }
+                (start - end) * if role.is_learned() { 1.0 / effective_step } else { 0.0 }
             })
             .combine(control, |_, gradient, control| gradient - control);
         round.models[OWN_CONTROL] = own.combine(&change, |_, own, change| own + change);
-        // The mean of these over the round's clients is the server's rule, c + Σ Δcᵢ / N.
+        // Averaging these controls over the round's clients gives the server's rule, c + Σ Δcᵢ / N.
         round.models[CONTROL] = control.combine(&change, |_, control, change| control + change * round.participation);
     }
 }
 
 /// How far a constant unit gradient moves a weight: the paper's Kη, extended to momentum.
-fn reach(optimizer: Optimizer, steps: usize) -> f32 {
+fn effective_step(optimizer: Optimizer, steps: usize) -> f32 {
     let (mut velocity, mut distance) = (0.0, 0.0);
     for _ in 0..steps {
         velocity = optimizer.momentum * velocity + 1.0;

@@ -4,21 +4,14 @@ use crate::Result;
 use crate::config::Options;
 use crate::engine::{Matrix, Tensors};
 
-/// Takes the way from the shared weights to the clients' average as a gradient step.
+/// Treats the difference between the clients' average and the shared weights as a gradient step.
+///
+/// `Adam` is as in "Adaptive Federated Optimization": β₂ = 0.99, τ = 0.001, and no bias correction.
 #[derive(Clone, Copy, Debug)]
 pub enum ServerOptimizer {
-    Average {
-        rate: f32,
-    },
-    Momentum {
-        rate: f32,
-        momentum: f32,
-    },
-    /// As in "Adaptive Federated Optimization": β₂ = 0.99, τ = 0.001, and no bias correction.
-    Adam {
-        rate: f32,
-        momentum: f32,
-    },
+    Average { rate: f32 },
+    Momentum { rate: f32, momentum: f32 },
+    Adam { rate: f32, momentum: f32 },
 }
 
 impl ServerOptimizer {

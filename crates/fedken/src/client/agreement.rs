@@ -7,7 +7,7 @@ use crate::data::Admission;
 use crate::encoder::Preprocessing;
 use crate::engine::{Tensors, archive};
 
-/// The prefix of what a regularizer broadcasts.
+/// The prefix of what a strategy broadcasts beside the averages.
 pub const BROADCAST: &str = "broadcast";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub struct Agreement {
     pub admission: Admission,
 }
 
-/// From the server, for a round or for predicting.
+/// What the server sends a client, for a round or for predicting.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Download {
     /// The round to train, from 0, which is also the number of those that are done.

@@ -2,7 +2,7 @@
 
 use super::{Attendance, BROADCAST, Client, Download, RunPlan, STATE};
 use crate::Result;
-use crate::algorithm::ensemble::SharedModels;
+
 use crate::engine::{Matrix, Tensors, archive};
 
 /// The tensors of `first`, each with the values that `learned` has for it.
@@ -18,24 +18,16 @@ fn overlaid(first: Tensors, learned: &Tensors) -> Tensors {
 }
 
 impl RunPlan {
-    /// The averages and the broadcast that go on from an earlier result. A regularizer starts again, since what it
-    /// broadcast is tied to the old classes.
-    pub fn inherited(&self, result: &Download) -> Result<[Tensors; 2]> {
-        let (width, classes) = (self.initial.input().size(), self.classes.len());
-        let renewed = |ensemble| {
-            SharedModels::renewed(ensemble, &archive::under(BROADCAST, &result.tensors), width, classes)
-                .map(|models| models.to_tensors())
-        };
-        Ok([
-            overlaid(self.routes.averaged(&self.first_models(None)), &result.tensors),
-            self.settings.ensemble().map(renewed).transpose()?.unwrap_or_default(),
-        ])
+    /// The averages and the broadcast that go on from an earlier result.
+    pub(crate) fn inherited(&self, result: &Download) -> Result<[Tensors; 2]> {
+        let broadcast = self.rounds()?.inherit(self, &archive::under(BROADCAST, &result.tensors))?;
+        Ok([overlaid(self.routes.averaged(&self.first_models(None)), &result.tensors), broadcast])
     }
 }
 
 impl Client {
     /// [`Self::restore`] for a state that may know fewer classes.
-    pub fn inherit(&mut self, attendance: Attendance, state: &Tensors) -> Result<()> {
+    pub(crate) fn inherit(&mut self, attendance: Attendance, state: &Tensors) -> Result<()> {
         let plan = &self.plan;
         let first = [plan.routes.kept(&plan.first_models(Some(&self.data.name))), plan.first_parameters()];
         let mut widened = Tensors::new();

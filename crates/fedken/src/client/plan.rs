@@ -4,33 +4,35 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use super::{Agreement, Download, Routes, SharedState};
-use crate::Result;
-use crate::algorithm::{Classes, ModelSpec, Outcome, Peer, Site, Start};
+use crate::algorithm::{Classes, ModelSpec, Peer, Site, Start};
 use crate::config::{Config, Meaning};
-use crate::data::{Admission, ClientData, Inputs, Part};
+use crate::data::{Admission, ClientData, Division, Inputs, Part, Placement};
 use crate::encoder::Preprocessing;
 use crate::engine::algebra::FOLDED_WIDTH;
-use crate::engine::shelf::Shelf;
+use crate::engine::spill_cache::SpillCache;
 use crate::engine::{Matrix, Tensors, archive};
-use crate::model::{Classifier, Describing, Kind, Network, Section};
+use crate::model::{Classifier, Describing, Kind, Network};
 use crate::predictor::{Fitted, SiteModel};
 use crate::settings::Settings;
+use crate::strategy::{Rounds, Strategy};
 use crate::support::error::refuse;
 use crate::unknown::detector::Layout;
+use crate::{Error, Result};
 
+/// What all sites have agreed on, with all that follows from it and from the settings.
 pub struct RunPlan {
-    pub settings: Settings,
+    pub(crate) settings: Settings,
     /// Every class that some client trains on. A network has an output for each.
-    pub classes: Vec<String>,
-    pub preprocessing: Preprocessing,
-    /// Their number, under a budget.
-    pub sites: Option<usize>,
-    pub admission: Admission,
-    pub initial: Network,
-    pub models: Vec<ModelSpec>,
-    pub routes: Routes,
-    /// For what idle clients keep and have published.
-    pub shelf: Shelf,
+    pub(crate) classes: Vec<String>,
+    pub(crate) preprocessing: Preprocessing,
+    /// The number of sites, under a budget.
+    pub(crate) sites: Option<usize>,
+    pub(crate) admission: Admission,
+    pub(crate) initial: Network,
+    pub(crate) models: Vec<ModelSpec>,
+    pub(crate) routes: Routes,
+    /// It holds what idle clients keep and have published.
+    pub(crate) spill_cache: SpillCache,
     /// `preprocessing`, before it was fitted to a site.
     agreed: Preprocessing,
     describing: Describing,
@@ -40,34 +42,23 @@ pub struct RunPlan {
 }
 
 impl RunPlan {
-    pub fn new(settings: &Settings, Agreement { classes, preprocessing, sites, admission }: Agreement) -> Result<Self> {
-        let preprocessing = preprocessing.upgraded(settings.model.frozen_body().is_some());
+    pub(crate) fn new(
+        settings: &Settings,
+        Agreement { classes, preprocessing, sites, admission }: Agreement,
+    ) -> Result<Self> {
+        let (strategy, name) = (&*settings.algorithm.method, &settings.algorithm.name);
         let (width, widest) = (preprocessing.shape().size(), settings.detection.widest_features);
-        if (settings.gaussian().is_some() || settings.sums_classes()) && width > widest {
-            let name = &settings.algorithm.name;
-            refuse!(
-                "`{name}` needs the covariance of {width} inputs, and `unknown.widest_features` is {widest}; raise \
-                 that, or give images an encoder with `model.weights` or a smaller `data.image_size`"
-            );
-        }
-        if settings.ensemble().is_some() && !preprocessing.shape().is_vector() {
-            refuse!(
-                "`ensemble` takes tables, vectors or an encoder's features; for images, leave `algorithm.name` out"
-            );
-        }
+        strategy.check_inputs(settings, preprocessing.shape())?;
         let initial =
             settings.model.network(&preprocessing, classes.len(), &mut settings.random().stream("initial"))?;
-        let (algorithm, name) = (&*settings.algorithm.method, &settings.algorithm.name);
-        algorithm.check(&initial).map_err(|error| error.within(format!("algorithm `{name}`")))?;
-        settings.check_foreign(&initial)?;
-        let models = algorithm.models();
+        let models = strategy.models();
         if models.is_empty() || models.iter().map(|spec| &spec.name).collect::<BTreeSet<_>>().len() < models.len() {
             refuse!("algorithm `{name}` must hold at least one model, and give each a name of its own");
         }
         if settings.training.batch_size == 1 && initial.tensors().any(|(role, _)| role.kind == Kind::NormAffine) {
             refuse!("`training.batch_size` is 1, but the model's batch norm needs at least 2");
         }
-        let mut routes = Routes::new(algorithm, &*settings.regularizer.method, &models, &initial);
+        let mut routes = Routes::new(strategy, &models, &initial);
         if settings.update_clip().is_some() {
             if settings.regularizer.method.summed(&initial).is_some() {
                 refuse!(
@@ -77,16 +68,10 @@ impl RunPlan {
             }
             routes.keep_statistics_private();
         }
-        if !(routes.averages()
-            || settings.ensemble().is_some()
-            || (settings.server_optimizer.is_plain() && settings.aggregator.is_plain()))
-        {
-            refuse!("algorithm `{name}` averages nothing, so the `server` keys have nothing to act on; leave them out");
-        }
         // Without hidden layers the features are the input. Repeating it is harmless unless it is wide.
         let is_whole_and_wide = (FOLDED_WIDTH + 1..=widest).contains(&width);
-        let adds_input = !(initial.architecture().is_bare() && (is_whole_and_wide || settings.gaussian().is_some()));
-        Ok(Self {
+        let adds_input = !(initial.architecture().is_bare() && (is_whole_and_wide || settings.model.is_linear));
+        let plan = Self {
             settings: settings.clone(),
             classes,
             agreed: preprocessing.clone(),
@@ -99,19 +84,48 @@ impl RunPlan {
             describing: Describing { widest, adds_input },
             data_settings: settings.config.only(|key| Meaning::InModel.of(key)),
             has_common_features: OnceLock::new(),
-            shelf: Shelf::new(settings.training.memory),
-        })
+            spill_cache: SpillCache::new(settings.training.memory),
+        };
+        strategy.check(&plan).map(|()| plan)
     }
 
-    /// Under a budget, no row of these inputs can then make a site fail. What was agreed stays as it is.
-    pub fn fitted_to(mut self, inputs: &Inputs) -> Self {
+    /// The names of all classes that some site trains on. A sample's class is its index in these.
+    pub fn classes(&self) -> &[String] {
+        &self.classes
+    }
+
+    /// The number of values that a sample is encoded as.
+    pub fn inputs(&self) -> usize {
+        self.preprocessing.shape().size()
+    }
+
+    pub(crate) fn strategy(&self) -> &dyn Strategy {
+        &*self.settings.algorithm.method
+    }
+
+    pub(crate) fn rounds(&self) -> Result<&dyn Rounds> {
+        self.strategy().rounds().ok_or_else(|| Error::input("under this site's settings there are no rounds"))
+    }
+
+    /// The samples behind each class's shared mean, if the strategy keeps them.
+    pub(crate) fn class_counts(&self, shared: &SharedState) -> Option<Vec<f64>> {
+        self.strategy().class_counts(self, shared)
+    }
+
+    /// Where each sample of a division is under this plan.
+    pub(crate) fn placement(&self, division: &Division) -> Placement {
+        Placement::of(division, |data| self.rounds().iter().flat_map(|rounds| rounds.folds(self, data)).collect())
+    }
+
+    /// Under a budget, fits the coding to these inputs, so that no row can make a site fail. What was agreed stays as it is.
+    pub(crate) fn fitted_to(mut self, inputs: &Inputs) -> Self {
         if self.settings.privacy.budget.is_some() {
             self.preprocessing = self.agreed.fitted_to(inputs);
         }
         self
     }
 
-    pub fn agreement(&self) -> Agreement {
+    pub(crate) fn agreement(&self) -> Agreement {
         Agreement {
             classes: self.classes.clone(),
             preprocessing: self.agreed.clone(),
@@ -120,16 +134,16 @@ impl RunPlan {
         }
     }
 
-    pub fn class_index(&self, name: &str) -> Option<usize> {
+    pub(crate) fn class_index(&self, name: &str) -> Option<usize> {
         self.classes.iter().position(|class| class == name)
     }
 
-    pub fn class_set(&self, own: Vec<usize>) -> Classes {
+    pub(crate) fn class_set(&self, own: Vec<usize>) -> Classes {
         Classes::new(own, self.classes.len(), self.settings.training.masked)
     }
 
     /// The models as they start, for the named client, or for the server if there is none.
-    pub fn first_models(&self, client: Option<&str>) -> Vec<Network> {
+    pub(crate) fn first_models(&self, client: Option<&str>) -> Vec<Network> {
         let start = |spec: &ModelSpec| match (spec.start, client) {
             (Start::Zeros, _) => self.initial.combine(&self.initial, |_, matrix, _| matrix * 0.0),
             (Start::OwnRandom, Some(client)) => {
@@ -142,12 +156,12 @@ impl RunPlan {
     }
 
     /// Puts tensors that are named `model/tensor` into the models.
-    pub fn load(&self, models: &mut [Network], tensors: &Tensors) -> Result<()> {
+    pub(crate) fn load(&self, models: &mut [Network], tensors: &Tensors) -> Result<()> {
         models.iter_mut().zip(&self.models).try_for_each(|(network, spec)| network.load(&spec.name, tensors))
     }
 
     /// A download's peers but `reader`, each with the reader's own models under what it published.
-    pub fn peers(&self, download: &Download, models: &[Network], reader: Option<&str>) -> Result<Vec<Peer>> {
+    pub(crate) fn peers(&self, download: &Download, models: &[Network], reader: Option<&str>) -> Result<Vec<Peer>> {
         let mut peers = Vec::new();
         for (index, peer) in download.peers.iter().enumerate().filter(|(_, peer)| Some(peer.name.as_str()) != reader) {
             let mut models = models.to_vec();
@@ -157,51 +171,17 @@ impl RunPlan {
         Ok(peers)
     }
 
-    pub fn first_parameters(&self) -> Tensors {
-        let mut parameters = self.settings.algorithm.method.parameters(&self.initial);
-        parameters.extend(self.settings.regularizer.method.parameters(&self.initial));
-        parameters
+    pub(crate) fn first_parameters(&self) -> Tensors {
+        self.strategy().parameters(self)
     }
 
-    /// Whether all of a network's weights below `out` are averaged ones of `models`, so that its features mean
-    /// about the same at every client.
-    pub fn is_common(&self, network: &Network, models: &[Network]) -> bool {
-        models.iter().enumerate().any(|(index, model)| {
-            let tensors = network.tensors().zip(model.tensors()).zip(self.routes.averaged_in(index));
-            let mut weights =
-                tensors.filter(|(((role, _), _), _)| role.kind == Kind::Linear && role.section != Section::Out);
-            weights.all(|(((_, own), (_, common)), averaged)| averaged && own.is_same(common))
-        })
+    /// Whether detectors may share what they learn, which takes features that mean the same at every site.
+    pub(crate) fn shares_features(&self) -> bool {
+        self.settings.detection.share_statistics
+            && *self.has_common_features.get_or_init(|| self.strategy().has_common_features(self))
     }
 
-    /// Whether detectors may share what they learn. That must be known before any data is, so the algorithm is asked
-    /// what it would predict with if its private tensors had moved.
-    pub fn shares_features(&self) -> bool {
-        let find = || {
-            let moved = |(index, model): (usize, Network)| {
-                let mut averaged = self.routes.averaged_in(index).into_iter();
-                model.combine(
-                    &model,
-                    |_, matrix, _| if averaged.next() == Some(true) { matrix.clone() } else { matrix + 1.0 },
-                )
-            };
-            let models: Vec<Network> = self.first_models(None).into_iter().enumerate().map(moved).collect();
-            let classes = self.class_set((0..self.classes.len()).collect());
-            let members = self.settings.algorithm.method.predictor(&Outcome {
-                site: &Site { classes, class_counts: vec![1; self.classes.len()], rounds_trained: 1 },
-                models: &models,
-                parameters: &self.first_parameters(),
-                peers: &[],
-                validation_labels: &[],
-                validation_logits: &|_| None,
-            });
-            members.first().is_some_and(|first| self.is_common(first, &models))
-        };
-        let is_possible = self.routes.averages() || self.settings.gaussian().is_some();
-        self.settings.detection.share_statistics && is_possible && *self.has_common_features.get_or_init(find)
-    }
-
-    pub fn layout(&self) -> Layout<'_> {
+    pub(crate) fn layout(&self) -> Layout<'_> {
         let blank = Matrix::filled(1, self.initial.input().size(), 0.0);
         let [features, descriptors] =
             Classifier::of(self.initial.clone(), self.describing).features_and_descriptors(&blank);
@@ -210,7 +190,13 @@ impl RunPlan {
     }
 
     /// A model that sums these networks over the visible classes. Its detector is still blank.
-    pub fn site_model(&self, client: &str, members: &[Network], classes: &Classes, rounds: usize) -> Result<SiteModel> {
+    pub(crate) fn site_model(
+        &self,
+        client: &str,
+        members: &[Network],
+        classes: &Classes,
+        rounds: usize,
+    ) -> Result<SiteModel> {
         let (visible, detection) = (classes.visible(), &self.settings.detection);
         let classifier = Classifier {
             members: members.iter().map(|member| member.with_outputs(visible)).collect::<Result<_>>()?,
@@ -239,18 +225,19 @@ impl RunPlan {
         })
     }
 
-    /// The classes whose mean may rest on so few samples that it all but shows them. Only `gaussian` knows their counts.
-    pub fn thin_classes(&self, shared: &SharedState) -> Vec<String> {
+    /// The classes whose mean may rest on so few samples that it all but shows them.
+    pub(crate) fn thin_classes(&self, shared: &SharedState) -> Vec<String> {
         const FEWEST: usize = 3;
         let privacy = &self.settings.privacy;
-        let counts = shared.class_sums.as_ref().filter(|_| privacy.budget.is_none()).map(|sums| &sums.counts);
-        let is_thin = |class: usize| counts.is_none_or(|counts| (1.0..FEWEST as f64).contains(&counts[class]));
+        let counts =
+            (privacy.min_count.0 < FEWEST && privacy.budget.is_none()).then(|| self.class_counts(shared)).flatten();
+        let is_thin = |class: usize| counts.as_ref().is_none_or(|counts| (1.0..FEWEST as f64).contains(&counts[class]));
         let thin = (0..self.classes.len()).filter(|&class| privacy.min_count.0 < FEWEST && is_thin(class));
         thin.map(|class| self.classes[class].clone()).collect()
     }
 
     /// A client's training samples, each with its class among the agreed ones.
-    pub fn labelled(&self, data: &ClientData) -> Vec<(usize, usize)> {
+    pub(crate) fn labelled(&self, data: &ClientData) -> Vec<(usize, usize)> {
         let agreed: BTreeMap<usize, Option<usize>> = data
             .own_classes()
             .into_iter()
@@ -260,8 +247,15 @@ impl RunPlan {
         data.part(Part::Train).iter().filter_map(labelled).collect()
     }
 
+    /// Those of its training samples that a client may add to a total.
+    pub(crate) fn shareable(&self, data: &ClientData) -> Vec<(usize, usize)> {
+        let (mut labelled, shareable) = (self.labelled(data), data.shareable(&self.admission));
+        labelled.retain(|(sample, _)| shareable.binary_search(sample).is_ok());
+        labelled
+    }
+
     /// A client that has these samples, before its first round.
-    pub fn site(&self, labelled: &[(usize, usize)]) -> Site {
+    pub(crate) fn site(&self, labelled: &[(usize, usize)]) -> Site {
         let (mut class_counts, training) = (vec![0; self.classes.len()], &self.settings.training);
         labelled.iter().for_each(|&(_, class)| class_counts[class] += 1);
         let classes = self.class_set((0..class_counts.len()).filter(|&class| class_counts[class] > 0).collect());

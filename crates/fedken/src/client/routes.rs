@@ -1,9 +1,9 @@
 //! Where each tensor of a client's models goes after a round.
 
-use crate::algorithm::{Algorithm, ModelSpec, Sharing};
+use crate::algorithm::{ModelSpec, Sharing};
 use crate::engine::Tensors;
 use crate::model::{Network, Role};
-use crate::unknown::Regularizer;
+use crate::strategy::Strategy;
 
 pub struct Route {
     /// `model/tensor`.
@@ -12,8 +12,6 @@ pub struct Route {
     pub role: Role,
     pub shape: [usize; 2],
     pub sharing: Sharing,
-    /// Whether the regularizer's server half reads it.
-    pub observed: bool,
 }
 
 impl Route {
@@ -28,25 +26,16 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn new(
-        algorithm: &dyn Algorithm,
-        regularizer: &dyn Regularizer,
-        models: &[ModelSpec],
-        network: &Network,
-    ) -> Self {
+    pub fn new(strategy: &dyn Strategy, models: &[ModelSpec], network: &Network) -> Self {
         let mut entries = Vec::new();
         for (model, spec) in models.iter().enumerate() {
             for (name, role, matrix) in network.named() {
-                let asked = algorithm.sharing(model, role);
-                let observed = model == 0 && (asked == Sharing::Observed || regularizer.observes(role));
-                let sharing = if asked == Sharing::Private && observed { Sharing::Observed } else { asked };
                 entries.push(Route {
                     name: format!("{}/{name}", spec.name),
                     model,
                     role,
                     shape: matrix.shape(),
-                    sharing,
-                    observed,
+                    sharing: strategy.sharing(model, role),
                 });
             }
         }

@@ -1,36 +1,38 @@
 //! What the sites have worked out together: all that a client needs, besides its own, to make its model.
 
+use std::any::Any;
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Agreement, Download};
 use crate::Result;
-use crate::algorithm::gaussian::ClassSums;
-use crate::engine::Tensors;
 use crate::engine::algebra::Doubles;
-use crate::engine::archive::{self, Checksum, Loaded};
+use crate::engine::{Tensors, archive};
 use crate::unknown::Pool;
 
 const RESULT: &str = "result";
 
+#[derive(Clone)]
 pub struct SharedState {
     pub agreement: Agreement,
     /// The server's last message.
     pub download: Download,
-    /// The result of each exchange, by its description.
+    /// The result of each query, by its key.
     pub results: BTreeMap<String, Tensors>,
-    /// By detector, if some client has too few scores of its own.
+    /// Calibration scores by detector, if some client has too few of its own.
     pub pools: Vec<Pool>,
-    /// The totals of `gaussian`.
-    pub class_sums: Option<ClassSums>,
-    /// The sites whose sums are not in those.
+    /// Totals that the strategy keeps in double precision.
+    sums: Doubles,
+    /// `sums` in the strategy's own form, which a million sites then need not each work out.
+    decoded: OnceLock<Arc<dyn Any + Send + Sync>>,
+    /// The sites that did not answer the strategy's queries.
     pub absent: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Header {
+pub struct SharedHeader {
     agreement: Agreement,
     download: Download,
     exchanges: Vec<String>,
@@ -41,7 +43,26 @@ struct Header {
 
 impl SharedState {
     pub fn new(agreement: Agreement, download: Download) -> Self {
-        Self { agreement, download, results: BTreeMap::new(), pools: Vec::new(), class_sums: None, absent: Vec::new() }
+        let (results, pools, sums, decoded, absent) = Default::default();
+        Self { agreement, download, results, pools, sums, decoded, absent }
+    }
+
+    /// The result of a query, which is empty until there is one.
+    pub fn result(&self, key: &str) -> Tensors {
+        self.results.get(key).cloned().unwrap_or_default()
+    }
+
+    pub fn sums(&self) -> &Doubles {
+        &self.sums
+    }
+
+    pub fn set_sums(&mut self, sums: Doubles) {
+        (self.sums, self.decoded) = (sums, OnceLock::new());
+    }
+
+    /// What `decode` makes of the sums. It is called once.
+    pub fn decoded_sums<T: Any + Send + Sync>(&self, decode: impl FnOnce(&Doubles) -> Option<T>) -> Option<&T> {
+        self.decoded.get_or_init(|| Arc::new(decode(&self.sums))).downcast_ref::<Option<T>>()?.as_ref()
     }
 
     /// All of its matrices, by the names that they have in its file.
@@ -54,24 +75,15 @@ impl SharedState {
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {
-        archive::encode_all(&self.header(), archive::Contents::of(&self.tensors()).with_doubles(&self.doubles()))
+        archive::encode_all(&self.header(), archive::Contents::of(&self.tensors()).with_doubles(&self.sums))
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        archive::decode_with_doubles(bytes).map(|(header, tensors, doubles)| Self::of(header, &tensors, &doubles))
+        archive::decode_with_doubles(bytes).map(|(header, tensors, doubles)| Self::of(header, &tensors, doubles))
     }
 
-    pub fn save(&self, path: &Path) -> Result<Checksum> {
-        archive::save_all(path, &self.header(), archive::Contents::of(&self.tensors()).with_doubles(&self.doubles()))
-    }
-
-    pub fn load(path: &Path, noted: Option<&Checksum>) -> Result<Loaded<Self>> {
-        let Loaded { header, tensors, doubles, files, checksum, format_version } = archive::load_bound(path, noted)?;
-        Ok(Loaded { header: Self::of(header, &tensors, &doubles), tensors, doubles, files, checksum, format_version })
-    }
-
-    fn header(&self) -> Header {
-        Header {
+    pub fn header(&self) -> SharedHeader {
+        SharedHeader {
             agreement: self.agreement.clone(),
             download: self.download.clone(),
             exchanges: self.results.keys().cloned().collect(),
@@ -80,22 +92,15 @@ impl SharedState {
         }
     }
 
-    fn doubles(&self) -> Doubles {
-        self.class_sums.as_ref().map(ClassSums::to_doubles).unwrap_or_default()
-    }
-
-    fn of(header: Header, tensors: &Tensors, doubles: &Doubles) -> Self {
-        let result = |(index, description): (usize, String)| {
-            // Before format version 3, a description ended with the fewest samples that a site shared.
-            let description = description.split(" (classes of").next().unwrap_or_default().to_owned();
-            (description, archive::under(&format!("exchange.{index}"), tensors))
-        };
+    pub fn of(header: SharedHeader, tensors: &Tensors, sums: Doubles) -> Self {
+        let result = |(index, key): (usize, String)| (key, archive::under(&format!("exchange.{index}"), tensors));
         Self {
             agreement: header.agreement,
             download: Download { tensors: archive::under(RESULT, tensors), ..header.download },
             results: header.exchanges.into_iter().enumerate().map(result).collect(),
             pools: header.pool,
-            class_sums: ClassSums::from_doubles(doubles),
+            sums,
+            decoded: OnceLock::new(),
             absent: header.absent,
         }
     }

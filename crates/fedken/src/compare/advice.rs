@@ -1,4 +1,4 @@
-//! What a comparison says of rows that are not what they seem.
+//! Warnings about rows of a comparison that could mislead.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use crate::config::Config;
 use crate::settings::Settings;
 use crate::support::text::listed;
 
-/// Keys of `--set` that a named row sets too.
+/// Warns of keys from `--set` that a named row overrides.
 pub fn about_overruled(config: &Config) -> Option<String> {
     let from_flags = config.entries.iter().filter(|(_, entry)| entry.is_from_flag()).map(|(key, _)| key);
     let in_rows = config.section("rows.");
@@ -19,7 +19,7 @@ pub fn about_overruled(config: &Config) -> Option<String> {
         .then(|| format!("rows that set these keep their own value, whatever --set says: {}", listed(overruled)))
 }
 
-/// A regularizer brings its own detector, whose effect would pass for the regularizer's.
+/// Warns if rows differ in their detector. A regularizer implies one, whose effect would pass for the regularizer's.
 pub fn about_detectors<'a>(rows: impl Iterator<Item = (&'a Row, &'a Settings)>) -> Option<String> {
     let (mut users, mut all_chosen) = (BTreeMap::<&str, Vec<&str>>::new(), true);
     for (row, settings) in rows {
@@ -27,10 +27,7 @@ pub fn about_detectors<'a>(rows: impl Iterator<Item = (&'a Row, &'a Settings)>) 
         all_chosen &= settings.config.is_given("unknown.detector");
     }
     let each: Vec<String> = users.iter().map(|(detector, rows)| format!("`{detector}` for {}", listed(rows))).collect();
-    (users.len() > 1 && !all_chosen).then(|| {
-        format!(
-            "the rows differ in their detector too: {}. --set unknown.detector=NAME gives all the same",
-            each.join("; ")
-        )
-    })
+    let remedy = "--set unknown.detector=NAME gives all the same";
+    (users.len() > 1 && !all_chosen)
+        .then(|| format!("the rows differ in their detector too: {}. {remedy}", each.join("; ")))
 }

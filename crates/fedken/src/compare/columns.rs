@@ -40,32 +40,25 @@ pub struct Column {
     source: Source,
 }
 
+/// Where a column's values come from. `Detection` without a set is the mean over the sets that the user gave, and
+/// without a detector it uses the row's own.
 enum Source {
     Plain(Read),
     Client(String),
-    /// Without a set, the mean over those that the user gave; without a detector, the row's own.
-    Detection {
-        measure: usize,
-        set: Option<String>,
-        detector: Option<String>,
-    },
+    Detection { measure: usize, set: Option<String>, detector: Option<String> },
 }
 
 impl Column {
     /// Reads a plain name, `accuracy:CLIENT`, or `MEASURE[:SET][@DETECTOR]`.
     pub fn parse(name: &str) -> Result<Self> {
-        let cut = |text: &'_ str, at| {
-            text.split_once(at)
-                .map_or((text.to_owned(), None), |(left, right)| (left.to_owned(), Some(right.to_owned())))
-        };
-        let (rest, detector) = cut(name, '@');
-        let (measure, set) = cut(&rest, ':');
+        let (rest, detector) = name.split_once('@').map_or((name, None), |(rest, detector)| (rest, Some(detector)));
+        let (measure, set) = rest.split_once(':').map_or((rest, None), |(measure, set)| (measure, Some(set.into())));
         let source = if let Some((_, read)) = PLAIN.iter().find(|(plain, _)| *plain == name) {
             Source::Plain(*read)
         } else if let Some(client) = name.strip_prefix("accuracy:") {
             Source::Client(client.to_owned())
         } else if let Some(measure) = DetectionMeasures::NAMES.iter().position(|known| *known == measure) {
-            Source::Detection { measure, set, detector: detector.map(|name| name.to_lowercase()) }
+            Source::Detection { measure, set, detector: detector.map(str::to_lowercase) }
         } else {
             refuse!(
                 "there is no column `{name}`; choose from {}, accuracy:CLIENT, and MEASURE[:SET][@DETECTOR] with one of {} (the two with 5 and 95 are the meanings of FPR95)",
@@ -76,16 +69,13 @@ impl Column {
         Ok(Self { name: name.to_owned(), source })
     }
 
-    /// The columns that these summaries have something for.
+    /// The default columns, without those for which no summary has a value.
     pub fn usual(summaries: &[&Summary]) -> Vec<Self> {
         let sets: BTreeSet<&String> =
             summaries.iter().flat_map(|summary| summary.unknown.values()).flat_map(|sets| sets.keys()).collect();
-        let first = ["accuracy", "late_pooled_accuracy", "worst_decile_accuracy", "holdout_accuracy", "beat_alone"]
-            .map(String::from);
-        let names = first
-            .into_iter()
-            .chain(sets.into_iter().map(|set| format!("auroc:{set}")))
-            .chain(["bytes".into(), "time".into()]);
+        let first = ["accuracy", "late_pooled_accuracy", "worst_decile_accuracy", "holdout_accuracy", "beat_alone"];
+        let aurocs = sets.into_iter().map(|set| format!("auroc:{set}"));
+        let names = first.map(String::from).into_iter().chain(aurocs).chain(["bytes".into(), "time".into()]);
         let columns = names.filter_map(|name| Self::parse(&name).ok());
         columns.filter(|column| summaries.iter().any(|summary| column.read(summary).is_some())).collect()
     }
@@ -98,16 +88,10 @@ impl Column {
     pub fn check(&self, job: &Job) -> Result<()> {
         let (wanted, known): (&String, Vec<&str>) = match &self.source {
             Source::Client(name) => (name, job.division.clients.iter().map(|client| client.name.as_str()).collect()),
-            Source::Detection { set: Some(set), .. } => (
-                set,
-                job.settings
-                    .detection
-                    .sets
-                    .iter()
-                    .map(|(name, _)| name.as_str())
-                    .chain([EXTERNAL_SET, HOLDOUT_SET])
-                    .collect(),
-            ),
+            Source::Detection { set: Some(set), .. } => {
+                let given = job.settings.detection.sets.iter().map(|(name, _)| name.as_str());
+                (set, given.chain([EXTERNAL_SET, HOLDOUT_SET]).collect())
+            }
             _ => return Ok(()),
         };
         if !known.contains(&wanted.as_str()) {
@@ -123,17 +107,14 @@ impl Column {
             Source::Detection { measure, set, detector } => {
                 let sets = summary.unknown.get(detector.as_ref().unwrap_or(&summary.detector))?;
                 let wanted = |name: &str| set.as_deref().map_or(name != EXTERNAL_SET, |set| set == name);
-                mean(
-                    sets.iter()
-                        .filter(|(name, _)| wanted(name))
-                        .filter_map(|(_, measures)| measures.values()[*measure]),
-                )
+                let chosen = sets.iter().filter(|(name, _)| wanted(name));
+                mean(chosen.filter_map(|(_, measures)| measures.values()[*measure]))
             }
         }
     }
 }
 
-/// Has the detectors that columns name scored too.
+/// Adds the detectors that columns name to `evaluation.detectors`, so that runs score them.
 pub fn add_detectors(columns: &[Column], config: &mut Config) -> Result<()> {
     const KEY: &str = "evaluation.detectors";
     for column in columns {

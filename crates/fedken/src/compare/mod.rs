@@ -124,7 +124,7 @@ pub fn compare(
             rows.iter().filter(|row| grid.only.is_empty() || grid.only.contains(&row.name)).collect();
         let plans = wanted.iter().map(|row| plan(row, seeds, &columns, &mut cache).map_err(|error| within(error, row)));
         let plans = plans.collect::<Result<Vec<_>>>()?;
-        cache.tell_unused(plans.iter().flatten().flatten());
+        cache.check_unused(plans.iter().flatten().flatten(), grid.only.is_empty())?;
         runtime
             .tell(advice::about_detectors(wanted.iter().copied().zip(plans.iter().map(|plan| &plan[0][0]))).as_slice());
         [ROWS, run_cache::RUNS].into_iter().try_for_each(|name| files::create_folder(&out.join(name)))?;
@@ -142,7 +142,7 @@ pub fn compare(
                 chosen: row.candidates[choice].0.clone(),
                 runs,
                 sweep,
-                departures: candidates[choice][0].departures(),
+                departures: candidates[choice][0].paper_deviations(),
             };
             files::write_json(&out.join(ROWS).join(short_hash(&format!("{table}{}", row.name)) + ".json"), &finished)?;
         }
@@ -185,7 +185,7 @@ fn plan(row: &Row, seeds: usize, columns: &[Column], cache: &mut RunCache) -> Re
         let job = cache.job(&first)?;
         columns.iter().try_for_each(|column| column.check(&job))?;
         if row.candidates.len() > 1
-            && first.ensemble().is_none()
+            && !first.algorithm.method.cross_validates()
             && job.division.clients.iter().all(|client| client.part(Part::Validation).is_empty())
         {
             refuse!("its sweep is chosen on validation data, and there is none; raise `data.validation`");

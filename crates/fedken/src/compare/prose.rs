@@ -3,16 +3,13 @@
 use super::{Cell, Comparison};
 
 const LEVEL: f64 = 0.05;
-/// The measures of which less is better, and then those that have no best.
+/// The measures for which lower is better. Those in `UNRANKED` have no best value.
 const LOSSES: [&str; 7] = ["log_loss", "brier", "calibration_error", "missed_at_5", "alarms_at_95", "bytes", "time"];
 const UNRANKED: [&str; 2] = ["false_alarm_rate", "majority_accuracy"];
 
 fn escaped(text: &str, escape: fn(char) -> Option<String>) -> String {
-    text.chars()
-        .map(
-            |character| if character.is_control() { " ".into() } else { escape(character).unwrap_or(character.into()) },
-        )
-        .collect()
+    let letters = text.chars().map(|character| if character.is_control() { ' ' } else { character });
+    letters.map(|character| escape(character).unwrap_or(character.into())).collect()
 }
 
 pub fn markdown(text: &str) -> String {
@@ -20,10 +17,8 @@ pub fn markdown(text: &str) -> String {
 }
 
 pub fn to_markdown(title: &str, cells: &[Vec<String>]) -> String {
-    let mut lines: Vec<String> = cells
-        .iter()
-        .map(|row| format!("| {} |\n", row.iter().map(|cell| markdown(cell)).collect::<Vec<_>>().join(" | ")))
-        .collect();
+    let line = |row: &[String]| row.iter().map(|cell| markdown(cell)).collect::<Vec<_>>().join(" | ");
+    let mut lines: Vec<String> = cells.iter().map(|row| format!("| {} |\n", line(row))).collect();
     lines.insert(1, format!("|---|{}\n", "---:|".repeat(cells[0].len() - 1)));
     format!("{}:\n\n{}", markdown(title), lines.concat())
 }
@@ -40,27 +35,23 @@ fn latex(text: &str) -> String {
     escaped.strip_prefix('-').map_or(escaped.clone(), |rest| format!("$-${rest}"))
 }
 
-/// `auroc:textures (%)` as `AUROC, textures (%)`.
+/// Rewrites a heading such as `auroc:textures (%)` as `AUROC, textures (%)`.
 fn readable(heading: &str) -> String {
     let (measure, rest) = heading.split_at(heading.find([':', '@', ' ']).unwrap_or(heading.len()));
-    let measure = match measure {
-        "row" => "Method".to_owned(),
-        "auroc" => "AUROC".to_owned(),
-        "aupr_in" => "AUPR-In".to_owned(),
-        "plain_aupr_in" => "AUPR-In".to_owned(),
-        "plain_aupr_out" => "AUPR-Out".to_owned(),
-        "class_auroc" => "Class AUROC".to_owned(),
-        "macro_f1" => "Macro F1".to_owned(),
-        "beat_alone" => "Sites that gain".to_owned(),
-        "worst_decile_accuracy" => "Worst tenth".to_owned(),
-        "bytes" => "Uploaded".to_owned(),
-        other => other
-            .replace('_', " ")
-            .chars()
-            .enumerate()
-            .map(|(place, letter)| if place == 0 { letter.to_ascii_uppercase() } else { letter })
-            .collect(),
-    };
+    let mut measure = match measure {
+        "row" => "Method",
+        "auroc" => "AUROC",
+        "aupr_in" | "plain_aupr_in" => "AUPR-In",
+        "plain_aupr_out" => "AUPR-Out",
+        "class_auroc" => "Class AUROC",
+        "macro_f1" => "Macro F1",
+        "beat_alone" => "Sites that gain",
+        "worst_decile_accuracy" => "Worst tenth",
+        "bytes" => "Uploaded",
+        other => other,
+    }
+    .replace('_', " ");
+    measure.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
     measure + &rest.replacen(':', ", ", 1).replacen('@', " by ", 1)
 }
 
@@ -88,17 +79,14 @@ impl Comparison {
     /// Each default that departs from a method's paper, with the rows that have it.
     #[doc(hidden)]
     pub fn footnotes(&self) -> Vec<String> {
-        let rows = |departure: &String| {
-            self.rows
-                .iter()
-                .filter(|row| row.departures.contains(departure))
-                .map(|row| row.name.as_str())
-                .collect::<Vec<_>>()
+        let footnote = |departure: String| {
+            let rows = self.rows.iter().filter(|row| row.departures.contains(&departure));
+            format!("{}: {departure}", rows.map(|row| row.name.as_str()).collect::<Vec<_>>().join(", "))
         };
-        self.departures().iter().map(|departure| format!("{}: {departure}", rows(departure).join(", "))).collect()
+        self.paper_deviations().into_iter().map(footnote).collect()
     }
 
-    fn departures(&self) -> Vec<String> {
+    fn paper_deviations(&self) -> Vec<String> {
         crate::support::text::distinct(self.rows.iter().flat_map(|row| row.departures.clone()).collect())
     }
 
@@ -111,37 +99,25 @@ impl Comparison {
     }
 
     pub(super) fn to_latex(&self) -> String {
-        let departures = self.departures();
+        let departures: Vec<(String, usize)> = self.paper_deviations().into_iter().zip(1..).collect();
         let mark = |row: usize, column: usize, text: String| {
             let row = &self.rows[row];
             let Some(name) = column.checked_sub(1).map(|column| &self.columns[column]) else {
-                let numbers: Vec<String> = departures
-                    .iter()
-                    .zip(1..)
-                    .filter(|(departure, _)| row.departures.contains(departure))
-                    .map(|(_, number)| format!("{number}"))
-                    .collect();
+                let own = departures.iter().filter(|(departure, _)| row.departures.contains(departure));
+                let numbers: Vec<String> = own.map(|(_, number)| number.to_string()).collect();
                 return if numbers.is_empty() { text } else { format!("{text}$^{{{}}}$", numbers.join(",")) };
             };
             let Some(cell) = row.cells.get(name) else { return text };
             let text = if self.is_best(name, cell) { format!("\\textbf{{{text}}}") } else { text };
             if cell.p_value.is_some_and(|p| p <= LEVEL) { text + "$^\\dagger$" } else { text }
         };
-        let mut notes: Vec<String> = departures
-            .iter()
-            .zip(1..)
-            .map(|(departure, number)| format!("$^{{{number}}}${}", latex(departure)))
-            .collect();
+        let mut notes: Vec<String> =
+            departures.iter().map(|(departure, number)| format!("$^{{{number}}}${}", latex(departure))).collect();
         notes.extend(self.baseline.iter().filter(|_| self.seeds > 1).map(|name| {
             format!("$^\\dagger$Differs from {} by a $t$-test at 5\\%, paired by seed and not corrected for the number of cells.", latex(name))
         }));
-        let differences = self.baseline.as_ref().zip(self.differences());
-        let differences = differences
-            .map(|(name, cells)| tabular(&format!("Paired differences from {name}"), &cells, |_, _, text| text, &[]));
-        [tabular(&self.title(), &self.results(), mark, &notes)]
-            .into_iter()
-            .chain(differences)
-            .collect::<Vec<_>>()
-            .join("\n")
+        let mut tables = vec![tabular(&self.title(), &self.results(), mark, &notes)];
+        tables.extend(self.titled_differences().map(|(title, cells)| tabular(&title, &cells, |_, _, text| text, &[])));
+        tables.join("\n")
     }
 }

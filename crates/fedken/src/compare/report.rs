@@ -1,5 +1,6 @@
-//! The report of a comparison, and the way to write it or a run's again.
+//! A comparison's HTML report, and writing the report of a run or a comparison again.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use maud::{Markup, html};
@@ -19,9 +20,9 @@ use crate::{Result, Runtime};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Samples {
-    /// It does not, so that it can be passed around.
+    /// The report shows no samples, so that it can be passed around.
     Hidden,
-    /// It shows a few images of each class, which are read from the run's data.
+    /// The report shows a few images of each class, which are read from the run's data.
     Shown,
 }
 
@@ -30,10 +31,8 @@ pub fn report(folder: impl AsRef<Path>, samples: Samples, runtime: &Runtime) -> 
     let folder = folder.as_ref();
     if folder.join(COMPARISON).is_file() {
         if samples == Samples::Shown {
-            refuse!(
-                "a comparison's report shows no images; give one of the folders in {}",
-                folder.join("runs").display()
-            );
+            let runs = folder.join("runs");
+            refuse!("a comparison's report shows no images; give one of the folders in {}", runs.display());
         }
         write(folder, &files::read_json(&folder.join(COMPARISON))?)?;
     } else {
@@ -52,12 +51,8 @@ pub fn figures(folder: impl AsRef<Path>) -> Result<PathBuf> {
 
 pub fn write(out: &Path, comparison: &Comparison) -> Result<()> {
     let trained: Vec<&ComparisonRow> = comparison.rows.iter().filter(|row| !row.runs.is_empty()).collect();
-    let mut firsts: Vec<&ComparisonRow> = Vec::new();
-    for &row in &trained {
-        if firsts.iter().all(|first| first.runs[0] != row.runs[0]) {
-            firsts.push(row);
-        }
-    }
+    let mut seen = HashSet::new();
+    let firsts: Vec<_> = trained.iter().filter(|row| seen.insert(&row.runs[0])).collect();
     let traces = firsts.iter().take(COLORS).map(|row| {
         let folder = Folder(out.join(&row.runs[0]));
         Ok((row.name.as_str(), folder.traces(folder.summary()?.rounds)?))
@@ -90,7 +85,8 @@ pub fn write(out: &Path, comparison: &Comparison) -> Result<()> {
     files::write(&out.join(REPORT), page("fedken comparison", &subtitle, content).as_bytes())
 }
 
-/// Rows whose names differ only in `epsilon=…` make one line. One without a budget is drawn level.
+/// A chart of accuracy against ε. Rows whose names differ only in `epsilon=…` make one curve, and a row without
+/// differential privacy is a horizontal line.
 fn by_epsilon(comparison: &Comparison) -> Markup {
     type Point = (Option<f64>, f64);
     let mut lines: Vec<(String, Vec<Point>)> = Vec::new();
@@ -115,10 +111,8 @@ fn by_epsilon(comparison: &Comparison) -> Markup {
             points.iter().filter_map(|&(epsilon, accuracy)| Some([epsilon?.log10(), accuracy])).collect();
         curve.sort_by(|a, b| a[0].total_cmp(&b[0]));
         plot.line(&curve, &color(index));
-        points
-            .iter()
-            .filter(|(epsilon, _)| epsilon.is_none())
-            .for_each(|&(_, level)| plot.dashed(&x.range().map(|end| [end, level])));
+        let levels = points.iter().filter(|(epsilon, _)| epsilon.is_none());
+        levels.for_each(|&(_, level)| plot.dashed(&x.range().map(|end| [end, level])));
         if !name.is_empty() {
             plot.name("●", &color(index), name);
         }
@@ -129,13 +123,11 @@ fn by_epsilon(comparison: &Comparison) -> Markup {
 }
 
 fn grid(cells: &[Vec<String>]) -> Markup {
-    table(
-        &cells[0],
-        cells[1..].iter().map(|row| html! { th title=(row[0]) { (row[0]) } @for cell in &row[1..] { td { (cell) } } }),
-    )
+    let row = |row: &Vec<String>| html! { th title=(row[0]) { (row[0]) } @for cell in &row[1..] { td { (cell) } } };
+    table(&cells[0], cells[1..].iter().map(row))
 }
 
-/// The winner of the first column that is `wanted`, and whether the seeds bear it out.
+/// A card that names the best row in the first `wanted` column, and says in how many seeds it leads.
 fn best(comparison: &Comparison, question: &str, wanted: fn(&str) -> bool) -> Markup {
     let column = comparison.columns.iter().find(|column| wanted(column));
     let mut cells: Vec<_> =

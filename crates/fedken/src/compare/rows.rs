@@ -17,7 +17,7 @@ pub const UNVARIED: &str = "as given";
 #[derive(Clone)]
 pub struct Row {
     pub name: String,
-    /// One for each point of its sweep: the swept keys with their values, and the whole configuration.
+    /// For each point of the row's sweep: the swept keys with their values, and the whole configuration.
     pub candidates: Vec<(Vec<(String, String)>, Config)>,
 }
 
@@ -26,21 +26,20 @@ impl Row {
         short_hash(&self.candidates.iter().map(|(_, config)| config.to_toml()).collect::<String>())
     }
 
+    fn configs(&mut self) -> impl Iterator<Item = &mut Config> {
+        self.candidates.iter_mut().map(|(_, config)| config)
+    }
+
     fn sweep(&mut self, key: &str, entry: &Entry) -> Result<()> {
+        let origin = entry.origin.as_deref().unwrap_or_default();
         let values = match &entry.value {
             Value::Array(values) if !values.is_empty() && values.len() * self.candidates.len() <= MOST_RUNS => values,
-            _ => refuse!(
-                "{}: `sweep.{key}` must be a list of values to choose from",
-                entry.origin.as_deref().unwrap_or_default()
-            ),
+            _ => refuse!("{origin}: `sweep.{key}` must be a list of values to choose from"),
         };
         if ["seed", "data.", "partition.", "unknown.holdout_classes"].iter().any(|start| key.starts_with(start))
             && key != "data.image_size"
         {
-            refuse!(
-                "{}: `{key}` changes the validation data, so it cannot be swept",
-                entry.origin.as_deref().unwrap_or_default()
-            );
+            refuse!("{origin}: `{key}` changes the validation data, so it cannot be swept");
         }
         let extend = |(chosen, config): &(Vec<(String, String)>, Config), value: &Value| {
             let (mut chosen, mut config) = (chosen.clone(), config.clone());
@@ -71,10 +70,7 @@ pub fn expand(config: &Config, vary: &[String]) -> Result<(Config, Vec<Row>)> {
         match key.strip_prefix("sweep.") {
             Some(key) => rows[position].sweep(key, entry)?,
             None if key.is_empty() && entry.value.is_table() => {}
-            None => rows[position]
-                .candidates
-                .iter_mut()
-                .for_each(|(_, config)| drop(config.entries.insert(key.to_owned(), entry.clone()))),
+            None => rows[position].configs().for_each(|config| _ = config.entries.insert(key.into(), entry.clone())),
         }
     }
     if rows.is_empty() {
@@ -104,9 +100,7 @@ pub fn expand(config: &Config, vary: &[String]) -> Result<(Config, Vec<Row>)> {
                 short => format!("{}={value}", short.unwrap_or(key)),
             };
             row.name = format!("{} {label}", row.name).trim_start().to_owned();
-            row.candidates
-                .iter_mut()
-                .for_each(|(_, config)| config.insert_typed(key, value, Some(format!("--vary {key}"))));
+            row.configs().for_each(|config| config.insert_typed(key, value, Some(format!("--vary {key}"))));
             row
         };
         rows = rows.iter().flat_map(|row| values.iter().map(|value| variant(row, value))).collect();
@@ -115,20 +109,19 @@ pub fn expand(config: &Config, vary: &[String]) -> Result<(Config, Vec<Row>)> {
     Ok((base, rows))
 }
 
-/// A budget has a way of its own to split the data. If one row has that, all do, so that they can be paired.
+/// Differential privacy below the level of sites splits the data by content. If one row does, all must, so that their
+/// results can be paired.
 fn split_alike(rows: &mut [Row]) {
     let splits_by_content = |(_, config): &(_, Config)| {
         Privacy::read(&mut config.clone())
             .is_ok_and(|privacy| privacy.budget.is_some_and(|budget| budget.unit != Unit::Site))
     };
     if rows.iter().flat_map(|row| &row.candidates).any(splits_by_content) {
-        rows.iter_mut()
-            .flat_map(|row| &mut row.candidates)
-            .for_each(|(_, config)| config.set_default("data.splitting", "by-content"));
+        rows.iter_mut().flat_map(Row::configs).for_each(|config| config.set_default("data.splitting", "by-content"));
     }
 }
 
-/// A row's name may hold dots, so it ends where a section of the configuration begins.
+/// Splits `NAME.KEY`. A row's name may hold dots, so it ends where a section of the configuration begins.
 fn split_name(text: &str) -> (&str, &str) {
     let keys = general_keys();
     let is_section = |word: &str| word == "sweep" || keys.iter().any(|key| key.name.split('.').next() == Some(word));

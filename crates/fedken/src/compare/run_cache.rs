@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::config::{Config, general_keys};
+use crate::Error;
+use crate::config::Config;
 use crate::data::Dataset;
 use crate::evaluation::Summary;
 use crate::run::{Job, Purpose, Run, divide};
 use crate::settings::Settings;
+use crate::settings::{Choices, DataKind};
 use crate::store::Folder;
 use crate::support::files;
 use crate::support::text::short_hash;
@@ -20,7 +22,7 @@ pub const RUNS: &str = "runs";
 pub struct RunCache<'a> {
     out: PathBuf,
     always_alone: bool,
-    /// By how they were read, each with its fingerprint.
+    /// The data sets by how they were read, each with its fingerprint.
     datasets: BTreeMap<String, (Arc<Dataset>, String)>,
     told: BTreeSet<String>,
     runtime: &'a Runtime,
@@ -33,9 +35,8 @@ impl<'a> RunCache<'a> {
 
     /// With the algorithm that suits the data, if none is named.
     pub fn settings(&mut self, config: &Config) -> Result<Settings> {
-        let settings = Settings::load(config, self.runtime)?;
-        let is_table = self.dataset(&settings)?.0.inputs.table().is_some();
-        settings.suited_to(is_table, &self.runtime.registry)
+        let choices = Choices::new(config, &self.runtime.registry)?.loaded(self.runtime)?;
+        choices.suited_to(DataKind::of(&self.dataset(choices.any())?.0)).cloned()
     }
 
     pub fn job(&mut self, settings: &Settings) -> Result<Job> {
@@ -52,18 +53,26 @@ impl<'a> RunCache<'a> {
 
     /// A hash of the data and the unknown sets that a configuration leads to, if it stands by itself.
     pub fn inputs(&mut self, config: &Config) -> Option<String> {
-        let settings = Settings::load(config, self.runtime).ok()?;
+        let settings = self.settings(config).ok()?;
         let job = Job::new(settings.clone(), self.dataset(&settings).ok()?.0, self.runtime).ok()?;
         Some(format!("{:?}", job.inputs()))
     }
 
-    /// A key for one row's method is idle in the others, which is worth a word only if it is idle in all.
-    pub fn tell_unused<'s>(&self, all: impl Iterator<Item = &'s Settings>) {
-        let common = all.map(|settings| settings.notes.clone()).reduce(|mut common, notes| {
-            common.retain(|note| notes.contains(note));
-            common
-        });
-        self.runtime.tell(&common.unwrap_or_default());
+    /// A key for one row's method is idle in the others, which is worth a word or a refusal only if it is idle in all.
+    pub fn check_unused<'s>(&self, all: impl Iterator<Item = &'s Settings> + Clone, has_all_rows: bool) -> Result<()> {
+        let Some(first) = all.clone().next() else { return Ok(()) };
+        let in_all = |of: fn(&Settings) -> &[String]| -> Vec<String> {
+            let key = |note: &String| note.split('`').nth(1).map(String::from);
+            let is_common =
+                |note: &&String| all.clone().all(|settings| of(settings).iter().any(|own| key(own) == key(note)));
+            of(first).iter().filter(is_common).cloned().collect()
+        };
+        in_all(|settings| &settings.refusals)
+            .first()
+            .filter(|_| has_all_rows)
+            .map_or(Ok(()), |refusal| Err(Error::input(refusal)))?;
+        self.runtime.tell(&in_all(|settings| &settings.notes));
+        Ok(())
     }
 
     /// The run that these settings train.
@@ -73,7 +82,7 @@ impl<'a> RunCache<'a> {
         // Another job may be training the same run; then it is finished by the time the lock is free.
         let _lock = folder.lock(true)?;
         if !folder.is_finished() {
-            let job = self.job(&self.as_begun(settings, &folder)?)?;
+            let job = self.job(settings)?;
             self.runtime.monitor.emit(Event::Trial(format!("{row}, seed {}", settings.seed)));
             let scores = scores_path(&folder.0, &job);
             let summary = job.train(&folder, Purpose::Row, Instant::now(), self.runtime)?;
@@ -86,7 +95,7 @@ impl<'a> RunCache<'a> {
     /// Where that run is, and its summary under these settings' detectors and unknown sets.
     pub fn scored(&mut self, settings: &Settings, row: &str) -> Result<(String, Summary)> {
         let run = self.trained(settings, row)?;
-        let job = run.adopt(self.job(&self.as_begun(settings, &run.folder)?)?)?;
+        let job = run.adopt(self.job(settings)?)?;
         let path = scores_path(run.path(), &job);
         if !path.exists() {
             self.runtime.monitor.emit(Event::Trial(format!("{row}, seed {}", settings.seed)));
@@ -98,20 +107,6 @@ impl<'a> RunCache<'a> {
             summary.add_alone(alone.summary());
         }
         Ok((self.place(settings)?, summary))
-    }
-
-    /// A run from an earlier release keeps what the keys that came later would have been.
-    fn as_begun(&self, settings: &Settings, folder: &Folder) -> Result<Settings> {
-        let mut config = settings.config.clone();
-        if folder.is_started() {
-            let is_later = |key: &str| general_keys().iter().any(|known| known.name == key && known.earlier.is_some());
-            config.entries.extend(folder.config()?.only(is_later).entries);
-        }
-        if config.texts() == settings.config.texts() {
-            Ok(settings.clone())
-        } else {
-            Settings::load(&config, self.runtime)
-        }
     }
 
     fn place(&mut self, settings: &Settings) -> Result<String> {

@@ -24,7 +24,7 @@ pub struct Comparison {
     pub seeds: usize,
     /// The names of the columns, in order.
     pub columns: Vec<String>,
-    /// The row that differences are taken from; none if it is not finished.
+    /// The row that differences are taken from; none if that row is not finished.
     pub baseline: Option<String>,
     /// The finished rows.
     pub rows: Vec<ComparisonRow>,
@@ -34,23 +34,23 @@ pub struct Comparison {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ComparisonRow {
-    /// Its name.
+    /// The row's name.
     pub name: String,
-    /// The values of its sweep that validation chose.
+    /// The swept keys' values that had the best validation accuracy.
     pub chosen: BTreeMap<String, String>,
-    /// The detector behind its columns, unless they name another. None if it diverged.
+    /// The detector behind the row's cells, unless a column names another. None if training diverged.
     pub detector: Option<String>,
-    /// The ε of its privacy budget, if it has one.
+    /// The ε of the row's differential privacy budget, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub epsilon: Option<f64>,
-    /// The folder of each seed's run, within the comparison's. There are none if it diverged.
+    /// The folder of each seed's run, within the comparison's folder. Empty if training diverged.
     pub runs: Vec<String>,
-    /// By column. One that some seed has no value for is absent.
+    /// The results by column. A column is absent if some seed has no value for it.
     pub cells: BTreeMap<String, Cell>,
-    /// Every run of its sweep, if it has one.
+    /// Every run of the row's sweep, if it has one.
     #[serde(default)]
     pub sweep: Vec<SweepPoint>,
-    /// A sentence for each of its defaults that departs from its method's paper.
+    /// A sentence for each of the row's defaults that departs from its method's paper.
     #[serde(default)]
     pub departures: Vec<String>,
 }
@@ -61,11 +61,11 @@ pub struct ComparisonRow {
 pub struct SweepPoint {
     /// The values of the keys that are swept.
     pub settings: BTreeMap<String, String>,
-    /// Its seed.
+    /// The run's seed.
     pub seed: u64,
-    /// What the choice goes by.
+    /// The validation accuracy, by which the sweep chooses.
     pub validation_accuracy: Option<f64>,
-    /// On test data.
+    /// The test accuracy.
     pub accuracy: Option<f64>,
 }
 
@@ -78,20 +78,20 @@ pub struct Cell {
     pub spread: Spread,
     /// The result minus the baseline's, seed by seed.
     pub difference: Option<Spread>,
-    /// Of the paired t-test of that difference, given several seeds.
+    /// The p-value of the paired t-test of `difference`, given several seeds.
     #[serde(default)]
     pub p_value: Option<f64>,
 }
 
-/// Values by seed.
+/// A result's values over the seeds.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Spread {
-    /// Their mean.
+    /// The mean over the seeds.
     pub mean: f64,
-    /// Their sample standard deviation; none for one seed.
+    /// The sample standard deviation over the seeds; none for one seed.
     pub deviation: Option<f64>,
-    /// Each.
+    /// Each seed's value.
     pub values: Vec<f64>,
 }
 
@@ -108,7 +108,7 @@ impl Spread {
     }
 }
 
-/// A column's unit in print, and the factor to it.
+/// A column's printed unit, and the factor that converts its values to that unit.
 fn unit(column: &str) -> (&'static str, f64) {
     match column {
         "bytes" => ("MB", 1e-6),
@@ -121,9 +121,8 @@ fn unit(column: &str) -> (&'static str, f64) {
 impl Comparison {
     pub(super) fn new(finished: &[Finished], seeds: usize, mut columns: Vec<Column>, baseline: Option<&str>) -> Self {
         if columns.is_empty() {
-            columns = Column::usual(
-                &finished.iter().flat_map(|row| &row.runs).map(|(_, summary)| summary).collect::<Vec<_>>(),
-            );
+            let runs = finished.iter().flat_map(|row| &row.runs);
+            columns = Column::usual(&runs.map(|(_, summary)| summary).collect::<Vec<_>>());
         }
         let baseline = finished.iter().find(|row| baseline.map_or(!row.runs.is_empty(), |name| row.name == name));
         let values = |row: &Finished, column: &Column| {
@@ -134,10 +133,8 @@ impl Comparison {
             let base = baseline.filter(|base| base.name != row.name).and_then(|base| values(base, column));
             let difference =
                 base.and_then(|base| Spread::of(own.iter().zip(base).map(|(own, base)| own - base).collect()));
-            Some((
-                column.name.clone(),
-                Cell { spread: Spread::of(own)?, p_value: difference.as_ref().and_then(Spread::p_value), difference },
-            ))
+            let p_value = difference.as_ref().and_then(Spread::p_value);
+            Some((column.name.clone(), Cell { spread: Spread::of(own)?, p_value, difference }))
         };
         let rows = finished.iter().map(|row| ComparisonRow {
             name: row.name.clone(),
@@ -157,7 +154,7 @@ impl Comparison {
         }
     }
 
-    /// What the cells are.
+    /// A caption that says what the cells hold.
     #[doc(hidden)]
     pub fn title(&self) -> String {
         match self.seeds {
@@ -172,7 +169,7 @@ impl Comparison {
         self.text(self.rows.iter(), "", |cell| Some(&cell.spread))
     }
 
-    /// The same for the paired differences from the baseline, if there is anything to pair.
+    /// The paired differences from the baseline in the form of [`Self::results`], if there is anything to pair.
     #[doc(hidden)]
     pub fn differences(&self) -> Option<Vec<Vec<String>>> {
         let others = self.rows.iter().filter(|row| Some(&row.name) != self.baseline.as_ref());
@@ -180,13 +177,14 @@ impl Comparison {
             .then(|| self.text(others, "+", |cell| cell.difference.as_ref()))
     }
 
+    pub(super) fn titled_differences(&self) -> Option<(String, Vec<Vec<String>>)> {
+        Some((format!("Paired differences from {}", self.baseline.as_ref()?), self.differences()?))
+    }
+
     pub(super) fn save(&self, out: &Path) -> Result<()> {
         let [csv, markdown, latex, json, _] = FILES.map(|name| out.join(name));
-        let mut tables = vec![(self.title(), self.results())];
-        tables.extend(
-            self.baseline.as_ref().map(|name| format!("Paired differences from {name}")).zip(self.differences()),
-        );
-        let pages = tables.iter().map(|(title, cells)| to_markdown(title, cells));
+        let tables = std::iter::once((self.title(), self.results())).chain(self.titled_differences());
+        let pages = tables.map(|(title, cells)| to_markdown(&title, &cells));
         let notes = self.footnotes().into_iter().map(|note| format!("{}\n", super::prose::markdown(&note)));
         files::write(&csv, self.csv().as_bytes())?;
         files::write(&markdown, pages.chain(notes).collect::<Vec<_>>().join("\n").as_bytes())?;
@@ -225,7 +223,7 @@ impl Comparison {
         std::iter::once(std::iter::once("row".to_owned()).chain(headings).collect()).chain(rows.map(line)).collect()
     }
 
-    /// Unrounded, with rates as fractions, bytes as bytes and time in seconds.
+    /// The table as CSV, unrounded, with rates as fractions, sizes in bytes and times in seconds.
     fn csv(&self) -> String {
         let headings = self.columns.iter().flat_map(|column| {
             ["", " deviation", " difference", " difference deviation"].map(|part| format!("{column}{part}"))
@@ -239,10 +237,8 @@ impl Comparison {
             let numbers = numbers.map(|number| number.map(|number| number.to_string()).unwrap_or_default());
             [row.name.clone(), describe(&row.chosen)].into_iter().chain(numbers).collect()
         };
-        text::csv(
-            std::iter::once(["row", "chosen"].map(String::from).into_iter().chain(headings).collect())
-                .chain(self.rows.iter().map(line)),
-        )
+        let header = ["row", "chosen"].map(String::from).into_iter().chain(headings).collect();
+        text::csv(std::iter::once(header).chain(self.rows.iter().map(line)))
     }
 }
 

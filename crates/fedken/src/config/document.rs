@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
-use super::{general_keys, preset};
+use super::general_keys;
 use crate::support::error::refuse;
-use crate::support::files;
+
 use crate::support::text::shortened;
 use crate::{Error, Result};
 
@@ -47,25 +47,6 @@ impl Entry {
 type Origin<'a> = dyn Fn(&str) -> (Option<String>, usize) + 'a;
 
 impl Config {
-    /// Reads a TOML file or `preset:NAME`, or takes any other source as `data.path`. A file can
-    /// begin with `preset = "NAME"`, and then changes that preset.
-    pub fn open(source: impl AsRef<Path>) -> Result<Self> {
-        let source = source.as_ref();
-        let text = source.to_string_lossy();
-        let text = text.as_ref();
-        if let Some(name) = text.strip_prefix("preset:") {
-            return Self::parse(preset(name)?, text, Path::new(""));
-        }
-        if files::extension(source) == "toml" {
-            return Self::parse(&files::read_text(source)?, text, source.parent().unwrap_or(Path::new("")))?
-                .over_preset();
-        }
-        if !source.exists() && preset(text).is_ok() {
-            refuse!("there is no file {text}; for the preset, write preset:{text}");
-        }
-        Self::of_data(source)
-    }
-
     pub(crate) fn of_data(path: &Path) -> Result<Self> {
         let Some(text) = path.to_str() else {
             return Err(Error::in_file(path, "the path is not valid Unicode; rename it"));
@@ -75,21 +56,11 @@ impl Config {
         Ok(config)
     }
 
-    /// Puts the entries over those of the preset that they name, if they name one.
-    fn over_preset(mut self) -> Result<Self> {
-        let Some(Entry { value, origin, .. }) = self.entries.remove("preset") else { return Ok(self) };
-        let name = value.as_str().map_or_else(|| value.to_string(), |name| name.trim_start_matches("preset:").into());
-        let mut config =
-            Self::open(format!("preset:{name}")).map_err(|error| error.within(origin.unwrap_or_default()))?;
-        config.entries.append(&mut self.entries);
-        Ok(config)
-    }
-
-    /// With `for.NAME.KEY` in place of `KEY` if the algorithm is `NAME`, unless `KEY` was set over it.
-    pub(crate) fn for_its_algorithm(&self) -> Self {
+    /// With `for.NAME.KEY` in place of `KEY`, unless `KEY` was set over it.
+    pub(crate) fn for_algorithm(&self, name: &str) -> Self {
         let mut config = self.only(|key| !key.starts_with("for."));
-        let name = self.entries.get("algorithm.name").and_then(|entry| entry.value.as_str());
-        let prefix = format!("for.{}.", name.unwrap_or_default().to_lowercase());
+
+        let prefix = format!("for.{}.", name.to_lowercase());
         for (key, entry) in self.section(&prefix).entries {
             let key = &key[prefix.len()..];
             let rank = |entry: &Entry| (!entry.is_preset(), entry.is_from_flag());
@@ -150,11 +121,6 @@ impl Config {
 
     pub(crate) fn set_general_defaults(&mut self) {
         general_keys().iter().for_each(|key| self.set_default(&key.name, &key.default));
-    }
-
-    /// Gives each key that came after the first release, if it is not set, the value that was in force before it.
-    pub(crate) fn set_earlier_defaults(&mut self) {
-        general_keys().iter().for_each(|key| self.set_default(&key.name, key.earlier.unwrap_or("")));
     }
 
     /// The entries whose keys pass `wanted`.

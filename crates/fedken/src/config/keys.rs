@@ -36,6 +36,12 @@ pub enum Meaning {
     InModel,
     /// It may be set for a finished model.
     Predicting,
+    /// It asks for something to be done in training, so a new run whose algorithm would not do it is refused.
+    Action,
+    /// It chooses a method, which no run may pass over, not even a row of a comparison.
+    Method,
+    /// It is no choice, but a stored run's or model's statement of how it reads its data. Users are not shown it.
+    Stored,
 }
 
 /// A configuration key. One that ends in `.*` is a table whose names the user chooses.
@@ -46,29 +52,22 @@ pub struct Key {
     pub default: Cow<'static, str>,
     pub description: Cow<'static, str>,
     meanings: &'static [Meaning],
-    /// For a key that came after the first release, the value that runs from before it were made with.
-    pub earlier: Option<&'static str>,
 }
 
 const fn key(name: &'static str, default: &'static str, description: &'static str) -> Key {
     let (name, default, description) = (Cow::Borrowed(name), Cow::Borrowed(default), Cow::Borrowed(description));
-    Key { name, default, description, meanings: &[], earlier: None }
+    Key { name, default, description, meanings: &[] }
 }
 
 impl Key {
     /// A key of some method's own.
     pub fn new(name: &str, default: &str, description: &str) -> Self {
         let [name, default, description] = [name, default, description].map(|text| Cow::Owned(text.to_owned()));
-        Self { name, default, description, meanings: &[], earlier: None }
+        Self { name, default, description, meanings: &[] }
     }
 
     const fn is(mut self, meanings: &'static [Meaning]) -> Self {
         self.meanings = meanings;
-        self
-    }
-
-    const fn added_with(mut self, earlier: &'static str) -> Self {
-        self.earlier = Some(earlier);
         self
     }
 
@@ -119,8 +118,6 @@ static GENERAL: &[Key] = &[
     key("data.not_missing", "", "words such as NA or None that are real values").is(&[PerSite, Joining, InModel, Predicting]),
     key("data.date_order", "", "day-first or month-first, where a table's dates leave that open").is(&[PerSite, Joining, InModel, Predicting]),
     key("data.sheet", "", "the sheet of a workbook; by default the one that has the table").is(&[PerSite, Joining, InModel, Predicting]),
-    key("data.rules", "2", "the edition of the rules for reading files; runs and models of the first release keep 1").is(&[InModel]).added_with("1"),
-    key("data.scaling", "robust", "robust scales a column without its wild cells, and keeps the digits behind a large offset; plain does neither").added_with("plain"),
     key("data.decimal", "auto", "the decimal mark where a table leaves it open: auto, point or comma").is(&[PerSite, Joining, InModel, Predicting]),
     key("data.encoding", "", "the encoding of tables that are not Unicode, such as windows-1252").is(&[PerSite, Joining, InModel, Predicting]),
     key("data.group_column", "", "the column that names a group, such as a patient, which is never split").is(&[PerSite, Joining]),
@@ -130,7 +127,7 @@ static GENERAL: &[Key] = &[
     key("data.calibration", "0.1", "the share that sets its threshold for unknown inputs, and does nothing else").is(&[PerSite, Joining]),
     key("data.test", "0.2", "the share that tests it, where the data has no test part").is(&[PerSite, Joining]),
     key("data.splitting", "", "shares, the default, gives each part its exact share; under by-content each sample or group finds its part by itself, as a privacy budget needs"),
-    key("data.copies", "auto", "together keeps equal samples in one part, and apart does not; auto does unless a table's rows are often equal by chance").added_with("apart"),
+    key("data.copies", "auto", "together keeps equal samples in one part, and apart does not; auto does unless a table's rows are often equal by chance"),
     key("data.max_train", "", "the most training samples that a client keeps").is(&[PerSite, Joining]),
     key("data.shots", "", "the samples of each class that a client may train on or choose by; calibration and test samples are apart").is(&[PerSite, Joining]),
     key("data.on_bad_file", "stop", "stop, or skip and list each file or row that cannot be read").is(&[PerSite, Joining, Predicting]),
@@ -145,24 +142,23 @@ static GENERAL: &[Key] = &[
     key("model.name", "auto", "see `fedken list models`").is(&[Rounds]),
     key("model.weights", "", "a pretrained encoder: hf:OWNER/NAME, a folder, or a .safetensors or .onnx file").is(&[Path, PerSite]),
     key("model.freeze_body", "", "compute the body's features once, and train only above them; by default true if there are weights"),
-    key("model.precision", "f32", "f32, or fast: a transformer's dense layers in 8 bits, where the processor has the instructions").added_with("f32"),
-    key("model.resizing", "exact", "exact scales images as the encoder's own library does, and approximate as for a model without weights").added_with("approximate"),
+    key("model.precision", "f32", "f32, or fast: a transformer's dense layers in 8 bits, where the processor has the instructions"),
     key("model.hidden", "[128]", "the widths of the hidden layers of mlp, and of the neck above a frozen body").is(&[Rounds]),
-    key("algorithm.name", "blend", "see `fedken list algorithms`; unless it is set, tables mostly get ensemble instead, and images duet"),
+    key("algorithm.name", "", "see `fedken list algorithms`; by default ensemble for tables, gaussian for an encoder's features, duet for images, and blend to fine-tune a ResNet"),
     key("algorithm.weighting", "size", "weigh clients in an average by their training size, or equal").is(&[Rounds]),
     key("algorithm.prediction", "paper", "how a client predicts; paper is the algorithm's own rule"),
-    key("algorithm.statistics_vote", "false", "classify by shared class statistics too, weighed on validation data; needs masking").is(&[Rounds]),
+    key("algorithm.statistics_vote", "false", "classify by shared class statistics too, weighed on validation data; needs masking").is(&[Rounds, Action]),
     key("algorithm.peers", "8", "the most peers whose published layers a client gets in a round").is(&[Rounds]),
-    key("server.aggregator", "mean", "how uploads become one: mean, against bad ones median or trimmed-mean, or a rule of your own").is(&[Federated, Rounds]),
+    key("server.aggregator", "mean", "how uploads become one: mean, against bad ones median or trimmed-mean, or a rule of your own").is(&[Federated, Rounds, Method]),
     key("server.trim", "0.2", "the share that trimmed-mean leaves out at each end, rounded up").is(&[Federated, Rounds]),
-    key("server.clip", "", "the greatest length of a client's change to the shared weights").is(&[Federated, Rounds]),
+    key("server.clip", "", "the greatest length of a client's change to the shared weights").is(&[Federated, Rounds, Method]),
     key("server.optimizer", "average", "how an average becomes the next model: average, momentum or adam").is(&[Federated, Rounds]),
     key("server.learning_rate", "", "its step; by default 1, or 0.01 for adam").is(&[Federated, Rounds]),
     key("server.momentum", "0.9", "its momentum, or adam's first decay rate").is(&[Federated, Rounds]),
     key("training.rounds", "30", "rounds of training and averaging").is(&[Length, Rounds]),
-    key("training.clients_per_round", "", "clients drawn for each round; by default all").is(&[Rounds]),
+    key("training.clients_per_round", "", "clients drawn for each round; by default all").is(&[Rounds, Action]),
     key("training.local_epochs", "2", "passes over a client's data in a round").is(&[Rounds]),
-    key("training.fewest_steps", "0", "a small client makes its passes up to five times over, in fine-tuning too, until a round has so many steps").is(&[Rounds]).added_with("0"),
+    key("training.fewest_steps", "0", "a small client makes its passes up to five times over, in fine-tuning too, until a round has so many steps").is(&[Rounds]),
     key("training.batch_size", "32", "samples in a step").is(&[Rounds]),
     key("training.drop_last", "false", "leave out a short last batch").is(&[Rounds]),
     key("training.optimizer", "sgd", "sgd, nesterov or adam; it starts afresh in each round").is(&[Rounds]),
@@ -170,24 +166,24 @@ static GENERAL: &[Key] = &[
     key("training.schedule", "cosine", "constant, step (a tenth at one half and again at five sixths) or cosine").is(&[Rounds]),
     key("training.momentum", "0.9", "for sgd and nesterov").is(&[Rounds]),
     key("training.weight_decay", "0.001", "the multiple of each weight that joins its gradient").is(&[Rounds]),
-    key("training.augment", "auto-flip", "any of flip, crop, rotate and auto-flip, or [] for none").is(&[Rounds]),
+    key("training.augment", "auto-flip", "any of flip, crop, rotate and auto-flip, or [] for none").is(&[Rounds, Action]),
     key("training.mask_external_classes", "true", "loss and prediction use the client's own classes only"),
     key("training.balance_classes", "false", "train so that a client's rare classes count as much as its common ones"),
-    key("training.logit_norm", "", "train on logits of unit length divided by this, such as 0.04 (LogitNorm)").is(&[Rounds]),
-    key("training.fine_tune_epochs", "0", "passes that each client makes by itself after the last round").is(&[Rounds]),
+    key("training.logit_norm", "", "train on logits of unit length divided by this, such as 0.04 (LogitNorm)").is(&[Rounds, Action]),
+    key("training.fine_tune_epochs", "0", "passes that each client makes by itself after the last round").is(&[Rounds, Action]),
     key("training.fine_tune_rate", "", "their learning rate; by default a tenth of training.learning_rate").is(&[Rounds]),
     key("training.fine_tune_blend", "false", "keep the network from before them too, and weigh the two on validation data").is(&[Rounds]),
     key("training.memory", "192", "the megabytes of idle clients' private weights beyond which they are kept on disk").is(&[Resource, PerSite]),
     key("training.checkpoint_every", "", "rounds between checkpoints; by default as often as costs under 3% of the time").is(&[Resource, PerSite, Rounds]),
     key("update.rounds", "", "the rounds of an update; by default a third of training.rounds, and all of them under ensemble").is(&[Federated, Updating]),
     key("update.source", "", "append if an update's data holds only new samples, and replace if it holds all of its sites' samples; by default whichever is certain").is(&[Federated, Resource, PerSite]),
-    key("unknown.regularizer", "none", "see `fedken list regularizers`"),
+    key("unknown.regularizer", "none", "see `fedken list regularizers`").is(&[Method]),
     key("unknown.detector", "fused", "see `fedken list detectors`").is(&[Scoring]),
     key("unknown.false_alarm_rate", "0.05", "the share of known inputs that may be called unknown").is(&[Scoring, Joining]),
     key("unknown.calibration", "overall", "keep that rate overall, or per-class for every class").is(&[Scoring]),
     key("unknown.small_sites", "pool", "a client with too few calibration samples borrows others' scores (pool), first adds those of its training samples (leave-one-out), or gets no threshold (exact)").is(&[Scoring]),
     key("unknown.share_statistics", "true", "let detectors and thresholds share what they learn; if not, each client uses its own data").is(&[Statistics]),
-    key("unknown.widest_features", "4096", "the most features that class statistics and detectors take whole; wider vectors are folded to 512").added_with("512"),
+    key("unknown.widest_features", "4096", "the most features that class statistics and detectors take whole; wider vectors are folded to 512"),
     key("unknown.sets.*", "", "named folders, arrays or tables of unknown inputs, for scoring only").is(&[Scoring, Path, PerSite]),
     key("unknown.holdout_classes", "[]", "classes withheld from every client, and scored as the set `holdout`").is(&[Updating]),
     key("evaluation.alone", "", "also train each client alone; by default under ensemble, and otherwise on up to 10,000 training samples").is(&[Scoring, Late, PerSite, Joining]),
@@ -195,8 +191,8 @@ static GENERAL: &[Key] = &[
     key("evaluation.holdout_sites", "", "sites that take no part, and test the global model").is(&[Updating]),
     key("evaluation.detectors", "[]", "more detectors to score, besides unknown.detector").is(&[Scoring]),
     key("evaluation.every", "", "rounds between validations; by default a tenth of all").is(&[Rounds]),
-    key("evaluation.keep", "last", "which round's models to keep: last or best-validation").is(&[Rounds]),
-    key("evaluation.test_from_round", "", "from this round on, test at each validation too, and report the mean").is(&[Federated, Rounds]),
+    key("evaluation.keep", "last", "which round's models to keep: last or best-validation").is(&[Rounds, Action]),
+    key("evaluation.test_from_round", "", "from this round on, test at each validation too, and report the mean").is(&[Federated, Rounds, Action]),
     key("privacy.min_count", "5", "the fewest people behind any mean, category, leaf or bin in a model; lower it only for data that is not about people").is(&[Updating]),
     key("privacy.secure_sum", "", "true lets the coordinator learn only totals; false by default").is(&[Federated]),
     key("privacy.colluding", "", "the sites that may tell the coordinator all that they know; by default 0").is(&[Federated]),
@@ -207,11 +203,14 @@ static GENERAL: &[Key] = &[
     key("privacy.unit", "", "what it hides: a sample, which is the default, a group or a site").is(&[Federated]),
     key("privacy.clip", "", "with the unit site, the greatest length of a site's change to the weights in a round; by default 1").is(&[Federated]),
     key("privacy.ceiling", "", "the ε that a real site may spend over all its runs; by default that of its first run").is(&[Federated, Resource, PerSite]),
-    key("storage.compact", "false", "keep shared weights once, and of each model only what differs").is(&[Scoring, PerSite]).added_with("false"),
-    key("storage.listed_clients", "100000", "in a compact run with more clients than this, their results go to clients.csv and not into the summary").is(&[Scoring, PerSite]).added_with("100000"),
+    key("storage.compact", "false", "keep shared weights once, and of each model only what differs").is(&[Scoring, PerSite]),
+    key("storage.listed_clients", "100000", "in a compact run with more clients than this, their results go to clients.csv and not into the summary").is(&[Scoring, PerSite]),
     key("deployment.timeout", "1800", "the seconds that a real site has for a round").is(&[Resource, PerSite]),
     key("deployment.quorum", "0.5", "the share of the sites that were asked, rounded up, that a round needs").is(&[Resource, PerSite]),
     key("deployment.start_quorum", "", "the share of the sites that a run begins with, after which it takes in the others as they come; by default all").is(&[Resource, PerSite]),
+
+    key("stored.literal_cells", "", "cells are read without today's rules for missing values and spellings").is(&[Stored, InModel]),
+    key("stored.approximate_resizing", "", "an encoder's images are scaled as for a model without weights").is(&[Stored]),
 ];
 
 pub fn general_keys() -> &'static [Key] {

@@ -23,6 +23,8 @@ pub struct About {
     pub prefix: String,
     pub keys: Vec<Key>,
     pub implied: Vec<(String, String)>,
+    /// The defaults that it has under a privacy budget.
+    pub implied_under_budget: Vec<(String, String)>,
 }
 
 /// A method that was built.
@@ -41,7 +43,21 @@ impl<T: ?Sized> Method<T> {
     /// `prefix` gives what its keys begin with, from its name.
     pub(crate) fn new(name: &str, description: &str, prefix: fn(&str) -> String, build: Box<Build<T>>) -> Self {
         let (name, description) = (name.to_lowercase(), description.to_owned());
-        Self { about: About { prefix: prefix(&name), name, description, keys: Vec::new(), implied: Vec::new() }, build }
+        let (keys, implied, implied_under_budget) = Default::default();
+        Self { about: About { prefix: prefix(&name), name, description, keys, implied, implied_under_budget }, build }
+    }
+
+    /// The same name and keys, for what `wrap` makes of the method.
+    pub(crate) fn map<U: ?Sized + 'static>(self, wrap: fn(Arc<T>) -> Arc<U>) -> Method<U>
+    where
+        T: 'static,
+    {
+        Method { about: self.about, build: Box::new(move |options| (self.build)(options).map(wrap)) }
+    }
+
+    pub(crate) fn implies_under_budget(mut self, key: &str, default: &str) -> Self {
+        self.about.implied_under_budget.push((key.to_owned(), default.to_owned()));
+        self
     }
 
     pub(crate) fn build(&self, config: &Config) -> Result<Named<T>> {

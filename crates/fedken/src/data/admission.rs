@@ -118,7 +118,8 @@ impl ClientData {
         self
     }
 
-    /// For a site that was not counted. It brings a class beyond the `known` ones only if its own people are enough.
+    /// Admits the samples of a site that was not counted. It brings a class beyond the `known` ones only if
+    /// its own people are enough.
     pub fn admitted_late(self, known: &[String], admission: &Admission, fewest: usize) -> Self {
         let all = self.admitted(&Admission::default());
         let mut admission = Admission { delayed: Vec::new(), ..admission.clone() };

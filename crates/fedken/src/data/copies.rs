@@ -10,7 +10,7 @@ const BY_CHANCE: f64 = 0.1;
 /// What keeps one client's samples together: a group, or else being equal.
 pub struct Bundles<'a> {
     dataset: &'a Dataset,
-    /// For each later copy, and for the first, the first.
+    /// The first of the copies of each sample that has any.
     firsts: HashMap<usize, usize>,
 }
 
@@ -25,10 +25,9 @@ impl<'a> Bundles<'a> {
                     firsts.extend([(first, first), (sample, first)]);
                 }
             }
-            let is_open = settings.keeps_copies_together.is_none() && !firsts.is_empty();
-            if is_open
-                && dataset.inputs.table().is_some_and(|table| is_coarse(table, &seen.into_values().collect::<Vec<_>>()))
-            {
+            let table =
+                dataset.inputs.table().filter(|_| settings.keeps_copies_together.is_none() && !firsts.is_empty());
+            if table.is_some_and(|table| is_coarse(table, &seen.into_values().collect::<Vec<_>>())) {
                 firsts.clear();
             }
         }

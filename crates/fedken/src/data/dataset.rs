@@ -7,9 +7,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::formats::{self, Collected};
-use super::{Inputs, Latest, Origins, Places, ReadSettings};
+use super::{Inputs, Latest, Origins, Places, ReadSettings, place_of_class};
 use crate::support::monitor::Monitor;
-use crate::support::spelling;
 use crate::support::text::hex;
 use crate::{Error, Result};
 
@@ -73,12 +72,12 @@ pub struct Record {
 }
 
 /// A *sample* is an index into both `inputs` and `records`.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Dataset {
     pub inputs: Inputs,
     /// Whether its samples were images, which an encoder may since have turned into features.
     pub are_images: bool,
-    /// Whether they were image files, and not arrays.
+    /// Whether the samples were image files, and not arrays.
     pub are_photos: bool,
     pub records: Vec<Record>,
     pub origins: Origins,
@@ -90,7 +89,7 @@ pub struct Dataset {
     /// Each class's superclass, where the format has them.
     pub superclasses: Option<Vec<usize>>,
     pub latest: Latest,
-    /// In an update, where its samples were.
+    /// In an update, where the earlier run had the samples.
     pub earlier: Option<Places>,
     pub skipped: Vec<Skipped>,
     pub notes: Vec<String>,
@@ -108,23 +107,15 @@ impl Dataset {
 
     /// A data set with no records yet.
     pub fn of(inputs: Inputs) -> Self {
-        let (records, classes, sites, group_digests, skipped, notes) = Default::default();
-        let (are_images, are_photos) = (inputs.images().is_some(), false);
-        Self {
-            inputs,
-            are_images,
-            are_photos,
-            records,
-            origins: Origins::default(),
-            classes,
-            sites,
-            group_digests,
-            superclasses: None,
-            latest: Latest::default(),
-            earlier: None,
-            skipped,
-            notes,
-        }
+        Self { are_images: inputs.images().is_some(), inputs, ..Self::default() }
+    }
+
+    /// Drops all samples but these.
+    pub(super) fn keep_only(&mut self, samples: &[usize], memory: usize) -> Result<()> {
+        self.inputs = self.inputs.select(samples, memory)?;
+        self.origins = std::mem::take(&mut self.origins).select(samples);
+        self.records = samples.iter().map(|&sample| self.records[sample]).collect();
+        Ok(())
     }
 
     pub fn class_of(&self, sample: usize) -> usize {
@@ -133,8 +124,7 @@ impl Dataset {
 
     /// The class of this name, or else the one that differs from it only in its spelling.
     pub fn find_class(&self, name: &str) -> Option<usize> {
-        let exact = self.classes.iter().position(|class| class == name);
-        exact.or_else(|| self.classes.iter().position(|class| spelling::key(class) == spelling::key(name)))
+        place_of_class(name, &self.classes)
     }
 
     /// A hash of everything that training depends on.
@@ -149,7 +139,7 @@ impl Dataset {
         hex(&hash.finalize())
     }
 
-    /// It says where two data sets differ.
+    /// The counts and hashes that show where two data sets differ.
     pub fn census(&self) -> Census {
         let (mut cells, by_site) = (BTreeMap::new(), self.sites.len() <= MOST_SITES_IN_CENSUS);
         for (record, &digest) in self.records.iter().zip(self.inputs.digests()) {

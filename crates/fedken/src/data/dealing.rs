@@ -3,7 +3,7 @@
 use super::{Dataset, Part};
 use crate::support::random::Random;
 
-/// A skewed draw can leave a client nothing. It is then brought up to this many samples, where the
+/// A client that a skewed draw leaves next to nothing is brought up to this many samples, where the
 /// data allows, since drawing again until none is empty may never end.
 const FEWEST_SAMPLES: usize = 10;
 
@@ -12,7 +12,7 @@ pub struct Deck {
     undealt: [Vec<Vec<usize>>; 4],
     /// Training samples by client and class, which can still move.
     training: Vec<Vec<Vec<usize>>>,
-    /// The other parts, by client.
+    /// The samples of the other parts, by client.
     others: Vec<Vec<usize>>,
 }
 
@@ -30,10 +30,8 @@ impl Deck {
         for part in &mut self.undealt {
             let mut samples = std::mem::take(part).concat();
             random.shuffle(&mut samples);
-            samples
-                .into_iter()
-                .zip((0..self.others.len()).cycle())
-                .for_each(|(sample, client)| self.others[client].push(sample));
+            let turns = (0..self.others.len()).cycle();
+            samples.into_iter().zip(turns).for_each(|(sample, client)| self.others[client].push(sample));
         }
     }
 
@@ -43,7 +41,7 @@ impl Deck {
         let mut held = vec![0.0; self.others.len()];
         let even = sizes.iter().sum::<f64>() / held.len() as f64;
         for (shares, size) in shares.iter_mut().zip(sizes) {
-            // All are full only once the training samples are out; a later class may still have test samples.
+            // All clients are full only once the training samples are out; a later class may still have test samples.
             if held.iter().any(|&held| held < even) {
                 shares.iter_mut().zip(&held).filter(|(_, held)| **held >= even).for_each(|(share, _)| *share = 0.0);
             }

@@ -85,10 +85,8 @@ impl Division {
         let samples: Vec<usize> =
             (0..dataset.records.len()).filter(|&sample| !withheld.contains(&dataset.class_of(sample))).collect();
         if !samples.iter().any(|&sample| dataset.records[sample].part == Part::Train) {
-            return Err(Error::in_file(
-                &data.path,
-                "has nothing to train on: it is all test data, or of withheld classes",
-            ));
+            let problem = "has nothing to train on: it is all test data, or of withheld classes";
+            return Err(Error::in_file(&data.path, problem));
         }
 
         let mut notes = Vec::new();
@@ -119,10 +117,8 @@ impl Division {
             refuse!("the partition leaves no client anything to train on");
         }
         if !empty.is_empty() {
-            notes.push(format!(
-                "left out, with nothing to train on: {}",
-                listed(empty.iter().map(|client| &client.name))
-            ));
+            let names = listed(empty.iter().map(|client| &client.name));
+            notes.push(format!("left out, with nothing to train on: {names}"));
         }
         let is_dealt = partition.kind.is_some() || clients.len() > dataset.sites.len() || data.shots.is_some();
         Ok(Self { dataset, clients, held_out, withheld, outliers: None, is_dealt, notes })
@@ -190,11 +186,8 @@ impl Division {
 
 /// Takes out the clients of these names, or those that hold the data's own sites of these names.
 fn hold_out(clients: &mut Vec<ClientData>, names: &[String]) -> Result<Vec<ClientData>> {
-    let (Some(dataset), mut held_out) =
-        (clients.first().map(|client| client.dataset.clone()), Vec::<ClientData>::new())
-    else {
-        return Ok(Vec::new());
-    };
+    let Some(dataset) = clients.first().map(|client| client.dataset.clone()) else { return Ok(Vec::new()) };
+    let mut held_out = Vec::new();
     let (records, known) = (&dataset.records, listed(clients.iter().take(1000).map(|client| &client.name)));
     for name in names.iter().map(|name| folded(name)).collect::<BTreeSet<_>>() {
         let site = dataset.sites.iter().position(|site| folded(site) == name);
@@ -203,11 +196,9 @@ fn hold_out(clients: &mut Vec<ClientData>, names: &[String]) -> Result<Vec<Clien
             None => folded(&client.name) == name,
         };
         let taken: Vec<ClientData> = clients.extract_if(.., is_named).collect();
+        let of_site = |site| (0..records.len()).filter(|&sample| records[sample].site == site).collect();
         let (name, test) = match (site, taken.first()) {
-            (Some(site), _) => (
-                dataset.sites[site].clone(),
-                (0..records.len()).filter(|&sample| records[sample].site == site).collect(),
-            ),
+            (Some(site), _) => (dataset.sites[site].clone(), of_site(site)),
             (None, Some(client)) => (client.name.clone(), client.parts.concat()),
             (None, None) => refuse!("`evaluation.holdout_sites` lists `{name}`, but the clients are {known}"),
         };
@@ -235,18 +226,14 @@ fn read_saved(file: &Path, dataset: &Arc<Dataset>, withheld: &BTreeSet<usize>) -
         if owner == -1 || withheld.contains(&dataset.class_of(sample)) {
             continue;
         }
-        let Some(samples) = clients.get_mut(owner as usize).and_then(|client| client.parts.get_mut(part as usize))
-        else {
-            return Err(Error::in_file(
-                file,
-                format!("gives sample {sample} the client {owner} and the part {part}, which do not exist"),
-            ));
+        let samples = clients.get_mut(owner as usize).and_then(|client| client.parts.get_mut(part as usize));
+        let Some(samples) = samples else {
+            let problem = format!("gives sample {sample} the client {owner} and the part {part}, which do not exist");
+            return Err(Error::in_file(file, problem));
         };
         if dataset.records[sample].part == Part::Test && part != Part::Test as i64 {
-            return Err(Error::in_file(
-                file,
-                format!("uses sample {sample} for more than testing, but it is in the data's test part"),
-            ));
+            let problem = format!("uses sample {sample} for more than testing, but it is in the data's test part");
+            return Err(Error::in_file(file, problem));
         }
         samples.push(sample);
     }

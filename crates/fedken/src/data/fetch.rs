@@ -18,7 +18,7 @@ struct Source<'a> {
     name: &'a str,
     description: &'a str,
     home: &'a str,
-    /// Each with the MD5 sum that is published for it.
+    /// The names of its files, each with the MD5 sum that is published for it.
     files: &'a [(&'a str, &'a str)],
 }
 
@@ -91,13 +91,9 @@ pub fn how_to_get(path: &Path) -> Option<String> {
 }
 
 pub fn fetch(name: &str, mirror: Option<&str>, monitor: &Monitor) -> Result<PathBuf> {
-    let Some(source) =
-        SOURCES.iter().find(|source| source.name.replace('-', "").eq_ignore_ascii_case(&name.replace('-', "")))
-    else {
-        refuse!(
-            "there is no data set `{name}` to fetch; choose from {}",
-            listed(SOURCES.iter().map(|source| source.name))
-        );
+    let is_named = |source: &&Source| source.name.replace('-', "").eq_ignore_ascii_case(&name.replace('-', ""));
+    let Some(source) = SOURCES.iter().find(is_named) else {
+        refuse!("there is no data set `{name}` to fetch; choose from {}", listed(SOURCES.map(|source| source.name)));
     };
     let folder = files::fetched_folder(source.name);
     Source { home: mirror.unwrap_or(source.home).trim_end_matches('/'), ..*source }.install(&folder, monitor)?;
@@ -105,7 +101,7 @@ pub fn fetch(name: &str, mirror: Option<&str>, monitor: &Monitor) -> Result<Path
 }
 
 impl Source<'_> {
-    /// The folder appears only once all of it is there.
+    /// Downloads and unpacks the data set. Its folder appears only once all of it is there.
     fn install(&self, folder: &Path, monitor: &Monitor) -> Result<()> {
         if files::entries(folder).is_ok_and(|entries| !entries.is_empty()) {
             monitor.tell(&[format!("{} is there already", folder.display())]);
@@ -118,21 +114,18 @@ impl Source<'_> {
             let (file, address) = (staging.join(name), format!("{}/{name}", self.home));
             if checksum(&file).is_none_or(|found| found != md5) {
                 if !Downloader::new(None, PATIENCE, monitor).get(&address, &file)? {
-                    return Err(Error::system(format!(
-                        "cannot download {address}, which is not there; give a --mirror"
-                    )));
+                    let problem = format!("cannot download {address}, which is not there; give a --mirror");
+                    return Err(Error::system(problem));
                 }
                 if checksum(&file).is_none_or(|found| found != md5) {
                     let _ = fs::remove_file(&file);
-                    return Err(Error::system(format!(
-                        "{address} does not have the checksum {md5}; try again, or give a --mirror"
-                    )));
+                    let problem = format!("{address} does not have the checksum {md5}; try again, or give a --mirror");
+                    return Err(Error::system(problem));
                 }
             }
-            let placed = if name.ends_with(".tar.gz") {
-                unpack(&file, &ready)
-            } else {
-                fs::copy(&file, ready.join(name)).map(drop)
+            let placed = match name.ends_with(".tar.gz") {
+                true => unpack(&file, &ready),
+                false => fs::copy(&file, ready.join(name)).map(drop),
             };
             placed.map_err(|error| Error::io("unpack", &file, &error))?;
         }
@@ -166,11 +159,9 @@ fn unpack(archive: &Path, folder: &Path) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{BufRead, BufReader};
+    use std::io::{BufRead, BufReader, Write};
     use std::net::TcpListener;
     use std::thread::{self, JoinHandle};
-
-    use std::io::Write;
 
     use super::*;
 

@@ -7,21 +7,21 @@ use serde::{Deserialize, Serialize};
 use super::resampling::scaled_square;
 
 pub const LARGEST_SIDE: usize = 1024;
-/// The filter holds floats for all columns of the picture and all rows of the square.
+/// A longer picture is thinned first, since the filter holds floats for all of its columns and all rows of the square.
 const LONGEST_FILTERED: u32 = 1 << 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Framing {
     pub image_size: usize,
     /// The share of the shorter side that a central square covers. Without it the whole picture is stretched.
     pub crop: Option<f64>,
     pub bicubic: bool,
-    /// The library whose pixels it gives exactly, if any.
+    /// The library whose scaling is matched to the byte, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub like: Option<Resizing>,
 }
 
-/// Both scale as Pillow does, and round the corner of a crop differently.
+/// Libraries that scale as Pillow does, and round the corner of a crop differently.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Resizing {
@@ -76,12 +76,8 @@ impl Framing {
         if image.dimensions() == (width, height) {
             return image;
         }
-        imageops::resize(
-            &image,
-            width,
-            height,
-            if self.bicubic { FilterType::CatmullRom } else { FilterType::Triangle },
-        )
+        let filter = if self.bicubic { FilterType::CatmullRom } else { FilterType::Triangle };
+        imageops::resize(&image, width, height, filter)
     }
 }
 

@@ -31,7 +31,7 @@ enum Store {
 }
 
 impl Images {
-    /// They move to disk once they take more than `limit` bytes.
+    /// An empty set, whose images move to disk once they take more than `limit` bytes.
     pub fn new(side: usize, limit: usize) -> Self {
         Self { side, digests: Vec::new(), store: Store::Memory { images: Vec::new(), limit } }
     }
@@ -44,6 +44,15 @@ impl Images {
     /// Images that lie one after another in a file.
     pub fn in_file(side: usize, digests: Vec<u64>, file: File) -> Self {
         Self { side, digests, store: Store::Disk(Mutex::new(file)) }
+    }
+
+    /// Copies of some images, each given by its set and its index there.
+    pub fn gathered<'a>(side: usize, limit: usize, images: impl Iterator<Item = (&'a Self, usize)>) -> Result<Self> {
+        let mut all = Self::new(side, limit);
+        for (source, index) in images {
+            all.push(source.get(index)?.into_owned(), source.digests[index])?;
+        }
+        Ok(all)
     }
 
     pub fn len(&self) -> usize {

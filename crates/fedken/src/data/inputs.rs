@@ -8,9 +8,15 @@ use crate::support::text::digest;
 #[derive(Debug)]
 pub enum Inputs {
     Images(Images),
-    /// Also vectors that the user gave.
+    /// Rows of a table, or vectors that the user gave.
     Table(Table),
     Features(Features),
+}
+
+impl Default for Inputs {
+    fn default() -> Self {
+        Self::Table(Table::default())
+    }
 }
 
 /// What an encoder made of the samples: a matrix with a row for each.
@@ -18,7 +24,7 @@ pub enum Inputs {
 pub struct Features {
     pub width: usize,
     pub values: Vec<f32>,
-    /// Of the samples that were encoded.
+    /// The hashes of the samples that were encoded.
     pub digests: Vec<u64>,
 }
 
@@ -51,13 +57,10 @@ impl Inputs {
 
     /// One of [`Self::digests`], which also tells apart rows that differ only behind a large offset.
     pub fn exact_digest(&self, sample: usize) -> u64 {
-        let of_row = self
-            .table()
-            .and_then(|table| table.remainders.get(sample * table.columns.len()..)?.get(..table.columns.len()));
-        let remainders = of_row.filter(|remainders| remainders.iter().any(|&remainder| remainder != 0.0));
-        self.digests()[sample]
-            ^ remainders
-                .map_or(0, |all| digest(&all.iter().flat_map(|remainder| remainder.to_le_bytes()).collect::<Vec<u8>>()))
+        let Self::Table(Table { columns, remainders, digests, .. }) = self else { return self.digests()[sample] };
+        let of_row = remainders.get(sample * columns.len()..(sample + 1) * columns.len()).unwrap_or_default();
+        let bytes = || of_row.iter().flat_map(|remainder| remainder.to_le_bytes()).collect::<Vec<u8>>();
+        digests[sample] ^ if of_row.iter().any(|&remainder| remainder != 0.0) { digest(&bytes()) } else { 0 }
     }
 
     pub fn exact_digests(&self) -> Vec<u64> {
@@ -85,7 +88,7 @@ impl Inputs {
         }
     }
 
-    /// Features go by their numbers where a file or a hash needs names.
+    /// The names of a table's columns. Features go by their numbers, where a file or a hash needs names.
     pub fn column_names(&self) -> Option<Vec<String>> {
         match self {
             Self::Table(table) => Some(table.columns.iter().map(|column| column.name.clone()).collect()),
@@ -103,13 +106,9 @@ impl Inputs {
     pub fn followed_by(self, more: Self, memory: usize) -> Result<Self> {
         Ok(match (self, more) {
             (Self::Images(own), Self::Images(more)) if own.side == more.side => {
-                let mut all = Images::new(own.side, memory);
-                for (images, sample) in
-                    [&own, &more].into_iter().flat_map(|own| (0..own.len()).map(move |at| (own, at)))
-                {
-                    all.push(images.get(sample)?.into_owned(), images.digests[sample])?;
-                }
-                Self::Images(all)
+                let samples =
+                    [&own, &more].into_iter().flat_map(|images| (0..images.len()).map(move |at| (images, at)));
+                Self::Images(Images::gathered(own.side, memory, samples)?)
             }
             (Self::Table(mut own), Self::Table(more)) => own.append(more).map(|()| Self::Table(own))?,
             (Self::Features(mut own), Self::Features(more)) if own.width == more.width => {
@@ -121,15 +120,11 @@ impl Inputs {
         })
     }
 
-    /// Just these samples.
+    /// A copy of just these samples.
     pub fn select(&self, samples: &[usize], memory: usize) -> Result<Self> {
         Ok(match self {
             Self::Images(images) => {
-                let mut chosen = Images::new(images.side, memory);
-                samples
-                    .iter()
-                    .try_for_each(|&sample| chosen.push(images.get(sample)?.into_owned(), images.digests[sample]))?;
-                Self::Images(chosen)
+                Self::Images(Images::gathered(images.side, memory, samples.iter().map(|&sample| (images, sample)))?)
             }
             Self::Table(table) => Self::Table(table.select(samples)),
             Self::Features(features) => Self::Features(Features {

@@ -9,18 +9,18 @@ pub const ARRAY_HEADER_BYTES: usize = 4096;
 pub const ARRAY_BYTES: u64 = 1 << 36;
 pub const SAMPLES: usize = 20_000_000;
 pub const COLUMNS: usize = 65_536;
-/// Of a table as text.
+/// The size of a table as text.
 pub const TABLE_BYTES: u64 = 1 << 31;
 pub const CELLS: u64 = 1 << 29;
-/// Of a workbook's sheets, up to their last cells that are filled.
+/// The cells of a workbook's sheets, up to the last that are filled.
 pub const WORKBOOK_CELLS: usize = 1 << 25;
 pub const DICOM_DEPTH: usize = 32;
 pub const FOLDER_DEPTH: usize = 16;
-/// The difference of two such numbers still fits in an `f32`.
+/// The size of a number. The difference of two such numbers still fits in an `f32`.
 pub const NUMBER: f64 = 1e37;
 
 const EXPANSION: u64 = 200;
-/// Below this, any expansion is harmless, and blank images reach the ratio above.
+/// Data may always unpack to this size: it is harmless, and blank images exceed [`EXPANSION`].
 const SMALL_BYTES: u64 = 1 << 28;
 
 /// The most that compressed data of this size may unpack to.

@@ -20,13 +20,13 @@ const RUN_OF_LABELS: usize = 16;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Changes {
-    /// Those of the earlier run that are as they were.
+    /// The samples of the earlier run that are as they were.
     pub kept: usize,
-    /// Those that are new.
+    /// The samples that are new.
     pub added: usize,
-    /// Those with a corrected cell or label.
+    /// The samples with a corrected cell or label.
     pub changed: usize,
-    /// Those of the earlier run that the data no longer has.
+    /// The samples of the earlier run that the data no longer has.
     pub dropped: usize,
 }
 
@@ -46,7 +46,7 @@ pub struct Places {
     pub classes: Vec<String>,
     /// By sample, its place and whether it has changed; none for a new one.
     of: Vec<Option<(Place, bool)>>,
-    /// By the folded name of their client.
+    /// The changed and dropped samples, by the folded name of their client.
     former: HashMap<String, Vec<Former>>,
 }
 
@@ -54,7 +54,7 @@ pub struct Places {
 pub(super) struct Pairing<'a> {
     earlier: &'a [(Traits, Place)],
     present: Vec<Traits>,
-    /// By present sample, the earlier one.
+    /// The earlier sample that each present one is paired with.
     pub partners: Vec<Option<usize>>,
     /// The earlier and the present samples that have no partner yet, in order.
     open: [Vec<usize>; 2],
@@ -151,7 +151,7 @@ impl<'a> Pairing<'a> {
         self.close(&pairs);
     }
 
-    /// Each present sample that has a partner, with it.
+    /// Each present sample that has a partner, and that partner.
     pub fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {
         (0..).zip(&self.partners).filter_map(|(sample, index)| Some((sample, (*index)?)))
     }
@@ -261,7 +261,7 @@ impl ClientData {
 }
 
 impl Division {
-    /// None unless it is of an update.
+    /// What an update did with the samples; nothing for any other run.
     pub fn changes(&self) -> Option<Changes> {
         let places = self.dataset.earlier.as_ref()?;
         let mut changes = Changes { dropped: places.dropped().count(), ..Changes::default() };

@@ -28,7 +28,7 @@ pub use admission::{Admission, Source, place_of_class};
 pub use dataset::{Census, Dataset, Part, Record, Skipped};
 pub use division::{ClientData, Division};
 pub use fetch::{datasets, fetch};
-pub use formats::{Content, Unlabelled, npz};
+pub use formats::{Batch, Content, Unlabelled, Value, npz};
 pub use framing::{Framing, Resizing};
 pub use images::Images;
 pub use inputs::{Encode, Features, Inputs};

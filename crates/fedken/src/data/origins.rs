@@ -18,7 +18,7 @@ impl Origins {
         self.samples.len()
     }
 
-    /// `index` is that of a row or of an array's element.
+    /// Notes the next sample's file. `index` is that of a row or of an array's element.
     pub fn push(&mut self, file: &str, index: Option<usize>) {
         if self.files.last().is_none_or(|last| last != file) {
             self.files.push(file.to_owned());
@@ -26,7 +26,7 @@ impl Origins {
         self.samples.push((self.files.len() as u32 - 1, index.map(|index| index as u32)));
     }
 
-    /// The file, with `[index]` after that of an array or a table. A site's data from an earlier release has only the index.
+    /// A sample's file, with `[index]` after that of an array or a table; or just the index, if no origins were stored.
     pub fn name(&self, sample: usize) -> String {
         match self.samples.get(sample) {
             Some(&(file, None)) => self.files[file as usize].clone(),
@@ -44,7 +44,7 @@ impl Origins {
         index.is_none().then(|| format!("{folder}/{}", path.file_stem().unwrap_or_default().display()))
     }
 
-    /// These, which are of so many samples, and then `more`. Nothing is known if some of these are not.
+    /// These origins, which belong to `samples` samples, and then `more`. If some of these are unknown, all become so.
     pub fn followed_by(mut self, more: Self, samples: usize) -> Self {
         if self.len() != samples {
             return Self::default();

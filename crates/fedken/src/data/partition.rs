@@ -65,9 +65,8 @@ impl PartitionSettings {
             Some("pachinko") => Some(Kind::Pachinko(options.number("alpha", 1e-9..)?, options.number("beta", 1e-9..)?)),
             Some("saved") => Some(Kind::Saved(options.path("file")?)),
             Some(_) if lists.is_empty() => {
-                return Err(
-                    options.invalid("kind", "no classes are listed; add partition.classes.CLIENT = [\"CLASS\", ...]")
-                );
+                let problem = "no classes are listed; add partition.classes.CLIENT = [\"CLASS\", ...]";
+                return Err(options.invalid("kind", problem));
             }
             Some(_) => Some(Kind::Explicit(lists)),
         };
@@ -75,9 +74,8 @@ impl PartitionSettings {
         if let (Some(Kind::Explicit(lists)), Some(clients)) = (&kind, clients)
             && lists.len() != clients
         {
-            return Err(
-                options.invalid("clients", format!("`partition.classes` lists {}", counted(lists.len(), "client")))
-            );
+            let problem = format!("`partition.classes` lists {}", counted(lists.len(), "client"));
+            return Err(options.invalid("clients", problem));
         }
         Ok(Self { kind, clients })
     }
@@ -110,40 +108,27 @@ impl PartitionSettings {
     ) -> Result<Vec<Hand>> {
         let mut by_site = vec![Vec::new(); dataset.sites.len().max(1)];
         samples.iter().for_each(|&sample| by_site[dataset.records[sample].site].push(sample));
-        if self.kind.is_none()
-            && !dataset.sites.is_empty()
-            && self.clients.is_none_or(|clients| clients == by_site.len())
-        {
-            return Ok(dataset
-                .sites
-                .iter()
-                .cloned()
-                .zip(by_site)
-                .map(|(name, samples)| Hand { name, samples })
-                .collect());
+        let are_sites = !dataset.sites.is_empty() && self.clients.is_none_or(|clients| clients == by_site.len());
+        if self.kind.is_none() && are_sites {
+            let sites = dataset.sites.iter().cloned().zip(by_site);
+            return Ok(sites.map(|(name, samples)| Hand { name, samples }).collect());
         }
         let kind = self.kind.clone().unwrap_or(Kind::Dirichlet { alpha: 0.3, capped: false });
         let names = self.names(&kind, dataset, samples.len())?;
+        let clients = counted(names.len(), "client");
         if self.kind.is_none() && names.len() > 1 {
-            notes.push(format!(
-                "the data is dealt to {} by Dirichlet 0.3; `[partition]` changes that",
-                counted(names.len(), "client")
-            ));
+            notes.push(format!("the data is dealt to {clients} by Dirichlet 0.3; `[partition]` changes that"));
         }
 
         let present: Vec<Vec<bool>> = by_site.iter().map(|samples| trained_classes(dataset, samples)).collect();
-        let sites: Vec<usize> =
-            match (&kind, names.iter().map(|name| dataset.sites.iter().position(|site| site == name)).collect()) {
-                (Kind::Explicit(_), Some(named_after_sites)) => named_after_sites,
-                _ if names.len() < by_site.len() => {
-                    refuse!(
-                        "the partition has {}, but the data has {} of its own",
-                        counted(names.len(), "client"),
-                        by_site.len()
-                    )
-                }
-                _ => (0..names.len()).map(|client| client * by_site.len() / names.len()).collect(),
-            };
+        let named_after_sites = names.iter().map(|name| dataset.sites.iter().position(|site| site == name)).collect();
+        let sites: Vec<usize> = match (&kind, named_after_sites) {
+            (Kind::Explicit(_), Some(sites)) => sites,
+            _ if names.len() < by_site.len() => {
+                refuse!("the partition has {clients}, but the data has {} of its own", by_site.len())
+            }
+            _ => (0..names.len()).map(|client| client * by_site.len() / names.len()).collect(),
+        };
         let available: Vec<&[bool]> = sites.iter().map(|&site| present[site].as_slice()).collect();
         let weights = kind.weights(dataset, &available, random)?;
 
@@ -175,10 +160,8 @@ impl PartitionSettings {
             notes.push(format!("the partition gives {unused} of the {} samples to no client", samples.len()));
         }
         if raised > 0 {
-            notes.push(format!(
-                "{} drew almost nothing, and got a few samples from the largest",
-                counted(raised, "client")
-            ));
+            let raised = counted(raised, "client");
+            notes.push(format!("{raised} drew almost nothing, and got a few samples from the largest"));
         }
         Ok(hands)
     }
@@ -254,12 +237,11 @@ impl Kind {
                 for (client, (name, list)) in lists.iter().enumerate() {
                     for wanted in list {
                         let Some(class) = dataset.find_class(wanted).filter(|&class| available[client][class]) else {
-                            let choice = (0..classes)
-                                .filter(|&class| available[client][class])
-                                .map(|class| &dataset.classes[class]);
+                            let choice =
+                                dataset.classes.iter().zip(available[client]).filter(|(_, is_there)| **is_there);
+                            let choice = listed(choice.map(|(class, _)| class));
                             refuse!(
-                                "`partition.classes.{name}` lists `{wanted}`; the classes to train on are {}",
-                                listed(choice)
+                                "`partition.classes.{name}` lists `{wanted}`; the classes to train on are {choice}"
                             );
                         };
                         weights[class][client] = 1.0;

@@ -12,10 +12,10 @@ const MOST_BANDS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Place {
-    /// Among the placement's clients.
+    /// An index into the placement's clients.
     pub client: u32,
     pub part: Part,
-    /// The one of `ensemble`'s folds that left it out.
+    /// The fold of `ensemble` that left the sample out.
     pub fold: Option<u8>,
     /// Whether the minimum count kept it from being trained on.
     pub has_waited: bool,
@@ -25,11 +25,11 @@ pub struct Place {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Traits {
     pub content: u64,
-    /// 0 where the data has no sites.
+    /// The hash of the sample's site, or 0 where the data has no sites.
     pub site: u64,
-    /// 0 without one.
+    /// The hash of the sample's group, or 0 without one.
     pub group: u64,
-    /// Among the placement's classes; none if it is not one of those, or was not noted.
+    /// An index into the placement's classes; none if the class is not one of those, or was not noted.
     pub class: Option<u32>,
     /// A row's cells, with a few bits for each band of columns; or the name of the sample's own file. 0 is neither.
     pub sketch: u128,
@@ -38,14 +38,14 @@ pub struct Traits {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Placement {
     pub clients: Vec<String>,
-    /// Before format version 3 there were none, and a sample's record was shorter.
+    /// A placement that was stored without classes has short records, which end after the fold.
     #[serde(default)]
     pub classes: Vec<String>,
     pub has_sites: bool,
     /// How the run's last source joined the earlier ones.
     #[serde(default)]
     pub merge: Merge,
-    /// In the order of the data.
+    /// The samples in the order of the data.
     #[serde(skip)]
     pub samples: Vec<(Traits, Place)>,
 }
@@ -100,7 +100,7 @@ impl Dataset {
 }
 
 impl Placement {
-    /// `folds` gives the fold of each of a client's samples that has one.
+    /// The placement of a division. `folds` gives the fold of each of a client's samples that has one.
     pub fn of(division: &Division, folds: impl Fn(&ClientData) -> BTreeMap<usize, usize>) -> Self {
         let (dataset, mut places) = (&division.dataset, vec![None; division.dataset.records.len()]);
         for (data, client) in division.clients.iter().zip(0..) {

@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use image::RgbImage;
 
-/// Of a weight, after the point.
+/// The bits that a weight has after the point.
 const BITS: u32 = 22;
 
 /// For each new place, the first old one that it draws on, and the weights from there on.
 type Taps = Vec<(usize, Vec<i32>)>;
 
-/// Of the `kept` places, where `own` become `scaled`.
+/// The taps of the `kept` places along an axis, whose `own` places become `scaled`.
 fn taps(own: usize, scaled: usize, kept: Range<usize>, bicubic: bool) -> Taps {
     let filter = |distance: f64| match distance.abs() {
         x if !bicubic => (1.0 - x).max(0.0),
@@ -62,7 +62,7 @@ fn along_rows(pixels: &[u8], width: usize, taps: &Taps) -> Vec<u8> {
     scaled
 }
 
-/// `pixels` begin with the first row that is drawn on.
+/// Scales the columns of `pixels`, which begin with the first row that is drawn on.
 fn along_columns(pixels: &[u8], width: usize, taps: &Taps) -> Vec<u8> {
     let mut scaled = Vec::with_capacity(3 * width * taps.len());
     for (first, weights) in taps {

@@ -15,6 +15,9 @@ use crate::support::spelling;
 use crate::support::text::{folded, natural_order};
 
 const MEGABYTE: usize = 1 << 20;
+/// The usual names of these columns, which a table need not have.
+pub const CLIENT_COLUMN: &str = "site";
+pub const PART_COLUMN: &str = "split";
 
 #[derive(Clone, Debug)]
 pub struct DataSettings {
@@ -22,7 +25,6 @@ pub struct DataSettings {
     /// What the runs before an update read, oldest first.
     pub earlier_paths: Vec<PathBuf>,
     pub reading: ReadSettings,
-    pub scales_robustly: bool,
     pub validation: f64,
     pub calibration: f64,
     pub test: f64,
@@ -35,7 +37,7 @@ pub struct DataSettings {
     pub holdout_sites: Vec<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ReadSettings {
     pub framing: Framing,
     /// The bytes of pixels beyond which they are kept on disk.
@@ -43,14 +45,14 @@ pub struct ReadSettings {
     /// The bits that 16-bit images use; `None` to tell from each.
     pub bit_depth: Option<u32>,
     pub skip_bad_files: bool,
-    /// Whether it reads on after a fault, to name all.
+    /// Whether reading goes on after a fault, so as to name them all.
     pub lists_faults: bool,
     /// The columns whose cells go with the answers.
     pub kept_columns: Vec<String>,
     /// Whether the top folders of images are clients; `None` to tell from their depth.
     pub client_folders: Option<bool>,
     pub grouping: Grouping,
-    /// The public list, in natural order, if there is one.
+    /// The public list of classes in natural order, if there is one.
     pub classes: Option<Vec<String>>,
     pub table: TableSettings,
     pub wanted: Wanted,
@@ -65,31 +67,32 @@ pub enum Grouping {
     Column(String),
     /// The folder below the class's.
     Folder,
-    /// What this finds in a file's name: its first parentheses, or else all of it.
+    /// What the pattern finds in a file's name: its first parentheses, or else all of it.
     Pattern(Regex),
 }
 
 /// How tables are written. Names are folded.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct TableSettings {
     pub label_column: String,
     pub client_column: String,
     pub part_column: String,
     pub image_column: Option<String>,
-    /// If present, the samples are texts.
+    /// The column of texts, if the samples are texts.
     pub text_column: Option<String>,
     pub ignore_columns: Vec<String>,
     pub categorical_columns: Vec<String>,
     pub missing_values: Vec<String>,
-    /// By column.
+    /// The codes for a missing value that hold in just one column, by its name.
     pub missing_in: BTreeMap<String, Vec<String>>,
     pub not_missing: Vec<String>,
     pub decimal: Option<char>,
     pub day_first: Option<bool>,
     pub encoding: Option<String>,
     pub sheet: Option<String>,
-    /// Whether files mean what they did to the first release, whose runs and models rest on that.
-    pub has_first_rules: bool,
+    /// Whether cells are taken nearly as written: dates and detection limits are text, only the usual words are
+    /// missing, and names match only up to case and spacing. A model that was trained so must read so.
+    pub reads_cells_literally: bool,
 }
 
 /// What a model, or the data that it trains on, needs other inputs to be.
@@ -99,48 +102,15 @@ pub enum Wanted {
     Anything,
     Images,
     Text,
-    /// Each with whether it holds categories.
+    /// The names of a table's columns, each with whether it holds categories.
     Columns(Vec<(String, bool)>),
-}
-
-impl Default for TableSettings {
-    fn default() -> Self {
-        Self {
-            label_column: "label".into(),
-            client_column: "site".into(),
-            part_column: "split".into(),
-            image_column: None,
-            text_column: None,
-            ignore_columns: Vec::new(),
-            categorical_columns: Vec::new(),
-            missing_values: Vec::new(),
-            missing_in: BTreeMap::new(),
-            not_missing: Vec::new(),
-            day_first: None,
-            sheet: None,
-            has_first_rules: false,
-            decimal: None,
-            encoding: None,
-        }
-    }
 }
 
 impl ReadSettings {
     pub fn strict(framing: Framing) -> Self {
-        Self {
-            framing,
-            memory: 512 * MEGABYTE,
-            bit_depth: None,
-            skip_bad_files: false,
-            lists_faults: false,
-            kept_columns: Vec::new(),
-            client_folders: None,
-            grouping: Grouping::None,
-            classes: None,
-            table: TableSettings::default(),
-            wanted: Wanted::Anything,
-            encoder: None,
-        }
+        let [label_column, client_column, part_column] = ["label", CLIENT_COLUMN, PART_COLUMN].map(String::from);
+        let table = TableSettings { label_column, client_column, part_column, ..TableSettings::default() };
+        Self { framing, memory: 512 * MEGABYTE, table, ..Self::default() }
     }
 
     pub fn read(options: &Options) -> Result<Self> {
@@ -168,6 +138,10 @@ fn public_classes(options: &Options, key: &str) -> Result<Vec<String>> {
 }
 
 impl Grouping {
+    pub fn column(&self) -> Option<&str> {
+        if let Self::Column(name) = self { Some(name) } else { None }
+    }
+
     fn read(options: &Options) -> Result<Self> {
         let pattern = |key: &str| {
             let regex = Regex::new(&options.text(key)?);
@@ -187,9 +161,9 @@ impl Grouping {
 }
 
 impl TableSettings {
-    /// What is the same for two spellings of one class.
+    /// The function that gives two spellings of one class the same key.
     pub fn spelling(&self) -> fn(&str) -> String {
-        if self.has_first_rules { folded } else { spelling::key }
+        if self.reads_cells_literally { folded } else { spelling::key }
     }
 
     fn read(options: &Options) -> Result<Self> {
@@ -199,6 +173,8 @@ impl TableSettings {
             Some(encoding) => Ok(encoding.name().to_owned()),
             None => Err(options.invalid(key, "must name an encoding, such as windows-1252 or shift_jis")),
         };
+        let missing_in = options.table("data.missing_in", names);
+        let orders = [("day-first", true), ("month-first", false)];
         Ok(Self {
             label_column: name("data.label_column")?,
             client_column: name("data.client_column")?,
@@ -208,17 +184,11 @@ impl TableSettings {
             ignore_columns: names("data.ignore_columns")?,
             categorical_columns: names("data.categorical_columns")?,
             missing_values: names("data.missing_values")?,
-            missing_in: options
-                .table("data.missing_in", names)?
-                .into_iter()
-                .map(|(column, codes)| (folded(&column), codes))
-                .collect(),
+            missing_in: missing_in?.into_iter().map(|(column, codes)| (folded(&column), codes)).collect(),
             not_missing: options.optional("data.not_missing", names)?.unwrap_or_default(),
-            day_first: options.optional("data.date_order", |key| {
-                options.choice(key, &[("day-first", true), ("month-first", false)])
-            })?,
+            day_first: options.optional("data.date_order", |key| options.choice(key, &orders))?,
             sheet: options.optional("data.sheet", name)?,
-            has_first_rules: options.choice("data.rules", &[("1", true), ("2", false)])?,
+            reads_cells_literally: options.has("stored.literal_cells"),
             decimal: options.choice("data.decimal", &[("auto", None), ("point", Some('.')), ("comma", Some(','))])?,
             encoding: options.optional("data.encoding", encoding)?,
         })
@@ -242,7 +212,6 @@ impl DataSettings {
             path: options.path("data.path")?,
             earlier_paths: earlier.into_iter().map(|(_, path)| path).collect(),
             reading: ReadSettings::read(options)?,
-            scales_robustly: options.choice("data.scaling", &[("robust", true), ("plain", false)])?,
             validation,
             calibration,
             test,

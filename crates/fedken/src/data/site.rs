@@ -1,9 +1,9 @@
 //! A data set that is all of one named client, as at a real site.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::{Dataset, ReadSettings, Record};
+use super::{Dataset, ReadSettings};
 use crate::Result;
 use crate::support::error::refuse;
 use crate::support::files;
@@ -12,29 +12,24 @@ use crate::support::spelling;
 use crate::support::text::{folded, listed};
 
 impl Dataset {
-    /// The top folders of images are classes, unless one is named after the client.
+    /// Reads one client's data. The top folders of images are classes, unless one is named after the client.
     pub fn read_site(path: &Path, name: &str, settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
-        let inside = files::entries(path)
-            .unwrap_or_default()
-            .into_iter()
-            .find(|entry| entry.is_dir() && folded(&files::name(entry)) == folded(name));
+        let is_own = |entry: &PathBuf| entry.is_dir() && folded(&files::name(entry)) == folded(name);
+        let inside = files::entries(path).unwrap_or_default().into_iter().find(is_own);
         let settings = ReadSettings { client_folders: Some(false), ..settings.clone() };
         Self::read(inside.as_deref().unwrap_or(path), &settings, monitor)
     }
 
-    /// Of data that names several clients, just this one's samples.
+    /// The data as that of the client `name`. Of data that names several clients, just that one's samples stay.
     pub fn into_site(mut self, name: &str, memory: usize) -> Result<Self> {
         if self.sites.len() > 1 {
             let Some(site) = self.sites.iter().position(|site| folded(site) == folded(name)) else {
-                refuse!(
-                    "the data has the clients {}, and `{name}` is none of them; give just its data",
-                    listed(&self.sites)
-                );
+                let sites = listed(&self.sites);
+                refuse!("the data has the clients {sites}, and `{name}` is none of them; give just its data");
             };
             let own: Vec<usize> = (0..self.records.len()).filter(|&sample| self.records[sample].site == site).collect();
-            self.inputs = self.inputs.select(&own, memory)?;
-            self.origins = self.origins.select(&own);
-            self.records = own.into_iter().map(|sample| Record { site: 0, ..self.records[sample] }).collect();
+            self.keep_only(&own, memory)?;
+            self.records.iter_mut().for_each(|record| record.site = 0);
         }
         Ok(Self { sites: vec![name.to_owned()], ..self })
     }

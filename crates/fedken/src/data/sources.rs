@@ -28,7 +28,7 @@ pub enum Merge {
     Extend,
     /// It holds all samples of its sites.
     Replace,
-    /// The same where the earlier data named no sites, and so was all of one.
+    /// It holds all samples, where the earlier data named no sites and so was all of one.
     ReplaceAll,
     /// It may repeat earlier samples. This is the rule of `data.earlier` outside an update.
     #[default]
@@ -39,7 +39,7 @@ pub enum Merge {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Latest {
     pub merge: Merge,
-    /// Its first sample.
+    /// The source's first sample.
     pub start: usize,
 }
 
@@ -56,7 +56,7 @@ impl From<Dataset> for Sources {
 }
 
 impl Sources {
-    /// If some name their sites, each of the others is one site.
+    /// Reads all sources. If some name their sites, each of the others is one site.
     pub fn read(paths: &[&PathBuf], settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
         let (mut collected, mut ranges) = (Collected::new(settings, monitor), Vec::new());
         for path in paths {
@@ -92,7 +92,7 @@ impl Sources {
         // Rows of few possible values are equal by chance, and then only their order shows that they are the same.
         let is_coarse = all.is_coarse(last.end);
         let has_all = found > 0 && changed == 0 && pairing.is_complete() && (!is_coarse || pairing.is_in_order());
-        // Other samples are no new ones under another site's name either.
+        // A sample that is not coarse is also a repeat under another site's name.
         let keys = if is_coarse { all.keys() } else { all.inputs.digests().to_vec() };
         let earlier: HashSet<&u64> = keys[..last.start].iter().collect();
         let repeats = keys[last.clone()].iter().filter(|key| earlier.contains(key)).count();
@@ -130,7 +130,7 @@ impl Sources {
         }
     }
 
-    /// `merges` has one for each source.
+    /// The one data set, where each source joins those before it by its entry of `merges`.
     pub fn merged(self, merges: &[Merge], memory: usize) -> Result<Dataset> {
         let (start, Self { mut all, ranges }) = (self.last().start, self);
         let (keys, mut kept) = (all.keys(), Vec::<usize>::new());
@@ -168,16 +168,14 @@ impl Sources {
         let merge = merges.last().copied().unwrap_or_default();
         all.latest = Latest { merge, start: kept.partition_point(|&sample| sample < start) };
         if kept.len() < keys.len() {
-            all.inputs = all.inputs.select(&kept, memory)?;
-            all.origins = all.origins.select(&kept);
-            all.records = kept.into_iter().map(|sample| all.records[sample]).collect();
+            all.keep_only(&kept, memory)?;
         }
         Ok(all)
     }
 }
 
 impl Dataset {
-    /// By sample. Copies at one site have the same.
+    /// A hash of each sample's content and site, which copies at one site share.
     fn keys(&self) -> Vec<u64> {
         let sites: Vec<u64> = self.sites.iter().map(|site| site_digest(site)).collect();
         let salt = |record: &Record| sites.get(record.site).copied().unwrap_or(0);
@@ -192,7 +190,7 @@ impl Dataset {
         self.site_numbers(samples).into_iter().filter_map(|site| Some(site_digest(self.sites.get(site)?))).collect()
     }
 
-    /// Of the samples before `end`.
+    /// Whether the samples before `end` are rows that would often be equal by chance.
     fn is_coarse(&self, end: usize) -> bool {
         let distinct: HashMap<&u64, usize> = self.inputs.digests().iter().zip(0..end).collect();
         self.inputs.table().is_some_and(|table| is_coarse(table, &distinct.into_values().collect::<Vec<_>>()))
@@ -205,11 +203,8 @@ impl Dataset {
             Merge::Replace => self.sites_of(self.latest.start..self.records.len()),
             Merge::ReplaceAll | Merge::Unite => return 0,
         };
-        self.earlier
-            .iter()
-            .flat_map(|places| places.dropped())
-            .filter(|gone| !replaced.contains(&gone.traits.site))
-            .count()
+        let dropped = self.earlier.iter().flat_map(|places| places.dropped());
+        dropped.filter(|gone| !replaced.contains(&gone.traits.site)).count()
     }
 
     /// Whether its last source had just the samples of `other`.
@@ -249,9 +244,7 @@ impl Dataset {
         let (inputs, origins) =
             (self.inputs.followed_by(now.inputs, memory)?, self.origins.followed_by(now.origins, start));
         let ranges = vec![0..start, start..records.len()];
-        Ok(Sources {
-            all: Self { inputs, records, origins, classes, group_digests, superclasses: None, ..now },
-            ranges,
-        })
+        let all = Self { inputs, records, origins, classes, group_digests, superclasses: None, ..now };
+        Ok(Sources { all, ranges })
     }
 }

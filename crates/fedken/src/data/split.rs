@@ -8,6 +8,9 @@ use super::partition::Hand;
 use super::{ClientData, DataSettings, Dataset, Part};
 use crate::support::random::Random;
 
+/// A client's samples in each [`Part`].
+type Parts = [Vec<usize>; 4];
+
 /// Splits clients one after another. A group that several of them hold is in the same part at all.
 pub struct Splitter<'a> {
     dataset: &'a Arc<Dataset>,
@@ -62,10 +65,7 @@ impl<'a> Splitter<'a> {
         }
         if self.settings.shots.is_some() {
             let [train, validation, ..] = &mut parts;
-            train.extend(
-                validation
-                    .extract_if(.., |&mut sample| self.keeps_places && self.dataset.earlier_place(sample).is_some()),
-            );
+            train.extend(validation.extract_if(.., |&mut sample| earlier(sample).is_some()));
         }
         let total = hand.samples.iter().filter(|&&sample| records[sample].part == Part::Train).count() as f64;
         let mut pool = units(pool.into_iter().map(|sample| (sample, bundles.of_sample(sample))));
@@ -76,14 +76,10 @@ impl<'a> Splitter<'a> {
         let validation = if shots.is_some() { 0.0 } else { validation };
         let shares = [(Part::Test, test), (Part::Calibration, calibration), (Part::Validation, validation)]
             .map(|(part, share)| (part, if self.given.contains(&(site, part)) { 0.0 } else { share }));
+        let counts = shares.map(|(part, share)| (part, (share * total).round() as usize));
         match self.settings.splits_by_content {
             true => self.cut_by_content(pool, shares, &mut parts, &random),
-            false => self.cut_by_shares(
-                pool,
-                shares.map(|(part, share)| (part, (share * total).round() as usize)),
-                &mut parts,
-                &mut random,
-            ),
+            false => self.cut_by_shares(pool, counts, &mut parts, &mut random),
         }
         for (part, samples) in Part::ALL.into_iter().zip(&parts) {
             self.placed.extend(samples.iter().filter_map(|&sample| Some((records[sample].group?, part))));
@@ -106,7 +102,7 @@ impl<'a> Splitter<'a> {
         &self,
         units: Vec<Vec<usize>>,
         wanted: [(Part, usize); 3],
-        parts: &mut [Vec<usize>; 4],
+        parts: &mut Parts,
         random: &mut Random,
     ) {
         let (records, mut seen) = (&self.dataset.records, BTreeSet::new());
@@ -126,13 +122,7 @@ impl<'a> Splitter<'a> {
     }
 
     /// A unit's part follows from the seed and from its own content or name, so that adding one moves no other.
-    fn cut_by_content(
-        &self,
-        units: Vec<Vec<usize>>,
-        shares: [(Part, f64); 3],
-        parts: &mut [Vec<usize>; 4],
-        random: &Random,
-    ) {
+    fn cut_by_content(&self, units: Vec<Vec<usize>>, shares: [(Part, f64); 3], parts: &mut Parts, random: &Random) {
         for unit in units {
             let mut draw = random.stream(digest_of(self.dataset, &unit)).uniform();
             let part = shares.into_iter().find(|(_, share)| {
@@ -197,14 +187,11 @@ pub fn folds(clients: &[ClientData], count: usize, settings: &DataSettings, rand
         let bundles = Bundles::of(dataset, &samples, settings);
         let mut units = units(samples.into_iter().map(|sample| (sample, bundles.of_sample(sample))));
         random.stream("folds").stream(&client.name).shuffle(&mut units);
-        // Dealt class by class, so that no fold takes all of a small one.
+        // Units are dealt class by class, so that no fold takes all of a small class.
         units.sort_by_key(|unit| records[unit[0]].class);
         for (unit, fold) in units.into_iter().zip((0..count).cycle()) {
-            let fold = if settings.splits_by_content {
-                random.stream("folds").stream(digest_of(dataset, &unit)).below(count)
-            } else {
-                fold
-            };
+            let by_content = || random.stream("folds").stream(digest_of(dataset, &unit)).below(count);
+            let fold = if settings.splits_by_content { by_content() } else { fold };
             let fold = records[unit[0]].group.map_or(fold, |group| *fold_of_group.entry(group).or_insert(fold));
             unit.into_iter().for_each(|sample| fold_of[sample] = Some(fold));
         }

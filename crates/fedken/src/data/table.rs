@@ -27,9 +27,9 @@ pub struct Table {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Heading {
-    /// Folded, as are the categories.
+    /// The column's name, folded as its categories are.
     pub name: String,
-    /// None for a column of numbers.
+    /// A column of numbers has no categories.
     pub categories: Option<Vec<String>>,
 }
 
@@ -47,6 +47,11 @@ impl DatePart {
     /// The column of dates that one of this name is a part of.
     pub fn of(name: &str) -> Option<(&str, Self)> {
         Self::ALL.into_iter().find_map(|(part, ending)| Some((name.strip_suffix(ending)?, part)))
+    }
+
+    /// The column of a file that the column `name` is computed from.
+    pub fn source(name: &str) -> &str {
+        Self::of(name).map_or(name, |(date, _)| date)
     }
 }
 
@@ -195,7 +200,7 @@ impl Table {
         Ok(())
     }
 
-    /// A file in which a column of dates is blank does not show that it is one.
+    /// Adds `other`'s parts of dates for a column that is blank here, and so did not show that it holds dates.
     fn add_parts_of_dates(&mut self, other: &Self) {
         if self.columns.len() >= other.columns.len() {
             return;
@@ -216,11 +221,9 @@ impl Table {
         };
         let cells =
             (0..self.digests.len()).flat_map(|row| sources.iter().map(move |&source| value(row, source))).collect();
-        let headings = sources
-            .iter()
-            .zip(&other.columns)
-            .map(|(source, added)| source.map_or(added, |column| &self.columns[column]).clone());
-        *self = Self::new(headings.collect(), cells);
+        let heading =
+            |(source, added): (&Option<usize>, &Heading)| source.map_or(added, |at| &self.columns[at]).clone();
+        *self = Self::new(sources.iter().zip(&other.columns).map(heading).collect(), cells);
     }
 
     fn check_same_columns(&self, more: &Self) -> Result<()> {
@@ -232,7 +235,7 @@ impl Table {
         }
         let only_in = |one: &Self, other: &Self| {
             let lone = one.columns.iter().filter(|own| other.columns.iter().all(|column| column.name != own.name));
-            Some(listed(lone.map(|column| format!("`{}`", column.name)))).filter(|names| !names.is_empty())
+            Some(quoted(lone.map(|column| &column.name))).filter(|names| !names.is_empty())
         };
         let differences = [("it lacks", only_in(self, more)), ("it adds", only_in(more, self))];
         let differences = differences.into_iter().filter_map(|(verb, names)| Some(format!("{verb} {}", names?)));
@@ -242,6 +245,11 @@ impl Table {
             differences.collect::<Vec<_>>().join(", and ")
         )
     }
+}
+
+/// Names as a message lists them, each in backticks.
+pub fn quoted(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    listed(names.into_iter().map(|name| format!("`{name}`")))
 }
 
 /// Whether most of the first cells differ and have several words, or many letters of a script without spaces.

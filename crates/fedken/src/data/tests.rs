@@ -105,11 +105,9 @@ fn a_cap_loses_no_sample_where_one_client_draws_a_whole_class() {
 fn pachinko_keeps_the_classes_of_a_superclass_together() {
     let imbalance = |kind: &str| -> usize {
         let division = divide(1, &[kind, "partition.clients=20"]).unwrap();
-        division
-            .clients
-            .iter()
-            .map(|client| counts(client, &NOT_TEST).chunks(2).map(|pair| pair[0].abs_diff(pair[1])).sum::<usize>())
-            .sum()
+        let of_client =
+            |client| counts(client, &NOT_TEST).chunks(2).map(|pair| pair[0].abs_diff(pair[1])).sum::<usize>();
+        division.clients.iter().map(of_client).sum()
     };
     assert!(2 * imbalance("partition.kind=pachinko") < imbalance("partition.kind=dirichlet"));
 }

@@ -3,26 +3,24 @@
 use std::path::PathBuf;
 
 use super::key_ring;
-use super::roll_call::{Call, RollCall};
-use super::wire::{Request, Task, VERSION, federation_name, pack};
+use super::roll_call::{Requests, RollCall};
+use super::wire::{Envelope, VERSION, federation_name, pack};
 use crate::Result;
 use crate::federation::protected::{Journal, KeyRing, Stage};
-use crate::federation::{Attendance, Backend, Presence, Progress, Question, Receiver, Step};
-use crate::privacy::Privacy;
-use crate::settings::Settings;
+use crate::federation::requests::{finish, hello};
+use crate::federation::{Backend, Call, Encoded, Presence, Progress, Quorum, Receiver};
+use crate::settings::{Choices, DataKind, Settings};
 use crate::support::files;
 
-/// On top of an answer's tensors.
+/// The most JSON on top of an answer's tensors.
 const MOST_JSON_BYTES: usize = 1 << 24;
-/// For an exchange that does not declare its tensors.
-const MOST_UNDECLARED_BYTES: usize = 1 << 30;
 
 pub struct Carrier<'a> {
-    pub settings: &'a Settings,
+    pub choices: &'a Choices,
     pub roll: RollCall<'a>,
     pub run: String,
     pub fold: Option<usize>,
-    /// Of the secure sums since the state was last stored.
+    /// The folder with the journals of the secure sums since the state was last stored.
     pub journals: PathBuf,
     pub best_round: Option<usize>,
     /// Whether the run has ended once, so that the last step is only for the sites that missed it.
@@ -32,16 +30,16 @@ pub struct Carrier<'a> {
 
 impl Carrier<'_> {
     /// The groups of sites that are new in a secure sum, each with how many of them the sum must have.
-    fn company(&self, step: &Step) -> Vec<(Vec<usize>, usize)> {
+    fn company(&self, call: &Call) -> Vec<(Vec<usize>, usize)> {
         let is_gathering =
-            [Stage::Advertise, Stage::Share(Default::default())].iter().any(|stage| stage.name() == step.declared.name);
+            [Stage::Advertise, Stage::Share(Default::default())].iter().any(|stage| stage.name() == call.declared.name);
         let needed = |group: &Vec<usize>| {
-            let asked: Vec<usize> = group.iter().copied().filter(|site| step.sites.contains(site)).collect();
-            let fewest = self.settings.privacy.smallest_sum().min(asked.len());
+            let asked: Vec<usize> = group.iter().copied().filter(|site| call.sites.contains(site)).collect();
+            let fewest = self.choices.any().privacy.smallest_sum().min(asked.len());
             (asked, fewest)
         };
         let groups = [&self.presence.changed, &self.presence.admitted].into_iter();
-        groups.filter(|_| is_gathering || step.declared.masked).map(needed).collect()
+        groups.filter(|_| is_gathering || call.declared.masked).map(needed).collect()
     }
 }
 
@@ -54,26 +52,22 @@ impl Backend for Carrier<'_> {
         true
     }
 
-    fn privacy(&self) -> &Privacy {
-        &self.settings.privacy
-    }
-
     fn key_ring(&self) -> Result<KeyRing> {
-        Ok(key_ring(&self.settings.privacy, &federation_name(&self.run, self.fold), &self.presence.changed).0)
+        Ok(key_ring(&self.choices.any().privacy, &federation_name(&self.run, self.fold), &self.presence.changed).0)
     }
 
-    fn needed(&self, attendance: Attendance, asked: usize) -> usize {
-        let Settings { privacy, evaluation, deployment, .. } = self.settings;
-        let needed = match attendance {
-            Attendance::AtLeast(fewest) => return fewest,
-            Attendance::Start if privacy.secure_sum => {
+    fn needed(&self, quorum: Quorum, asked: usize) -> usize {
+        let Settings { privacy, evaluation, deployment, .. } = self.choices.any();
+        let needed = match quorum {
+            Quorum::AtLeast(fewest) => return fewest,
+            Quorum::Start if privacy.secure_sum => {
                 deployment.first_of(asked).max(privacy.threshold(asked).unwrap_or(asked))
             }
-            Attendance::Start => deployment.first_of(asked),
+            Quorum::Start => deployment.first_of(asked),
             // The folds' totals add up to the whole, so a site that missed one of them would show in the difference.
-            Attendance::Quorum if privacy.secure_sum && privacy.budget.is_none() && evaluation.folds.is_some() => asked,
-            Attendance::Everyone => asked,
-            Attendance::Quorum => deployment.quorum_of(asked),
+            Quorum::Usual if privacy.secure_sum && privacy.budget.is_none() && evaluation.folds.is_some() => asked,
+            Quorum::Everyone => asked,
+            Quorum::Usual => deployment.quorum_of(asked),
         };
         needed.min(self.sites() - self.presence.late.len())
     }
@@ -93,49 +87,48 @@ impl Backend for Carrier<'_> {
         files::write_json(&self.journals.join(format!("{name}.json")), journal)
     }
 
-    fn ask(&mut self, step: &Step, receive: &mut Receiver) -> Result<()> {
-        let Settings { deployment, evaluation, training, .. } = step.plan.map_or(self.settings, |plan| &plan.settings);
-        let (mut requests, mut round, mut is_last) = (Vec::new(), None, false);
-        for &site in &step.sites {
-            let (question, is_late) = ((step.question)(site)?, self.presence.late.contains(&site));
-            if is_late && !matches!(question, Question::Hello | Question::Finish(_)) {
+    fn ask(&mut self, call: &Call, receive: &mut Receiver) -> Result<()> {
+        let Settings { deployment, evaluation, training, .. } = call.scope.settings;
+        let (mut requests, mut round) = (Vec::new(), None);
+        let (is_first, is_last) = (call.declared.name == hello::NAME, call.declared.name == finish::NAME);
+        // Settings that cannot work for one kind of data give nothing, and a site with that kind says why.
+        let common = |kind| self.choices.suited_to(kind).map(Settings::common_to_sites).unwrap_or_default();
+        for &site in &call.sites {
+            let is_late = self.presence.late.contains(&site);
+            if is_late && !is_first && !is_last {
                 continue;
             }
-            (round, is_last) = (question.round(), matches!(question, Question::Finish(_)));
-            let (task, payload) = Task::of(&question)?;
-            // Settings that cannot work for one kind of data give nothing, and a site with that kind says why.
-            let common = |is_table| match task {
-                Task::Hello => self.settings.common_to_sites(is_table, &self.roll.runtime.registry).unwrap_or_default(),
-                _ => Default::default(),
-            };
-            let request = Request {
+            let request = (call.request)(site)?;
+            let Encoded { fields, tensors } = request.encode()?;
+            let envelope = Envelope {
                 version: VERSION.into(),
                 run: self.run.clone(),
                 fold: self.fold,
-                agreement: step.plan.map(|plan| plan.agreement()),
+                agreement: call.scope.plan.map(|plan| plan.agreement()),
                 best_round: self.best_round,
-                settings: common(false),
-                table_settings: common(true),
-                earlier: self.settings.earlier.as_deref().filter(|_| matches!(task, Task::Hello)).cloned(),
+                task: call.declared.name.clone(),
+                fields,
+                settings: DataKind::ALL.into_iter().filter(|_| is_first).map(common).collect(),
+                earlier: self.choices.any().earlier.as_deref().filter(|_| is_first).cloned(),
                 changed: self.presence.changed.clone(),
                 joins: is_late && is_last,
-                task,
-                letters: if let Question::Masked(_, letters) = question { Some(letters) } else { None },
+                letters: (call.letters)(site),
             };
-            requests.push((site, pack(&request, payload.as_deref())?));
+            round = request.round();
+            requests.push((site, pack(&envelope, tensors.as_deref())?));
         }
-        let quorum = if is_last && self.has_results { 0 } else { self.needed(step.attendance, requests.len()) };
-        let declared = step.declared.between_real_sites();
+        let quorum = if is_last && self.has_results { 0 } else { self.needed(call.quorum, requests.len()) };
+        let declared = call.declared.between_real_sites();
         // In the last step a site may train alone as well, for all the rounds in one go.
         let rounds = if is_last && evaluation.alone != Some(false) { training.rounds } else { 0 };
         let (timeout, tensor_bytes) = (deployment.timeout.saturating_mul(rounds as u32 + 1), declared.tensor_bytes());
-        let most_bytes = MOST_JSON_BYTES + tensor_bytes.unwrap_or(MOST_UNDECLARED_BYTES);
-        let label = self.fold.map_or(step.label.clone(), |fold| format!("{} of fold {}", step.label, fold + 1));
-        let call = Call { step: &label, requests, quorum, company: self.company(step), timeout, most_bytes };
-        let answers = self.roll.ask(call, |site, bytes| {
+        let most_bytes = MOST_JSON_BYTES + tensor_bytes;
+        let label = self.fold.map_or(call.label.clone(), |fold| format!("{} of fold {}", call.label, fold + 1));
+        let requests = Requests { step: &label, requests, quorum, company: self.company(call), timeout, most_bytes };
+        let answers = self.roll.ask(requests, |site, bytes| {
             let message = declared.open(bytes, round)?;
             if !declared.is_protected() {
-                (step.screen)(site, &message)?;
+                (call.screen)(site, &message)?;
             }
             Ok((message, bytes.len() as u64))
         })?;

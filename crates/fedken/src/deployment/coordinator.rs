@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use super::carrier::Carrier;
 use super::roll_call::RollCall;
 use super::run_state::RunState;
-use super::update::updating;
-use super::{Transport, check, key_ring, without_data};
+use crate::settings::{Choices, DataKind};
+
+use super::{Transport, checked, key_ring, without_data};
 use crate::client::SharedState;
 use crate::config::Config;
 use crate::engine::archive::Loaded;
@@ -16,7 +17,7 @@ use crate::privacy::secret_bytes;
 use crate::protocol::DeclaredStep;
 use crate::report;
 use crate::run::SideRuns;
-use crate::settings::{PROGRESS_SITES, Settings};
+use crate::settings::PROGRESS_SITES;
 use crate::store::{Fingerprint, Folder, Manifest};
 use crate::support::error::refuse;
 use crate::support::files;
@@ -43,16 +44,16 @@ struct Federation {
 
 impl Federation {
     /// The sites agree, unless they have.
-    fn open(carrier: &mut Carrier, folder: &Folder, settings: &Settings, fold: Option<usize>) -> Result<Self> {
+    fn open(carrier: &mut Carrier, folder: &Folder, choices: &Choices, fold: Option<usize>) -> Result<Self> {
         let path = RunState::path_in(folder, fold);
         let journals = folder.0.join(JOURNALS).join(path.file_stem().unwrap_or_default());
         let RollCall { sites, runtime, .. } = carrier.roll;
         let (state, program, progress) = if path.exists() {
-            RunState::load(&path, settings)?
+            RunState::load(&path, choices.any())?
         } else {
             (carrier.fold, carrier.journals, carrier.best_round) = (fold, journals.clone(), None);
             runtime.monitor.stage("waiting for the sites", 0);
-            let program = Program::agree(carrier, settings, sites, runtime)?;
+            let program = Program::agree(carrier, choices, sites, runtime)?;
             let mut progress = program.start();
             if let Some(result) = folder.inheritance()?.and_then(|found| found.header.result).filter(|_| fold.is_none())
             {
@@ -84,7 +85,7 @@ impl Federation {
             state.save(path, progress)?;
             let _ = std::fs::remove_dir_all(&journals);
             progress.history.traces.last().map_or(Ok(()), &mut log)?;
-            // Only here, since a round that a restart repeats must be the same question.
+            // Latecomers join only between rounds, since a round that a restart repeats must be the same request.
             let has_more = progress.latest.round < program.plan.settings.training.rounds;
             if has_more && latecomers.admit(carrier, (program, progress), runtime)? {
                 *state = RunState::new(state.run.clone(), &program.roster);
@@ -107,7 +108,8 @@ impl Federation {
             state.save(path, progress)?;
             let _ = std::fs::remove_dir_all(journals);
         }
-        let shared = SharedState::load(shared_path, state.shared.as_ref())?;
+        let shared =
+            SharedState::load(shared_path, state.shared.as_ref(), program.plan.settings.model.weights.is_some())?;
         let (late, mut waiting): (Vec<usize>, Vec<usize>) = (0..sites.len())
             .filter(|&site| !state.has_finished(&sites[site]))
             .partition(|site| program.roster.presence.late.contains(site));
@@ -117,7 +119,9 @@ impl Federation {
         if !waiting.is_empty() {
             let collect = |site: usize, results| _ = state.results.insert(sites[site].clone(), results);
             let done = program.finish(carrier, &shared.header, waiting, collect, runtime)?;
-            state.silent.extend(done.into_iter().filter(|_| carrier.privacy().is_on()).map(|site| sites[site].clone()));
+            state.silent.extend(
+                done.into_iter().filter(|_| program.plan.settings.privacy.is_on()).map(|site| sites[site].clone()),
+            );
             state.save(path, progress)?;
         }
         Ok(shared)
@@ -135,8 +139,8 @@ pub fn coordinate(
     runtime: &Runtime,
 ) -> Result<Summary> {
     let (folder, given) = (Folder(out.as_ref().to_owned()), without_data(config));
-    let afresh = Settings::new(&given, &runtime.registry)?;
-    check(&afresh)?;
+    let choices = folder.choices_for(&given, true, &runtime.registry)?.map(checked)?;
+    let afresh = choices.any();
     let mut names = sites.to_vec();
     names.sort_by_cached_key(|name| natural_order(name));
     names.dedup();
@@ -153,9 +157,13 @@ pub fn coordinate(
         );
     }
     let _lock = folder.lock(false)?;
-    let settings = Settings::load(&folder.config_for(&given, true, runtime)?.0, runtime)?;
-    let earlier = folder.inheritance()?.map(|found| found.header.earlier);
-    let settings = &earlier.into_iter().try_fold(settings, |settings, earlier| updating(settings, earlier, runtime))?;
+    // Another process may have begun there before the lock was taken.
+    let mut choices = folder.choices_for(&given, true, &runtime.registry)?.map(checked)?.loaded(runtime)?;
+    if let Some(earlier) = folder.inheritance()?.map(|found| found.header.earlier) {
+        choices =
+            choices.suited_to(DataKind::of_inputs(&earlier.preprocessing))?.clone().updating(earlier.into())?.into();
+    }
+    let (choices, settings) = (&choices, choices.any());
     if folder.is_finished() && !folder.has_reached(settings.training.rounds)? {
         return Err(Error::in_file(
             &folder.0,
@@ -165,7 +173,7 @@ pub fn coordinate(
     let roll = RollCall { transport, sites: &names, log: folder.0.join("faults.jsonl"), runtime };
     let run = if settings.privacy.is_on() { lasting_name(&folder)? } else { new_name()? };
     let carrier = &mut Carrier {
-        settings,
+        choices,
         roll,
         run,
         fold: None,
@@ -174,23 +182,23 @@ pub fn coordinate(
         has_results: false,
         presence: Default::default(),
     };
-    let mut own = Federation::open(carrier, &folder, settings, None).inspect_err(|error| {
+    let mut own = Federation::open(carrier, &folder, choices, None).inspect_err(|error| {
         // The next start is a new run to the sites, so that they read their data again.
         if error.has_too_few_people() {
             let _ = (std::fs::remove_file(folder.0.join(NAME)), std::fs::remove_dir_all(folder.0.join(JOURNALS)));
         }
     })?;
-    // With the algorithm that suits the sites' data.
+    // These settings have the algorithm that suits the sites' data.
     let settings = &own.program.plan.settings.clone();
     if !folder.is_finished() {
         folder.write_config(&settings.config)?;
     }
     let log = folder.log(&own.progress.history.traces)?;
     own.train(carrier, log)?;
-    // They come before the last step, in which each site writes its summary.
+    // The folds come before the last step, in which each site writes its summary.
     let fold = |fold: usize| {
         let mut federation =
-            Federation::open(carrier, &folder, &settings.for_accuracy(&runtime.registry)?, Some(fold))?;
+            Federation::open(carrier, &folder, &settings.for_accuracy(&runtime.registry)?.into(), Some(fold))?;
         federation.train(carrier, |_| Ok(()))?;
         federation.close(carrier, &folder.state_path().join(format!("fold-{fold}-shared.safetensors")))?;
         Ok(federation.state.results.into_values().collect())
@@ -230,7 +238,7 @@ fn summary(Federation { program, progress, state, .. }: &Federation, shared: &Sh
         .map(DeclaredStep::between_real_sites)
         .filter(|step| !step.sends.is_empty())
         .collect();
-    let mut summary = Summary::of_training(&program.plan, history, progress.kept().round).with_steps(steps);
+    let mut summary = Summary { steps, ..Summary::of_training(&program.plan, history, progress.kept().round) };
     summary.privacy = program.guarantee(true);
     summary.cost.detector_bytes_uploaded = state.closing_bytes.unwrap_or(0);
     summary.cost.wall_seconds = summary.cost.train_wall_seconds;

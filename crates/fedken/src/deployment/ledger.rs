@@ -22,7 +22,7 @@ struct Entry {
     fold: Option<usize>,
     step: String,
     unit: Unit,
-    /// Of the run.
+    /// The ε of the run's budget.
     epsilon: f64,
     delta: f64,
     noise_multiplier: f64,
@@ -34,7 +34,7 @@ pub struct Ledger<'a> {
     path: PathBuf,
     entries: Vec<Entry>,
     budget: Budget,
-    /// With the δ that it holds at.
+    /// The ceiling's ε and δ.
     ceiling: [f64; 2],
     run: &'a str,
     fold: Option<usize>,

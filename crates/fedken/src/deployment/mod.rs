@@ -10,12 +10,13 @@ mod roll_call;
 mod run_state;
 mod site;
 mod site_data;
+mod site_host;
+mod site_keys;
 mod site_log;
-mod site_premises;
 mod site_store;
 mod site_totals;
 mod site_update;
-mod site_vault;
+
 #[cfg(test)]
 mod tests;
 mod update;
@@ -25,12 +26,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use coordinator::coordinate;
 pub use site::Site;
-pub use site_vault::public_key;
+pub use site_keys::public_key;
 pub use update::prepare_update;
 
 use crate::config::Config;
 use crate::federation::protected::KeyRing;
 use crate::privacy::Privacy;
+use crate::settings::Choices;
 use crate::settings::Settings;
 use crate::support::error::refuse;
 use crate::support::text::natural_order;
@@ -50,7 +52,7 @@ pub trait Transport {
 /// Checks settings for a deployment, and gives the TOML that the coordinator and every site are to hold.
 pub fn common_settings(config: &Config, runtime: &Runtime) -> Result<String> {
     let mut config = without_data(config);
-    check(&Settings::new(&config, &runtime.registry)?)?;
+    Choices::new(&config, &runtime.registry)?.for_new_run()?.map(checked)?;
     config.entries.retain(|key, _| key != "data.path" && !key.starts_with("unknown.sets."));
     Ok(config.to_toml())
 }
@@ -63,7 +65,7 @@ fn without_data(config: &Config) -> Config {
     config
 }
 
-/// With the sites' names, in the order of their numbers.
+/// The key ring, with the sites' names, in the order of their numbers.
 fn key_ring(privacy: &Privacy, run: &str, changed: &[usize]) -> (KeyRing, Vec<String>) {
     let mut names: Vec<String> = privacy.roster.keys().cloned().collect();
     names.sort_by_cached_key(|name| natural_order(name));
@@ -71,7 +73,8 @@ fn key_ring(privacy: &Privacy, run: &str, changed: &[usize]) -> (KeyRing, Vec<St
     (KeyRing { run: run.to_owned(), keys, changed: changed.to_vec() }, names)
 }
 
-fn check(settings: &Settings) -> Result<()> {
+/// Refuses what only a simulation can do.
+fn checked(settings: Settings) -> Result<Settings> {
     if settings.privacy.ceiling.is_some() && settings.privacy.budget.is_none() {
         refuse!(
             "`privacy.ceiling` is set, and a run without `privacy.epsilon` would pass any ceiling; set both or neither"
@@ -97,7 +100,7 @@ fn check(settings: &Settings) -> Result<()> {
             "`evaluation.holdout_sites` is for a simulation; leave it out, and give that site the model of `export --global`"
         );
     }
-    Ok(())
+    Ok(settings)
 }
 
 /// Seconds since 1970.

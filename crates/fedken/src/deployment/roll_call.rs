@@ -27,10 +27,10 @@ pub struct RollCall<'a> {
     pub runtime: &'a Runtime,
 }
 
-pub struct Call<'a> {
-    /// For messages.
+pub struct Requests<'a> {
+    /// What messages to the user call the step.
     pub step: &'a str,
-    /// By site.
+    /// Each site with its request.
     pub requests: Vec<(usize, Vec<u8>)>,
     /// The fewest answers to go on with.
     pub quorum: usize,
@@ -42,8 +42,12 @@ pub struct Call<'a> {
 
 impl RollCall<'_> {
     /// `accept` checks a site's answer. Answers come in the order of the requests.
-    pub fn ask<T>(&mut self, call: Call, accept: impl Fn(usize, &[u8]) -> Result<T>) -> Result<Vec<(usize, T)>> {
-        let Call { step, requests, quorum, company, mut timeout, most_bytes } = call;
+    pub fn ask<T>(
+        &mut self,
+        requests: Requests,
+        accept: impl Fn(usize, &[u8]) -> Result<T>,
+    ) -> Result<Vec<(usize, T)>> {
+        let Requests { step, requests, quorum, company, mut timeout, most_bytes } = requests;
         let are_enough = |is_there: &dyn Fn(&usize) -> bool| {
             requests.iter().filter(|(site, _)| is_there(site)).count() >= quorum
                 && company.iter().all(|(group, fewest)| group.iter().filter(|site| is_there(site)).count() >= *fewest)

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::client::Agreement;
-use crate::encoder::Preprocessing;
+use crate::engine::archive::Loaded;
+use crate::store::migration;
+
 use crate::engine::Tensors;
 use crate::engine::archive::{self, Checksum};
 use crate::evaluation::{ClientSummary, History};
@@ -21,17 +23,11 @@ pub struct RunState {
     pub run: String,
     pub members: Vec<StoredMember>,
     agreement: Agreement,
-    /// Whether some site must borrow calibration scores.
-    pools_scores: bool,
-    /// Format version 1 lacks this and the next, and asked every site for its scores.
-    #[serde(default)]
-    lenders: Option<Vec<usize>>,
-    #[serde(default)]
+    lenders: Vec<usize>,
     columns: Option<usize>,
     #[serde(default)]
     presence: Presence,
-    #[serde(default)]
-    counts: Vec<DeclaredStep>,
+    steps: Vec<DeclaredStep>,
     #[serde(default)]
     notes: Vec<String>,
     history: History,
@@ -39,7 +35,7 @@ pub struct RunState {
     best: Option<(f64, usize)>,
     /// What sites sent after the rounds; none until that is all done.
     pub closing_bytes: Option<u64>,
-    /// Of the file with what they worked out in those steps.
+    /// The checksum of the file with what they worked out in those steps.
     #[serde(default)]
     pub shared: Option<Checksum>,
     pub results: BTreeMap<String, ClientSummary>,
@@ -66,11 +62,10 @@ impl RunState {
             run,
             members: roster.members.iter().map(stored).collect(),
             agreement: roster.agreement.clone(),
-            pools_scores: !roster.lenders.is_empty(),
-            lenders: Some(roster.lenders.clone()),
+            lenders: roster.lenders.clone(),
             columns: roster.columns,
             presence: roster.presence.clone(),
-            counts: roster.counts.clone(),
+            steps: roster.steps.clone(),
             notes: roster.notes.clone(),
             history: History::default(),
             best: None,
@@ -89,11 +84,16 @@ impl RunState {
 
     /// The name that the sites know a run by.
     pub fn name_in(folder: &Folder) -> Result<String> {
-        archive::load(&Self::path_in(folder, None)).map(|(state, _): (Self, _)| state.run)
+        #[derive(Deserialize)]
+        struct Named {
+            run: String,
+        }
+        archive::load(&Self::path_in(folder, None)).map(|(state, _): (Named, _)| state.run)
     }
 
     pub fn load(path: &Path, settings: &Settings) -> Result<(Self, Program, Progress)> {
-        let (state, tensors): (Self, Tensors) = archive::load(path)?;
+        let Loaded::<Self> { header: state, tensors, .. } =
+            archive::load_upgraded(path, None, |file| migration::run_state(&mut file.header, settings))?;
         let program = Program::new(settings, state.roster())?;
         let server = |prefix: &str, round: usize| {
             let mut server = program.start().latest;
@@ -139,19 +139,13 @@ impl RunState {
             classes: classes.iter().filter_map(index).collect(),
             samples: *samples,
         };
-        let everyone = || (0..self.members.len()).filter(|_| self.pools_scores).collect();
-        let used = if let Preprocessing::Columns(columns) = &self.agreement.preprocessing {
-            Some(columns.len())
-        } else {
-            None
-        };
         Roster {
             members: self.members.iter().map(member).collect(),
             agreement: self.agreement.clone(),
-            lenders: self.lenders.clone().unwrap_or_else(everyone),
-            columns: self.columns.or(used),
+            lenders: self.lenders.clone(),
+            columns: self.columns,
             presence: self.presence.clone(),
-            counts: self.counts.clone(),
+            steps: self.steps.clone(),
             notes: self.notes.clone(),
         }
     }

@@ -3,18 +3,24 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::site_host::{OnDisk, test_sets};
+use super::site_keys::{SUMS, SiteKeyStore};
 use super::site_log::record;
-use super::site_premises::{OnDisk, test_sets};
 use super::site_store::{DATA, EARLIER, SETTINGS, Store};
-use super::site_vault::{SUMS, SiteVault};
-use super::update::updating;
-use super::wire::{Payload, Reply, Request, Task, VERSION, pack, unpack};
+use crate::client::SharedState;
+use crate::federation::protected::{self, KeyCall, KeyStore, Stage};
+use crate::federation::requests::finish::{self, Finish};
+use crate::federation::requests::{self, hello};
+use crate::federation::{Participant, Scope};
+use crate::settings::{Choices, DataKind};
+use crate::store::migration;
+use crate::support::text::shortened;
+use std::collections::BTreeMap;
+
+use super::wire::{Envelope, Reply, VERSION, pack, unpack};
 use crate::client::{Agreement, RunPlan, train_newcomer};
 use crate::config::{Config, Meaning};
 use crate::data::{ClientData, Dataset, Division, Part};
-use crate::federation::protected::Vault;
-use crate::federation::steps::hello::check_data;
-use crate::federation::{Participant, Question};
 use crate::protocol::DeclaredStep;
 use crate::run::{advice, divide_site};
 use crate::settings::{Earlier, Settings};
@@ -30,7 +36,8 @@ use crate::{ErrorKind, Result, Runtime};
 pub struct Site {
     name: String,
     folder: PathBuf,
-    settings: Settings,
+    given: Config,
+    choices: Choices,
 }
 
 impl Site {
@@ -39,9 +46,8 @@ impl Site {
     pub fn new(config: &Config, name: &str, folder: impl AsRef<Path>, runtime: &Runtime) -> Result<Self> {
         let mut config = config.clone();
         config.entries.retain(|key, _| !key.starts_with("partition."));
-        let settings = Settings::load(&config, runtime)?;
-        super::check(&settings)?;
-        Ok(Self { name: name.to_owned(), folder: folder.as_ref().to_owned(), settings })
+        let choices = Choices::new(&config, &runtime.registry)?.map(super::checked)?.loaded(runtime)?;
+        Ok(Self { name: name.to_owned(), folder: folder.as_ref().to_owned(), given: config, choices })
     }
 
     /// The reply to a request; the same request always gets the same. A failure is told to the
@@ -51,13 +57,12 @@ impl Site {
         let _lock = files::lock(&self.folder.join("state"), true)?;
         let failure = |cause: &str| Ok((None, pack(&Reply::Failed(cause.to_owned()), None)?));
         let version = unpack::<serde_json::Value>(request)?.0["version"].take();
-        let read = (version == VERSION).then(|| unpack::<Request>(request)).transpose()?;
-        let task = read.as_ref().map_or("unknown", |(request, _)| request.task.name());
+        let read = (version == VERSION).then(|| unpack::<Envelope>(request)).transpose()?;
+        let task = &read.as_ref().map_or("unknown".into(), |(request, _)| shortened(&request.task));
         let (declared, reply) = match &read {
             None => failure(&format!("it has fedken {VERSION}; install the same version everywhere")),
             Some((request, _))
-                if let [Some(difference), Some(_)] =
-                    [false, true].map(|is_table| self.difference(request, is_table, runtime)) =>
+                if let [Some(difference), Some(_)] = DataKind::ALL.map(|kind| self.difference(request, kind)) =>
             {
                 failure(&difference)
             }
@@ -70,8 +75,8 @@ impl Site {
                         _ if error.is_past_ceiling() => {
                             failure("its privacy budget does not allow it; its own log has the cause")
                         }
-                        // These say nothing of its data.
-                        ErrorKind::Input if matches!(request.task, Task::Keys(_)) => {
+                        // Errors in the stages of keys say nothing of the site's data.
+                        ErrorKind::Input if Stage::has_name(&request.task) => {
                             failure(&error.to_string().replace(&*self.folder.to_string_lossy(), ""))
                         }
                         _ if error.is_divergence() => failure("its training diverged; lower `training.learning_rate`"),
@@ -81,32 +86,37 @@ impl Site {
                 }
             },
         }?;
-        record(&self.folder, task, declared.as_ref(), &reply).map(|()| reply)
+        record(&self.folder, declared.as_ref().map_or(task, |declared| &declared.name), declared.as_ref(), &reply)
+            .map(|()| reply)
     }
 
     /// Which of the settings that all must have alike is not, if this is the first request.
-    fn difference(&self, request: &Request, is_table: bool, runtime: &Runtime) -> Option<String> {
-        let Task::Hello = request.task else { return None };
-        let own = self.settings.common_to_sites(is_table, &runtime.registry).ok()?;
-        let theirs = if is_table { &request.table_settings } else { &request.settings };
+    fn difference(&self, request: &Envelope, kind: DataKind) -> Option<String> {
+        let (own, none) = (
+            self.choices.suited_to(kind).ok().filter(|_| request.task == hello::NAME)?.common_to_sites(),
+            BTreeMap::new(),
+        );
+        let theirs = request.settings.get(kind as usize).unwrap_or(&none);
         let key = own.keys().chain(theirs.keys()).find(|key| own.get(*key) != theirs.get(*key))?;
         let [here, there] = [&own, theirs].map(|all| all.get(key).map_or("unset", String::as_str));
         Some(format!("its `{key}` is {here}, and the coordinator's {there}; give all the same settings"))
     }
 
-    fn work(&self, request: &Request, frame: Option<&[u8]>, runtime: &Runtime) -> Result<(DeclaredStep, Vec<u8>)> {
-        let (of_run, mut payload) = (&Store::open(&self.folder, &request.run)?, request.task.read(frame)?);
+    fn work(&self, request: &Envelope, frame: Option<&[u8]>, runtime: &Runtime) -> Result<(DeclaredStep, Vec<u8>)> {
         let (name, folder, run, fold) = (&*self.name, &*self.folder, &*request.run, request.fold);
-        let (store, changed) = (&of_run.of_fold(fold), &*request.changed);
-        let (settings, mut division) = match &request.task {
-            Task::Hello if fold.is_none() => self.begin(request, of_run, runtime)?,
-            Task::Keys(call) => {
-                let settings = Settings::new(&self.settings_of_run(of_run, runtime)?, &runtime.registry)?;
-                let settings = &in_fold(of_run.completed(settings, runtime)?, fold, runtime)?;
-                let vault = &SiteVault { name, folder, of_run, store, settings, run, fold, changed };
-                return Ok((call.stage.declare(), call.answer(settings, vault)?));
-            }
-            _ => self.go_on(request, of_run, runtime)?,
+        let (of_run, tensors, changed) = (&Store::open(folder, run)?, frame.unwrap_or_default(), &*request.changed);
+        let (store, is_first) = (&of_run.of_fold(fold), request.task == hello::NAME);
+        if Stage::has_name(&request.task) {
+            let settings = Settings::new(&self.settings_of_run(of_run, runtime)?, &runtime.registry)?;
+            let (settings, call) =
+                (&in_fold(of_run.completed(settings)?, fold, runtime)?, requests::parse::<KeyCall>(&request.fields)?);
+            let message =
+                call.message(settings, &SiteKeyStore { name, folder, of_run, store, settings, run, fold, changed })?;
+            return call.stage.declare().seal(message, None).map(|sealed| (call.stage.declare(), sealed));
+        }
+        let (settings, mut division) = match is_first && fold.is_none() {
+            true => self.begin(request, of_run, runtime)?,
+            false => self.go_on(request, of_run, runtime)?,
         };
         if let Some(Agreement { classes, admission, .. }) = &request.agreement {
             if settings.privacy.budget.is_some()
@@ -117,13 +127,13 @@ impl Site {
             division.admit_late(classes, admission, settings.privacy.min_count.0);
             check_classes(request, &division.clients[0], classes)?;
         }
-        let vault = &SiteVault { name, folder, of_run, store, settings: &settings, run, fold, changed };
-        let ledger = vault.ledger()?;
-        if let Task::Hello = request.task {
+        let keys = &SiteKeyStore { name, folder, of_run, store, settings: &settings, run, fold, changed };
+        let ledger = keys.ledger()?;
+        if is_first {
             ledger.iter().try_for_each(|ledger| ledger.check_room())?;
             if settings.privacy.secure_sum {
-                fold.map_or_else(|| vault.totals().begin(&division.clients[0]), |_| Ok(()))?;
-                vault.identity()?;
+                fold.map_or_else(|| keys.totals().begin(&division.clients[0]), |_| Ok(()))?;
+                keys.identity()?;
             }
         }
         let mut plan = request
@@ -133,63 +143,64 @@ impl Site {
                 RunPlan::new(&settings, agreement).map(|plan| Arc::new(plan.fitted_to(&division.dataset.inputs)))
             })
             .transpose()?;
+        let mut asked = requests::decode(
+            &request.task,
+            &request.fields,
+            tensors,
+            Scope { settings: &settings, plan: plan.as_ref() },
+        )?;
         let mut newcomer = None;
-        if let (true, Task::Finish, Payload::Shared(shared)) = (request.joins, &request.task, &mut payload) {
-            let (own_plan, client) = train_newcomer(&settings, shared, &division, runtime)?;
-            (plan, newcomer) = (Some(own_plan), Some(Arc::new(client)));
+        if request.joins && request.task == finish::NAME {
+            let mut shared = SharedState::decode(tensors)?;
+            let client = Arc::new(train_newcomer(&settings, &mut shared, &division, runtime)?);
+            (plan, newcomer, asked) = (Some(client.plan.clone()), Some(client), Box::new(Finish::owned(shared)));
         }
         let result =
-            if let Payload::Shared(shared) = &payload { short_hash(&shared.download.encode()?) } else { String::new() };
-        let (best_round, memo) = (request.best_round, Memo::new(0));
-        let premises = &OnDisk {
+            asked.shared().map(|shared| shared.download.encode()).transpose()?.map(|weights| short_hash(&weights));
+        let (plan, best_round, memo, result) =
+            (plan.as_ref(), request.best_round, Memo::new(0), result.unwrap_or_default());
+        let host = &OnDisk {
             folder,
             newcomer,
             settings: &settings,
-            plan: plan.as_ref(),
+            plan,
             division,
             store,
-            vault,
+            keys,
             best_round,
             result,
             memo,
             runtime,
         };
-        let (question, site) = (
-            request.task.question(&payload)?,
-            Participant { premises, vault, settings: &settings, plan: plan.as_ref(), runtime },
-        );
-        let question = request
-            .letters
-            .iter()
-            .fold(question, |question, letters| Question::Masked(Box::new(question), letters.clone()));
-        let declared = question.declared_by(&site)?;
-        question.answer(&declared, &site).map(|sealed| (declared, sealed))
+        let site = Participant { host, keys, scope: Scope { settings: &settings, plan }, runtime };
+        let declared = site.declare(&*asked)?;
+        protected::answer(&*asked, request.letters.as_ref(), &declared, &site).map(|sealed| (declared, sealed))
     }
 
     /// Reads the data, once for the whole run. Later changes to the files do not reach it.
-    fn begin(&self, request: &Request, store: &Store, runtime: &Runtime) -> Result<(Settings, Division)> {
-        let dataset = self.settings.reader().site(&self.settings.data.path, &self.name, runtime)?;
-        let is_table = dataset.inputs.table().is_some();
-        if let Some(difference) = self.difference(request, is_table, runtime) {
-            refuse!("for this kind of data, {difference}");
+    fn begin(&self, request: &Envelope, store: &Store, runtime: &Runtime) -> Result<(Settings, Division)> {
+        let dataset = self.choices.any().reader().site(&self.choices.any().data.path, &self.name, runtime)?;
+        let mut settings = self.choices.suited_to(DataKind::of(&dataset))?.clone();
+        if let Some(difference) = self.difference(request, DataKind::of(&dataset)) {
+            // The coordinator sends no settings for a kind of data that its keys are refused for.
+            refuse!("for this kind of data, {}", settings.refusals.first().unwrap_or(&difference));
         }
-        let mut settings = self.settings.clone().suited_to(is_table, &runtime.registry)?;
         let before = request.earlier.as_ref().map(|earlier| Store::open(&self.folder, &earlier.run)).transpose()?;
         if let Some((earlier, before)) = request.earlier.clone().zip(before.as_ref()) {
             let placement = before.placement(&self.name, &earlier, &settings, runtime)?;
-            settings = updating(settings, Earlier { placement, ..earlier }, runtime)?;
+            settings = settings.updating(Earlier { placement, ..earlier }.into())?;
         }
         let dataset = before.iter().try_fold(dataset, |now, before| before.updated_data(&self.name, now, &settings))?;
         let division = divide_site(&settings, &self.name, dataset, runtime)?;
         runtime.tell(division.changes().map(advice::about_changes).as_slice());
-        check_data(&division.clients[0], &settings)?;
+        settings.check_data(&division.clients[0])?;
         runtime.tell(&test_sets(&settings, &division, runtime)?.1);
         if files::entries(&store.path(""))?
             .iter()
             .map(|path| files::name(path))
             .any(|name| name == SUMS || name.starts_with("fold-"))
         {
-            let began = store.completed(settings.clone(), runtime)?.earlier.filter(|_| store.path(EARLIER).exists());
+            let began = store.completed(settings.clone())?.earlier.filter(|_| store.path(EARLIER).exists());
             let [began, now] = [&began, &settings.earlier].map(|earlier| earlier.as_ref().map(|earlier| &earlier.run));
             let is_same =
                 began == now && StoredSettings::read(&store.path(SETTINGS))?.check_same(&settings, None).is_ok();
@@ -217,7 +228,7 @@ impl Site {
         Ok((settings, division))
     }
 
-    /// Each takes its own shots from all that the site has.
+    /// The folds, each of which takes its own shots from all that the site has.
     fn folds(&self, settings: &Settings, dataset: Dataset, runtime: &Runtime) -> Result<Vec<Division>> {
         let (mut whole, count) = (settings.clone(), settings.evaluation.folds.unwrap_or(0));
         whole.data.shots = None;
@@ -227,28 +238,34 @@ impl Site {
         }
     }
 
-    /// With the defaults that the run began with.
+    /// The site's settings, with the defaults that the run began with.
     fn settings_of_run(&self, store: &Store, runtime: &Runtime) -> Result<Config> {
-        let (path, given) = (store.path(SETTINGS), self.settings.config.only(|key| self.settings.config.is_given(key)));
+        let (path, given) = (store.path(SETTINGS), &self.given);
         let stored = match path.exists() {
             true => StoredSettings::read(&path)?,
-            false if self.settings.privacy.is_on() => refuse!("this site has not been introduced to that run"),
-            false => StoredSettings::unwritten(&given, &runtime.registry)?,
+            false if self.choices.any().privacy.is_on() => refuse!("this site has not been introduced to that run"),
+            false => StoredSettings {
+                config: migration::unwritten_settings(given, &runtime.registry)?,
+                written: Config::default(),
+            },
         };
-        let config = stored.continued(&given, &runtime.registry);
+        let config = stored.continued(given, &runtime.registry);
         // A coordinator could name an old run, whose answers are paid for, and get them again under looser rules.
         let rules =
             |config: &Config| config.only(|key| key.starts_with("privacy.") && !Meaning::PerSite.of(key)).texts();
-        if rules(&config) != rules(&stored.config) {
+        let resolved = Settings::new(&config, &runtime.registry)?.config;
+        if rules(&resolved.only(|key| resolved.is_given(key) || stored.config.entries.contains_key(key)))
+            != rules(&stored.config)
+        {
             refuse!("the settings under `privacy` have changed since that run began; start a new run");
         }
         Ok(config)
     }
 
     /// The settings and the data that the run began with.
-    fn go_on(&self, request: &Request, store: &Store, runtime: &Runtime) -> Result<(Settings, Division)> {
-        let settings = Settings::load(&self.settings_of_run(store, runtime)?, runtime)?;
-        let settings = in_fold(store.completed(settings, runtime)?, request.fold, runtime)?;
+    fn go_on(&self, request: &Envelope, store: &Store, runtime: &Runtime) -> Result<(Settings, Division)> {
+        let settings = Settings::new(&self.settings_of_run(store, runtime)?, &runtime.registry)?.loaded(runtime)?;
+        let settings = in_fold(store.completed(settings)?, request.fold, runtime)?;
         // By leaving classes out in turn, a coordinator could find which ones the site has.
         let public = settings.data.reading.classes.as_ref();
         let are_public = |(classes, public): (&Vec<String>, &Vec<String>)| {
@@ -271,8 +288,8 @@ impl Site {
 }
 
 /// Only a site that comes late may bring classes that the others did not agree on.
-fn check_classes(request: &Request, data: &ClientData, agreed: &[String]) -> Result<()> {
-    let may_add = matches!(request.task, Task::Hello) || (request.joins && matches!(request.task, Task::Finish));
+fn check_classes(request: &Envelope, data: &ClientData, agreed: &[String]) -> Result<()> {
+    let may_add = request.task == hello::NAME || (request.joins && request.task == finish::NAME);
     if let Some(class) = data.own_class_names().iter().find(|class| !may_add && !agreed.contains(class)) {
         refuse!("the class `{class}` is not among those that the sites agreed on");
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::{Dataset, Features, Images, Inputs, Latest, Origins, Record, Skipped, Table};
 use crate::engine::{Tensors, archive};
+use crate::store::migration;
 use crate::support::files;
 use crate::support::text::digest;
 use crate::{Error, Result};
@@ -33,20 +34,10 @@ struct Index {
 
 #[derive(Serialize, Deserialize)]
 enum Form {
-    Images {
-        side: usize,
-        digests: Vec<u64>,
-    },
-    /// In format version 1, features too.
-    Table {
-        table: Table,
-        digest: u64,
-    },
-    Features {
-        width: usize,
-        digests: Vec<u64>,
-        digest: u64,
-    },
+    Images { side: usize, digests: Vec<u64> },
+
+    Table { table: Table, digest: u64 },
+    Features { width: usize, digests: Vec<u64>, digest: u64 },
 }
 
 fn write_values(path: &Path, values: &[f32]) -> Result<u64> {
@@ -54,7 +45,7 @@ fn write_values(path: &Path, values: &[f32]) -> Result<u64> {
     files::write(path, &bytes).map(|()| digest(&bytes))
 }
 
-/// With whether they are the ones that were written.
+/// The values, with whether they are the ones that were written.
 fn read_values(path: &Path, written: u64) -> Result<(Vec<f32>, bool)> {
     let bytes = files::read(path)?;
     Ok((bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(), digest(&bytes) == written))
@@ -96,8 +87,8 @@ impl Dataset {
     }
 
     pub fn stored(folder: &Path) -> Result<Self> {
-        let (Index { form, are_images, records, origins, classes, group_digests, latest, skipped, notes }, _) =
-            archive::load(&folder.join(INDEX))?;
+        let Index { form, are_images, records, origins, classes, group_digests, latest, skipped, notes } =
+            archive::load_upgraded(&folder.join(INDEX), None, |file| migration::site_data(&mut file.header))?.header;
         let path = folder.join(CONTENT);
         let (inputs, is_whole) = match form {
             Form::Images { side, digests } => {
@@ -106,16 +97,11 @@ impl Dataset {
                     .all(|sample| images.get(sample).is_ok_and(|image| digest(&image) == images.digests[sample]));
                 (Inputs::Images(images), is_whole)
             }
-            Form::Table { table, digest } => match read_values(&path, digest)? {
-                (values, is_whole) if are_images => (
-                    Inputs::Features(Features { width: table.columns.len(), values, digests: table.digests }),
-                    is_whole,
-                ),
-                (mut values, is_whole) => {
-                    let remainders = values.split_off(values.len().min(table.columns.len() * table.digests.len()));
-                    (Inputs::Table(Table { values, remainders, ..table }), is_whole)
-                }
-            },
+            Form::Table { table, digest } => {
+                let (mut values, is_whole) = read_values(&path, digest)?;
+                let remainders = values.split_off(values.len().min(table.columns.len() * table.digests.len()));
+                (Inputs::Table(Table { values, remainders, ..table }), is_whole)
+            }
             Form::Features { width, digests, digest } => {
                 let (values, is_whole) = read_values(&path, digest)?;
                 (Inputs::Features(Features { width, values, digests }), is_whole)

@@ -13,7 +13,7 @@ use crate::support::files;
 
 pub const DATA: &str = "data";
 pub const SETTINGS: &str = "config.toml";
-/// It is there if the run is an update.
+/// The file that is there if the run is an update.
 pub const EARLIER: &str = "earlier.safetensors";
 
 pub struct Store(PathBuf);
@@ -22,8 +22,7 @@ pub struct Store(PathBuf);
 struct Header {
     #[serde(flatten)]
     attendance: Attendance,
-    /// How many there were, since a latecomer may bring more. Format version 1 lacks it.
-    #[serde(default)]
+    /// How many classes there were, since a latecomer may bring more.
     classes: Option<usize>,
 }
 
@@ -38,7 +37,7 @@ impl Store {
         Ok(store)
     }
 
-    /// For what belongs to one fold, if that is given.
+    /// The store for what belongs to one fold, if that is given.
     pub fn of_fold(&self, fold: Option<usize>) -> Self {
         Self(fold.map_or(self.0.clone(), |fold| self.0.join(format!("fold-{fold}"))))
     }

@@ -12,7 +12,7 @@ use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::text::{listed, short_hash};
 
-/// Among a run's state.
+/// The file with the hashes, among a run's state.
 const OWN: &str = "data.json";
 
 /// Hashes of the data that a run began with.
@@ -41,7 +41,7 @@ impl SiteTotals<'_> {
         self.folder.join("state").join("totals").join(name)
     }
 
-    /// Of each run that it has given sums in, oldest first.
+    /// The data of each run in which the site has given sums, oldest first.
     fn given(&self) -> Result<Vec<Data>> {
         if self.path(OWN).exists() { files::read_json(&self.path(OWN)) } else { Ok(Vec::new()) }
     }

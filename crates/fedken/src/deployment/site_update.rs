@@ -1,7 +1,7 @@
 //! What a real site carries from one run into the update that follows it.
 
 use super::site_store::{DATA, EARLIER, SETTINGS, Store};
-use super::update::updating;
+
 use crate::client::{Agreement, RunPlan};
 use crate::data::{Dataset, Latest, Merge, Placement};
 use crate::run::divide_site;
@@ -12,9 +12,9 @@ use crate::{Error, Result, Runtime};
 
 impl Store {
     /// These settings of its run, as those of an update if it is one.
-    pub fn completed(&self, settings: Settings, runtime: &Runtime) -> Result<Settings> {
+    pub fn completed(&self, settings: Settings) -> Result<Settings> {
         match self.path(EARLIER).exists() {
-            true => updating(settings, Inheritance::load(&self.path(EARLIER), None)?.header.earlier, runtime),
+            true => settings.updating(Inheritance::load(&self.path(EARLIER), None)?.header.earlier.into()),
             false => Ok(settings),
         }
     }
@@ -51,7 +51,7 @@ impl Store {
         let settings = match self.path(SETTINGS).exists() {
             true => {
                 let stored = Settings::new(&StoredSettings::read(&self.path(SETTINGS))?.config, &runtime.registry)?;
-                self.completed(now.model.pretrained.iter().cloned().fold(stored, Settings::with_pretrained), runtime)?
+                self.completed(now.model.pretrained.iter().cloned().fold(stored, Settings::with_pretrained))?
             }
             false => now.clone(),
         };

@@ -1,14 +1,13 @@
 //! A coordinator's next run, which goes on from its last.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use super::run_state::RunState;
-use super::{check, without_data};
+use super::{checked, without_data};
 use crate::config::{Config, Meaning};
 use crate::data::Placement;
-use crate::encoder::Preprocessing;
-use crate::settings::{Earlier, Settings};
+use crate::settings::Settings;
+use crate::settings::{Choices, DataKind};
 use crate::store::{Fingerprint, Folder};
 use crate::support::error::refuse;
 use crate::{Error, Result, Run, Runtime};
@@ -29,30 +28,21 @@ pub fn prepare_update(
         return Err(Error::in_file(run.path(), "is a simulation, and no coordinator's run"));
     }
     folder.check_free()?;
-    let mut inheritance = run.inheritance(Placement::default(), runtime)?;
+    let mut inheritance = run.inheritance(Placement::default())?;
     inheritance.earlier.run = RunState::name_in(&run.folder)?;
-    let source = Settings::new(&without_data(config), registry)?.update_source()?;
+    let source = Choices::new(&without_data(config), registry)?.any().update_source()?;
     let given = without_data(config).only(|key| key != "update.source");
     let (stored, earlier) = (run.folder.settings()?, &inheritance.earlier.clone());
-    let settings =
-        Settings::load(&stored.continued(&given, registry), runtime)?.suited_to(is_table(earlier), registry)?;
-    check(&settings)?;
+    let settings = checked(Settings::new(&stored.continued(&given, registry), registry)?)?.loaded(runtime)?;
     settings.check_updates(&stored.config.texts())?;
     if Fingerprint::of_deployment(&settings) != run.manifest.inputs {
         refuse!("the pretrained weights are not those of the run, and an update cannot change them");
     }
     inheritance.earlier.source = source;
     inheritance.save(&folder.earlier_path())?;
-    let usual = Settings::load(&given, runtime)?.suited_to(is_table(earlier), registry)?.config.texts();
+    let usual = Settings::resolve(&given, Some(DataKind::of_inputs(&earlier.preprocessing)), registry)
+        .and_then(|usual| usual.loaded(runtime));
+    let usual = usual.map(|usual| usual.config.texts()).unwrap_or_default();
     let kept = settings.config.only(|key| !Meaning::PerSite.of(key)).texts().into_iter();
     Ok(kept.filter(|(key, value)| usual.get(key) != Some(value)).map(|(key, value)| format!("{key}={value}")).collect())
-}
-
-fn is_table(earlier: &Earlier) -> bool {
-    matches!(earlier.preprocessing, Preprocessing::Columns(_))
-}
-
-/// These settings for an update of that run.
-pub fn updating(settings: Settings, earlier: Earlier, runtime: &Runtime) -> Result<Settings> {
-    settings.suited_to(is_table(&earlier), &runtime.registry)?.updating(Arc::new(earlier))
 }

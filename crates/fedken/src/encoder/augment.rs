@@ -1,4 +1,4 @@
-//! Random changes to training images.
+//! Data augmentation: random flips, shifts and rotations of training images.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use crate::support::random::Random;
 
 const LARGEST_TURN: f64 = std::f64::consts::PI / 6.0;
 
-/// Fewer samples than this cannot show that a class has a left and a right.
+/// A class with fewer samples than this is too small for the test of mirror symmetry.
 const FEWEST_TO_JUDGE: usize = 30;
 /// Chance alone gives an asymmetry near 1, and a real one grows with the number of samples.
 const LARGEST_ASYMMETRY: f64 = 3.0;
@@ -21,7 +21,7 @@ const LARGEST_ASYMMETRY: f64 = 3.0;
 pub struct Augment {
     /// Mirror half of the images.
     pub flip: bool,
-    /// Do so at the clients whose classes look the same in a mirror.
+    /// Mirror half of the images, but only at clients whose classes look the same in a mirror.
     pub flip_if_symmetric: bool,
     /// Shift by up to an eighth of the side: the usual 4 pixels of 32.
     pub crop: bool,
@@ -29,17 +29,17 @@ pub struct Augment {
     pub rotate: bool,
 }
 
-/// What is done to one image.
+/// The augmentation drawn for one image.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Change {
     flip: bool,
-    /// Down and to the right.
+    /// The shift in pixels, down and to the right.
     shift: [isize; 2],
     angle: f64,
 }
 
 impl Change {
-    /// What comes in from beyond the edge is black.
+    /// The augmented image. Pixels from beyond the edge are black.
     pub fn apply(self, image: &[u8], side: usize) -> Cow<'_, [u8]> {
         match self == Self::default() {
             true => Cow::Borrowed(image),
@@ -62,14 +62,13 @@ impl Augment {
         Change { flip, shift, angle: if self.rotate { (2.0 * random.uniform() - 1.0) * LARGEST_TURN } else { 0.0 } }
     }
 
-    /// Changes preprocessed images, wherever they are.
+    /// Augments a batch of preprocessed images, on the device that holds it.
     pub fn apply_to_batch(self, batch: &Matrix, pixels: &Pixels, random: &mut Random) -> Matrix {
         let side = pixels.framing.image_size;
-        let changes = (0..batch.rows()).map(|_| self.draw(side, random)).flat_map(
-            |Change { flip, shift: [down, right], angle }| {
-                [if flip { -1.0 } else { 1.0 }, down as f32, right as f32, angle.cos() as f32, angle.sin() as f32]
-            },
-        );
+        let changes = (0..batch.rows()).flat_map(|_| {
+            let Change { flip, shift: [down, right], angle } = self.draw(side, random);
+            [if flip { -1.0 } else { 1.0 }, down as f32, right as f32, angle.cos() as f32, angle.sin() as f32]
+        });
         let changes = Matrix::new(batch.rows(), 5, changes.collect());
         let black = Matrix::row((0..3).map(|channel| -pixels.mean[channel] / pixels.deviation[channel]).collect());
         if self.flip || self.crop || self.rotate { batch.transformed(side, &changes, &black) } else { batch.clone() }
@@ -99,8 +98,8 @@ fn brightness(image: &[u8]) -> Vec<u8> {
     image.to_vec()
 }
 
-/// How far each value is from its channel's mean. A shape that is as often light on dark as dark on
-/// light leaves no trace in mean brightness, but does here.
+/// Each value's distance from its channel's mean. A shape that is as often light on dark as dark on light leaves no
+/// trace in mean brightness, but does in mean contrast.
 fn contrast(image: &[u8]) -> Vec<u8> {
     let mean = |channel| {
         (image.iter().skip(channel).step_by(3).map(|&value| usize::from(value)).sum::<usize>() * 3 / image.len()) as u8

@@ -66,11 +66,11 @@ impl ColumnNames {
     }
 
     /// The coding that one site would choose by itself.
-    pub fn own_columns(dataset: &Dataset, rows: &[usize], rule: MinCount, is_robust: bool) -> Option<Vec<Column>> {
+    pub fn own_columns(dataset: &Dataset, rows: &[usize], rule: MinCount) -> Option<Vec<Column>> {
         let (names, counts) = (Self::of(dataset, rows, rule)?, People::of(dataset, rows)?.by_kind(&Named::new()));
         let summed = names.summed(&counts, rule);
         let sums = |center: Vec<f64>| {
-            ColumnSums::from_totals(&ColumnSums::of(&dataset.inputs, rows, (&center, &summed), is_robust), center)
+            ColumnSums::from_totals(&ColumnSums::of(&dataset.inputs, rows, (&center, &summed)), center)
         };
         let first = sums(vec![0.0; names.names.len()]);
         Some(names.into_columns(&first.better_center().map_or(first, sums), &counts, rule))
@@ -189,7 +189,7 @@ mod tests {
 
         let summed = names.summed(&counts, rule);
         let totals = |center: Vec<f64>| {
-            let [mut sums, more] = clients.map(|rows| ColumnSums::of(&dataset.inputs, rows, (&center, &summed), false));
+            let [mut sums, more] = clients.map(|rows| ColumnSums::of(&dataset.inputs, rows, (&center, &summed)));
             sums.values_mut().zip(more.values()).for_each(|(sum, more)| *sum += more);
             ColumnSums::from_totals(&sums, center)
         };
@@ -199,7 +199,7 @@ mod tests {
         let columns = names.into_columns(&sums, &counts, MinCount(1));
         assert_eq!(
             columns[1].coding,
-            Coding::Number(Scale { offset: 0.0, mean: 1e6 + 5.0, deviation: 2.0, has_wild_cells: false })
+            Coding::Number(Scale { offset: 1e6 + 5.0, mean: 0.0, deviation: 2.0, has_outliers: false })
         );
         let encoded = |row| {
             let mut inputs = [0.0; 4];

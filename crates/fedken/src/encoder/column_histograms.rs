@@ -117,7 +117,7 @@ impl Magnitudes {
             buckets.retain(|&(_, count)| count >= bar(BUCKETS));
             let (rows, is_number) = (total(&numbers), total(&numbers) > total(&buckets));
             let (fullest, strongest) = numbers.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
-            // A few wild cells, or a stray peak of noise, would stretch the window until the others share one bin.
+            // A few outliers, or a stray peak of noise, would stretch the window until the others share one bin.
             let usual = if fullest == ZERO { first_bin(Cell::Number(1.0)) } else { fullest }.abs_diff(ZERO);
             numbers.retain(|&(bin, count)| {
                 let least =
@@ -177,7 +177,7 @@ impl Window {
             offset: 0.0,
             mean: (self.low + (mean + 0.5) * self.width) as f32,
             deviation: ((variance + least * least).sqrt() * self.width) as f32,
-            has_wild_cells: true,
+            has_outliers: true,
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The sums from which numbers are scaled, so that neither a wild cell nor a large offset ruins a column.
+//! The sums from which numbers are scaled, so that neither an outlier nor a large offset ruins a column.
 
 use nalgebra::DMatrix;
 
@@ -9,17 +9,17 @@ use crate::engine::algebra::Doubles;
 
 /// A sum of squares loses the deviation of a column whose mean is more deviations than this from the center.
 const FURTHEST_CENTER: f64 = 1e3;
-/// A cell is wild if it is this many times as far from the median as three quarters of those that differ from it.
-const WILD_DISTANCE: f64 = 16.0;
-/// Wild cells are left out of a column's scale only if they multiply its deviation by more than this.
+/// A cell is an outlier if it is this many times as far from the median as three quarters of those that differ from it.
+const OUTLIER_DISTANCE: f64 = 16.0;
+/// Outliers are left out of a column's scale only if they multiply its deviation by more than this.
 const RUINOUS: f64 = 2.0;
 /// Fewer cells than this that differ from the median show no spread.
 const FEWEST_FOR_SPREAD: usize = 3;
 const OF_ALL: [&str; 3] = ["count", "sum", "squares"];
-const OF_TAME: [&str; 3] = ["tame count", "tame sum", "tame squares"];
+const OF_INLIERS: [&str; 3] = ["inlier count", "inlier sum", "inlier squares"];
 
 /// For each column, its numbers, and their sum and sum of squares as seen from a center.
-/// If scaling is robust, the same again without each site's wild cells.
+/// A table has the same sums again without each site's outliers.
 pub struct ColumnSums {
     totals: Doubles,
     center: Vec<f64>,
@@ -29,14 +29,14 @@ fn quartile(numbers: &mut [f64], quarters: usize) -> f64 {
     *numbers.select_nth_unstable_by((numbers.len() - 1) * quarters / 4, f64::total_cmp).1
 }
 
-/// Tells the cells that are not wild among these, of which there must be one.
-fn tameness(numbers: &[f64]) -> impl Fn(&&f64) -> bool + use<> {
+/// Tells the cells that are no outliers among these, of which there must be one.
+fn inlier_test(numbers: &[f64]) -> impl Fn(&&f64) -> bool + use<> {
     let middle = quartile(&mut numbers.to_vec(), 2);
     let mut distances: Vec<f64> =
         numbers.iter().map(|number| (number - middle).abs()).filter(|&far| far > 0.0).collect();
     let reach = match distances.len() {
-        FEWEST_FOR_SPREAD.. => WILD_DISTANCE * quartile(&mut distances, 3),
-        _ if numbers.len() > WILD_DISTANCE as usize => 0.0,
+        FEWEST_FOR_SPREAD.. => OUTLIER_DISTANCE * quartile(&mut distances, 3),
+        _ if numbers.len() > OUTLIER_DISTANCE as usize => 0.0,
         _ => f64::INFINITY,
     };
     move |number| (*number - middle).abs() <= reach
@@ -54,23 +54,23 @@ fn moments([count, sum, squares]: [f64; 3]) -> Option<[f64; 2]> {
     (count > 0.0).then(|| [sum / count, (squares / count - (sum / count).powi(2)).max(0.0).sqrt()])
 }
 
-fn is_ruined([_, deviation]: [f64; 2], [_, tame_deviation]: [f64; 2]) -> bool {
-    tame_deviation > 0.0 && deviation > RUINOUS * tame_deviation
+fn is_ruined([_, deviation]: [f64; 2], [_, inlier_deviation]: [f64; 2]) -> bool {
+    inlier_deviation > 0.0 && deviation > RUINOUS * inlier_deviation
 }
 
 /// Those of one site's numbers that would ruin their column's scale.
-pub fn wild_cells(numbers: &[f64]) -> Vec<f64> {
-    let Some(is_tame) = (!numbers.is_empty()).then(|| tameness(numbers)) else { return Vec::new() };
-    let center = numbers.iter().find(&is_tame).copied().unwrap_or(0.0);
+pub fn outliers(numbers: &[f64]) -> Vec<f64> {
+    let Some(is_inlier) = (!numbers.is_empty()).then(|| inlier_test(numbers)) else { return Vec::new() };
+    let center = numbers.iter().find(&is_inlier).copied().unwrap_or(0.0);
     let both = moments(sums(numbers.iter().copied(), center))
-        .zip(moments(sums(numbers.iter().filter(&is_tame).copied(), center)));
-    let matter = both.is_some_and(|(all, tame)| is_ruined(all, tame));
-    numbers.iter().filter(|number| matter && !is_tame(number)).copied().collect()
+        .zip(moments(sums(numbers.iter().filter(&is_inlier).copied(), center)));
+    let matter = both.is_some_and(|(all, inliers)| is_ruined(all, inliers));
+    numbers.iter().filter(|number| matter && !is_inlier(number)).copied().collect()
 }
 
 impl ColumnSums {
     fn names(is_robust: bool) -> impl Iterator<Item = String> {
-        OF_ALL.into_iter().chain(OF_TAME.into_iter().filter(move |_| is_robust)).map(String::from)
+        OF_ALL.into_iter().chain(OF_INLIERS.into_iter().filter(move |_| is_robust)).map(String::from)
     }
 
     pub fn shapes(width: usize, is_robust: bool) -> Shapes {
@@ -79,10 +79,11 @@ impl ColumnSums {
 
     /// Of a client's rows of a table or of features, which must be as wide as `center`. A column that is not
     /// `summed` gets zeros.
-    pub fn of(inputs: &Inputs, rows: &[usize], (center, summed): (&[f64], &[bool]), is_robust: bool) -> Doubles {
+    pub fn of(inputs: &Inputs, rows: &[usize], (center, summed): (&[f64], &[bool])) -> Doubles {
+        let is_robust = inputs.table().is_some();
         let (width, cells) = inputs.rows().unwrap_or_default();
         // Unless some column has an offset, the sums are of the rounded numbers that a model then gets.
-        let (exact, is_first) = (inputs.table().filter(|_| is_robust), center.iter().all(|&center| center == 0.0));
+        let (exact, is_first) = (inputs.table(), center.iter().all(|&center| center == 0.0));
         let as_summed = |&number: &f64| if is_first { f64::from(number as f32) } else { number };
         let of_column = |(column, &center): (usize, &f64)| {
             let number = |&row: &usize| match exact.map(|table| table.cell(row, column)) {
@@ -95,7 +96,8 @@ impl ColumnSums {
             if !is_text && !numbers.is_empty() && summed[column] {
                 found[..3].copy_from_slice(&sums(numbers.iter().map(as_summed), center));
                 if is_robust {
-                    found[3..].copy_from_slice(&sums(numbers.iter().filter(tameness(&numbers)).map(as_summed), center));
+                    found[3..]
+                        .copy_from_slice(&sums(numbers.iter().filter(inlier_test(&numbers)).map(as_summed), center));
                 }
             }
             found
@@ -110,30 +112,31 @@ impl ColumnSums {
     }
 
     fn is_robust(&self) -> bool {
-        self.totals.contains_key(OF_TAME[0])
+        self.totals.contains_key(OF_INLIERS[0])
     }
 
-    /// Those of all cells, and of the tame ones.
+    /// The moments of all cells, and of the inliers.
     fn moments(&self, column: usize) -> Option<[[f64; 2]; 2]> {
         let of = |names: [&str; 3]| moments(names.map(|name| self.totals.get(name).map_or(0.0, |sums| sums[column])));
-        of(OF_ALL).map(|all| [all, of(OF_TAME).unwrap_or(all)])
+        of(OF_ALL).map(|all| [all, of(OF_INLIERS).unwrap_or(all)])
     }
 
     /// The means, if some column has so large an offset that it must be summed again from there.
     pub fn better_center(&self) -> Option<Vec<f64>> {
-        let tame = || (0..self.center.len()).map(|column| self.moments(column).map_or([0.0; 2], |[_, tame]| tame));
+        let inliers =
+            || (0..self.center.len()).map(|column| self.moments(column).map_or([0.0; 2], |[_, inliers]| inliers));
         let rounded = |mean: f64| if self.is_robust() { mean } else { f64::from(mean as f32) };
-        let means = tame().zip(&self.center).map(|([away, _], center)| rounded(center + away));
-        tame().any(|[away, deviation]| away.abs() > FURTHEST_CENTER * deviation).then(|| means.collect())
+        let means = inliers().zip(&self.center).map(|([away, _], center)| rounded(center + away));
+        inliers().any(|[away, deviation]| away.abs() > FURTHEST_CENTER * deviation).then(|| means.collect())
     }
 
     pub(super) fn scale(&self, column: usize) -> Option<Scale> {
-        let [all, tame] = self.moments(column)?;
-        let has_wild_cells = is_ruined(all, tame);
-        let [away, deviation] = if has_wild_cells { tame } else { all };
+        let [all, inliers] = self.moments(column)?;
+        let has_outliers = is_ruined(all, inliers);
+        let [away, deviation] = if has_outliers { inliers } else { all };
         let (mean, deviation) = (self.center[column] + away, if deviation > 1e-30 { deviation } else { 1.0 });
         let offset = if self.is_robust() && mean.abs() > FURTHEST_CENTER * deviation { mean as f32 } else { 0.0 };
-        Some(Scale { offset, mean: (mean - f64::from(offset)) as f32, deviation: deviation as f32, has_wild_cells })
+        Some(Scale { offset, mean: (mean - f64::from(offset)) as f32, deviation: deviation as f32, has_outliers })
     }
 
     pub fn into_scaling(self) -> Scaling {
@@ -149,12 +152,11 @@ mod tests {
     use crate::encoder::{Coding, Column};
 
     /// The inputs that one site's column becomes.
-    fn encoded(numbers: &[f64], is_robust: bool) -> Vec<f32> {
+    fn encoded(numbers: &[f64]) -> Vec<f32> {
         let inputs = Inputs::Table(Table::of_vectors(1, numbers.iter().copied().collect()));
         let rows: Vec<usize> = (0..numbers.len()).collect();
-        let ask = |center: Vec<f64>| {
-            ColumnSums::from_totals(&ColumnSums::of(&inputs, &rows, (&center, &[true]), is_robust), center)
-        };
+        let ask =
+            |center: Vec<f64>| ColumnSums::from_totals(&ColumnSums::of(&inputs, &rows, (&center, &[true])), center);
         let sums = ask(vec![0.0]);
         let scale = sums.better_center().map_or(sums, ask).scale(0).unwrap();
         let column = Column { name: "x".into(), coding: Coding::Number(scale), marks_missing: false };
@@ -167,29 +169,30 @@ mod tests {
     }
 
     #[test]
-    fn neither_an_offset_nor_a_wild_cell_changes_the_other_cells() {
+    fn neither_an_offset_nor_an_outlier_changes_the_other_cells() {
         // The mean is 5 and the deviation 2.
         let clean = [2.0, 4.0, 4.0, 4.0, 5.0, 5.0, 7.0, 9.0];
         let expected = clean.map(|number| (number as f32 - 5.0) / 2.0);
-        assert!(encoded(&clean, true) == expected && encoded(&clean, false) == expected);
+        assert_eq!(encoded(&clean), expected);
         for offset in [0.0, 1e6, -1.7e12] {
             let shifted = clean.map(|number| number + offset);
-            assert_eq!(encoded(&shifted, true), expected);
+            assert_eq!(encoded(&shifted), expected);
             for wild in [999_999.0 + offset, -1e30] {
                 let numbers = [&shifted[..], &[wild]].concat();
-                let found = encoded(&numbers, true);
+                let found = encoded(&numbers);
                 let bent = (4.0 + ((wild - offset - 5.0).abs() / 2.0 - 3.0).ln()).copysign(wild - offset);
                 assert!(found[..8] == expected && (f64::from(found[8]) - bent).abs() < 1e-4, "{found:?}");
-                assert!(wild_cells(&numbers) == [wild] && wild_cells(&shifted).is_empty());
+                assert!(outliers(&numbers) == [wild] && outliers(&shifted).is_empty());
             }
         }
     }
 
     #[test]
-    fn a_column_of_mostly_zeros_has_no_wild_cells_for_that() {
+    fn a_column_of_mostly_zeros_has_no_outliers_for_that() {
         for rare in [&[1.0][..], &[1.0; 5], &[300.0, 900.0, 2000.0, 5000.0]] {
             let numbers = [&[0.0; 200], rare].concat();
-            assert!(wild_cells(&numbers).is_empty() && encoded(&numbers, true) == encoded(&numbers, false));
+            let [mean, deviation] = moments(sums(numbers.iter().copied(), 0.0)).unwrap();
+            assert!(outliers(&numbers).is_empty() && (f64::from(encoded(&numbers)[0]) + mean / deviation).abs() < 1e-6);
         }
     }
 }

@@ -6,7 +6,7 @@ use super::{Coding, Column, Preprocessing};
 use crate::data::Cell;
 
 /// A row of own inputs with a 1 behind it, times this, is the same row in agreed inputs. That holds for all cells but
-/// wild ones, and categories that the site has too few of.
+/// outliers, and categories that the site has too few of.
 pub fn translation(own: &Preprocessing, agreed: &Preprocessing) -> DMatrix<f64> {
     let (rows, columns) = (own.shape().size(), agreed.shape().size());
     let (Preprocessing::Columns(own), Preprocessing::Columns(agreed)) = (own, agreed) else {
@@ -69,7 +69,7 @@ mod tests {
         let inputs = Inputs::Table(Table::new(headings, cells.collect()));
         let column = |name: &str, coding| Column { name: name.into(), coding, marks_missing: true };
         let number = |name, mean, deviation| {
-            column(name, Coding::Number(Scale { offset: 0.0, mean, deviation, has_wild_cells: false }))
+            column(name, Coding::Number(Scale { offset: 0.0, mean, deviation, has_outliers: false }))
         };
         let mut buckets = vec![bucket_of("a"), bucket_of("c"), bucket_of("elsewhere")];
         buckets.sort_unstable();

@@ -9,7 +9,7 @@ use crate::support::text::{digest, shortened};
 
 /// In deviations from the mean: far enough to stand out, and near enough not to overflow.
 pub const FURTHEST: f32 = 1e3;
-/// Beyond so many deviations, a column with wild cells goes on logarithmically. That keeps their order.
+/// Beyond so many deviations, a column with outliers goes on logarithmically. That keeps their order.
 pub const KNEE: f32 = 4.0;
 pub const BUCKETS: usize = 256;
 
@@ -55,8 +55,8 @@ pub struct Scale {
     pub mean: f32,
     pub deviation: f32,
     /// If so, the mean and the deviation are those of the other cells.
-    #[serde(default)]
-    pub has_wild_cells: bool,
+    #[serde(default, rename = "has_wild_cells")]
+    pub has_outliers: bool,
 }
 
 impl Scale {
@@ -74,7 +74,7 @@ impl Scale {
 
     pub(super) fn apply(self, number: f64) -> f32 {
         let scaled = ((number - f64::from(self.offset)) as f32 - self.mean) / self.deviation;
-        let is_bent = self.has_wild_cells && scaled.abs() > KNEE;
+        let is_bent = self.has_outliers && scaled.abs() > KNEE;
         let bent = if is_bent { (KNEE + (scaled.abs().min(f32::MAX) - KNEE).ln_1p()).copysign(scaled) } else { scaled };
         bent.clamp(-FURTHEST, FURTHEST)
     }

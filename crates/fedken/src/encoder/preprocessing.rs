@@ -136,20 +136,6 @@ impl Pixels {
 }
 
 impl Preprocessing {
-    /// Format version 1 held a frozen network's features as columns.
-    pub fn upgraded(self, is_frozen: bool) -> Self {
-        let scale = |column: &Column| match column.coding {
-            Coding::Number(scale) => [scale.mean, scale.deviation],
-            _ => [0.0, 1.0],
-        };
-        match &self {
-            Self::Columns(columns) if is_frozen => {
-                Self::Features(Scaling::Standard(columns.iter().map(scale).collect()))
-            }
-            _ => self,
-        }
-    }
-
     pub fn is_sound(&self) -> bool {
         match self {
             Self::Images(pixels) => pixels.is_sound(),

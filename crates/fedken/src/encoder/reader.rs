@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Preprocessing, Pretrained};
-use crate::data::{Dataset, Encode, Grouping, Inputs, ReadSettings, Sources, Unlabelled, Wanted};
+use crate::data::{Batch, Dataset, Encode, Grouping, Heading, Inputs, ReadSettings, Sources, Unlabelled, Wanted};
 use crate::support::parallel;
 use crate::support::text::distinct;
 use crate::{Result, Runtime};
@@ -33,7 +33,7 @@ impl Reader {
         Ok(sources)
     }
 
-    /// The data of one named client.
+    /// Reads the data of one named client.
     pub fn site(&self, path: &Path, name: &str, runtime: &Runtime) -> Result<Dataset> {
         self.pass(runtime, |settings| Dataset::read_site(path, name, settings, &runtime.monitor))
             .map(|read| self.completed(read))
@@ -46,14 +46,23 @@ impl Reader {
     }
 
     pub fn unlabelled(&self, path: &Path, runtime: &Runtime) -> Result<Unlabelled> {
-        let (read, note) = self.pass(runtime, |settings| Unlabelled::read(path, settings, &runtime.monitor, None))?;
-        runtime.tell(&[&read.notes, note.as_slice()].concat());
-        Ok(read)
+        self.whole(runtime, |settings| Unlabelled::read(path, settings, &runtime.monitor, None))
     }
 
-    /// The bytes of a `.npy` file.
+    /// Reads the bytes of a `.npy` file.
     pub fn array(&self, bytes: &[u8], runtime: &Runtime) -> Result<Unlabelled> {
-        Ok(self.pass(runtime, |settings| Unlabelled::of_array(bytes, settings, &runtime.monitor))?.0)
+        self.whole(runtime, |settings| Unlabelled::of_array(bytes, settings, &runtime.monitor))
+    }
+
+    pub fn batch(&self, batch: &Batch, runtime: &Runtime) -> Result<Unlabelled> {
+        self.whole(runtime, |settings| Unlabelled::of_batch(batch, settings, &runtime.monitor))
+    }
+
+    /// Reads inputs in one piece, and tells the notes on them.
+    fn whole(&self, runtime: &Runtime, read: impl FnOnce(&ReadSettings) -> Result<Unlabelled>) -> Result<Unlabelled> {
+        let (read, note) = self.pass(runtime, read)?;
+        runtime.tell(&[&read.notes, note.as_slice()].concat());
+        Ok(read)
     }
 
     /// Reads `inputs` on all threads and a piece at a time, and hands what `work` makes of each piece to `take`, in order.
@@ -74,14 +83,10 @@ impl Reader {
             // Many inputs are most often single images, and then make one stage together.
             let together = (inputs.len() > MOST_STAGES).then(|| runtime.monitor.quiet());
             together.iter().for_each(|_| runtime.monitor.stage("reading", inputs.len()));
+            let monitor = together.as_ref().unwrap_or(&runtime.monitor);
             let read = |path: &Path, in_pieces: bool| {
                 let taker = |piece| make(path, piece).and_then(hand_on);
-                let rest = Unlabelled::read(
-                    path,
-                    settings,
-                    together.as_ref().unwrap_or(&runtime.monitor),
-                    in_pieces.then_some(&taker),
-                )?;
+                let rest = Unlabelled::read(path, settings, monitor, in_pieces.then_some(&taker))?;
                 together.iter().try_for_each(|_| runtime.monitor.advance())?;
                 make(path, rest)
             };
@@ -96,24 +101,21 @@ impl Reader {
             }
             Ok(())
         })?;
-        runtime.tell(&distinct(
-            notes.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().chain(note).collect(),
-        ));
+        let notes = notes.into_inner().unwrap_or_else(PoisonError::into_inner);
+        runtime.tell(&distinct(notes.into_iter().chain(note).collect()));
         Ok(())
     }
 
-    /// For other inputs to a model that trains on these.
+    /// This reader, set up for other inputs to a model that trains on `inputs`.
     pub fn beside(mut self, inputs: &Inputs) -> Self {
         (self.settings.grouping, self.settings.lists_faults) = (Grouping::None, false);
-        self.settings.wanted = inputs.table().map_or(self.samples(), |table| {
-            Wanted::Columns(
-                table.columns.iter().map(|column| (column.name.clone(), column.categories.is_some())).collect(),
-            )
-        });
+        let kind = |column: &Heading| (column.name.clone(), column.categories.is_some());
+        let columns = inputs.table().map(|table| table.columns.iter().map(kind).collect());
+        self.settings.wanted = columns.map_or(self.samples(), Wanted::Columns);
         self
     }
 
-    /// For inputs to a model that takes these.
+    /// This reader, set up for inputs to a model with this preprocessing.
     pub fn for_model(mut self, preprocessing: &Preprocessing) -> Self {
         self = self.for_encoder();
         match preprocessing {
@@ -127,14 +129,12 @@ impl Reader {
         self
     }
 
-    /// For inputs to its frozen network.
+    /// This reader, set up for inputs to its frozen network.
     pub fn for_encoder(mut self) -> Self {
         self.settings.wanted = self.samples();
-        self.settings.framing = self
-            .frozen
-            .as_ref()
-            .and_then(|frozen| frozen.pixels())
-            .map_or(self.settings.framing, |pixels| pixels.framing);
+        if let Some(pixels) = self.frozen.as_ref().and_then(|frozen| frozen.pixels()) {
+            self.settings.framing = pixels.framing;
+        }
         self
     }
 
@@ -142,13 +142,11 @@ impl Reader {
         if self.frozen.as_ref().is_some_and(|frozen| frozen.pixels().is_none()) { Wanted::Text } else { Wanted::Images }
     }
 
-    /// With a note on what the encoder did.
+    /// Calls `read` with the encoder running, and gives its result with a note on what the encoder did.
     fn pass<T>(&self, runtime: &Runtime, read: impl FnOnce(&ReadSettings) -> Result<T>) -> Result<(T, Option<String>)> {
         let running = self.frozen.as_ref().map(|frozen| frozen.running(runtime)).transpose()?;
-        let mut settings = ReadSettings {
-            encoder: running.clone().map(|running| running as Arc<dyn Encode>),
-            ..self.settings.clone()
-        };
+        let encoder = running.clone().map(|running| running as Arc<dyn Encode>);
+        let mut settings = ReadSettings { encoder, ..self.settings.clone() };
         settings.table.text_column.take_if(|_| !matches!(self.samples(), Wanted::Text));
         let (read, note) = (read(&settings), running.and_then(|running| running.end_pass()));
         Ok((read?, note))

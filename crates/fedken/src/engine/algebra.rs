@@ -6,7 +6,7 @@ use nalgebra::{Cholesky, DMatrix};
 
 use crate::engine::Matrix;
 
-/// What a vector that is too wide for a covariance is folded to.
+/// The width to which [`at_most`] folds a vector that is too wide for a covariance.
 pub const FOLDED_WIDTH: usize = 512;
 
 /// Matrices in `f64` by name, for sums that `f32` would round.
@@ -20,12 +20,12 @@ pub fn from_double(matrix: &DMatrix<f64>) -> Matrix {
     Matrix::new(matrix.nrows(), matrix.ncols(), matrix.transpose().iter().map(|&value| value as f32).collect())
 }
 
-/// The lower Cholesky factor of a covariance whose diagonal is positive, and the factor's inverse. Where
-/// rounding has left the matrix indefinite, correlations are weakened until it is not.
+/// The lower Cholesky factor of a covariance whose diagonal is positive, and the factor's inverse. If rounding has left
+/// the matrix indefinite, its diagonal is raised until it is positive definite.
 pub fn lower_factors(mut covariance: DMatrix<f64>) -> [DMatrix<f64>; 2] {
     let variances = covariance.diagonal();
     for exponent in -4..2 {
-        if let Some(factors) = by_halves(covariance.clone()) {
+        if let Some(factors) = block_cholesky(covariance.clone()) {
             return factors;
         }
         covariance.set_diagonal(&(&variances * (1.0 + 10_f64.powi(exponent))));
@@ -33,16 +33,16 @@ pub fn lower_factors(mut covariance: DMatrix<f64>) -> [DMatrix<f64>; 2] {
     [0.5, -0.5].map(|power| DMatrix::from_diagonal(&variances.map(|variance| variance.powf(power))))
 }
 
-/// Halving turns most of the work into matrix products, which are many times faster than column steps.
-fn by_halves(matrix: DMatrix<f64>) -> Option<[DMatrix<f64>; 2]> {
+/// Recursive block Cholesky. Most of the work becomes matrix products, which are many times faster than column steps.
+fn block_cholesky(matrix: DMatrix<f64>) -> Option<[DMatrix<f64>; 2]> {
     let (size, half) = (matrix.nrows(), matrix.nrows() / 2);
     if size <= 16 {
         let factor = Cholesky::new(matrix)?.unpack();
         return factor.solve_lower_triangular(&DMatrix::identity(size, size)).map(|inverse| [factor, inverse]);
     }
-    let [first, first_inverse] = by_halves(matrix.view_range(..half, ..half).into_owned())?;
+    let [first, first_inverse] = block_cholesky(matrix.view_range(..half, ..half).into_owned())?;
     let below = matrix.view_range(half.., ..half) * first_inverse.transpose();
-    let [last, last_inverse] = by_halves(matrix.view_range(half.., half..) - &below * below.transpose())?;
+    let [last, last_inverse] = block_cholesky(matrix.view_range(half.., half..) - &below * below.transpose())?;
     let below_inverse = -(&last_inverse * &below * &first_inverse);
     Some([[first, below, last], [first_inverse, below_inverse, last_inverse]].map(|[first, below, last]| {
         let mut whole = DMatrix::zeros(size, size);
@@ -53,7 +53,7 @@ fn by_halves(matrix: DMatrix<f64>) -> Option<[DMatrix<f64>; 2]> {
     }))
 }
 
-/// The features as they are, or if there are more than `widest`, with every 512th summed, which roughly keeps distances.
+/// Folds features that are wider than `widest` by summing every 512th column, which roughly preserves distances.
 pub fn at_most(widest: usize, features: &Matrix) -> Matrix {
     if features.columns() <= widest.max(FOLDED_WIDTH) {
         return features.clone();

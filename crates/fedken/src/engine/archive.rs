@@ -19,7 +19,7 @@ use crate::support::files;
 use crate::support::text::hex;
 use crate::{Error, Result};
 
-/// Of everything that fedken stores. `docs/formats.md` describes it.
+/// The version of everything that fedken stores. `docs/formats.md` describes it.
 pub const FORMAT_VERSION: u32 = 3;
 const HEADER_KEY: &str = "fedken";
 /// What stands before the checksum's digits, in the JSON within the file's own.
@@ -137,8 +137,12 @@ fn serialize(header: String, Contents { tensors, doubles, files }: Contents) -> 
         .map_err(|error| Error::system(error.to_string()))
 }
 
-fn parse_header<H: DeserializeOwned>(text: &str) -> Result<H> {
-    serde_json::from_str(text).map_err(|error| Error::input(format!("its header is damaged ({error})")))
+pub fn parse_header<H: DeserializeOwned>(text: &str) -> Result<H> {
+    serde_json::from_slice(text.as_bytes()).map_err(damaged_header)
+}
+
+fn damaged_header(error: serde_json::Error) -> Error {
+    Error::input(format!("its header is damaged ({error})"))
 }
 
 /// The header as text, and the matrices, every one of them finite. Bytes are taken only if there are `files` for them.
@@ -213,6 +217,23 @@ pub struct Loaded<H> {
     pub format_version: u32,
 }
 
+impl<H> Loaded<H> {
+    /// With what `make` gives for the header and the rest.
+    pub fn map<T>(self, make: impl FnOnce(H, &mut Loaded<()>) -> T) -> Loaded<T> {
+        let Self { header, tensors, doubles, files, checksum, format_version } = self;
+        let mut rest = Loaded { header: (), tensors, doubles, files, checksum, format_version };
+        let header = make(header, &mut rest);
+        Loaded {
+            header,
+            tensors: rest.tensors,
+            doubles: rest.doubles,
+            files: rest.files,
+            checksum: rest.checksum,
+            format_version,
+        }
+    }
+}
+
 pub fn load<H: DeserializeOwned>(path: &Path) -> Result<(H, Tensors)> {
     load_bound(path, None).map(|Loaded { header, tensors, .. }| (header, tensors))
 }
@@ -235,6 +256,18 @@ pub fn load_bound<H: DeserializeOwned>(path: &Path, noted: Option<&Checksum>) ->
         Ok(Loaded { header, tensors, doubles, files, checksum, format_version })
     };
     open().map_err(|error| error.within(path.display()))
+}
+
+/// [`load_bound`] for a file that `upgrade` first brings into today's form.
+pub fn load_upgraded<H: DeserializeOwned>(
+    path: &Path,
+    noted: Option<&Checksum>,
+    upgrade: impl FnOnce(&mut Loaded<serde_json::Value>),
+) -> Result<Loaded<H>> {
+    let mut loaded = load_bound(path, noted)?;
+    upgrade(&mut loaded);
+    let header = parse_header(&loaded.header.to_string()).map_err(|error| error.within(path.display()))?;
+    Ok(loaded.map(|_, _| header))
 }
 
 /// A file's header alone, unchecked.

@@ -28,7 +28,7 @@ impl Device {
             refuse!("this fedken was built without `{name}`; build it with `--features {name}`, or use the device cpu");
         };
         #[cfg(any(feature = "wgpu", feature = "cuda"))]
-        keep_kernels();
+        cache_kernels();
         // A backend starts at its first use, and panics if it finds no driver.
         let tried = contained_on_any_thread(|| {
             Some(Self(Some((make(), name))))
@@ -52,10 +52,10 @@ impl Device {
     }
 }
 
-/// Kernels are compiled and tuned at their first use, so later runs should find them. A program that has
-/// configured Burn's runtime already keeps its own settings, and a `cubecl.toml` its folder.
+/// Caches GPU kernels on disk, since they are compiled and tuned at their first use. A program that has configured
+/// Burn's runtime already keeps its own settings, and a `cubecl.toml` keeps its folder.
 #[cfg(any(feature = "wgpu", feature = "cuda"))]
-fn keep_kernels() {
+fn cache_kernels() {
     use cubecl_runtime::config::{CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig};
 
     let mut config = CubeClRuntimeConfig::from_current_dir().override_from_env();
@@ -79,12 +79,12 @@ impl Matrix {
         !cfg!(any(feature = "wgpu", feature = "cuda")) || self.home() == burn::tensor::Device::flex()
     }
 
-    /// Its device, for making constants there.
+    /// The matrix's device, for making constants there.
     pub(super) fn home(&self) -> burn::tensor::Device {
         self.0.device().without_autodiff()
     }
 
-    /// The operands of one operation, on one device.
+    /// Moves the operands of one operation to one device.
     pub(super) fn together<const N: usize>(operands: [&Self; N]) -> [Tensor<2>; N] {
         match operands.iter().find(|matrix| !matrix.is_on_cpu()).map(|matrix| matrix.home()) {
             Some(gpu) => operands.map(|matrix| matrix.0.clone().to_device(&gpu)),

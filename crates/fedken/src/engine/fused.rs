@@ -18,8 +18,15 @@ use super::Linear;
 pub struct Normalization {
     pub kernel: Norm,
     pub statistics: Statistics,
-    /// Whether the statistics are those of the input itself.
+    /// Whether the statistics are those of the input batch, so that the gradient flows through them.
     pub from_batch: bool,
+}
+
+/// A term of a loss that compares weights with fixed values, summed over all of them.
+#[derive(Clone, Copy, Debug)]
+pub enum Penalty {
+    SquaredDistance,
+    InnerProduct,
 }
 
 #[backend_extension(Flex, Autodiff)]
@@ -39,6 +46,8 @@ pub trait FusedOps: Backend {
     ) -> FloatTensor<Self>;
 
     fn fused_dropout(input: FloatTensor<Self>, kernel: Dropout) -> FloatTensor<Self>;
+
+    fn fused_penalty(weights: FloatTensor<Self>, fixed: FloatTensor<Self>, penalty: Penalty) -> FloatTensor<Self>;
 }
 
 fn matrix(values: Vec<f32>, columns: usize) -> FlexTensor {
@@ -65,15 +74,28 @@ impl FusedOps for Flex {
     fn fused_dropout(input: FlexTensor, kernel: Dropout) -> FlexTensor {
         matrix(kernel.apply(input.to_contiguous().storage()), input.shape()[1])
     }
+
+    fn fused_penalty(weights: FlexTensor, fixed: FlexTensor, penalty: Penalty) -> FlexTensor {
+        let terms = match penalty {
+            Penalty::SquaredDistance => zipped([&weights, &fixed], |weight, fixed| (weight - fixed).powi(2)),
+            Penalty::InnerProduct => zipped([&weights, &fixed], |weight, fixed| weight * fixed),
+        };
+        // Sums side by side do not wait for each other.
+        let mut sums = [0.0; 16];
+        terms.chunks(sums.len()).for_each(|terms| sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term));
+        matrix(vec![sums.iter().sum()], 1)
+    }
 }
 
+fn zipped(tensors: [&FlexTensor; 2], combine: impl Fn(f32, f32) -> f32) -> Vec<f32> {
+    let [left, right] = tensors.map(FlexTensor::to_contiguous);
+    left.storage::<f32>().iter().zip(right.storage::<f32>()).map(|(&left, &right)| combine(left, right)).collect()
+}
+
+type Tracked<C> = FloatTensor<Autodiff<Flex, C>>;
+
 impl<C: CheckpointStrategy> FusedOps for Autodiff<Flex, C> {
-    fn fused_linear(
-        input: FloatTensor<Self>,
-        weight: FloatTensor<Self>,
-        bias: FloatTensor<Self>,
-        kernel: Linear,
-    ) -> FloatTensor<Self> {
+    fn fused_linear(input: Tracked<C>, weight: Tracked<C>, bias: Tracked<C>, kernel: Linear) -> Tracked<C> {
         let nodes = [input.node(), weight.node(), bias.node()];
         let [input, weight, bias] = [input, weight, bias].map(|tensor| tensor.primitive().to_contiguous());
         let output = Flex::fused_linear(input.clone(), weight.clone(), bias, kernel);
@@ -83,12 +105,7 @@ impl<C: CheckpointStrategy> FusedOps for Autodiff<Flex, C> {
         }
     }
 
-    fn fused_norm(
-        input: FloatTensor<Self>,
-        gamma: FloatTensor<Self>,
-        beta: FloatTensor<Self>,
-        norm: Normalization,
-    ) -> FloatTensor<Self> {
+    fn fused_norm(input: Tracked<C>, gamma: Tracked<C>, beta: Tracked<C>, norm: Normalization) -> Tracked<C> {
         let nodes = [input.node(), gamma.node(), beta.node()];
         let inputs = [input, gamma, beta].map(|tensor| tensor.primitive().to_contiguous());
         let (output, winners) = normalize(&inputs, &norm);
@@ -98,11 +115,35 @@ impl<C: CheckpointStrategy> FusedOps for Autodiff<Flex, C> {
         }
     }
 
-    fn fused_dropout(input: FloatTensor<Self>, kernel: Dropout) -> FloatTensor<Self> {
+    fn fused_dropout(input: Tracked<C>, kernel: Dropout) -> Tracked<C> {
         let (nodes, output) = ([input.node()], Flex::fused_dropout(input.primitive().clone(), kernel));
         match DropoutBackward.prepare::<C>(nodes).compute_bound().stateful() {
             OpsKind::Tracked(step) => step.finish(kernel, output),
             OpsKind::UnTracked(step) => step.finish(output),
+        }
+    }
+
+    fn fused_penalty(weights: Tracked<C>, fixed: Tracked<C>, penalty: Penalty) -> Tracked<C> {
+        let (nodes, [weights, fixed]) = ([weights.node()], [weights, fixed].map(|tensor| tensor.primitive().clone()));
+        let output = Flex::fused_penalty(weights.clone(), fixed.clone(), penalty);
+        match penalty.prepare::<C>(nodes).compute_bound().stateful() {
+            OpsKind::Tracked(step) => step.finish([weights, fixed], output),
+            OpsKind::UnTracked(step) => step.finish(output),
+        }
+    }
+}
+
+impl Backward<Flex, 1> for Penalty {
+    type State = [FlexTensor; 2];
+
+    fn backward(self, ops: Ops<Self::State, 1>, gradients: &mut Gradients, _: &mut Checkpointer) {
+        let factor = gradients.consume::<Flex>(&ops.node).to_contiguous().storage::<f32>()[0];
+        let slopes = match self {
+            Self::SquaredDistance => zipped(ops.state.each_ref(), |weight, fixed| 2.0 * (factor * (weight - fixed))),
+            Self::InnerProduct => zipped(ops.state.each_ref(), |_, fixed| factor * fixed),
+        };
+        if let [Some(node)] = ops.parents {
+            gradients.register::<Flex>(node.id, matrix(slopes, ops.state[0].shape()[1]));
         }
     }
 }
@@ -117,12 +158,8 @@ impl Backward<Flex, 3> for LinearBackward {
         let (input, weight, kernel) = ops.state;
         let gradient = gradients.consume::<Flex>(&ops.node).to_contiguous();
         // A parent is absent when nothing needs its gradient, as with the first layer's input.
-        let found = kernel.backward(
-            ops.parents.each_ref().map(Option::is_some),
-            input.storage(),
-            weight.storage(),
-            gradient.storage(),
-        );
+        let wanted = ops.parents.each_ref().map(Option::is_some);
+        let found = kernel.backward(wanted, input.storage(), weight.storage(), gradient.storage());
         let columns = [kernel.widths()[0], kernel.weight_shape()[1], kernel.weight_shape()[1]];
         for ((parent, values), columns) in ops.parents.into_iter().zip(found).zip(columns) {
             if let Some((node, values)) = parent.zip(values) {

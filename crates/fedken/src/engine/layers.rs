@@ -5,9 +5,10 @@ use burn::tensor::Tensor;
 use burn::tensor::module::adaptive_avg_pool2d;
 use fedken_kernels::{Conv, Dropout, Norm, Statistics, channel_statistics};
 
+use super::Penalty;
 use super::fused::{FusedOps, Normalization};
 use super::linear::Linear;
-use super::{Matrix, instruction_set, stock};
+use super::{Matrix, instruction_set, reference_ops};
 use crate::support::random::Random;
 
 /// Keeps the log deviation of a constant channel finite.
@@ -19,16 +20,14 @@ fn on_cpu(operands: &[&Matrix]) -> bool {
 
 impl Matrix {
     pub(crate) fn conv(&self, kernel: Conv, weight: &Self, bias: Option<&Self>) -> Self {
-        match on_cpu(&[self, weight]) {
-            true => Self::linear(
-                Linear::Conv(kernel),
-                [self, weight, &bias.cloned().unwrap_or_else(|| Self::filled(1, kernel.outputs, 0.0))],
-            ),
-            false => stock::conv(kernel, self, weight, bias),
+        if !on_cpu(&[self, weight]) {
+            return reference_ops::conv(kernel, self, weight, bias);
         }
+        let bias = bias.cloned().unwrap_or_else(|| Self::filled(1, kernel.outputs, 0.0));
+        Self::linear(Linear::Conv(kernel), [self, weight, &bias])
     }
 
-    /// On the CPU a row's result does not depend on the other rows, to the last bit.
+    /// A dense layer. On the CPU a row's result does not depend on the other rows, to the last bit.
     pub(crate) fn dense(&self, weight: &Self, bias: &Self) -> Self {
         if on_cpu(&[self, weight, bias]) {
             Self::linear(Linear::dense(weight.shape()), [self, weight, bias])
@@ -45,23 +44,22 @@ impl Matrix {
     /// Each image's mean and log deviation of each channel.
     pub(crate) fn channel_moments(&self, kernel: Conv) -> Self {
         if !self.is_on_cpu() {
-            let [mean, variance] = stock::channel_moments(self, kernel.outputs);
+            let [mean, variance] = reference_ops::channel_moments(self, kernel.outputs);
             return mean.beside(&((variance + LEAST_VARIANCE).ln() * 0.5));
         }
         let moments = self.map_rows(|image| {
             let Statistics { mean, variance } = channel_statistics(kernel.set, image, kernel.outputs);
-            mean.into_iter()
-                .chain(variance.into_iter().map(|variance| 0.5 * (variance + LEAST_VARIANCE).ln()))
-                .collect::<Vec<_>>()
+            let log_deviations = variance.into_iter().map(|variance| 0.5 * (variance + LEAST_VARIANCE).ln());
+            mean.into_iter().chain(log_deviations).collect::<Vec<_>>()
         });
         Self::new(self.rows(), 2 * kernel.outputs, moments.concat())
     }
 
-    /// Normalization by the given mean and variance, or else by the batch's own, with the ReLU and pooling
-    /// that follow it. Gives the statistics too.
+    /// Batch normalization with the ReLU and pooling that follow it. It uses the `running` mean and variance, or else
+    /// the batch's own, and returns the ones that it used.
     pub(crate) fn norm(&self, kernel: Norm, running: Option<[&Self; 2]>, affine: [&Self; 2]) -> (Self, [Self; 2]) {
         if !on_cpu(&[self, affine[0]]) {
-            return stock::norm(kernel, self, running, affine);
+            return reference_ops::norm(kernel, self, running, affine);
         }
         let running = running.map(|both| both.map(Self::clone));
         let from_batch = running.is_none();
@@ -70,19 +68,16 @@ impl Matrix {
                 self.read(|values| channel_statistics(kernel.set, values, kernel.channels));
             [mean, variance].map(Self::row)
         });
-        let norm = Normalization {
-            kernel,
-            statistics: Statistics { mean: mean.to_vec(), variance: variance.to_vec() },
-            from_batch,
-        };
+        let statistics = Statistics { mean: mean.to_vec(), variance: variance.to_vec() };
+        let norm = Normalization { kernel, statistics, from_batch };
         let [input, gamma, beta] = [self, affine[0], affine[1]].map(|matrix| matrix.0.clone().into_dispatch());
         (Self(Tensor::from_dispatch(Dispatch::fused_norm(input, gamma, beta, norm))), [mean, variance])
     }
 
-    /// ReLU and pooling alone: the same kernel, with a normalization that changes nothing.
+    /// ReLU and pooling alone, through the normalization kernel with statistics that change nothing.
     pub(crate) fn activate(&self, kernel: Norm) -> Self {
         if !self.is_on_cpu() {
-            return stock::activate(kernel, self);
+            return reference_ops::activate(kernel, self);
         }
         let [zero, one, variance] =
             [0.0, 1.0, 1.0 - Norm::EPSILON].map(|value| Self::filled(1, kernel.channels, value));
@@ -94,23 +89,34 @@ impl Matrix {
         if side == 1 {
             return Self(self.0.clone().reshape([self.rows(), height * width, channels]).mean_dim(1).flatten(1, 2));
         }
-        stock::as_rows(adaptive_avg_pool2d(
-            stock::channels_first(self.0.clone(), [height, width, channels]),
-            [side, side],
-        ))
+        let images = reference_ops::channels_first(self.0.clone(), [height, width, channels]);
+        reference_ops::as_rows(adaptive_avg_pool2d(images, [side, side]))
     }
 
-    /// Burn's own dropout draws from one global stream, which would tie results to thread timing.
+    /// Dropout with a mask from `random`. Burn's own draws from a global stream, which would tie results to thread
+    /// timing.
     pub(crate) fn dropout(&self, rate: f32, random: &mut Random) -> Self {
         if !self.is_on_cpu() {
-            return stock::dropout(self, rate);
+            return reference_ops::dropout(self, rate);
         }
         let kernel = Dropout { set: instruction_set(), rate, key: [(); 2].map(|()| random.below(1 << 31) as u32) };
         Self(Tensor::from_dispatch(Dispatch::fused_dropout(self.0.clone().into_dispatch(), kernel)))
     }
 
-    /// Images as [`stock::transformed`] changes them.
+    /// The 1 × 1 penalty of these weights, through which no gradient reaches `fixed`.
+    pub(crate) fn penalty(&self, fixed: &Self, penalty: Penalty) -> Self {
+        match penalty {
+            _ if self.is_on_cpu() => {
+                let [weights, fixed] = Self::together([self, &fixed.detach()]).map(Tensor::into_dispatch);
+                Self(Tensor::from_dispatch(Dispatch::fused_penalty(weights, fixed, penalty)))
+            }
+            Penalty::SquaredDistance => ((self - fixed) * (self - fixed)).sum(),
+            Penalty::InnerProduct => (self * fixed).sum(),
+        }
+    }
+
+    /// Mirrors, shifts and rotates images, as [`reference_ops::transformed`] describes.
     pub(crate) fn transformed(&self, side: usize, changes: &Self, black: &Self) -> Self {
-        stock::transformed(self, side, changes, black)
+        reference_ops::transformed(self, side, changes, black)
     }
 }

@@ -30,7 +30,7 @@ impl Linear {
         }
     }
 
-    /// The rows and columns of its weight.
+    /// The rows and columns of the layer's weight matrix.
     pub fn weight_shape(self) -> [usize; 2] {
         match self {
             Self::Conv(conv) => [conv.window.size.pow(2) * conv.inputs, conv.outputs],
@@ -38,7 +38,7 @@ impl Linear {
         }
     }
 
-    /// Of one pass, counted as a direct product takes them.
+    /// The floating-point operations of one pass over `rows` samples, counted as for a direct product.
     pub fn operations(self, rows: usize) -> usize {
         2 * rows * self.widths()[1] * self.weight_shape()[0]
     }

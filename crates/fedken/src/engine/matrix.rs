@@ -22,6 +22,7 @@ pub fn bytes_of<'a>(matrices: impl IntoIterator<Item = &'a Matrix>) -> usize {
 /// element by element, a single row or column is repeated to fit. Shapes that do not fit are a
 /// programming error, and panic.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Matrix(pub(super) Tensor<2>);
 
 impl Matrix {
@@ -66,111 +67,93 @@ impl Matrix {
     }
 
     /// The same values as a constant, which no gradient passes.
-    #[must_use]
     pub fn detach(&self) -> Self {
         Self(self.0.clone().without_autodiff())
     }
 
     /// The matrix product.
-    #[must_use]
     pub fn matmul(&self, right: &Self) -> Self {
         let [left, right] = Self::together([self, right]);
         Self(left.matmul(right))
     }
 
-    /// Rows as columns.
-    #[must_use]
+    /// The transpose.
     pub fn transpose(&self) -> Self {
         Self(self.0.clone().transpose())
     }
 
     /// The given rows, in the given order.
-    #[must_use]
     pub fn select_rows(&self, rows: &[usize]) -> Self {
         self.select(0, rows)
     }
 
     /// The given columns, in the given order.
-    #[must_use]
     pub fn select_columns(&self, columns: &[usize]) -> Self {
         self.select(1, columns)
     }
 
     /// This matrix with the rows of another below it.
-    #[must_use]
     pub fn stack(&self, below: &Self) -> Self {
         Self(Tensor::cat(Self::together([self, below]).into(), 0))
     }
 
     /// This matrix with the columns of another to its right.
-    #[must_use]
     pub fn beside(&self, right: &Self) -> Self {
         Self(Tensor::cat(Self::together([self, right]).into(), 1))
     }
 
     /// The sum of all values, as a 1 × 1 matrix.
-    #[must_use]
     pub fn sum(&self) -> Self {
         Self(self.0.clone().sum().reshape([1, 1]))
     }
 
     /// The mean of all values, as a 1 × 1 matrix.
-    #[must_use]
     pub fn mean(&self) -> Self {
         self.sum() / (self.rows() * self.columns()) as f32
     }
 
     /// The sum of each row, as a column.
-    #[must_use]
     pub fn row_sums(&self) -> Self {
         Self(self.0.clone().sum_dim(1))
     }
 
     /// The exponential of each value.
-    #[must_use]
     pub fn exp(&self) -> Self {
         Self(self.0.clone().exp())
     }
 
     /// The natural logarithm of each value.
-    #[must_use]
     pub fn ln(&self) -> Self {
         Self(self.0.clone().log())
     }
 
     /// The square root of each value.
-    #[must_use]
     pub fn sqrt(&self) -> Self {
         Self(self.0.clone().sqrt())
     }
 
     /// Each value, or zero where it is negative.
-    #[must_use]
     pub fn relu(&self) -> Self {
         Self(activation::relu(self.0.clone()))
     }
 
     /// Each row divided by its length.
-    #[must_use]
     pub fn unit_rows(&self) -> Self {
         self / ((self * self).row_sums() + 1e-12).sqrt()
     }
 
     /// `ln Σ exp` of each row, as a column.
-    #[must_use]
     pub fn log_sum_exp(&self) -> Self {
         let largest = Self(self.detach().0.max_dim(1));
         (self - &largest).exp().row_sums().ln() + largest
     }
 
     /// The logarithm of each row's softmax.
-    #[must_use]
     pub fn log_softmax(&self) -> Self {
         Self(activation::log_softmax(self.0.clone(), 1))
     }
 
     /// The mean over rows of the cross-entropy of logits. A row whose target is `None` adds zero.
-    #[must_use]
     pub fn cross_entropy(&self, targets: impl IntoIterator<Item = Option<usize>>) -> Self {
         let [rows, columns] = self.shape();
         let mut weights = vec![0.0; rows * columns];
@@ -182,8 +165,7 @@ impl Matrix {
         (self.log_softmax() * Self::new(rows, columns, weights)).sum()
     }
 
-    /// The gradient, at this matrix, of the sum of what `function` makes from it.
-    #[must_use]
+    /// The gradient, with respect to this matrix, of the sum of `function`'s result.
     pub fn gradient_of(&self, function: impl FnOnce(&Self) -> Self) -> Self {
         let variable = self.tracked();
         let gradient = function(&variable).sum().backward().and_then(|mut gradients| gradients.take(&variable));

@@ -8,12 +8,13 @@ mod layers;
 mod linear;
 mod matrix;
 mod optimizer;
-pub mod shelf;
-mod stock;
+mod reference_ops;
+pub mod spill_cache;
 #[cfg(test)]
 mod tests;
 
 pub use device::Device;
+pub use fused::Penalty;
 pub use linear::Linear;
 pub use matrix::{Matrix, Shapes, Tensors, bytes_of};
 pub use optimizer::{Optimizer, OptimizerState};

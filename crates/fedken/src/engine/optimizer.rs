@@ -6,7 +6,7 @@ use fedken_kernels::{Adam, Dense, Sgd, shared};
 
 use super::{Matrix, instruction_set};
 
-/// The gradient of a dense weight of this many values is not worth storing.
+/// From this many values on, a dense weight is updated from its gradient's factors, and the gradient is never stored.
 const FEWEST_FOR_FACTORS: usize = 1 << 16;
 
 /// An update rule with its settings, as PyTorch defines it.
@@ -15,22 +15,22 @@ const FEWEST_FOR_FACTORS: usize = 1 << 16;
 pub struct Optimizer {
     /// The learning rate.
     pub rate: f32,
-    /// The multiple of each weight that joins its gradient.
+    /// The coefficient of L2 weight decay, which is added to the gradient.
     pub weight_decay: f32,
     /// SGD's momentum.
     pub momentum: f32,
-    /// Whether that is Nesterov's momentum.
+    /// Whether SGD's momentum is Nesterov's.
     pub nesterov: bool,
     /// Whether this is Adam and not SGD.
     pub adam: bool,
 }
 
-/// What an optimizer remembers of one matrix.
+/// An optimizer's step count and moments for one matrix.
 #[derive(Clone, Debug, Default)]
 pub struct OptimizerState {
     pub steps: u32,
     pub moments: Vec<f32>,
-    /// In their place, on a GPU.
+    /// The moments on a GPU, where `moments` is not used.
     resident: [Option<Matrix>; 2],
 }
 

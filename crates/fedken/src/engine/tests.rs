@@ -1,4 +1,4 @@
-//! The fused kernels against stock Burn, on every instruction set that the machine has.
+//! The fused kernels against Burn's own operations, on every instruction set that the machine has.
 
 use fedken_kernels::{Conv, InstructionSet, Norm, Window};
 
@@ -6,7 +6,7 @@ use super::*;
 use crate::support::random::Random;
 use crate::testing::{assert_close, noise};
 
-/// The output, and the gradient at each input of a fixed random weighting of it.
+/// The gradient at each input of a fixed random weighting of the function's output, and then that output.
 fn results(inputs: &[Matrix; 3], function: impl Fn(&[Matrix; 3]) -> Matrix) -> Vec<Matrix> {
     let variables = inputs.each_ref().map(Matrix::tracked);
     let output = function(&variables);
@@ -40,7 +40,7 @@ fn convolution_and_its_gradients_match_stock_burn() {
             assert_same(
                 tensors.map(|(rows, columns)| noise(random, rows, columns)),
                 |[input, weight, bias]| input.conv(kernel, weight, Some(bias)),
-                |[input, weight, bias]| stock::conv(kernel, input, weight, Some(bias)),
+                |[input, weight, bias]| reference_ops::conv(kernel, input, weight, Some(bias)),
             );
         }
     }
@@ -66,7 +66,7 @@ fn normalization_relu_and_pooling_match_stock_burn() {
                 tensors.map(|(rows, columns)| noise(random, rows, columns)),
                 |[input, gamma, beta]| input.norm(kernel, (!from_batch).then_some([&mean, &variance]), [gamma, beta]).0,
                 |[input, gamma, beta]| {
-                    stock::norm(kernel, input, (!from_batch).then_some([&mean, &variance]), [gamma, beta]).0
+                    reference_ops::norm(kernel, input, (!from_batch).then_some([&mean, &variance]), [gamma, beta]).0
                 },
             );
         }

@@ -1,6 +1,6 @@
-//! What models answered for the samples that tested them, one by one.
+//! The models' predictions for each test sample, and `predictions.csv`.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -10,15 +10,15 @@ use crate::data::Dataset;
 use crate::predictor::printing::{COLUMNS, probability};
 use crate::predictor::{Outputs, Prediction, SiteModel};
 use crate::support::files;
-use crate::support::text::{csv, natural_order};
+use crate::support::text::{csv, in_natural_order};
 use crate::{Result, Runtime};
 
 const PREDICTIONS: &str = "predictions.csv";
 
-/// Those of one model. A site has one of these for each fold.
+/// One model's predictions. A site has one such set for each fold.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Answers {
-    /// As the data spells them.
+    /// The model's classes, as the data spells them.
     pub classes: Vec<String>,
     pub rows: Vec<Answer>,
 }
@@ -32,7 +32,7 @@ pub struct Answer {
 }
 
 impl Answers {
-    /// `p_value` gives that of a row.
+    /// Collects a model's predictions for `samples`. `p_value` gives the p-value of a row of `outputs`.
     pub fn of(
         model: &SiteModel,
         outputs: &Outputs,
@@ -41,21 +41,17 @@ impl Answers {
         p_value: impl Fn(usize) -> Option<f64>,
     ) -> Self {
         let spelled = |name: &String| dataset.find_class(name).map_or(name, |class| &dataset.classes[class]).clone();
-        let rows = model.answers(outputs).zip(model.probabilities(outputs)).enumerate();
-        Self {
-            classes: model.classes.iter().map(spelled).collect(),
-            rows: rows
-                .map(|(row, ((label, _), probabilities))| Answer {
-                    sample: samples[row],
-                    label,
-                    probabilities,
-                    p_value: p_value(row),
-                })
-                .collect(),
-        }
+        let answers = model.answers(outputs).zip(model.probabilities(outputs)).enumerate();
+        let rows = answers.map(|(row, ((label, _), probabilities))| Answer {
+            sample: samples[row],
+            label,
+            probabilities,
+            p_value: p_value(row),
+        });
+        Self { classes: model.classes.iter().map(spelled).collect(), rows: rows.collect() }
     }
 
-    /// Whether each sample got its label.
+    /// Each sample, with whether it was classified correctly.
     pub fn outcomes<'a>(all: &'a [Self], dataset: &'a Dataset) -> impl Iterator<Item = (usize, bool)> + 'a {
         let outcome = |own: &Self, answer: &Answer| {
             (answer.sample, own.classes[answer.label] == dataset.classes[dataset.class_of(answer.sample)])
@@ -63,10 +59,11 @@ impl Answers {
         all.iter().flat_map(move |own| own.rows.iter().map(move |answer| outcome(own, answer)))
     }
 
-    /// Over the classes that any of them has or answers with.
+    /// Joins several models' predictions, over all classes that a model knows or a sample has.
     pub fn scored<'a>(all: impl Iterator<Item = &'a Self> + Clone, dataset: &'a Dataset) -> Scored {
         let truth = |answer: &Answer| &dataset.classes[dataset.class_of(answer.sample)];
-        let classes = in_order(all.clone().flat_map(|own| own.classes.iter().chain(own.rows.iter().map(truth))));
+        let classes =
+            in_natural_order(all.clone().flat_map(|own| own.classes.iter().chain(own.rows.iter().map(truth))));
         let places: HashMap<&String, usize> = classes.iter().copied().zip(0..).collect();
         let is_binary = dataset.classes.len().max(classes.len()) <= 2;
         let mut scored = Scored { classes: classes.iter().copied().cloned().collect(), is_binary, ..Scored::default() };
@@ -75,21 +72,14 @@ impl Answers {
             for answer in &own.rows {
                 let start = scored.probabilities.len();
                 scored.probabilities.resize(start + classes.len(), 0.0);
-                columns
-                    .iter()
-                    .zip(&answer.probabilities)
-                    .for_each(|(column, &share)| scored.probabilities[start + column] = share);
+                for (column, &share) in columns.iter().zip(&answer.probabilities) {
+                    scored.probabilities[start + column] = share;
+                }
                 scored.pairs.push([places[truth(answer)], columns[answer.label]]);
             }
         }
         scored
     }
-}
-
-fn in_order<'a>(names: impl Iterator<Item = &'a String>) -> Vec<&'a String> {
-    let mut names: Vec<&String> = names.collect::<BTreeSet<_>>().into_iter().collect();
-    names.sort_by_cached_key(|name| natural_order(name));
-    names
 }
 
 /// The answers of each site, over all folds if there are any.
@@ -102,11 +92,8 @@ pub struct Record<'a> {
 impl Record<'_> {
     pub fn each(&self) -> impl Iterator<Item = (&str, &Answers, &Answer)> {
         self.sites.iter().flat_map(|(site, all)| {
-            let in_order: BTreeMap<usize, _> = all
-                .iter()
-                .flat_map(|own| own.rows.iter().map(move |answer| (answer.sample, (*site, own, answer))))
-                .collect();
-            in_order.into_values()
+            let answers = all.iter().flat_map(|own| own.rows.iter().map(move |row| (row.sample, (*site, own, row))));
+            answers.collect::<BTreeMap<_, _>>().into_values()
         })
     }
 
@@ -114,7 +101,7 @@ impl Record<'_> {
         self.sites.iter().flat_map(|(_, all)| all)
     }
 
-    /// A user's own file of that name stays, since the first release allowed one beside a run.
+    /// Writes `predictions.csv`, unless the folder has a user's own file of that name.
     pub fn save(&self, folder: &Path, runtime: &Runtime) -> Result<()> {
         let (path, header) = (folder.join(PREDICTIONS), b"site,input,true_label,");
         if path.exists() && files::start(&path, header.len() as u64) != header {
@@ -125,24 +112,19 @@ impl Record<'_> {
     }
 
     fn to_csv(&self) -> String {
-        let (dataset, classes) =
-            (self.dataset, in_order(self.all().flat_map(|own| &own.classes).chain(&self.dataset.classes)));
+        let dataset = self.dataset;
+        let classes = in_natural_order(self.all().flat_map(|own| &own.classes).chain(&dataset.classes));
         let places: HashMap<&String, usize> = classes.iter().copied().zip(0..).collect();
         let with_truth = |site: &str, [input, rest @ ..]: [String; 5], truth: &str, shares: Vec<String>| {
             [site.to_owned(), input, truth.to_owned()].into_iter().chain(rest).chain(shares).collect()
         };
-        let header = with_truth(
-            "site",
-            COLUMNS.map(String::from),
-            "true_label",
-            classes.iter().map(|class| format!("p:{class}")).collect(),
-        );
+        let headings = classes.iter().map(|class| format!("p:{class}")).collect();
+        let header = with_truth("site", COLUMNS.map(String::from), "true_label", headings);
         let row = |(site, own, answer): (&str, &Answers, &Answer)| {
             let mut shares = vec!["0".to_owned(); classes.len()];
-            own.classes
-                .iter()
-                .zip(&answer.probabilities)
-                .for_each(|(class, &share)| shares[places[class]] = probability(share));
+            for (class, &share) in own.classes.iter().zip(&answer.probabilities) {
+                shares[places[class]] = probability(share);
+            }
             let prediction = Prediction {
                 input: dataset.origins.name(answer.sample),
                 label: own.classes[answer.label].clone(),

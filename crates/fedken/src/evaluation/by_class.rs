@@ -11,19 +11,19 @@ use crate::support::numbers::mean;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ClassSummary {
-    /// Test samples.
+    /// The number of the class's test samples.
     pub test: usize,
-    /// Those that were labelled correctly.
+    /// The number of test samples that were classified correctly.
     pub correct: usize,
-    /// Their share.
+    /// The share of test samples that were classified correctly.
     pub recall: Option<f64>,
-    /// The others, by the label that they were given.
+    /// The number of misclassified samples, by the label that they were given.
     pub mistaken_for: BTreeMap<String, usize>,
-    /// Test samples at clients that know the class and have calibration data.
+    /// The number of test samples at clients that know the class and have calibration data.
     pub checked: usize,
-    /// Those that were called unknown.
+    /// The number of `checked` samples that were called unknown.
     pub false_alarms: usize,
-    /// Their share.
+    /// The share of `checked` samples that were called unknown.
     pub false_alarm_rate: Option<f64>,
 }
 

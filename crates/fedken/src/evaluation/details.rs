@@ -20,7 +20,7 @@ const FEWEST_POINTS: usize = 16;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Details {
-    /// From the one with the most test samples to the one with the fewest.
+    /// The clients that are shown, from the one with the most test samples to the one with the fewest.
     pub clients: Vec<ClientDetails>,
     #[serde(default)]
     pub suspects: Suspects,
@@ -33,7 +33,7 @@ pub struct ClientDetails {
     pub cutoff: Option<f64>,
     pub known: Vec<f64>,
     pub unknown: BTreeMap<String, Vec<f64>>,
-    /// Only one client has it.
+    /// The t-SNE map of the features, which is empty for all but one client.
     pub map: Vec<Cloud>,
 }
 
@@ -61,19 +61,20 @@ pub struct Portraits {
 }
 
 impl Portraits {
-    /// `classes` is the number of all. A map takes far longer than the rest.
+    /// Chooses the clients to show. `classes` counts the federation's. A t-SNE map takes far longer than the rest.
     pub fn new(division: &Division, classes: usize, with_map: bool) -> Self {
         let clients = &division.clients;
         let mut order: Vec<usize> =
             (0..clients.len()).filter(|&index| !clients[index].known(Part::Test).is_empty()).collect();
         order.sort_by_key(|&index| std::cmp::Reverse(clients[index].part(Part::Test).len()));
         let shown = thinned(&order, CLIENTS);
-        // FOSTER makes up features only for a client that lacks a class.
+        // FOSTER generates features only for a client that lacks a class.
         let mapped = shown.iter().find(|&&index| clients[index].own_classes().len() < classes).or(shown.first());
         Self { mapped: mapped.copied().filter(|_| with_map), shown, drawn: Mutex::default() }
     }
 
-    /// `generated` gives up to about so many of the features that the client's regularizer makes up.
+    /// Records a client's details if it is one of those shown. `generated` gives about the requested number of its
+    /// regularizer's synthetic features.
     pub fn offer(
         &self,
         (index, data, model): (usize, &ClientData, &SiteModel),
@@ -119,10 +120,8 @@ impl Portraits {
     }
 
     pub fn into_details(self, suspects: Suspects) -> Details {
-        Details {
-            suspects,
-            clients: self.drawn.into_inner().unwrap_or_else(PoisonError::into_inner).into_values().collect(),
-        }
+        let drawn = self.drawn.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Details { suspects, clients: drawn.into_values().collect() }
     }
 }
 
@@ -131,7 +130,7 @@ fn embed(clouds: Vec<(String, CloudKind, Matrix)>, random: &mut Random) -> Vec<C
     if rows.len() < FEWEST_POINTS {
         return Vec::new();
     }
-    // The search for each point's bandwidth starts from distances near 1.
+    // Distances are scaled to about 1, where t-SNE starts its search for each point's bandwidth.
     let scale = rows.iter().flatten().map(|value| value * value).sum::<f32>().max(1e-12) / rows.len() as f32;
     let distance =
         |a: &Vec<f32>, b: &Vec<f32>| (a.iter().zip(b).map(|(a, b)| (a - b) * (a - b)).sum::<f32>() / scale).sqrt();

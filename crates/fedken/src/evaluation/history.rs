@@ -8,11 +8,12 @@ use crate::protocol::Totals;
 /// One line of `rounds.jsonl`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Trace {
-    /// From 1.
+    /// The round's number, from 1.
     pub round: usize,
     pub clients: usize,
     pub learning_rate: f32,
-    /// Of the first model, as a mean over the round's clients. Under `ensemble`, of the best shared model on held-out rows.
+    /// The first model's training loss, as a mean over the round's clients. Under `ensemble`, the best shared model's
+    /// loss on held-out rows.
     pub loss: f64,
     pub images: u64,
     pub bytes_uploaded: u64,
@@ -21,7 +22,7 @@ pub struct Trace {
     pub validation_accuracy: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub test: Option<Accuracies>,
-    /// Whether nothing improves any more, so that no round follows.
+    /// Whether training stopped early after this round, because nothing improved any more.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub converged: bool,
 }
@@ -30,9 +31,9 @@ pub struct Trace {
 pub struct History {
     pub traces: Vec<Trace>,
     pub cpu_seconds: f64,
-    /// By client that trains.
+    /// The bytes that each training client has uploaded.
     pub bytes_uploaded: Vec<u64>,
-    /// The one exchange of an algorithm without rounds.
+    /// The trace of the single exchange of an algorithm without rounds.
     #[serde(default)]
     pub exchange: Option<Trace>,
 }

@@ -1,14 +1,15 @@
-//! How far the other samples of a site bear a sample's label out.
+//! How far a sample's nearest neighbors at its site agree with its label.
 
 use crate::data::{Dataset, Inputs};
 use crate::support::numbers;
 
 const NEIGHBORS: usize = 3;
-/// Counted as agreeing in any case.
+/// A pseudo-count of agreeing neighbors, which keeps the support above zero.
 const PRIOR: f32 = 0.3;
 const MOST_COMPARED: usize = 4000;
 
-/// What multiplies the model's probability of the label: with an encoder, the nearest samples that have it too.
+/// A factor for the model's probability of a sample's label: the number of its nearest neighbors that have the same
+/// label, plus a prior. It is 1 without an encoder's features.
 pub fn support(sample: usize, site: &[usize], dataset: &Dataset) -> f32 {
     let agrees = |other: usize| dataset.class_of(other) == dataset.class_of(sample);
     let Inputs::Features(features) = &dataset.inputs else { return 1.0 };

@@ -5,15 +5,33 @@ use serde::{Deserialize, Serialize};
 use crate::predictor::Tally;
 use crate::support::numbers::mean;
 
+/// Lets a struct of optional measures be handled as an array, whose order is that of its `NAMES`.
+macro_rules! as_array {
+    ($measures:ty, $count:literal: $($field:ident),*) => {
+        impl $measures {
+            pub(crate) const NAMES: [&str; $count] = [$(stringify!($field)),*];
+
+            pub(crate) fn values(self) -> [Option<f64>; $count] {
+                [$(self.$field),*]
+            }
+
+            pub(crate) fn from_values([$($field),*]: [Option<f64>; $count]) -> Self {
+                Self { $($field),* }
+            }
+        }
+    };
+}
+pub(super) use as_array;
+
 /// Accuracy over clients. Those without test data are left out.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Accuracies {
-    /// The mean over clients.
+    /// The mean of the clients' accuracies.
     pub accuracy: Option<f64>,
-    /// With every test sample counted once.
+    /// The accuracy over all clients' test samples together.
     pub pooled_accuracy: Option<f64>,
-    /// The mean over the worst tenth of the clients, rounded up.
+    /// The mean accuracy of the worst tenth of the clients, whose number is rounded up.
     pub worst_decile_accuracy: Option<f64>,
 }
 
@@ -47,57 +65,20 @@ pub struct DetectionMeasures {
     /// Average precision with known inputs as positive, at the sizes that the sets have.
     #[serde(default)]
     pub plain_aupr_in: Option<f64>,
-    /// The same with unknown inputs as positive.
+    /// Average precision with unknown inputs as positive, at the sizes that the sets have.
     #[serde(default)]
     pub plain_aupr_out: Option<f64>,
 }
 
+as_array!(DetectionMeasures, 7:
+    auroc, aupr_in, caught, missed_at_5_percent_alarms, alarms_at_95_percent_caught, plain_aupr_in, plain_aupr_out);
+
 impl DetectionMeasures {
-    pub(crate) const NAMES: [&str; 7] = [
-        "auroc",
-        "aupr_in",
-        "caught",
-        "missed_at_5_percent_alarms",
-        "alarms_at_95_percent_caught",
-        "plain_aupr_in",
-        "plain_aupr_out",
-    ];
-
-    /// In the order of [`Self::NAMES`].
-    pub(crate) fn values(self) -> [Option<f64>; 7] {
-        [
-            self.auroc,
-            self.aupr_in,
-            self.caught,
-            self.missed_at_5_percent_alarms,
-            self.alarms_at_95_percent_caught,
-            self.plain_aupr_in,
-            self.plain_aupr_out,
-        ]
-    }
-
     pub(crate) fn mean(all: &[Self]) -> Self {
-        let [
-            auroc,
-            aupr_in,
-            caught,
-            missed_at_5_percent_alarms,
-            alarms_at_95_percent_caught,
-            plain_aupr_in,
-            plain_aupr_out,
-        ] = std::array::from_fn(|index| mean(all.iter().filter_map(|measures| measures.values()[index])));
-        Self {
-            auroc,
-            aupr_in,
-            caught,
-            missed_at_5_percent_alarms,
-            alarms_at_95_percent_caught,
-            plain_aupr_in,
-            plain_aupr_out,
-        }
+        Self::from_values(std::array::from_fn(|index| mean(all.iter().filter_map(|one| one.values()[index]))))
     }
 
-    /// Walks one threshold up through all scores, taking tied ones together.
+    /// Computes all measures in one sweep of the threshold over the sorted scores, taking tied scores together.
     pub(crate) fn new(known: &[f64], unknown: &[f64], caught: Option<f64>) -> Self {
         let mut measures = Self { caught, ..Self::default() };
         if known.is_empty() || unknown.is_empty() {

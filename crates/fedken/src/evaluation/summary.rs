@@ -8,7 +8,7 @@ use super::{Accuracies, ClassSummary, Classification, DetectionMeasures, Guarant
 use crate::client::RunPlan;
 use crate::data::{Changes, ClientData, Part, Skipped};
 use crate::predictor::{SiteModel, Tally};
-use crate::protocol::{DeclaredStep, Shared};
+use crate::protocol::DeclaredStep;
 use crate::support::numbers::mean;
 use crate::support::text::counted;
 use crate::unknown::Threshold;
@@ -76,9 +76,7 @@ pub struct Summary {
     pub client_table: Option<ClientTable>,
     /// What the run took.
     pub cost: Cost,
-    /// All that left a client.
-    pub shared: Vec<Shared>,
-    /// The same, step by step, with every field and tensor.
+    /// All that left a client, step by step, with every field and tensor.
     #[serde(default)]
     pub steps: Vec<DeclaredStep>,
     /// What secure sums and a budget promise, if the run has either.
@@ -328,6 +326,11 @@ impl Summary {
         }
     }
 
+    /// Whether each client's model is a sum of several, which it weighed by cross-validation.
+    pub(crate) fn weighs_models(&self) -> bool {
+        self.clients.iter().any(|client| !client.model_weights.is_empty())
+    }
+
     /// What can be said of a run before it is scored.
     pub(crate) fn of_training(plan: &RunPlan, history: &History, kept_round: usize) -> Self {
         let (settings, late) = (&plan.settings, || history.traces.iter().filter_map(|trace| trace.test));
@@ -347,10 +350,6 @@ impl Summary {
     /// The same of a model by itself.
     pub(crate) fn of_model(model: &SiteModel) -> Self {
         Self { rounds: model.rounds, kept_round: model.rounds, ..Self::default() }
-    }
-
-    pub(crate) fn with_steps(self, steps: Vec<DeclaredStep>) -> Self {
-        Self { shared: DeclaredStep::all_shared(&steps), steps, ..self }
     }
 
     /// Adds how the same clients did in a run of their own.

@@ -8,14 +8,14 @@ use super::answers::Record;
 use super::label_support::support;
 
 const MOST_LISTED: usize = 10;
-/// So many of the least likely labels are held against the other samples of their sites.
+/// This many of the least likely labels are also checked against their samples' nearest neighbors.
 const MOST_WEIGHED: usize = 100;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Suspects {
-    /// Those whose own label the model, and the samples like them, found least likely.
+    /// The samples whose label is least likely, by the model and by their nearest neighbors.
     pub wrong_labels: Vec<Case>,
-    /// Of the other mistakes, the surest that were not called unknown.
+    /// The most confident of the other mistakes that were not called unknown.
     pub mistakes: Vec<Case>,
     /// Sets of equal samples, of which those with different labels come first.
     pub duplicates: Vec<Vec<Case>>,
@@ -28,7 +28,7 @@ pub struct Case {
     pub input: String,
     pub site: String,
     pub true_label: String,
-    /// The model's label, its probability, and that of the true one.
+    /// The predicted label, its probability, and the probability of the true label.
     pub answer: Option<(String, f32, f32)>,
 }
 
@@ -53,7 +53,7 @@ impl Suspects {
         let mut by_site = BTreeMap::<&str, Vec<usize>>::new();
         record.each().for_each(|(site, _, answer)| by_site.entry(site).or_default().push(answer.sample));
         let weighed = all.len().min(MOST_WEIGHED);
-        // The bits of numbers that are not negative are in their order.
+        // Floats that are not negative sort as their bits do.
         all[..weighed].sort_by_cached_key(|&(own, site, _, answer)| {
             (own.max(f32::MIN_POSITIVE) * support(answer.sample, &by_site[site], dataset)).to_bits()
         });
@@ -61,12 +61,10 @@ impl Suspects {
         rest.retain(|(.., answer)| answer.p_value.is_none_or(|p| p > record.false_alarm_rate));
         rest.sort_by(|a, b| b.3.probabilities[b.3.label].total_cmp(&a.3.probabilities[a.3.label]));
         let [wrong_labels, mistakes] = [all, rest].map(|list| {
-            let first = list.into_iter().take(MOST_LISTED);
-            first
-                .map(|(own, site, label, answer)| {
-                    case(answer.sample, site, Some((label.clone(), answer.probabilities[answer.label], own)))
-                })
-                .collect()
+            let cases = list.into_iter().take(MOST_LISTED).map(|(own, site, label, answer)| {
+                case(answer.sample, site, Some((label.clone(), answer.probabilities[answer.label], own)))
+            });
+            cases.collect()
         });
 
         let mut digests: Vec<(u64, usize)> = dataset.inputs.exact_digests().into_iter().zip(0..).collect();
@@ -74,11 +72,8 @@ impl Suspects {
         let is_agreed = |set: &[(u64, usize)]| {
             set.iter().all(|&(_, sample)| dataset.class_of(sample) == dataset.class_of(set[0].1))
         };
-        let sets: BTreeMap<_, _> = digests
-            .chunk_by(|a, b| a.0 == b.0)
-            .filter(|set| set.len() > 1)
-            .map(|set| ((is_agreed(set), set[0].1), set))
-            .collect();
+        let repeated = digests.chunk_by(|a, b| a.0 == b.0).filter(|set| set.len() > 1);
+        let sets: BTreeMap<_, _> = repeated.map(|set| ((is_agreed(set), set[0].1), set)).collect();
         let copy = |&(_, sample): &(u64, usize)| {
             case(sample, dataset.sites.get(dataset.records[sample].site).map_or("", String::as_str), None)
         };

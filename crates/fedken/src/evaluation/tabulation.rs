@@ -1,4 +1,4 @@
-//! From the clients' results, one by one, to those of the run.
+//! Aggregates the clients' results, one at a time, into the run's summary.
 
 use std::collections::BTreeMap;
 
@@ -18,9 +18,9 @@ pub const CLIENT_TABLE: &str = "clients.csv";
 #[derive(Default)]
 pub struct Tabulation {
     clients: Vec<ClientSummary>,
-    /// If present, it takes the place of `clients`.
+    /// The CSV table that replaces `clients` in a run with very many of them.
     table: Option<(csv::Writer<Vec<u8>>, ClientTable)>,
-    /// Federated and alone.
+    /// Each client's test tally when federated, and when trained alone.
     tallies: Vec<[Tally; 2]>,
     has_alone: bool,
     validation_accuracy: Mean,
@@ -29,13 +29,13 @@ pub struct Tabulation {
     quality: [Mean; 6],
     column_importance: BTreeMap<String, Mean>,
     by_class: ByClass,
-    /// By detector and set.
+    /// The clients' detection measures, by detector and unknown set.
     unknown: BTreeMap<String, BTreeMap<String, Vec<DetectionMeasures>>>,
     detection_clients: usize,
     hash: Sha256,
 }
 
-/// One line of the table.
+/// One line of `clients.csv`.
 #[derive(Serialize)]
 struct Row {
     name: String,
@@ -81,7 +81,7 @@ impl Row {
 }
 
 impl Tabulation {
-    /// One that keeps a row of a table for each client, and no more.
+    /// A tabulation that keeps only a CSV row for each client, and not its whole summary.
     pub fn with_table() -> Self {
         let about = ClientTable { file: CLIENT_TABLE.to_owned(), ..ClientTable::default() };
         Self { table: Some((csv::Writer::from_writer(Vec::new()), about)), ..Self::default() }
@@ -100,10 +100,9 @@ impl Tabulation {
         self.balanced_accuracy.add(client.balanced_accuracy);
         self.false_alarm_rate.add(client.false_alarm_rate);
         self.quality.iter_mut().zip(client.quality.values()).for_each(|(mean, value)| mean.add(value));
-        client
-            .column_importance
-            .iter()
-            .for_each(|(column, &fall)| self.column_importance.entry(column.clone()).or_default().add([fall]));
+        for (column, &fall) in &client.column_importance {
+            self.column_importance.entry(column.clone()).or_default().add([fall]);
+        }
         by_class::add(&mut self.by_class, client.by_class.iter().map(|(name, class)| (name, class.clone())));
         for (detector, sets) in &client.unknown {
             let all = self.unknown.entry(detector.clone()).or_default();
@@ -118,7 +117,7 @@ impl Tabulation {
         writer.serialize(Row::of(client)).expect("rows of one kind are written to memory");
     }
 
-    /// `training` with these scores, and the table's bytes if there is one.
+    /// The summary of `training` with the scores filled in, and the bytes of `clients.csv` if there is that table.
     pub fn finish(mut self, training: Summary, detection: &DetectionSettings) -> (Summary, Option<Vec<u8>>) {
         let unknown = detection.detectors.iter().map(|detector| {
             let sets = self.unknown.remove(&detector.name).unwrap_or_default().into_iter();
@@ -126,13 +125,10 @@ impl Tabulation {
         });
         let unknown = unknown.collect();
         let (writer, client_table) = self.table.unzip();
+        let importance = self.column_importance.into_iter().filter_map(|(column, mean)| Some((column, mean.get()?)));
         let mut summary = Summary {
             quality: Quality::from_values(self.quality.map(Mean::get)),
-            column_importance: self
-                .column_importance
-                .into_iter()
-                .filter_map(|(column, mean)| Some((column, mean.get()?)))
-                .collect(),
+            column_importance: importance.collect(),
             test: Accuracies::over(self.tallies.iter().map(|&[tally, _]| tally)),
             validation_accuracy: self.validation_accuracy.get(),
             balanced_accuracy: self.balanced_accuracy.get(),

@@ -70,12 +70,12 @@ impl TestSets {
         })
     }
 
-    /// For scoring accuracy alone.
+    /// Turns the scoring of detection off, so that only accuracy is measured.
     pub fn without_unknown_inputs(self) -> Self {
         Self { scored: Vec::new(), ..self }
     }
 
-    /// Draws the external sets from these samples instead.
+    /// Draws each client's external set from `pool`, and not from the test samples.
     pub fn with_pool(self, pool: Vec<usize>) -> Self {
         Self { pool, ..self }
     }
@@ -104,7 +104,7 @@ impl TestSets {
         self.given.iter().map(|(name, inputs)| (name.as_str(), inputs))
     }
 
-    /// What a model makes of unknown inputs, whose features other clients may have computed already.
+    /// Runs a model on unknown inputs, reusing features that other clients have computed already.
     pub fn run(
         &self,
         model: &SiteModel,
@@ -129,7 +129,7 @@ impl TestSets {
         self.examine(index, model, data, runtime).map(|(results, _)| results)
     }
 
-    /// [`Self::score`], with its answers.
+    /// [`Self::score`], which also returns the prediction for each test sample.
     pub fn examine(
         &self,
         index: usize,
@@ -156,29 +156,26 @@ impl TestSets {
 
         let (mistakes, calibration) = (model.mistakes(&outputs, dataset, test), &detectors[0].calibration);
         let mut by_class = BTreeMap::new();
-        by_class::add(
-            &mut by_class,
-            (0..test.len()).map(|row| {
-                let flagged = calibration.p_value(outputs.scores[0][row]).filter(|_| is_known(row)).map(|p| p <= rate);
-                (&dataset.classes[dataset.class_of(test[row])], ClassSummary::of_sample(mistakes[row], flagged))
-            }),
-        );
+        let samples = (0..test.len()).map(|row| {
+            let flagged = calibration.p_value(outputs.scores[0][row]).filter(|_| is_known(row)).map(|p| p <= rate);
+            (&dataset.classes[dataset.class_of(test[row])], ClassSummary::of_sample(mistakes[row], flagged))
+        });
+        by_class::add(&mut by_class, samples);
         let found = model.cross_validation.as_ref();
         let answers = Answers::of(model, &outputs, dataset, test, |row| calibration.p_value(outputs.scores[0][row]));
+        let (tally, validation) =
+            (Tally::of(&mistakes), model.accuracy(dataset, data.part(Part::Validation), runtime)?);
         let results = ClientSummary {
             quality: Answers::scored([&answers].into_iter(), dataset).quality(),
             classification: None,
             joining: None,
             column_importance: BTreeMap::new(),
             info: ClientInfo { classes: model.own_classes().cloned().collect(), ..ClientInfo::of(data) },
-            correct: Tally::of(&mistakes).correct,
-            accuracy: Tally::of(&mistakes).share(),
-            accuracy_interval: Tally::of(&mistakes).interval(),
+            correct: tally.correct,
+            accuracy: tally.share(),
+            accuracy_interval: tally.interval(),
             balanced_accuracy: by_class::balanced_accuracy(&by_class),
-            validation_accuracy: model
-                .accuracy(dataset, data.part(Part::Validation), runtime)?
-                .share()
-                .or(found.map(|found| found.accuracy)),
+            validation_accuracy: validation.share().or(found.map(|found| found.accuracy)),
             model_weights: found.map(|found| found.weights.clone()).unwrap_or_default(),
             alone_accuracy: None,
             folds: None,

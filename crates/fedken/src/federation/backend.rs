@@ -1,32 +1,31 @@
-//! A step as the coordinator gives it to a backend.
+//! The coordinator's call for answers, and the trait of whatever carries it to the sites.
 
 use std::sync::Arc;
 
 use super::protected::{Journal, KeyRing, secure_sum};
-use super::{Presence, Progress, Question};
+use super::{Presence, Progress, Request, Scope};
 use crate::Result;
-use crate::client::RunPlan;
+use crate::privacy::masking::{Blob, BySite};
 use crate::privacy::{Privacy, noise};
 use crate::protocol::{DeclaredStep, Message, STEP, Totals};
 
 /// Takes each site that answered, with its message and that one's size in bytes.
 pub type Receiver<'a> = dyn FnMut(usize, Message, u64) -> Result<()> + Send + 'a;
 
+type BySiteFn<'a, T> = Box<dyn Fn(usize) -> T + Sync + 'a>;
 type Screen<'a> = dyn Fn(usize, &Message) -> Result<()> + Sync + 'a;
 
-/// Carries steps to sites, which are known by their numbers.
+/// Carries requests to sites, which are known by their numbers.
 pub trait Backend {
     fn sites(&self) -> usize;
 
     /// Whether the sites are those of a deployment, which read their files apart and keep what a protection lets them.
     fn is_real(&self) -> bool;
 
-    fn privacy(&self) -> &Privacy;
-
     fn key_ring(&self) -> Result<KeyRing>;
 
     /// How many of so many sites must answer.
-    fn needed(&self, _attendance: Attendance, asked: usize) -> usize {
+    fn needed(&self, _quorum: Quorum, asked: usize) -> usize {
         asked
     }
 
@@ -42,57 +41,62 @@ pub trait Backend {
         Ok(())
     }
 
-    /// Hands over the answers in the order of the step's sites, each opened by its declaration.
-    fn ask(&mut self, step: &Step, receive: &mut Receiver) -> Result<()>;
+    /// Hands over the answers in the order of the call's sites, each opened by its declaration.
+    fn ask(&mut self, call: &Call, receive: &mut Receiver) -> Result<()>;
 
     /// A round is over, and is now the last of `progress`.
     fn end_round(&mut self, progress: &Progress) -> Result<()>;
 }
 
-/// Whom a step waits for, where sites can be missing.
+/// Whom a call waits for, where sites can be missing.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Attendance {
-    /// Those that the run may begin with.
+pub enum Quorum {
+    /// The sites that the run may begin with.
     Start,
-    /// Apart from those that it began without.
+    /// All sites but those that the run began without.
     Everyone,
-    Quorum,
+    /// The share in `deployment.quorum`.
+    Usual,
     AtLeast(usize),
 }
 
-pub struct Step<'a> {
-    pub declared: &'a DeclaredStep,
-    /// For messages.
+/// One step, as the coordinator asks it of some sites.
+pub struct Call<'a> {
+    pub scope: Scope<'a>,
+    pub declared: DeclaredStep,
+    /// What messages to the user call the step.
     pub label: String,
-    /// None until the sites have agreed.
-    pub plan: Option<&'a Arc<RunPlan>>,
     pub sites: Vec<usize>,
-    pub attendance: Attendance,
-    pub question: Box<dyn Fn(usize) -> Result<Question<'a>> + Sync + 'a>,
+    pub quorum: Quorum,
+    pub request: BySiteFn<'a, Result<Arc<dyn Request + 'a>>>,
+    /// In a masked step, the shares of secrets that each site's peers sealed for it.
+    pub letters: BySiteFn<'a, Option<BySite<Blob>>>,
     /// A site's weight in an average.
-    pub weight: Box<dyn Fn(usize) -> f64 + Sync + 'a>,
+    pub weight: BySiteFn<'a, f64>,
     /// Refuses an answer that is as declared, and that no sound site would give. Only real sites need it, and masks
     /// or noise leave nothing to check.
     pub screen: Box<Screen<'a>>,
 }
 
-impl<'a> Step<'a> {
-    /// The same question for each of `sites`, who count alike.
-    pub fn new(declared: &'a DeclaredStep, label: &str, sites: Vec<usize>, question: Question<'a>) -> Self {
-        Self {
-            declared,
+impl<'a> Call<'a> {
+    /// The same request for each of `sites`, who count alike.
+    pub fn new(scope: Scope<'a>, label: &str, sites: Vec<usize>, request: impl Request + 'a) -> Result<Self> {
+        let request: Arc<dyn Request + 'a> = Arc::new(request);
+        Ok(Self {
+            scope,
+            declared: scope.declare(&*request)?,
             label: label.to_owned(),
-            plan: None,
             sites,
-            attendance: Attendance::Quorum,
-            question: Box::new(move |_| Ok(question.clone())),
+            quorum: Quorum::Usual,
+            request: Box::new(move |_| Ok(request.clone())),
+            letters: Box::new(|_| None),
             weight: Box::new(|_| 1.0),
             screen: Box::new(|_, _| Ok(())),
-        }
+        })
     }
 
-    pub fn under(self, plan: &'a Arc<RunPlan>) -> Self {
-        Self { plan: Some(plan), ..self }
+    pub fn waiting_for(self, quorum: Quorum) -> Self {
+        Self { quorum, ..self }
     }
 
     pub fn screened(self, screen: impl Fn(usize, &Message) -> Result<()> + Sync + 'a) -> Self {
@@ -101,11 +105,11 @@ impl<'a> Step<'a> {
 
     /// Gives the totals of the summed parts. `collect` sees each site's message without those.
     pub fn run(
-        self,
+        &self,
         backend: &mut dyn Backend,
-        mut collect: impl FnMut(usize, Message) -> Result<()> + Send,
+        mut collect: impl FnMut(&mut Totals, usize, Message) -> Result<()> + Send,
     ) -> Result<Totals> {
-        let (mut totals, declared, privacy) = (Totals::default(), self.declared, backend.privacy().clone());
+        let (mut totals, declared, privacy) = (Totals::default(), &self.declared, &self.scope.settings.privacy);
         privacy.admit(declared)?;
         let variance = |sites| match &declared.noise {
             Some(mechanism) => privacy
@@ -114,7 +118,7 @@ impl<'a> Step<'a> {
             None => Ok(0.0),
         };
         if !declared.masked {
-            backend.ask(&self, &mut |site, mut message, bytes| {
+            backend.ask(self, &mut |site, mut message, bytes| {
                 totals.absorb(declared, &mut message, (self.weight)(site));
                 if declared.is_protected() {
                     totals.absorb_words(declared, &message.words, 1)?;
@@ -122,15 +126,15 @@ impl<'a> Step<'a> {
                 }
                 totals.sites.push(site);
                 totals.bytes.push(bytes);
-                collect(site, message)
+                collect(&mut totals, site, message)
             })?;
             return Ok(totals);
         }
         for sites in Privacy::circles(&self.sites) {
             let share = variance(sites.len())?;
-            let (words, sent) = secure_sum(backend, &self, &sites, &mut |site, mut message| {
+            let (words, sent) = secure_sum(backend, self, &sites, &mut |site, mut message| {
                 totals.absorb(declared, &mut message, 0.0);
-                collect(site, message)
+                collect(&mut totals, site, message)
             })?;
             totals.absorb_words(declared, &words, sent.len())?;
             totals.noise_variance += share * sent.len() as f64;

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::requests::hello::{self, Introduction};
 use super::roster::places_among;
-use super::steps::hello::{self, Hello};
 use super::{Backend, Program, Progress};
 use crate::support::text::listed;
 use crate::{Result, Runtime};
 
-/// Those that have introduced themselves, by their numbers. A coordinator that restarts asks again.
+/// The late sites that have introduced themselves, by their numbers. A coordinator that restarts asks again.
 #[derive(Default)]
-pub struct Latecomers(BTreeMap<usize, Hello>);
+pub struct Latecomers(BTreeMap<usize, Introduction>);
 
 impl Latecomers {
     /// Asks those that are still missing, once. Gives whether any has come.
@@ -59,7 +59,7 @@ impl Latecomers {
         roster.members = Arc::from(members);
         *program = Program::new(&program.plan.settings, roster)?;
         progress.latest = progress.latest.admitting(program.plan.clone(), program.roster.members.clone())?;
-        // Its accuracy was that of other sites.
+        // The best accuracy so far was that of other sites.
         progress.best = None;
         progress.history.traces.last_mut().into_iter().for_each(|trace| trace.converged = false);
         backend.follow(&program.roster.presence);

@@ -3,25 +3,28 @@
 //! ```text
 //! agree:   hello → count → columns
 //! rounds:  train → validate, again and again
-//! gather:  statistics → share → calibrate
+//! gather:  the strategy's queries → share → calibrate
 //! finish
 //! ```
 
-mod agreeing;
+mod agreement;
 mod backend;
 mod latecomers;
 mod participant;
 mod program;
 pub mod protected;
-mod question;
+mod query;
+mod request;
+pub mod requests;
 mod roster;
 mod server;
-pub mod steps;
 
-pub use backend::{Attendance, Backend, Receiver, Step};
+pub use agreement::usual_steps;
+pub use backend::{Backend, Call, Quorum, Receiver};
 pub use latecomers::Latecomers;
-pub use participant::{Participant, Premises};
+pub use participant::{Host, Participant};
 pub use program::{Gathered, Program, Progress};
-pub use question::Question;
+pub use query::Query;
+pub use request::{Encoded, Request, Scope};
 pub use roster::{Member, Presence, Roster};
-pub use server::Server;
+pub use server::{RoundEnd, Server};

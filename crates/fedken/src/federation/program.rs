@@ -6,17 +6,16 @@ use std::time::Instant;
 use cpu_time::ProcessTime;
 
 use super::protected::Stage;
-use super::steps::{calibrate, columns, finish, hello, histograms, share, statistics, train, validate};
-use super::{Backend, Roster, Server};
+use super::requests::{finish, train, validate};
+use super::{Backend, Query, Roster, Server, query};
 use crate::client::{Download, RunPlan, SharedState};
 use crate::data::Inputs;
-use crate::encoder::{Coding, Preprocessing};
-use crate::evaluation::{ClientSummary, Guarantee, History, Trace};
+use crate::encoder::Preprocessing;
+use crate::evaluation::{Guarantee, History};
 use crate::protocol::{Declared, DeclaredStep, Gathering};
 use crate::settings::Settings;
 use crate::support::text::listed;
 use crate::unknown::regularizer::Outliers;
-use crate::unknown::statistics::CLASS_STATISTICS;
 use crate::{Error, Event, Result, Runtime};
 
 /// A federation whose sites have agreed.
@@ -43,13 +42,17 @@ impl Progress {
 /// What the steps between the rounds and the last one gave.
 pub struct Gathered {
     pub shared: SharedState,
-    /// That sites sent for detectors and thresholds.
+    /// The bytes that sites sent for detectors and thresholds.
     pub bytes: u64,
 }
 
 impl Program {
     pub fn new(settings: &Settings, roster: Roster) -> Result<Self> {
-        Ok(Self { plan: Arc::new(RunPlan::new(settings, roster.agreement.clone())?), roster })
+        let plan = Arc::new(RunPlan::new(settings, roster.agreement.clone())?);
+        // A query that the protections cannot cover is refused before anything is trained.
+        let admit = |query: &dyn Query| settings.privacy.admit(&settings.privacy.cover(plan.declare(query)));
+        plan.strategy_queries().iter().try_for_each(|query| admit(&**query))?;
+        Ok(Self { plan, roster })
     }
 
     /// For a simulation, whose sites have one table between them. Noise can make a column of text look like numbers.
@@ -68,51 +71,45 @@ impl Program {
 
     /// Every step that it asks, in order, with all that leaves a site.
     pub fn declarations(&self) -> Vec<DeclaredStep> {
-        let mut steps = Self::steps_of(&self.plan, self.roster.columns, !self.roster.lenders.is_empty());
-        steps.splice(1..1, self.roster.counts.iter().cloned());
+        let mut steps = self.roster.steps.clone();
+        if self.plan.routes.publishes() {
+            // What a site publishes goes to its peers under its name and with its classes.
+            steps[0].sends.iter_mut().take(2).for_each(|part| *part = part.clone().published());
+        }
+        steps.extend(Self::steps_after_agreement(&self.plan, self.queries().iter().map(|query| &**query)));
         steps
     }
 
-    /// The same without the counts, for a table or features of so many columns, and with or without sites that lend their scores.
-    pub fn steps_of(plan: &RunPlan, columns: Option<usize>, has_lenders: bool) -> Vec<DeclaredStep> {
-        let settings = &plan.settings;
-        let table = if let Preprocessing::Columns(columns) = &plan.preprocessing { Some(columns) } else { None };
-        let columns = columns.filter(|_| settings.kept_preprocessing().is_none());
-        let has_categories =
-            table.iter().copied().flatten().any(|column| matches!(column.coding, Coding::Category { .. }));
-        let mut hello = hello::declare(settings, table.is_some(), has_categories);
-        if plan.routes.publishes() {
-            // What a site publishes goes to its peers under its name and with its classes.
-            hello.sends[0].shared.how = "published".into();
-        }
-        let pools_data = settings.algorithm.method.pools_data();
+    /// The steps of the rounds, of these queries, of finishing and of secure sums.
+    pub fn steps_after_agreement<'q>(
+        plan: &RunPlan,
+        queries: impl Iterator<Item = &'q dyn Query>,
+    ) -> Vec<DeclaredStep> {
+        let (settings, pools_data) = (&plan.settings, plan.strategy().pools_data());
         let raw =
             DeclaredStep::new("pool", [Declared::new(Gathering::Collect, "its training samples and labels", "raw")]);
-        let histograms =
-            |is_second| table.and(columns).and_then(|width| histograms::declare(settings, width, is_second));
-        let steps = [
-            Some(hello),
-            columns.and_then(|width| columns::declare(settings, width)),
-            histograms(false),
-            histograms(true),
+        let rounds = [
             (pools_data || settings.regularizer.method.outliers() == Outliers::ExternalClasses).then_some(raw),
-            train::declare(plan).filter(|_| !pools_data),
-            validate::declare(settings, settings.evaluation.tests_after(settings.training.rounds)),
-            statistics::declare(plan),
+            (!pools_data).then(|| train::declare(plan)),
+            Some(validate::declare(settings, settings.training.rounds)),
         ];
-        let last = [calibrate::declare(settings).filter(|_| has_lenders), Some(finish::declare(settings))];
-        steps
-            .into_iter()
-            .flatten()
-            .chain(share::declare(plan).into_values())
-            .chain(last.into_iter().flatten())
-            .chain(Stage::declare_all().into_iter().filter(|_| settings.privacy.secure_sum))
-            .collect()
+        let steps = rounds.into_iter().flatten().chain(queries.map(|query| plan.declare(query)));
+        let steps = steps.chain([finish::declare()]).chain(Stage::declare_all());
+        steps.map(|step| settings.privacy.cover(step)).filter(|step| !step.sends.is_empty()).collect()
     }
 
-    /// Before the first round.
+    /// The plan's queries, without those that the protections leave nothing of or that have no site to ask.
+    fn queries(&self) -> Vec<Arc<dyn Query>> {
+        let is_asked = |query: &Arc<dyn Query>| {
+            !self.plan.settings.privacy.cover(self.plan.declare(&**query)).sends.is_empty()
+                && query.sites(&self.roster).is_none_or(|sites| !sites.is_empty())
+        };
+        self.plan.queries().into_iter().map(Arc::from).filter(is_asked).collect()
+    }
+
+    /// The coordinator before the first round.
     pub fn start(&self) -> Progress {
-        let pools_data = self.plan.settings.algorithm.method.pools_data();
+        let pools_data = self.plan.strategy().pools_data();
         let members = if pools_data { self.roster.pooled() } else { self.roster.members.clone() };
         Progress { latest: Server::new(self.plan.clone(), members), best: None, history: History::default() }
     }
@@ -148,12 +145,12 @@ impl Program {
 
     pub fn run_round(&self, backend: &mut dyn Backend, progress: &mut Progress, runtime: &Runtime) -> Result<()> {
         let (rounds, evaluation) = (self.plan.settings.training.rounds, &self.plan.settings.evaluation);
-        let Some(declared) = train::declare(&self.plan) else { return Ok(()) };
+
         let (start, processor, mut next) = (Instant::now(), ProcessTime::now(), progress.latest.clone());
         let round = next.round + 1;
         let in_round = |error: Error| error.within(format!("round {round}"));
-        let (totals, inbox) = train::run(backend, &declared, &next).map_err(in_round)?;
-        let mut trace = next.end_round(&declared, &totals, inbox).map_err(in_round)?;
+        let (totals, inbox) = train::run(backend, &next).map_err(in_round)?;
+        let mut trace = next.end_round(&totals, inbox).map_err(in_round)?;
         let cpu_seconds = processor.elapsed().as_secs_f64();
         trace.seconds = start.elapsed().as_secs_f64();
         if evaluation.validates_after(round, rounds) {
@@ -181,38 +178,29 @@ impl Program {
         runtime: &Runtime,
     ) -> Result<Gathered> {
         let (plan, members) = (&self.plan, &self.roster.members);
-        let mut shared = SharedState::new(plan.agreement(), result);
-        if let Some(declared) = statistics::declare(plan) {
-            let (start, processor) = (Instant::now(), ProcessTime::now());
-            let totals = statistics::run(backend, &declared, plan, members, runtime)?;
-            let absent = (0..members.len()).filter(|site| totals.sites.binary_search(site).is_err());
-            shared.absent = absent.map(|site| members[site].name.clone()).collect();
-            let (sums, pooled) = statistics::absorb(plan, &totals).unzip();
-            shared.class_sums = sums;
-            shared.results.extend(pooled.flatten().map(|pooled| (CLASS_STATISTICS.to_owned(), pooled)));
-            history.count_uploads(&totals);
-            history.cpu_seconds += processor.elapsed().as_secs_f64();
-            let images = totals.sites.iter().map(|&site| members[site].samples as u64).sum();
-            history.exchange = Some(Trace { images, seconds: start.elapsed().as_secs_f64(), ..Trace::default() });
-        }
-        let mut bytes = share::run(backend, plan, &mut shared, runtime)?;
-        if let Some(declared) = calibrate::declare(&plan.settings).filter(|_| !self.roster.lenders.is_empty()) {
-            bytes += calibrate::run(backend, &declared, (plan, &self.roster.lenders), &mut shared, runtime)?;
+        history.exchange = None;
+        let (mut shared, mut bytes, own) = (SharedState::new(plan.agreement(), result), 0, plan.strategy_queries());
+        for query in self.queries() {
+            let is_training = own.iter().any(|own| own.key() == query.key());
+            let sites = query.sites(&self.roster).map_or(members.len(), <[usize]>::len);
+            runtime.monitor.stage(if is_training { "training" } else { "gathering statistics" }, sites * query.turns());
+            for turn in 0..query.turns() {
+                let (start, processor) = (Instant::now(), ProcessTime::now());
+                let totals = query::ask(backend, (plan, &self.roster), (&query, turn), &mut shared, runtime)?;
+                if !is_training {
+                    bytes += totals.bytes.iter().sum::<u64>();
+                    continue;
+                }
+                let absent = (0..members.len()).filter(|site| totals.sites.binary_search(site).is_err());
+                shared.absent = absent.map(|site| members[site].name.clone()).collect();
+                history.count_uploads(&totals);
+                history.cpu_seconds += processor.elapsed().as_secs_f64();
+                let trace = history.exchange.get_or_insert_default();
+                trace.images += totals.sites.iter().map(|&site| members[site].samples as u64).sum::<u64>();
+                trace.seconds += start.elapsed().as_secs_f64();
+            }
         }
         Ok(Gathered { shared, bytes })
-    }
-
-    /// Has each of `sites` make its model, and hands over the results of any that does not keep them. Gives those that answered.
-    pub fn finish(
-        &self,
-        backend: &mut dyn Backend,
-        shared: &SharedState,
-        sites: Vec<usize>,
-        mut collect: impl FnMut(usize, ClientSummary) + Send,
-        runtime: &Runtime,
-    ) -> Result<Vec<usize>> {
-        let collect = |site, results: Option<_>| results.into_iter().for_each(|results| collect(site, results));
-        finish::run(backend, (&self.plan, &self.roster.members), shared, sites, collect, runtime)
     }
 
     /// What the user should know of the totals.
@@ -227,7 +215,7 @@ impl Program {
         let about_absent = format!("the class statistics lack those of {}; see faults.jsonl", listed(&shared.absent));
         [
             self.about_noise(shared).filter(|_| has_budget),
-            (!thin.is_empty() && shared.class_sums.is_some() && !has_budget).then_some(about_thin),
+            (!thin.is_empty() && self.plan.class_counts(shared).is_some() && !has_budget).then_some(about_thin),
             (!shared.absent.is_empty()).then_some(about_absent),
         ]
         .into_iter()
@@ -243,8 +231,8 @@ impl Program {
             }
             _ => None,
         };
-        let counts = shared.class_sums.iter().flat_map(|sums| sums.counts.iter().zip(&self.plan.classes));
-        let classes = listed(counts.filter(|(count, _)| **count == 0.0).map(|(_, class)| class));
+        let counts = self.plan.class_counts(shared).into_iter().flatten().zip(&self.plan.classes);
+        let classes = listed(counts.filter(|(count, _)| *count == 0.0).map(|(_, class)| class));
         let hidden: Vec<String> =
             columns.into_iter().chain((!classes.is_empty()).then(|| format!("the classes {classes}"))).collect();
         (!hidden.is_empty()).then(|| {

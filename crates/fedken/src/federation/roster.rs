@@ -14,7 +14,7 @@ use crate::support::text::natural_order;
 #[derive(Clone, Debug)]
 pub struct Member {
     pub name: String,
-    /// Those in its training data, as indices of the agreed ones. A protection may leave this empty, and `samples` zero.
+    /// The classes in its training data, as indices of the agreed ones. A protection may leave this empty, and `samples` zero.
     pub classes: Vec<usize>,
     pub samples: usize,
 }
@@ -28,9 +28,9 @@ pub struct Roster {
     /// The number of a table's columns, used or not, or of a frozen network's features.
     pub columns: Option<usize>,
     pub presence: Presence,
-    /// The steps that counted people, which depend on the data.
-    pub counts: Vec<DeclaredStep>,
-    /// On what the minimum count leaves out.
+    /// The steps by which the sites agreed, as they were asked. They depend on the data.
+    pub steps: Vec<DeclaredStep>,
+    /// Notes on what the minimum count leaves out.
     pub notes: Vec<String>,
 }
 
@@ -39,9 +39,9 @@ pub struct Roster {
 pub struct Presence {
     /// Real sites that the run began without, and has not taken in.
     pub late: BTreeSet<usize>,
-    /// Under secure sums, those that it took in last.
+    /// Under secure sums, the sites that the run took in last.
     pub admitted: Vec<usize>,
-    /// In an update under secure sums, those that have other samples to train on than before.
+    /// In an update under secure sums, the sites that have other samples to train on than before.
     pub changed: Vec<usize>,
 }
 

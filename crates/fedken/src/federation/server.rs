@@ -5,20 +5,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Member;
-use super::steps::train::summand_prefix;
-use crate::algorithm::ensemble::{Coordination, SharedModels};
+use super::requests::train::SUMS;
 use crate::algorithm::{Aggregation, Uploads};
 use crate::algorithm::{Average, Sharing, Start};
 use crate::client::Route;
 use crate::client::{BROADCAST, Download, PeerHeader, RunPlan};
 use crate::config::Named;
 use crate::engine::Matrix;
-use crate::engine::shelf::Shelved;
+use crate::engine::spill_cache::Spillable;
 use crate::engine::{Tensors, archive};
 use crate::evaluation::Trace;
-use crate::protocol::{DeclaredStep, Totals};
+use crate::protocol::Totals;
 use crate::support::error::refuse;
-use crate::unknown::regularizer::{Observation, ServerRound};
+
 use crate::{Error, Result};
 
 /// The prefix of what a user's rule keeps, beside the optimizer's.
@@ -26,20 +25,21 @@ const RULE: &str = "rule";
 
 const STATE: [&str; 4] = ["averaged", "optimizer", "regularizer", BROADCAST];
 
-/// Cloning it is cheap.
+/// The coordinator between two rounds. Cloning it is cheap.
 #[derive(Clone)]
 pub struct Server {
     pub plan: Arc<RunPlan>,
-    /// Those that train.
+    /// The sites that train.
     pub members: Arc<[Member]>,
     /// Rounds done.
     pub round: usize,
     averaged: Tensors,
-    /// By client, as each last sent them.
-    published: BTreeMap<usize, Shelved>,
+    /// The tensors that each client last published.
+    published: BTreeMap<usize, Spillable>,
     optimizer_memory: Tensors,
-    /// The regularizer's, or that of `ensemble`, as is the broadcast.
+    /// What the strategy keeps from round to round.
     memory: Tensors,
+    /// What the strategy sends to every client, beside the averages.
     broadcast: Tensors,
 }
 
@@ -49,8 +49,23 @@ pub struct Server {
 pub struct Inbox {
     each: Vec<(f64, Tensors)>,
     average: Average,
-    published: BTreeMap<usize, Shelved>,
-    observations: Vec<Observation>,
+    published: BTreeMap<usize, Spillable>,
+}
+
+/// What a strategy's coordinator sees and may change when a round ends.
+pub struct RoundEnd<'a> {
+    pub plan: &'a RunPlan,
+
+    /// The round, counted from 0.
+    pub round: usize,
+    pub totals: &'a Totals,
+    /// The totals of the strategy's own sums.
+    pub sums: Tensors,
+    /// The averages that the round began with.
+    pub averaged: &'a Tensors,
+    pub memory: &'a mut Tensors,
+    pub broadcast: &'a mut Tensors,
+    pub trace: &'a mut Trace,
 }
 
 impl Server {
@@ -67,7 +82,7 @@ impl Server {
         }
     }
 
-    /// One that goes on from what an earlier run, or this one with fewer sites, ended with.
+    /// A server that goes on from what an earlier run, or this one with fewer sites, ended with.
     pub fn inheriting(self, result: &Download) -> Result<Self> {
         if self.plan.settings.training.rounds == 0 {
             return Ok(self);
@@ -76,9 +91,9 @@ impl Server {
         Ok(Self { averaged, broadcast, ..self })
     }
 
-    /// The same with more sites, and perhaps more classes. The models of `ensemble` that had stopped learn again.
+    /// This server with more sites, and perhaps more classes. Models that had stopped by themselves learn again.
     pub fn admitting(&self, plan: Arc<RunPlan>, members: Arc<[Member]>) -> Result<Self> {
-        match plan.classes != self.plan.classes || plan.settings.ensemble().is_some() {
+        match plan.classes != self.plan.classes || plan.settings.algorithm.method.cross_validates() {
             true => Self { round: self.round, ..Self::new(plan, members) }.inheriting(&self.result()?),
             false => Ok(Self { plan, members, ..self.clone() }),
         }
@@ -96,12 +111,12 @@ impl Server {
     }
 
     pub fn published(&self, client: usize) -> Result<Tensors> {
-        self.published.get(&client).map_or(Ok(Tensors::new()), Shelved::get)
+        self.published.get(&client).map_or(Ok(Tensors::new()), Spillable::get)
     }
 
     pub fn restore_published(&mut self, client: usize, tensors: Tensors) -> Result<()> {
         if !tensors.is_empty() {
-            self.published.insert(client, self.plan.shelf.put(tensors)?);
+            self.published.insert(client, self.plan.spill_cache.put(tensors)?);
         }
         Ok(())
     }
@@ -137,9 +152,9 @@ impl Server {
 
     /// What any client needs to predict.
     pub fn result(&self) -> Result<Download> {
-        let (wanted, mut kept) = (self.plan.settings.algorithm.method.predicts_with_peers(), self.clone());
-        if self.plan.settings.ensemble().is_some() {
-            Coordination::go_back(&self.memory, &mut kept.averaged, &mut kept.broadcast);
+        let (wanted, mut kept) = (self.plan.strategy().predicts_with_peers(), self.clone());
+        if let Ok(rounds) = self.plan.rounds() {
+            rounds.restore_best(&self.memory, &mut kept.averaged, &mut kept.broadcast);
         }
         kept.with_peers(&self.published.keys().copied().filter(|_| wanted).collect::<Vec<_>>())
     }
@@ -149,8 +164,8 @@ impl Server {
         self.plan.settings.weight_of(self.members[client].samples) as f64
     }
 
-    /// Takes a client's collected tensors, and its steps if the regularizer reads each client.
-    pub fn receive(&self, inbox: &mut Inbox, client: usize, steps: Option<usize>, mut tensors: Tensors) -> Result<()> {
+    /// Takes a client's collected tensors.
+    pub fn receive(&self, inbox: &mut Inbox, client: usize, mut tensors: Tensors) -> Result<()> {
         let (plan, rule, weight) = (&self.plan, self.plan.settings.aggregator, self.weight(client));
         // Statistics are on a scale of their own, so they are clipped apart from the weights.
         for learned in [true, false] {
@@ -170,44 +185,46 @@ impl Server {
                     .collect(),
             ));
         }
-        let (mut published, mut observed) = (Tensors::new(), Tensors::new());
+        let mut published = Tensors::new();
         for entry in &plan.routes.entries {
             let Some(matrix) = tensors.get(&entry.name) else { continue };
             match entry.sharing {
                 Sharing::Averaged => inbox.average.add(rule, &entry.name, matrix, weight),
                 Sharing::Published => drop(published.insert(entry.name.clone(), matrix.clone())),
-                Sharing::Private | Sharing::Observed => {}
-            }
-            if entry.observed {
-                observed.insert(entry.name.clone(), matrix.clone());
+                Sharing::Private => {}
             }
         }
         if !published.is_empty() {
-            inbox.published.insert(client, plan.shelf.put(published)?);
+            inbox.published.insert(client, plan.spill_cache.put(published)?);
         }
-        if let Some(steps) = steps {
-            let (mut network, classes) = (plan.initial.clone(), plan.class_set(self.members[client].classes.clone()));
-            network.load(&plan.models[0].name, &observed)?;
-            inbox.observations.push(Observation { classes, weight: weight as f32, steps, network });
-        }
+
         Ok(())
     }
 
-    pub fn end_round(&mut self, declared: &DeclaredStep, totals: &Totals, mut inbox: Inbox) -> Result<Trace> {
+    pub fn end_round(&mut self, totals: &Totals, mut inbox: Inbox) -> Result<Trace> {
         let plan = self.plan.clone();
-        let (RunPlan { settings, routes, initial, models, .. }, clients) = (&*plan, totals.sites.len());
-        let summands = declared.sends.iter().filter(|part| !part.is_weighted).flat_map(|part| totals.tensors_of(part));
-        let sums = archive::under(summand_prefix(&self.plan), &summands.collect());
-        let (mut loss, mut converged) = (totals.field("loss") / clients as f64, false);
-        if let Some(ensemble) = settings.ensemble() {
-            let (width, classes) = (initial.input().size(), initial.outputs());
-            let mut shared = SharedModels::read(ensemble, &self.broadcast, width, classes)?;
-            let mut coordination =
-                Coordination { memory: &mut self.memory, width, classes, rule: self.plan.settings.privacy.min_count };
-            coordination.advance(&mut shared, &self.averaged, (&sums, &totals.sites), (&settings.random(), self.round));
-            (self.broadcast, converged) = (shared.to_tensors(), !shared.is_learning.contains(&true));
-            loss = shared.losses.into_iter().filter(|loss| loss.is_finite()).reduce(f64::min).unwrap_or(0.0);
-        }
+        let (RunPlan { settings, routes, models, .. }, clients) = (&*plan, totals.sites.len());
+        let mut trace = Trace {
+            round: self.round + 1,
+            clients,
+            learning_rate: settings.training.optimizer_at(self.round).rate,
+            loss: totals.field("loss") / clients as f64,
+            images: totals.field("images") as u64,
+            bytes_uploaded: totals.bytes.iter().sum(),
+            ..Trace::default()
+        };
+        plan.rounds()?.end_round(RoundEnd {
+            plan: &plan,
+
+            round: self.round,
+            totals,
+            sums: totals.under(&format!("{SUMS}/")),
+            averaged: &self.averaged,
+
+            memory: &mut self.memory,
+            broadcast: &mut self.broadcast,
+            trace: &mut trace,
+        })?;
         let mut means = Tensors::new();
         for Route { name, shape, .. } in &routes.entries {
             let mean = totals.mean(name).or_else(|| inbox.average.take(settings.aggregator, name, *shape));
@@ -235,30 +252,11 @@ impl Server {
             self.averaged.insert(entry.name.clone(), next);
         }
         self.published.append(&mut inbox.published);
-        settings.regularizer.method.serve(ServerRound {
-            round: self.round,
-            initial,
-            clients: &inbox.observations,
-            sums: &sums,
-            steps: (totals.field("steps") as usize).div_ceil(clients),
-            memory: &mut self.memory,
-            broadcast: &mut self.broadcast,
-            random: settings.random().stream("server").stream(self.round),
-        })?;
         if !self.averaged.values().chain(self.broadcast.values()).all(|matrix| matrix.is_finite()) {
             return Err(Error::diverged("and the server's weights are no longer finite"));
         }
         self.round += 1;
-        Ok(Trace {
-            round: self.round,
-            clients,
-            learning_rate: settings.training.optimizer_at(self.round - 1).rate,
-            loss,
-            images: totals.field("images") as u64,
-            bytes_uploaded: totals.bytes.iter().sum(),
-            converged,
-            ..Trace::default()
-        })
+        Ok(trace)
     }
 
     /// Puts the answer of a user's rule in the place of the means.

@@ -42,7 +42,7 @@ impl Shape {
         Self { height: 1, width: 1, channels: width }
     }
 
-    /// Whether it has no rows and columns of pixels.
+    /// Whether this is a plain vector, and not an image.
     pub fn is_vector(self) -> bool {
         self.height == 1 && self.width == 1
     }
@@ -76,7 +76,7 @@ impl Architecture {
         if let [Layer(Spec::Foreign(body))] = &self.body[..] { Some(body) } else { None }
     }
 
-    /// Whether `out` reads the input itself.
+    /// Whether the network has no hidden layers, so that `out` reads the input itself.
     pub(crate) fn is_bare(&self) -> bool {
         self.body.is_empty() && self.neck.is_empty()
     }
@@ -111,7 +111,7 @@ impl Layer {
         Self(Spec::Conv { channels, size, stride, padding, bias: true })
     }
 
-    /// The same without a bias.
+    /// A convolution with a square window and no bias.
     pub fn conv_without_bias(channels: usize, size: usize, stride: usize, padding: usize) -> Self {
         Self(Spec::Conv { channels, size, stride, padding, bias: false })
     }

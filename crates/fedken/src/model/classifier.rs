@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Companions, Network, Section};
-use crate::engine::algebra::{FOLDED_WIDTH, at_most};
+use crate::engine::algebra::at_most;
 use crate::engine::{Device, Matrix, Tensors};
 
 /// One or more networks whose logits are summed, each times its share. For a table, other models may add to them.
@@ -18,19 +18,13 @@ pub struct Classifier {
     pub(crate) describing: Describing,
 }
 
-/// What the descriptors of an input are made of. The default is that of format version 1.
+/// What the descriptors of an input are made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Describing {
     /// Features or inputs that are wider than this are folded.
     pub widest: usize,
     /// Whether an input that is a vector follows the features. A hidden layer keeps just what tells classes apart.
     pub adds_input: bool,
-}
-
-impl Default for Describing {
-    fn default() -> Self {
-        Self { widest: FOLDED_WIDTH, adds_input: true }
-    }
 }
 
 /// A linear classifier on the descriptors, with its share of the answer.

@@ -1,4 +1,4 @@
-//! The models of a table that stand beside its networks: a linear one, and trees.
+//! The linear model and the boosted trees that accompany the networks of a table's model.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::support::error::refuse;
 const LINEAR: [&str; 2] = ["weight", "bias"];
 const TREES: &str = "trees";
 
-/// Both read the networks' input, and their logits join the networks'.
+/// A linear model and a forest. Both read the networks' input, and their logits are added to the networks'.
 #[derive(Clone, Debug)]
 pub struct Companions {
     pub weight: Matrix,
@@ -19,7 +19,7 @@ pub struct Companions {
 }
 
 impl Companions {
-    /// Gradients flow through the linear model alone.
+    /// The sum of the linear model's and the trees' logits. Gradients flow through the linear model alone.
     pub fn logits(&self, input: &Matrix) -> Matrix {
         let ([rows, width], classes) = (input.shape(), self.bias.columns());
         let mut of_trees = vec![0.0; rows * classes];

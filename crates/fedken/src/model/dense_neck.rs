@@ -1,16 +1,14 @@
 //! The wide dense layers of the Fed-CO2 paper's networks.
 
-use crate::Result;
-use crate::method::{Layer, Options};
+use crate::method::{Architecture, Layer, Method, Model, Shape};
 
-pub const KEY: &str = "dense_norm";
-pub const HELP: &str = "batch norm follows the dense layers too";
-
-pub fn read(options: &Options, widths: [usize; 2]) -> Result<Vec<Layer>> {
-    let norm = options.flag(KEY)?.then(Layer::norm);
-    Ok(widths
-        .into_iter()
-        .flat_map(|width| [Some(Layer::dense(width)), norm.clone(), Some(Layer::relu())])
-        .flatten()
-        .collect())
+/// A model of `body` followed by two dense layers of these widths.
+pub fn method(name: &str, description: &str, body: Vec<Layer>, widths: [usize; 2]) -> Method<dyn Model> {
+    Method::model(name, description, move |options| {
+        let norm = options.flag("dense_norm")?.then(Layer::norm);
+        let neck = widths.map(|width| [Some(Layer::dense(width)), norm.clone(), Some(Layer::relu())]);
+        let architecture = Architecture::new(body.clone(), neck.into_iter().flatten().flatten());
+        Ok(move |_: Shape| architecture.clone())
+    })
+    .key("dense_norm", "true", "batch norm follows the dense layers too")
 }

@@ -8,17 +8,18 @@ use crate::Result;
 use crate::engine::Matrix;
 
 impl Network {
-    /// The same function, up to rounding. Where no ReLU follows a norm, that saves a pass over the activations.
+    /// A network that computes the same function, up to rounding, with each batch norm folded into its convolution.
+    /// That saves a pass over the activations where no ReLU follows the norm.
     pub(crate) fn folded(&self) -> Result<Self> {
         let (mut old, mut tensors) = (self.tensors.iter(), Vec::new());
         let Architecture { body, neck } = self.architecture();
         let architecture = Architecture::new(fold(body, &mut old, &mut tensors), fold(neck, &mut old, &mut tensors));
         tensors.extend(old.cloned());
-        self.rebuilt(&architecture, tensors)
+        self.rebuilt(&architecture, self.outputs(), tensors)
     }
 }
 
-/// Takes the layers' tensors from `old`, and gives the new layers, whose tensors join `new`.
+/// Returns the folded layers. The tensors of `layers` are taken from `old`, and the folded ones are pushed to `new`.
 fn fold(layers: &[Layer], old: &mut std::slice::Iter<Matrix>, new: &mut Vec<Matrix>) -> Vec<Layer> {
     let mut folded: Vec<Layer> = Vec::new();
     for Layer(spec) in layers {

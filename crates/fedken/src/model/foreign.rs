@@ -13,32 +13,33 @@ use crate::{Error, Result};
 /// A tensor's name, kind and number of values.
 type Declared = (String, Kind, usize);
 
-/// What the Python package gives for such a body. Tensors are in the order of its layout.
+/// The interface through which the Python package runs a foreign body. Tensors are in the order of its layout.
 #[doc(hidden)]
 pub trait Foreign: Send + Sync {
-    /// Its tensors, and the number of features.
+    /// The body's tensors, and its number of features.
     fn layout(&self, input: Shape) -> Result<(Vec<Declared>, usize)>;
 
-    /// First weights.
+    /// The body's initial weights.
     fn initial(&self, input: Shape, seed: u32) -> Result<Vec<Matrix>>;
 
-    /// In evaluation mode.
+    /// The features of a batch, in evaluation mode.
     fn features(&self, shape: Shape, tensors: &[Matrix], input: &Matrix) -> Result<Matrix>;
 
-    /// Gives the trained tensors and each step's loss.
+    /// Trains for one phase, and returns the trained tensors and each step's loss.
     fn train(&self, lesson: Lesson) -> Result<(Vec<Matrix>, Vec<f32>)>;
 
-    /// A failure of [`Self::initial`] or [`Self::features`] in this job, whose callers go on with zeros until they can stop.
+    /// Any failure of [`Self::initial`] or [`Self::features`] in this job. Their callers cannot fail, and use zeros
+    /// until the job checks this.
     fn fault(&self) -> Option<Error>;
 }
 
-/// One phase of one client.
+/// One training phase of one client, for a foreign body.
 #[doc(hidden)]
 pub struct Lesson<'a> {
     pub shape: Shape,
-    /// With the weight and the bias of `out` at the end.
+    /// The body's tensors, followed by the weight and the bias of `out`.
     pub tensors: &'a [Matrix],
-    /// Whether each is to be trained.
+    /// For each tensor, whether it is trained.
     pub trained: Vec<bool>,
     /// The outputs that the loss ranges over. Labels are indices of these.
     pub visible: &'a [usize],
@@ -47,7 +48,7 @@ pub struct Lesson<'a> {
     pub batches: &'a mut (dyn Iterator<Item = Result<(Matrix, Vec<usize>)>> + Send),
 }
 
-/// A file holds its name and the values of its keys.
+/// A foreign body in an architecture. A model's file stores only its name and the values of its keys.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ForeignBody {
     pub name: String,

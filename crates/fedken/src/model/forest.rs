@@ -1,4 +1,4 @@
-//! Decision trees whose leaves are logits, which add up.
+//! Decision trees of a fixed depth, whose leaves hold logits that add up.
 
 use crate::Result;
 use crate::engine::{Matrix, Tensors};
@@ -6,15 +6,15 @@ use crate::support::error::refuse;
 
 pub const DEPTH: usize = 5;
 pub const LEAVES: usize = 1 << DEPTH;
-/// The nodes that ask a question. The children of node `n` are `2n + 1` and `2n + 2`.
+/// The number of inner nodes. The children of node `n` are `2n + 1` and `2n + 2`.
 pub const FORKS: usize = LEAVES - 1;
-/// The threshold of a fork that sends every row to the left. With those, all trees have one shape.
+/// The threshold of a node that sends every row to the left. Such nodes pad all trees to one shape.
 const NEVER: f32 = f32::MAX;
 const NAMES: [&str; 3] = ["inputs", "thresholds", "leaves"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tree {
-    /// A row goes to the right if that input is above that threshold.
+    /// Node `n` sends a row to the right if `row[inputs[n]] > thresholds[n]`.
     pub inputs: [u32; FORKS],
     pub thresholds: [f32; FORKS],
     /// Leaf by leaf, a logit for each class.
@@ -26,7 +26,7 @@ impl Tree {
         Self { inputs: [0; FORKS], thresholds: [NEVER; FORKS], leaves: vec![0.0; LEAVES * classes] }
     }
 
-    /// The node that a row reaches after so many questions.
+    /// The node that a row reaches after `depth` splits.
     pub fn node(&self, row: &[f32], depth: usize) -> usize {
         (0..depth)
             .fold(0, |node, _| 2 * node + 1 + usize::from(row[self.inputs[node] as usize] > self.thresholds[node]))
@@ -44,18 +44,17 @@ pub struct Forest {
 }
 
 impl Forest {
-    /// Adds to the logits of each row of `inputs`.
+    /// Adds the trees' logits for each row of `inputs` to `logits`.
     pub fn add_to(&self, inputs: &[f32], width: usize, logits: &mut [f32]) {
         let classes = logits.len() / (inputs.len() / width).max(1);
         for tree in self.trees.iter().filter(|_| classes > 0) {
-            inputs
-                .chunks_exact(width)
-                .zip(logits.chunks_exact_mut(classes))
-                .for_each(|(row, logits)| tree.add_to(row, logits));
+            for (row, logits) in inputs.chunks_exact(width).zip(logits.chunks_exact_mut(classes)) {
+                tree.add_to(row, logits);
+            }
         }
     }
 
-    /// With the logits of these classes alone, each times `factor`. A class that it lacks gets zeros.
+    /// The forest with only the logits of these classes, multiplied by `factor`. A class that it lacks gets zeros.
     pub fn select(&self, classes: &[usize], factor: f32) -> Self {
         let select = |tree: &Tree| {
             let leaves = tree.leaves.chunks_exact(tree.leaves.len() / LEAVES);
@@ -66,7 +65,7 @@ impl Forest {
         Self { trees: self.trees.iter().map(select).collect() }
     }
 
-    /// A row for each tree, or nothing if there is none.
+    /// The forest as matrices with a row for each tree. An empty forest gives no matrices.
     pub fn to_tensors(&self) -> Tensors {
         let trees = || self.trees.iter();
         let parts: [Vec<f32>; 3] = [
@@ -74,15 +73,12 @@ impl Forest {
             trees().flat_map(|tree| tree.thresholds).collect(),
             trees().flat_map(|tree| tree.leaves.iter().copied()).collect(),
         ];
-        let named = NAMES.into_iter().zip(parts).filter(|_| !self.trees.is_empty());
-        named
-            .map(|(name, values)| {
-                (name.to_owned(), Matrix::new(self.trees.len(), values.len() / self.trees.len(), values))
-            })
-            .collect()
+        let count = self.trees.len();
+        let named = NAMES.into_iter().zip(parts).filter(|_| count > 0);
+        named.map(|(name, values)| (name.to_owned(), Matrix::new(count, values.len() / count, values))).collect()
     }
 
-    /// Its trees must read rows of `width`, and have logits for at most `classes`.
+    /// Reads a forest, and checks that its trees take rows of `width` and have logits for at most `classes`.
     pub fn from_tensors(tensors: &Tensors, width: usize, classes: usize) -> Result<Self> {
         let (inputs, thresholds, leaves) = match NAMES.map(|name| tensors.get(name)) {
             [None, None, None] => return Ok(Self::default()),

@@ -14,19 +14,19 @@ pub struct Learner {
     network: Network,
     parameters: Tensors,
     optimizer: Optimizer,
-    /// One for each of the network's tensors, then one for each of `parameters`.
+    /// An optimizer state for each of the network's tensors, and then for each of `parameters`.
     states: Vec<OptimizerState>,
-    /// Of the passes since the last step.
+    /// The gradient factors that the forward passes have recorded since the last step.
     factors: Vec<Factors>,
 }
 
 impl Learner {
-    /// Trains every learned tensor.
+    /// A learner that trains every learned tensor of `network`.
     pub fn new(network: &Network, optimizer: Optimizer) -> Self {
         Self::of_part(network, |_| true, &Tensors::new(), optimizer)
     }
 
-    /// Trains the chosen tensors, and `parameters` along with them.
+    /// A learner that trains the tensors chosen by `trains`, and `parameters` along with them.
     pub(crate) fn of_part(
         network: &Network,
         trains: fn(Role) -> bool,
@@ -42,26 +42,22 @@ impl Learner {
         Self { network, parameters, optimizer, states, factors: Vec::new() }
     }
 
-    /// The network as it now is. A loss made from its tensors moves them.
+    /// The network with its current weights. Gradients of a loss flow to its tensors.
     pub fn network(&self) -> &Network {
         &self.network
     }
 
     /// Runs the network in training mode, and updates its running statistics.
     pub fn forward(&mut self, input: &Matrix, dropout: &mut Random) -> Activations {
-        let mut pass = Pass {
-            dropout: Some(dropout),
-            measured: Some(Vec::new()),
-            optimizer: Some(self.optimizer),
-            ..Pass::default()
-        };
+        let (dropout, optimizer) = (Some(dropout), Some(self.optimizer));
+        let mut pass = Pass { dropout, measured: Some(Vec::new()), optimizer, ..Pass::default() };
         let activations = self.network.pass(input, &mut pass);
         self.factors.append(&mut pass.factors);
-        self.network.absorb(pass.measured, STATISTICS_MOMENTUM);
+        self.network.update_statistics(pass.measured, STATISTICS_MOMENTUM);
         activations
     }
 
-    /// Takes one step down a 1 × 1 loss. A tensor that the loss does not depend on stays as it is.
+    /// Takes one optimizer step on a 1 × 1 loss. A tensor that the loss does not depend on stays as it is.
     pub fn step(&mut self, loss: Matrix) {
         let factors = std::mem::take(&mut self.factors);
         let Some(mut gradients) = loss.backward() else { return };
@@ -72,27 +68,25 @@ impl Learner {
             let pairs: Vec<(&Matrix, Matrix)> =
                 own.filter_map(|factors| Some((&factors.input, gradients.take(&factors.probe)?))).collect();
             let gradient = gradients.take(variable);
-            // Taken out, so that the update finds no other owner and need not copy.
+            // The weights are moved out, so that the update finds no other owner and need not copy.
             let weights = std::mem::replace(variable, placeholder.clone());
             *variable = match (&pairs[..], gradient) {
                 ([(input, at_output)], None) => {
                     optimizer.update_by_factors(weights, [input, at_output], state).tracked()
                 }
-                // The loss used the weight itself too, as FedProx's does.
-                (pairs, gradient) => match pairs
-                    .iter()
-                    .map(|(input, at_output)| input.transpose().matmul(at_output))
-                    .chain(gradient)
-                    .reduce(|sum, more| sum + more)
-                {
-                    Some(gradient) => optimizer.update(weights, &gradient, state).tracked(),
-                    None => weights,
-                },
+                // A weight's gradient has several terms if the loss also uses it directly, as FedProx's does.
+                (pairs, gradient) => {
+                    let products = pairs.iter().map(|(input, at_output)| input.transpose().matmul(at_output));
+                    match products.chain(gradient).reduce(|sum, more| sum + more) {
+                        Some(gradient) => optimizer.update(weights, &gradient, state).tracked(),
+                        None => weights,
+                    }
+                }
             };
         }
     }
 
-    /// What the optimizer remembers, for [`Self::restore_optimizer`] in a later round.
+    /// The optimizer's moments and step counts, for [`Self::restore_optimizer`] in a later round.
     pub fn optimizer_state(&self) -> Tensors {
         let mut tensors = Tensors::new();
         for (index, state) in self.states.iter().enumerate().filter(|(_, state)| !state.moments.is_empty()) {

@@ -24,7 +24,7 @@ pub fn read(options: &Options) -> Result<Architecture> {
     Ok(Architecture::new([], widths(options)?.into_iter().flat_map(|width| Layer::dense(width).with_norm_and_relu())))
 }
 
-/// Small sites whose rows differ have no batch statistics in common.
+/// The MLP without batch norm, since small sites whose rows differ have no batch statistics in common.
 pub fn without_norm(options: &Options) -> Result<Architecture> {
     Ok(Architecture::new([], widths(options)?.into_iter().flat_map(|width| [Layer::dense(width), Layer::relu()])))
 }
@@ -34,11 +34,9 @@ fn widths(options: &Options) -> Result<Vec<usize>> {
     let width = |text: &String| text.parse().ok().filter(|width| (1..=65_536).contains(width));
     let widths: Option<Vec<usize>> = options.list(key)?.iter().map(width).collect();
     let widths = widths.ok_or_else(|| options.invalid(key, "must list widths from 1 to 65536, as in [128, 64]"))?;
-    match widths.windows(2).map(|pair| pair[0] * pair[1]).sum::<usize>() {
-        0..=MOST_WEIGHTS if widths.len() <= MOST_LAYERS => Ok(widths),
-        _ => {
-            Err(options
-                .invalid(key, format!("the limit is {MOST_LAYERS} layers with {MOST_WEIGHTS} weights between them")))
-        }
+    if widths.len() > MOST_LAYERS || widths.windows(2).map(|pair| pair[0] * pair[1]).sum::<usize>() > MOST_WEIGHTS {
+        let limit = format!("the limit is {MOST_LAYERS} layers with {MOST_WEIGHTS} weights between them");
+        return Err(options.invalid(key, limit));
     }
+    Ok(widths)
 }

@@ -11,26 +11,26 @@ use crate::engine::{Device, Matrix, Optimizer, Tensors};
 use crate::support::error::refuse;
 use crate::support::random::Random;
 
-/// Convolutions are described until they have given this many moments, two per channel.
+/// The most channel moments among a network's descriptors. Each channel of the first convolutions gives two.
 const MOST_MOMENTS: usize = 256;
 
-/// Whether a convolution is described, after those that gave `so_far` moments.
+/// Whether a convolution's channel moments still fit among the descriptors, after `so_far` earlier ones.
 pub fn describes_channels(so_far: usize, channels: usize) -> bool {
     so_far + 2 * channels <= MOST_MOMENTS
 }
 
 /// An architecture with weights. Cloning it is cheap, and clones are independent.
 ///
-/// Its own methods run in evaluation mode; a [`Learner`](super::Learner) runs it in training mode.
+/// A network's own methods run in evaluation mode; a [`Learner`](super::Learner) runs it in training mode.
 #[derive(Clone, Debug)]
 pub struct Network {
     plan: Arc<Plan>,
     pub(super) tensors: Vec<Matrix>,
-    /// What its logits count for in a blend. It is kept apart from `out`, which detectors read.
+    /// The weight of this network's logits in a blend. It is not folded into `out`, which detectors read unscaled.
     pub(crate) share: f32,
 }
 
-/// What each section of a network made of a batch.
+/// The output of each section of a network for one batch.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Activations {
@@ -38,7 +38,7 @@ pub struct Activations {
     pub body: Matrix,
     /// The neck's output.
     pub features: Matrix,
-    /// A column for every output.
+    /// The logits, with a column for every output.
     pub logits: Matrix,
 }
 
@@ -54,14 +54,14 @@ impl Activations {
 #[derive(Default)]
 pub(super) struct Pass<'a> {
     pub dropout: Option<&'a mut Random>,
-    /// If present, batches are normalized by their own statistics, which are listed here by the
-    /// index of the running one that each should join.
+    /// If present, batch norm uses each batch's own statistics, and records them here with the index of the running
+    /// statistic that each should update.
     pub measured: Option<Vec<(usize, Matrix)>>,
-    /// By tensor, the running statistics that are used as they are all the same.
+    /// For each tensor, whether it is a running statistic that is used even while batches are `measured`.
     pub settled: &'a [bool],
-    /// If present, it collects the channel moments of the first convolutions.
+    /// If present, the channel moments of the first convolutions are collected here.
     pub moments: Option<Vec<Matrix>>,
-    /// If present, the dense weights that it updates by factors get no gradient, and are listed in `factors`.
+    /// If present, dense weights that this optimizer updates by factors get no gradient, and are listed in `factors`.
     pub optimizer: Option<Optimizer>,
     pub factors: Vec<Factors>,
 }
@@ -104,12 +104,7 @@ impl Network {
     /// A network of the same architecture, each tensor made from this one's and `other`'s.
     #[must_use]
     pub fn combine(&self, other: &Self, mut function: impl FnMut(Role, &Matrix, &Matrix) -> Matrix) -> Self {
-        let pairs = self.tensors().zip(&other.tensors);
-        Self {
-            plan: self.plan.clone(),
-            share: self.share,
-            tensors: pairs.map(|((role, own), other)| function(role, own, other)).collect(),
-        }
+        self.with_tensors(self.tensors().zip(&other.tensors).map(|((role, a), b)| function(role, a, b)).collect())
     }
 
     /// The weight (features × outputs) and the bias (1 × outputs) of `out`.
@@ -150,7 +145,7 @@ impl Network {
 
     /// Runs one section. Gradients flow through it to its input.
     pub fn section(&self, section: Section, input: &Matrix) -> Matrix {
-        self.run(&self.plan.sections[section as usize], input, &mut Pass::default())
+        self.run(self.ops(section), input, &mut Pass::default())
     }
 
     /// The features, and the channel moments of each of the first convolutions.
@@ -164,13 +159,9 @@ impl Network {
         self.combine(self, |_, matrix, _| matrix.on(device))
     }
 
-    /// A network with the same inputs and outputs, of other layers. `tensors` are in their order.
-    pub(super) fn rebuilt(&self, architecture: &Architecture, tensors: Vec<Matrix>) -> Result<Self> {
-        Ok(Self {
-            plan: Arc::new(Plan::compile(architecture, self.input(), self.outputs())?),
-            tensors,
-            share: self.share,
-        })
+    /// A network with the same input and share, but other layers or outputs. `tensors` are in the new layers' order.
+    pub(super) fn rebuilt(&self, architecture: &Architecture, outputs: usize, tensors: Vec<Matrix>) -> Result<Self> {
+        Ok(Self { plan: Arc::new(Plan::compile(architecture, self.input(), outputs)?), tensors, share: self.share })
     }
 
     pub(crate) fn architecture(&self) -> &Architecture {
@@ -193,16 +184,14 @@ impl Network {
         self.plan.slots.iter().zip(&self.tensors).map(|(slot, matrix)| (slot.name.as_str(), slot.role, matrix))
     }
 
-    /// Takes over those of `tensors` that are named `prefix/` and one of this network's names.
+    /// Replaces each of this network's tensors for which `tensors` has an entry `prefix/NAME`.
     pub(crate) fn load(&mut self, prefix: &str, tensors: &Tensors) -> Result<()> {
         for (slot, own) in self.plan.slots.iter().zip(&mut self.tensors) {
-            match tensors.get(&format!("{prefix}/{}", slot.name)) {
-                Some(matrix) if matrix.shape() == slot.shape => *own = matrix.clone(),
-                Some(matrix) => {
-                    refuse!("the tensor `{}` has shape {:?}, not {:?}", slot.name, matrix.shape(), slot.shape)
-                }
-                None => {}
+            let Some(matrix) = tensors.get(&format!("{prefix}/{}", slot.name)) else { continue };
+            if matrix.shape() != slot.shape {
+                refuse!("the tensor `{}` has shape {:?}, not {:?}", slot.name, matrix.shape(), slot.shape);
             }
+            *own = matrix.clone();
         }
         Ok(())
     }
@@ -222,7 +211,7 @@ impl Network {
         let mut tensors: Vec<Matrix> = tensors.collect();
         let given = self.foreign().and_then(|body| body.initial(self.input(), random.below(1 << 31) as u32).ok());
         tensors.iter_mut().zip(given.into_iter().flatten()).for_each(|(own, given)| *own = given);
-        Self { plan: self.plan.clone(), tensors, share: self.share }
+        self.with_tensors(tensors)
     }
 
     pub(crate) fn foreign(&self) -> Option<&dyn Foreign> {
@@ -231,7 +220,7 @@ impl Network {
 
     /// This network with other tensors of the same shapes.
     pub(crate) fn with_tensors(&self, tensors: Vec<Matrix>) -> Self {
-        Self { tensors, ..self.clone() }
+        Self { plan: self.plan.clone(), tensors, share: self.share }
     }
 
     pub(crate) fn with_share(&self, share: f32) -> Self {
@@ -240,15 +229,14 @@ impl Network {
 
     /// This network with only the given outputs.
     pub(crate) fn with_outputs(&self, outputs: &[usize]) -> Result<Self> {
-        let plan = Arc::new(Plan::compile(self.architecture(), self.input(), outputs.len())?);
         let tensors = self.tensors().map(|(role, matrix)| match role.section {
             Section::Out => matrix.select_columns(outputs),
             _ => matrix.clone(),
         });
-        Ok(Self { plan, tensors: tensors.collect(), share: self.share })
+        self.rebuilt(self.architecture(), outputs.len(), tensors.collect())
     }
 
-    /// Replaces the running statistics that are not `settled` with their mean over these batches, at the present weights.
+    /// Replaces the running statistics that are not `settled` with their mean over these batches.
     pub(crate) fn measure_statistics(
         &mut self,
         settled: &[bool],
@@ -257,13 +245,13 @@ impl Network {
         for (seen, batch) in batches.enumerate() {
             let mut pass = Pass { measured: Some(Vec::new()), settled, ..Pass::default() };
             self.pass(&batch?, &mut pass);
-            self.absorb(pass.measured, 1.0 / (seen + 1) as f32);
+            self.update_statistics(pass.measured, 1.0 / (seen + 1) as f32);
         }
         Ok(())
     }
 
     /// Moves the running statistics towards those that a pass measured.
-    pub(super) fn absorb(&mut self, measured: Option<Vec<(usize, Matrix)>>, share: f32) {
+    pub(super) fn update_statistics(&mut self, measured: Option<Vec<(usize, Matrix)>>, share: f32) {
         for (index, values) in measured.unwrap_or_default() {
             self.tensors[index] = &self.tensors[index] * (1.0 - share) + values * share;
         }

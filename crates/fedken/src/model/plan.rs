@@ -38,14 +38,14 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct Role {
-    /// Where it is.
+    /// The section of the network that holds the tensor.
     pub section: Section,
-    /// What it does.
+    /// What the tensor does in its layer.
     pub kind: Kind,
 }
 
 impl Role {
-    /// Whether gradients move it.
+    /// Whether the tensor is trained by gradients.
     pub fn is_learned(self) -> bool {
         self.kind != Kind::NormStatistic
     }
@@ -57,13 +57,11 @@ impl Section {
     }
 }
 
+/// A tensor's first values. `Uniform` draws within ± 1 / √inputs, as PyTorch does.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Init {
     Constant(f32),
-    /// Uniform within ± 1 / √inputs, as in PyTorch.
-    Uniform {
-        inputs: usize,
-    },
+    Uniform { inputs: usize },
 }
 
 #[derive(Debug)]
@@ -74,37 +72,19 @@ pub(super) struct Slot {
     pub init: Init,
 }
 
-/// `first` is the index of a layer's first tensor; its others follow.
+/// One step of a forward pass. `first` is the index of the layer's first tensor, and its other tensors follow.
+///
+/// `Norm` has a scale, a shift, a mean and a variance; without tensors it is just the ReLU and the pooling.
+/// `Foreign` is a whole body that gives `width` features.
 #[derive(Debug)]
 pub enum Op {
-    Conv {
-        kernel: Conv,
-        first: usize,
-        bias: bool,
-    },
-    Dense {
-        first: usize,
-    },
-    /// Scale, shift, mean and variance, or with no tensors just the ReLU and the pooling.
-    Norm {
-        kernel: Norm,
-        first: Option<usize>,
-    },
-    AveragePool {
-        input: Shape,
-        side: usize,
-    },
-    Dropout {
-        rate: f32,
-    },
-    Residual {
-        branch: Vec<Op>,
-        shortcut: Vec<Op>,
-    },
-    /// The whole body, with so many features.
-    Foreign {
-        width: usize,
-    },
+    Conv { kernel: Conv, first: usize, bias: bool },
+    Dense { first: usize },
+    Norm { kernel: Norm, first: Option<usize> },
+    AveragePool { input: Shape, side: usize },
+    Dropout { rate: f32 },
+    Residual { branch: Vec<Op>, shortcut: Vec<Op> },
+    Foreign { width: usize },
 }
 
 #[derive(Debug)]
@@ -232,10 +212,8 @@ impl Compiler {
         let Shape { height, width, .. } = self.shape;
         self.shape = Shape { height: window.positions(height), width: window.positions(width), channels };
         if self.shape.height.min(self.shape.width) == 0 {
-            refuse!(
-                "{} has a window of {size} pixels, but gets only {height} × {width}; raise `data.image_size`",
-                self.place()
-            );
+            let place = self.place();
+            refuse!("{place} has a window of {size} pixels, but gets only {height} × {width}; raise `data.image_size`");
         }
         Ok(window)
     }

@@ -1,6 +1,6 @@
 use super::*;
 use crate::method::{Matrix, Optimizer, Random};
-use crate::testing::{noise, settings};
+use crate::testing::{assert_close, noise, settings};
 
 fn network(name: &str, side: Option<usize>, classes: usize) -> crate::Result<Network> {
     let settings = settings(&[&format!("model.name={name}")]);
@@ -24,10 +24,8 @@ fn parameter_counts_are_those_of_the_papers_networks_in_pytorch() {
 #[test]
 fn cnn_takes_any_image_size_and_class_count() {
     for side in (1..=21).chain([28, 33, 64]) {
-        let logits = network("cnn", Some(side), side + 1)
-            .unwrap()
-            .forward(&noise(&mut Random::new(1), 2, 3 * side * side))
-            .logits;
+        let input = noise(&mut Random::new(1), 2, 3 * side * side);
+        let logits = network("cnn", Some(side), side + 1).unwrap().forward(&input).logits;
         assert!(logits.shape() == [2, side + 1] && logits.is_finite());
     }
 }
@@ -44,11 +42,7 @@ fn folding_batch_norm_changes_no_output() {
         let (network, input) = (start.combine(&start, shifted), noise(random, 3, 3 * 32 * 32));
         let folded = network.folded().unwrap();
         assert_eq!(folded.tensors().filter(|(role, _)| role.kind == Kind::NormAffine).count(), 2 * norms_left);
-        crate::testing::assert_close(
-            &folded.forward(&input).logits.to_vec(),
-            &network.forward(&input).logits.to_vec(),
-            1e-4,
-        );
+        assert_close(&folded.forward(&input).logits.to_vec(), &network.forward(&input).logits.to_vec(), 1e-4);
     }
 }
 
@@ -64,7 +58,7 @@ fn a_large_dense_weight_gets_the_same_step_whether_or_not_the_loss_uses_it_too()
         let loss = pull.into_iter().fold(loss, |loss, pull| loss + learner.network().out_layer().0.sum() * pull);
         learner.step(loss);
         let expected = weight - (&plain + pull.unwrap_or(0.0)) * 0.1;
-        crate::testing::assert_close(&learner.network().out_layer().0.to_vec(), &expected.to_vec(), 1e-5);
+        assert_close(&learner.network().out_layer().0.to_vec(), &expected.to_vec(), 1e-5);
     }
 }
 

@@ -1,4 +1,4 @@
-//! A graph in the making, whose values are combined like matrices.
+//! A builder of ONNX graphs, whose values are combined like matrices.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -34,12 +34,8 @@ impl Graph {
 
     pub fn output(&self, name: &str, value: Value, shape: &[usize]) {
         let parts = &mut *self.parts.borrow_mut();
-        parts.node.push(Node {
-            input: vec![value.name()],
-            output: vec![name.into()],
-            op_type: "Identity".into(),
-            attribute: Vec::new(),
-        });
+        let (input, output) = (vec![value.name()], vec![name.into()]);
+        parts.node.push(Node { input, output, op_type: "Identity".into(), attribute: Vec::new() });
         parts.output.push(ValueInfo::batch(name, FLOAT, shape));
     }
 
@@ -66,7 +62,7 @@ impl Graph {
         self.constant(&[bytes.len() / 8], INT64, bytes)
     }
 
-    /// An operator with so many outputs, of which the first is given.
+    /// Adds an operator with this many `outputs`, and returns the first.
     pub fn node(&self, operator: &str, inputs: &[Value], attribute: Vec<Attribute>, outputs: usize) -> Value<'_> {
         let values: Vec<Value> = (0..outputs).map(|_| self.value(None)).collect();
         let [input, output] =
@@ -79,7 +75,7 @@ impl Graph {
         self.node("Concat", values, vec![Attribute::int("axis", 1)], 1)
     }
 
-    /// The graph, without what no output depends on.
+    /// The finished graph, without the nodes and constants that no output depends on.
     pub fn finish(self, name: &str, outputs: &[&str]) -> proto::Graph {
         let mut graph = self.parts.into_inner();
         let mut needed: BTreeSet<String> = outputs.iter().map(|&name| name.into()).collect();
@@ -127,7 +123,7 @@ impl<'g> Value<'g> {
         self.op("Transpose", &[], vec![Attribute::ints("perm", &order)])
     }
 
-    /// Each sample in this shape.
+    /// Gives each sample of the batch this shape.
     pub fn reshaped(self, shape: &[usize]) -> Self {
         // Zero keeps the size of the batch.
         self.with("Reshape", self.graph.integers([0].into_iter().chain(shape.iter().copied())))
@@ -147,7 +143,7 @@ impl<'g> Value<'g> {
         (self - largest).apply("Exp").reduced("ReduceSum").apply("Log") + largest
     }
 
-    /// `then` where this condition holds.
+    /// Selects `then` where this condition holds, and `otherwise` elsewhere.
     pub fn choose(self, then: Self, otherwise: Self) -> Self {
         self.op("Where", &[then, otherwise], Vec::new())
     }

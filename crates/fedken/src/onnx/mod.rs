@@ -12,7 +12,7 @@ use prost::Message;
 use serde_json::json;
 
 use graph::{Graph, Value};
-use network::{Flow, Pass};
+use network::{Activation, Pass};
 use score::{Evidence, at_most};
 
 use crate::Result;
@@ -42,7 +42,7 @@ pub fn encode(model: &SiteModel) -> Result<Vec<u8>> {
         let body = pass.section(Section::Body, input);
         let features = pass.section(Section::Neck, body).as_row();
         if member.share != 0.0 || first.is_none() {
-            logits = logits + pass.section(Section::Out, Flow::row(features)).value * member.share;
+            logits = logits + pass.section(Section::Out, Activation::row(features)).value * member.share;
         }
         first.get_or_insert_with(|| {
             let mut descriptors = vec![at_most(widest, features, member.feature_width())];
@@ -64,15 +64,8 @@ pub fn encode(model: &SiteModel) -> Result<Vec<u8>> {
     };
     graph.output(OUTPUTS[0], answer.apply("Softmax"), &[model.classes.len()]);
 
-    let own = classifier.own.len();
-    let evidence = Evidence {
-        features,
-        feature_width,
-        widest,
-        descriptors,
-        logits: logits.columns(classifier.own.iter().copied()),
-        own,
-    };
+    let (own, logits_of_own) = (classifier.own.len(), logits.columns(classifier.own.iter().copied()));
+    let evidence = Evidence { features, feature_width, widest, descriptors, logits: logits_of_own, own };
     let p_value = score::p_value(formula, evidence, &model.detector.state, &model.detector.calibration);
     // Without calibration data nothing is unknown.
     graph.output(OUTPUTS[1], p_value.unwrap_or(logits.columns([0]) * 0.0 + 1.0).reshaped(&[]), &[]);
@@ -91,7 +84,7 @@ pub fn encode(model: &SiteModel) -> Result<Vec<u8>> {
     Ok(model.encode_to_vec())
 }
 
-fn preprocess<'g>(graph: &'g Graph, model: &SiteModel) -> Result<Flow<'g>> {
+fn preprocess<'g>(graph: &'g Graph, model: &SiteModel) -> Result<Activation<'g>> {
     Ok(match (&model.preprocessing, &model.body) {
         (Preprocessing::Images(pixels), _) => normalized(graph, pixels),
         (Preprocessing::Columns(columns), _) => encoded(graph, columns),
@@ -112,8 +105,8 @@ fn preprocess<'g>(graph: &'g Graph, model: &SiteModel) -> Result<Flow<'g>> {
     })
 }
 
-fn scaled<'g>(features: Value<'g>, scaling: &Scaling) -> Flow<'g> {
-    Flow::row(match scaling {
+fn scaled<'g>(features: Value<'g>, scaling: &Scaling) -> Activation<'g> {
+    Activation::row(match scaling {
         Scaling::UnitLength(_) => score::unit_rows(features),
         Scaling::UnitValues(width) => score::unit_rows(features) * (*width as f32).sqrt(),
         Scaling::Standard(scales) => {
@@ -127,18 +120,18 @@ fn clipped(value: Value) -> Value {
     value.op("Clip", &[-FURTHEST, FURTHEST].map(|limit| value.graph.scalar(limit)), Vec::new())
 }
 
-fn normalized<'g>(graph: &'g Graph, pixels: &Pixels) -> Flow<'g> {
+fn normalized<'g>(graph: &'g Graph, pixels: &Pixels) -> Activation<'g> {
     let side = pixels.framing.image_size;
     let image = graph.input("input", proto::UINT8, &[side, side, 3]).as_floats() / 255.0;
     let [mean, deviation] = [pixels.mean, pixels.deviation].map(|values| graph.floats(&[3], values));
-    Flow { value: ((image - mean) / deviation).transposed([0, 3, 1, 2]), is_image: true }
+    Activation { value: ((image - mean) / deviation).transposed([0, 3, 1, 2]), is_image: true }
 }
 
-/// A cell is a number or a category's index, and NaN if it is missing.
-fn encoded<'g>(graph: &'g Graph, columns: &[Column]) -> Flow<'g> {
-    // For each of the network's inputs: its column, its scale, and which of three kinds it is.
+/// Encodes a table's rows. A cell of the graph's input is a number or a category's index, and NaN if it is missing.
+fn encoded<'g>(graph: &'g Graph, columns: &[Column]) -> Activation<'g> {
+    // For each network input: its column, its scale, and its kind (0 a number, 1 a category, 2 a missing-value flag).
     let mut inputs: Vec<(usize, Scale, usize)> = Vec::new();
-    let around = |mean: usize| Scale { offset: 0.0, mean: mean as f32, deviation: 1.0, has_wild_cells: false };
+    let around = |mean: usize| Scale { offset: 0.0, mean: mean as f32, deviation: 1.0, has_outliers: false };
     for (index, column) in columns.iter().enumerate() {
         match &column.coding {
             Coding::Number(scale) => inputs.push((index, *scale, 0)),
@@ -152,7 +145,7 @@ fn encoded<'g>(graph: &'g Graph, columns: &[Column]) -> Flow<'g> {
     let row = |value: &dyn Fn(Scale, usize) -> f32| {
         Matrix::row(inputs.iter().map(|&(_, scale, kind)| value(scale, kind)).collect())
     };
-    // Behind so large an offset, a float would hold next to nothing of the column.
+    // With an offset that is large against the column's deviation, `f32` would lose nearly all of its variation.
     let needs_doubles = inputs.iter().any(|(_, scale, _)| 4.0 * f32::EPSILON * scale.offset.abs() > scale.deviation);
     let element = if needs_doubles { proto::DOUBLE } else { proto::FLOAT };
     let cells = graph.input("input", element, &[columns.len()]).columns(inputs.iter().map(|&(column, ..)| column));
@@ -161,14 +154,14 @@ fn encoded<'g>(graph: &'g Graph, columns: &[Column]) -> Flow<'g> {
     let (is_missing, zero) = (cells.apply("IsNaN"), graph.scalar(0.0));
     let number = is_missing.choose(zero, scaled);
     let size = number.apply("Abs").with("Min", graph.scalar(f32::MAX));
-    let knee = graph.matrix(&row(&|scale, _| if scale.has_wild_cells { KNEE } else { FURTHEST }));
+    let knee = graph.matrix(&row(&|scale, _| if scale.has_outliers { KNEE } else { FURTHEST }));
     let bent = number.apply("Sign") * (size.with("Min", knee) + ((size - knee).apply("Relu") + 1.0).apply("Log"));
     let kinds = [clipped(bent), scaled.with("Equal", zero).as_floats(), is_missing.as_floats()];
     let of_kind = |wanted: usize| kinds[wanted] * &row(&|_, kind| f32::from(kind == wanted));
-    Flow::row(of_kind(0) + of_kind(1) + of_kind(2))
+    Activation::row(of_kind(0) + of_kind(1) + of_kind(2))
 }
 
-/// Each value is JSON, apart from the names.
+/// The model's metadata. Strings are stored as they are, and all other values as JSON.
 fn metadata(model: &SiteModel) -> Vec<proto::Property> {
     let input = match (&model.body, &model.preprocessing) {
         (Some(body), _) => ("framing", json!(body.pixels().map(|pixels| pixels.framing))),

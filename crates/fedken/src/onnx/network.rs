@@ -9,12 +9,12 @@ use crate::model::{Network, Op, Section, Shape, describes_channels};
 
 /// An activation, which is an image or a row.
 #[derive(Clone, Copy)]
-pub struct Flow<'g> {
+pub struct Activation<'g> {
     pub value: Value<'g>,
     pub is_image: bool,
 }
 
-impl<'g> Flow<'g> {
+impl<'g> Activation<'g> {
     pub fn row(value: Value<'g>) -> Self {
         Self { value, is_image: false }
     }
@@ -43,22 +43,24 @@ impl<'n, 'g> Pass<'n, 'g> {
         Self { network, moments: Vec::new() }
     }
 
-    pub fn section(&mut self, section: Section, input: Flow<'g>) -> Flow<'g> {
+    pub fn section(&mut self, section: Section, input: Activation<'g>) -> Activation<'g> {
         self.run(self.network.ops(section), input)
     }
 
-    fn run(&mut self, ops: &[Op], input: Flow<'g>) -> Flow<'g> {
-        let (network, image) = (self.network, |value| Flow { value, is_image: true });
+    fn run(&mut self, ops: &[Op], input: Activation<'g>) -> Activation<'g> {
+        let (network, image) = (self.network, |value| Activation { value, is_image: true });
         ops.iter().fold(input, |x, op| match *op {
             Op::Conv { kernel, first, bias } => image(self.conv(x, kernel, first, bias)),
-            Op::Dense { first } => Flow::row(x.as_row().matmul(network.tensor(first)) + network.tensor(first + 1)),
+            Op::Dense { first } => {
+                Activation::row(x.as_row().matmul(network.tensor(first)) + network.tensor(first + 1))
+            }
             Op::Norm { kernel, first } => self.norm(x, kernel, first),
             Op::AveragePool { input, side } => image(average_pool(x, input, side)),
-            // A foreign body is refused before.
+            // Dropout does nothing at inference, and a foreign body is refused before export.
             Op::Dropout { .. } | Op::Foreign { .. } => x,
             Op::Residual { ref branch, ref shortcut } => match (self.run(branch, x), self.run(shortcut, x)) {
                 (one, other) if one.is_image && other.is_image => image(one.value + other.value),
-                (one, other) => Flow::row(one.as_row() + other.as_row()),
+                (one, other) => Activation::row(one.as_row() + other.as_row()),
             },
         })
     }
@@ -68,7 +70,7 @@ impl<'n, 'g> Pass<'n, 'g> {
         beside.graph.floats(&[tensor.columns()], tensor.to_vec())
     }
 
-    fn conv(&mut self, x: Flow<'g>, kernel: Conv, first: usize, bias: bool) -> Value<'g> {
+    fn conv(&mut self, x: Activation<'g>, kernel: Conv, first: usize, bias: bool) -> Value<'g> {
         let Conv { height, width, inputs, outputs, window, .. } = kernel;
         let (x, ours, taps) =
             (x.as_image(height, width, inputs), self.network.tensor(first).to_vec(), window.size.pow(2));
@@ -86,18 +88,18 @@ impl<'n, 'g> Pass<'n, 'g> {
         output
     }
 
-    fn norm(&self, x: Flow<'g>, kernel: Norm, first: Option<usize>) -> Flow<'g> {
+    fn norm(&self, x: Activation<'g>, kernel: Norm, first: Option<usize>) -> Activation<'g> {
         let is_image = x.is_image || kernel.pool.is_some() || kernel.height * kernel.width > 1;
         let mut value = if is_image { x.as_image(kernel.height, kernel.width, kernel.channels) } else { x.value };
         if let Some(first) = first {
-            // Its default ε is ours.
+            // ONNX's default ε equals `Norm::EPSILON`.
             value =
                 value.op("BatchNormalization", &[0, 1, 2, 3].map(|part| self.vector(value, first + part)), Vec::new());
         }
         if kernel.relu {
             value = value.apply("Relu");
         }
-        Flow { value: kernel.pool.map_or(value, |pool| value.op("MaxPool", &[], geometry(pool))), is_image }
+        Activation { value: kernel.pool.map_or(value, |pool| value.op("MaxPool", &[], geometry(pool))), is_image }
     }
 }
 
@@ -109,8 +111,8 @@ fn geometry(Window { size, stride, padding }: Window) -> Vec<Attribute> {
     ]
 }
 
-/// ONNX has no adaptive pooling, but along each axis it is a product with a matrix.
-fn average_pool(x: Flow, Shape { height, width, channels }: Shape, side: usize) -> Value {
+/// Adaptive average pooling. ONNX has no such operator, but along each axis it is a product with a matrix.
+fn average_pool(x: Activation, Shape { height, width, channels }: Shape, side: usize) -> Value {
     let x = x.as_image(height, width, channels);
     if side == 1 {
         return x.apply("GlobalAveragePool");

@@ -112,14 +112,12 @@ pub struct ValueInfo {
 }
 
 impl ValueInfo {
-    /// A batch of any size, of samples of this shape.
+    /// Declares a batch of any size, whose samples have `shape`.
     pub fn batch(name: &str, element: i32, shape: &[usize]) -> Self {
         let fixed = shape.iter().map(|&size| Dimension { size: Some(size as i64), name: None });
         let dim = std::iter::once(Dimension { size: None, name: Some("batch".into()) }).chain(fixed).collect();
-        Self {
-            name: name.into(),
-            kind: Some(Type { tensor: Some(TensorType { element, shape: Some(Shape { dim }) }) }),
-        }
+        let tensor = Some(TensorType { element, shape: Some(Shape { dim }) });
+        Self { name: name.into(), kind: Some(Type { tensor }) }
     }
 }
 

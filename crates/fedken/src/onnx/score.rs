@@ -7,14 +7,14 @@ use crate::engine::{Matrix, Tensors, archive};
 use crate::unknown::Calibration;
 use crate::unknown::detector::{Formula, NEIGHBORS, references};
 
-/// Stands for −∞, which would give NaN in a difference.
+/// A finite stand-in for −∞, which would give NaN in a difference.
 const LOWEST: f32 = -1e30;
 
 #[derive(Clone, Copy)]
 pub struct Evidence<'g> {
     pub features: Value<'g>,
     pub feature_width: usize,
-    /// Wider features are folded.
+    /// Features that are wider than this are folded by [`at_most`].
     pub widest: usize,
     pub descriptors: Value<'g>,
     pub logits: Value<'g>,
@@ -98,12 +98,11 @@ fn score<'g>(formula: Formula, evidence: Evidence<'g>, state: &Tensors) -> Value
             };
             let reference = state["reference"].to_vec();
             let term = |index: usize| {
-                surprise((part(index) - reference[2 * index]) / reference[2 * index + 1]) * weights[index] as f32
+                neg_log_tail((part(index) - reference[2 * index]) / reference[2 * index + 1]) * weights[index] as f32
             };
             (0..3)
                 .filter(|&index| weights[index] > 0.0)
-                .map(term)
-                .fold(features.graph.scalar(0.0), |sum, term| sum + term)
+                .fold(features.graph.scalar(0.0), |sum, index| sum + term(index))
         }
     }
 }
@@ -134,7 +133,7 @@ fn cosine_distance<'g>(evidence: Evidence<'g>, (bank, rank): (&Matrix, usize)) -
 
 /// −ln of the chance that a standard Gaussian exceeds `z`. ONNX's `Erf` rounds to 1 in the tail, so
 /// this is the Chebyshev fit of ln erfc in Press et al., "Numerical Recipes", good to 1.2e-7.
-fn surprise(z: Value) -> Value {
+fn neg_log_tail(z: Value) -> Value {
     const FIT: [f64; 10] = [
         0.17087277,
         -0.82215223,

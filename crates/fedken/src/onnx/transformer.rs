@@ -4,20 +4,16 @@ use fedken_encoders::{StackDesign, VisionDesign};
 
 use super::graph::Value;
 use super::proto::Attribute;
-use crate::Result;
 use crate::engine::{Matrix, Tensors};
-use crate::support::error::refuse;
+use crate::{Error, Result};
 
 /// The features of normalized images, which are NCHW.
 pub fn class_token<'g>(images: Value<'g>, design: VisionDesign, tensors: &Tensors) -> Result<Value<'g>> {
     let VisionDesign { stack: StackDesign { width, heads, blocks, epsilon, .. }, patch, side } = design;
     let (graph, grid) = (images.graph, side / patch);
-    let tensor = |name: &str| match tensors.get(name) {
-        Some(matrix) => Ok::<&Matrix, crate::Error>(matrix),
-        None => refuse!("the encoder has no tensor `{name}`"),
-    };
-    let pair =
-        |layer: &str| Ok::<_, crate::Error>([tensor(&format!("{layer}.weight"))?, tensor(&format!("{layer}.bias"))?]);
+    let tensor =
+        |name: &str| tensors.get(name).ok_or_else(|| Error::input(format!("the encoder has no tensor `{name}`")));
+    let pair = |layer: &str| Ok::<_, Error>([tensor(&format!("{layer}.weight"))?, tensor(&format!("{layer}.bias"))?]);
     let vector = |matrix: &Matrix| graph.floats(&[matrix.columns()], matrix.to_vec());
     let dense = |x: Value<'g>, layer: &str| pair(layer).map(|[weight, bias]| x.matmul(weight) + vector(bias));
     let norm = |x: Value<'g>, layer: &str| {

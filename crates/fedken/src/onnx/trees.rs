@@ -5,7 +5,7 @@ use super::proto::{Attribute, INT64};
 use crate::model::Forest;
 use crate::model::forest::{DEPTH, FORKS, LEAVES};
 
-/// The sum of the trees' logits for rows of `input`. There must be a tree.
+/// The sum of the trees' logits for each row of `input`. The forest must not be empty.
 pub fn logits<'g>(input: Value<'g>, forest: &Forest, classes: usize) -> Value<'g> {
     let (graph, trees, count) = (input.graph, || forest.trees.iter(), forest.trees.len());
     let inputs = graph.integers(trees().flat_map(|tree| tree.inputs.map(|input| input as usize)));

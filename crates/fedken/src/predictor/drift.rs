@@ -16,7 +16,7 @@ use crate::unknown::Threshold;
 const RATE: f64 = 0.05;
 const FEWEST_INPUTS: usize = 20;
 const MOST_INPUTS: usize = 2048;
-/// Of a quarter of a deviation each, around the mean.
+/// A model's input is counted in so many bins around its mean, each a quarter of a deviation wide.
 const BINS: usize = 34;
 const RANKS: usize = 100;
 
@@ -27,7 +27,7 @@ pub struct Reference {
     rows: usize,
     counts: Vec<[u32; 2]>,
     pub typical: Vec<f32>,
-    /// About how far that moves a cumulative share.
+    /// About how far microaggregation moves a cumulative share.
     #[serde(default)]
     slack: f64,
 }
@@ -36,20 +36,20 @@ fn bin(value: f32) -> usize {
     ((4.0 * value + BINS as f32 / 2.0) as usize).min(BINS - 1)
 }
 
-fn count(
+fn visit(
     preprocessing: &Preprocessing,
     inputs: &Inputs,
-    samples: &[usize],
+    rows: &[usize],
     mut each: impl FnMut(usize, f32),
 ) -> Result<()> {
-    for batch in preprocessing.batches(inputs, samples) {
+    for batch in preprocessing.batches(inputs, rows) {
         batch?.map_rows(|row| row.iter().enumerate().for_each(|(input, &value)| each(input, value)));
     }
     Ok(())
 }
 
 impl Reference {
-    /// `people` has the person of each of `samples`.
+    /// The reference of a table's `samples`, unless it is too wide or they are too few. `people` are theirs.
     pub fn of(
         preprocessing: &Preprocessing,
         inputs: &Inputs,
@@ -61,11 +61,11 @@ impl Reference {
             return Ok(None);
         }
         let (mut columns, mut counts, mut typical) = (vec![Vec::new(); width], vec![0; width * BINS], Vec::new());
-        count(preprocessing, inputs, samples, |input, value| columns[input].push(value.clamp(-4.25, 4.25)))?;
+        visit(preprocessing, inputs, samples, |input, value| columns[input].push(value.clamp(-4.25, 4.25)))?;
         for (values, counts) in columns.into_iter().zip(counts.chunks_mut(BINS)) {
             let values = rule.microaggregated(values.into_iter().zip(people.iter().copied()).collect());
             values.iter().for_each(|&value| counts[bin(value)] += 1);
-            // Rounded, since the exact means before and after an update would differ by its rows.
+            // The mean is rounded, since the exact means before and after an update would differ by its rows.
             typical.push((4.0 * values.iter().sum::<f32>() / values.len() as f32).round() / 4.0);
         }
         let counts = (0..).zip(counts).filter(|&(_, count)| count > 0).map(<[u32; 2]>::from).collect();
@@ -92,11 +92,11 @@ pub struct Drift {
 pub struct Watch {
     inputs: usize,
     counts: Vec<usize>,
-    /// By p-value.
+    /// The number of inputs in each percentile of the p-value.
     ranks: Vec<usize>,
 }
 
-/// By the Kolmogorov-Smirnov test, from the shares of two samples in each bin. Bins only make it more careful.
+/// The Kolmogorov-Smirnov test's p-value, from the shares of two samples in each bin. Bins only make it more careful.
 fn p_value(shares: impl Iterator<Item = [f64; 2]>, [first, second]: [usize; 2], slack: f64) -> f64 {
     let gaps = shares.scan(0.0, |gap: &mut f64, [first, second]| {
         *gap += first - second;
@@ -113,7 +113,7 @@ impl Watch {
         if model.service.reference.is_some() {
             watch.counts = vec![0; model.preprocessing.shape().size() * BINS];
             let samples: Vec<usize> = (0..inputs.len()).collect();
-            count(&model.preprocessing, inputs, &samples, |input, value| watch.counts[input * BINS + bin(value)] += 1)?;
+            visit(&model.preprocessing, inputs, &samples, |input, value| watch.counts[input * BINS + bin(value)] += 1)?;
         }
         Ok(watch)
     }
@@ -126,34 +126,25 @@ impl Watch {
         }
     }
 
-    /// Nothing if the batch is too small, or the model has nothing to compare it with.
+    /// Whether the batch has drifted; nothing if it is too small, or the model has nothing to compare it with.
     pub fn verdict(&self, model: &SiteModel) -> Option<Drift> {
         let (calibration, share) = (&model.detector.calibration, |count: usize| count as f64 / self.inputs as f64);
         let known =
             calibration.samples().filter(|_| model.threshold() == Threshold::Exact && !calibration.is_by_class());
-        let of_scores = known.map(|known| {
-            p_value(
-                self.ranks.iter().map(|&count| [share(count), 1.0 / RANKS as f64]),
-                [self.inputs, known],
-                1.0 / (known + 1) as f64,
-            )
-        });
+        let ranks = self.ranks.iter().map(|&count| [share(count), 1.0 / RANKS as f64]);
+        let of_scores = known.map(|known| p_value(ranks, [self.inputs, known], 1.0 / (known + 1) as f64));
         let mut of_inputs: Vec<(&Column, f64)> = Vec::new();
         if let (Some(reference), Preprocessing::Columns(columns)) = (&model.service.reference, &model.preprocessing) {
             let mut before = vec![0.0; self.counts.len()];
             for &[place, count] in &reference.counts {
-                before
-                    .get_mut(place as usize)
-                    .into_iter()
-                    .for_each(|own| *own = f64::from(count) / reference.rows as f64);
+                if let Some(own) = before.get_mut(place as usize) {
+                    *own = f64::from(count) / reference.rows as f64;
+                }
             }
             let owners = columns.iter().flat_map(|column| std::iter::repeat_n(column, column.width()));
             let test = |(now, before): (&[usize], &[f64])| {
-                p_value(
-                    now.iter().zip(before).map(|(&now, &before)| [share(now), before]),
-                    [self.inputs, reference.rows],
-                    reference.slack,
-                )
+                let shares = now.iter().zip(before).map(|(&now, &before)| [share(now), before]);
+                p_value(shares, [self.inputs, reference.rows], reference.slack)
             };
             of_inputs.extend(owners.zip(self.counts.chunks(BINS).zip(before.chunks(BINS)).map(test)));
         }
@@ -163,12 +154,8 @@ impl Watch {
             of_inputs.into_iter().filter(|&(_, p)| is_clear(p)).map(|(column, _)| column.name.clone()).collect();
         columns.dedup();
         let scores = of_scores.is_some_and(is_clear);
-        (tests > 0 && self.inputs >= FEWEST_INPUTS).then_some(Drift {
-            drifted: scores || !columns.is_empty(),
-            rate: RATE,
-            columns,
-            scores,
-        })
+        let drifted = scores || !columns.is_empty();
+        (tests > 0 && self.inputs >= FEWEST_INPUTS).then_some(Drift { drifted, rate: RATE, columns, scores })
     }
 
     pub fn note(&self, drift: &Drift) -> String {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::SiteModel;
-use crate::data::{Dataset, Inputs};
+use crate::data::{Dataset, Heading, Inputs};
 use crate::encoder::Preprocessing;
 use crate::engine::Matrix;
 use crate::support::numbers::{mean, thinned};
@@ -32,29 +32,19 @@ impl SiteModel {
         let rightness = |shuffled: Option<usize>| {
             let (mut own, others, width) = (table.select(&rows), table.select(&others), table.columns.len());
             for (own, others) in [(&mut own.values, others.values), (&mut own.remainders, others.remainders)] {
-                shuffled
-                    .into_iter()
-                    .flat_map(|column| (column..own.len()).step_by(width))
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .for_each(|place| own[place] = others[place]);
+                let cells = shuffled.into_iter().flat_map(|column| (column..others.len()).step_by(width));
+                cells.for_each(|place| own[place] = others[place]);
             }
             let outputs = self.run(&Inputs::Table(own), &places, &[], runtime)?;
             let right = |(all, &row): (Vec<f32>, &usize)| {
-                classes
-                    .iter()
-                    .position(|&class| class == Some(dataset.class_of(row)))
-                    .map_or(0.0, |class| all[class].into())
+                let class = classes.iter().position(|&class| class == Some(dataset.class_of(row)));
+                class.map_or(0.0, |class| all[class].into())
             };
             Ok::<f64, crate::Error>(mean(self.probabilities(&outputs).zip(&rows).map(right)).unwrap_or(0.0))
         };
         let whole = rightness(None)?;
-        table
-            .columns
-            .iter()
-            .enumerate()
-            .map(|(column, heading)| Ok((heading.name.clone(), whole - rightness(Some(column))?)))
-            .collect()
+        let fall = |(column, heading): (usize, &Heading)| Ok((heading.name.clone(), whole - rightness(Some(column))?));
+        table.columns.iter().enumerate().map(fall).collect()
     }
 
     /// The columns that lower a row's score most when each is made typical, while that is at least half of the best.
@@ -65,12 +55,8 @@ impl SiteModel {
         let (row, mut start) = (self.preprocessing.batch(inputs, &[sample], None)?.to_vec(), 0);
         let mut values = row.repeat(columns.len() + 1);
         for (column, changed) in columns.iter().zip(values.chunks_mut(row.len())) {
-            changed
-                .iter_mut()
-                .zip(&reference.typical)
-                .skip(start)
-                .take(column.width())
-                .for_each(|(value, typical)| *value = *typical);
+            let inputs = changed.iter_mut().zip(&reference.typical).skip(start).take(column.width());
+            inputs.for_each(|(value, typical)| *value = *typical);
             start += column.width();
         }
         let (input, detector) =
@@ -80,11 +66,7 @@ impl SiteModel {
         let mut falls: Vec<_> =
             columns.iter().zip(&scores).map(|(column, score)| (scores[columns.len()] - score, &column.name)).collect();
         falls.sort_by(|a, b| b.0.total_cmp(&a.0));
-        Ok(falls
-            .iter()
-            .take(MOST_NAMED)
-            .filter(|(fall, _)| *fall > 0.0 && 2.0 * fall >= falls[0].0)
-            .map(|(_, name)| (*name).clone())
-            .collect())
+        let odd = falls.iter().take(MOST_NAMED).filter(|(fall, _)| *fall > 0.0 && 2.0 * fall >= falls[0].0);
+        Ok(odd.map(|(_, name)| (*name).clone()).collect())
     }
 }

@@ -14,14 +14,11 @@ impl SiteModel {
     pub fn assign(&mut self, assignment: &str) -> Result<&mut Self> {
         let mut changed = self.clone();
         changed.data_settings.assign(assignment)?;
-        let assigned = changed.data_settings.entries.iter().filter(|(_, entry)| entry.is_from_flag());
-        let is_new = |key: &&String| {
-            self.data_settings
-                .entries
-                .get(*key)
-                .is_none_or(|old| old.value != changed.data_settings.entries[*key].value)
-        };
-        if let Some(key) = assigned.map(|(key, _)| key).filter(is_new).find(|key| !Predicting.of(key)) {
+        let (old, new) = (&self.data_settings.entries, &changed.data_settings.entries);
+        let mut assigned = new
+            .iter()
+            .filter(|(key, entry)| entry.is_from_flag() && old.get(*key).is_none_or(|old| old.value != entry.value));
+        if let Some((key, _)) = assigned.find(|(key, _)| !Predicting.of(key)) {
             refuse!("`{key}` cannot be set for a finished model; these can: {}", listed(Predicting.keys()));
         }
         changed.reader()?;

@@ -1,4 +1,4 @@
-//! A site's model as one safetensors file.
+//! A site's model as a header and named tensors, the form in which it is stored.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,17 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::service::{Provenance, Service};
 use super::{CrossValidation, Fitted, SiteModel};
-use crate::config::{Config, Meaning};
+use crate::config::Config;
 use crate::encoder::{BodyHeader, Preprocessing, Pretrained};
 use crate::engine::Tensors;
-use crate::engine::archive::{self, Contents, Loaded};
+use crate::engine::archive::{self};
 use crate::model::{Architecture, Classifier, Companions, Describing, Network, Vote};
 use crate::support::error::refuse;
-use crate::support::files;
 use crate::unknown::Calibration;
-use crate::{Error, Registry, Result};
+use crate::{Registry, Result};
+use fedken_encoders::Files;
 
-const LARGEST_FILE: u64 = 1 << 31;
 const COMPANIONS: &str = "companions";
 const VOTE: &str = "vote";
 const DETECTOR: &str = "detector";
@@ -35,9 +34,8 @@ pub struct ModelHeader {
     body: Body,
     preprocessing: Preprocessing,
     architecture: Architecture,
-    /// Of each network in the sum of logits.
+    /// Each network's share in the sum of logits.
     shares: Vec<f32>,
-    #[serde(default)]
     describing: Describing,
     detector: String,
     /// TOML.
@@ -66,18 +64,15 @@ enum Body {
     Here(Box<BodyHeader>),
 }
 
-impl SiteModel {
-    /// Without its frozen body, [`Self::read`] must be given that again.
-    pub(crate) fn write(&self, path: &Path, with_body: bool) -> Result<()> {
-        let (header, tensors) = self.to_parts(with_body);
-        let contents = self
-            .body
-            .iter()
-            .filter(|_| with_body)
-            .fold(Contents::of(&tensors), |all, body| all.with_files(&body.files));
-        archive::save_all(path, &header, contents).map(drop)
+impl ModelHeader {
+    /// The frozen body, if it is stored with the model.
+    pub fn own_body(&self, tensors: &Tensors, files: Files) -> Result<Option<Arc<Pretrained>>> {
+        let Body::Here(body) = &self.body else { return Ok(None) };
+        Pretrained::from_parts(*body.clone(), archive::under(BODY, tensors), files).map(|body| Some(Arc::new(body)))
     }
+}
 
+impl SiteModel {
     pub(crate) fn to_parts(&self, with_body: bool) -> (ModelHeader, Tensors) {
         let members = &self.classifier.members;
         let mut tensors: Tensors = archive::nested(DETECTOR, &self.detector.state).collect();
@@ -121,35 +116,6 @@ impl SiteModel {
         (header, tensors)
     }
 
-    /// Reads a `.safetensors` file that [`Self::save`] wrote. Of the registry it needs only the model's detector.
-    pub fn load(path: impl AsRef<Path>, registry: &Registry) -> Result<Self> {
-        let path = path.as_ref();
-        if path.is_dir() {
-            return Err(Error::in_file(
-                path,
-                "is a folder, not a model; `fedken export` writes a run's model to a file",
-            ));
-        }
-        if files::extension(path) == "onnx" {
-            return Err(Error::in_file(path, "is for an ONNX runtime; fedken reads a model exported as .safetensors"));
-        }
-        // Whatever it holds is in a file already.
-        Self::read(path, None, registry).map(Self::allowing_samples)
-    }
-
-    pub(crate) fn read(path: &Path, body: Option<Arc<Pretrained>>, registry: &Registry) -> Result<Self> {
-        files::check_size(path, LARGEST_FILE)?;
-        let Loaded { header, tensors, files, .. } = archive::load_bound::<ModelHeader>(path, None)?;
-        let own = match &header.body {
-            Body::Here(body) => {
-                Pretrained::from_parts(*body.clone(), archive::under(BODY, &tensors), files).map(Arc::new).map(Some)
-            }
-            _ => Ok(body),
-        };
-        own.and_then(|body| Self::from_parts(header, &tensors, body, registry))
-            .map_err(|error| error.within(path.display()))
-    }
-
     pub(crate) fn from_parts(
         header: ModelHeader,
         tensors: &Tensors,
@@ -171,7 +137,7 @@ impl SiteModel {
             (_, None) => refuse!("it lacks its frozen body; `fedken export` writes a whole model"),
             (_, body) => body,
         };
-        let preprocessing = preprocessing.upgraded(body.is_some());
+
         let foreign =
             header.architecture.foreign_body().map(|body| registry.foreign_architecture(body, preprocessing.shape()));
         let architecture = foreign.transpose()?.unwrap_or(header.architecture);
@@ -191,13 +157,13 @@ impl SiteModel {
             describing: header.describing,
         };
         let settings = Config::parse(&header.detector_settings, "its detector's settings", Path::new(""))?;
-        let mut data_settings = Config::parse(&header.data_settings, "its data settings", Path::new(""))?;
-        data_settings.set_earlier_defaults();
+        let data_settings = Config::parse(&header.data_settings, "its data settings", Path::new(""))?;
+
         Ok(Self {
             client: header.client,
             classes,
             classifier,
-            data_settings: data_settings.only(|key| Meaning::InModel.of(key)),
+            data_settings,
             body,
             preprocessing,
             common_features: header.common_features,

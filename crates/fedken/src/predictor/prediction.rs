@@ -7,14 +7,14 @@ use serde::Serialize;
 
 use super::drift::{Drift, Watch};
 use super::{Outputs, SiteModel};
-use crate::data::{Inputs, Skipped, Unlabelled};
-use crate::encoder::{Preprocessing, Strangeness};
+use crate::data::{Batch, Inputs, Skipped, Unlabelled};
+use crate::encoder::{Preprocessing, Reader, Strangeness};
 use crate::engine::Matrix;
 use crate::support::parallel;
 use crate::support::text::{folded, listed};
 use crate::{Result, Runtime};
 
-/// Inputs are dealt to threads in pieces of this many.
+/// Inputs are dealt to threads in pieces of this size.
 const PIECE: usize = 256;
 
 /// What the answers hold beyond the usual.
@@ -33,26 +33,26 @@ pub struct Extras {
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Prediction {
-    /// The file, with `[index]` after the name of an array or a table.
+    /// The file, with `[index]` after the name of an array or a table; or `batch[index]`.
     pub input: String,
     /// The likeliest class, also where the input is unknown. It is empty for a row that was skipped.
     pub label: String,
-    /// That class's probability, or NaN for such a row.
+    /// The probability of `label`, or NaN for a row that was skipped.
     pub confidence: f64,
     /// Whether `p_value` is at most the model's false-alarm rate; none without a threshold.
     pub unknown: Option<bool>,
     /// The share of known inputs that look at least as unknown as this one.
     pub p_value: Option<f64>,
-    /// Its cells in the columns that were to be kept.
+    /// The input's cells in the columns that were to be kept.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub kept: BTreeMap<String, String>,
-    /// By class, if they were asked for.
+    /// Each class's probability, if they were asked for.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub probabilities: BTreeMap<String, f32>,
     /// For an unknown input that is explained, the class that other sites know it as, if their statistics say so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub known_elsewhere_as: Option<String>,
-    /// For such a row of a table, the columns that most make it unknown.
+    /// For an unknown row of a table that is explained, the columns that most make it unknown.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub odd_columns: Vec<String>,
 }
@@ -61,7 +61,7 @@ pub struct Prediction {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Predictions {
-    /// One for each input.
+    /// An answer for each input.
     pub predictions: Vec<Prediction>,
     /// The files and rows that could not be read, if `data.on_bad_file` is `skip`.
     pub skipped: Vec<Skipped>,
@@ -70,7 +70,7 @@ pub struct Predictions {
 }
 
 /// What is found out about all inputs together.
-struct Batch<'a> {
+struct Findings<'a> {
     watch: Watch,
     strangeness: Option<Strangeness<'a>>,
     skipped: Vec<Skipped>,
@@ -82,7 +82,7 @@ impl SiteModel {
         self.predict_with(inputs, &Extras::default(), runtime)
     }
 
-    /// The same, with more in each answer.
+    /// [`Self::predict`], with more in each answer.
     pub fn predict_with(
         &self,
         inputs: &[impl AsRef<Path> + Sync],
@@ -97,6 +97,17 @@ impl SiteModel {
         self.predict_in_pieces(inputs, extras, runtime, take).map(|rest| Predictions { predictions, ..rest })
     }
 
+    /// Answers for inputs in memory, as [`Self::predict`] does for a file with the same content.
+    pub fn predict_batch(&self, batch: &Batch, runtime: &Runtime) -> Result<Predictions> {
+        self.predict_batch_with(batch, &Extras::default(), runtime)
+    }
+
+    /// [`Self::predict_batch`], with more in each answer.
+    pub fn predict_batch_with(&self, batch: &Batch, extras: &Extras, runtime: &Runtime) -> Result<Predictions> {
+        let reader = self.reader_keeping(extras)?;
+        self.answer_whole(runtime.install(|| reader.batch(batch, runtime))?, extras, runtime)
+    }
+
     /// Hands the answers to `take` as they are made, and gives all else.
     pub(super) fn predict_in_pieces(
         &self,
@@ -105,24 +116,18 @@ impl SiteModel {
         runtime: &Runtime,
         mut take: impl FnMut(Vec<Prediction>) -> Result<()> + Send,
     ) -> Result<Predictions> {
-        let (mut reader, mut batch) = (self.reader()?, self.batch());
-        reader.settings.kept_columns = extras.keep.iter().map(|name| folded(name)).collect();
+        let (reader, mut findings) = (self.reader_keeping(extras)?, self.findings());
         let work = |read: Unlabelled| Ok((self.answer(&read, extras, runtime)?, read));
-        runtime.install(|| {
-            reader
-                .each(inputs, runtime, work, |((answers, watch), read)| take(answers).map(|()| batch.add(read, &watch)))
-        })?;
-        Ok(self.conclude(batch, runtime))
+        let take = |((answers, watch), read)| take(answers).map(|()| findings.add(read, &watch));
+        runtime.install(|| reader.each(inputs, runtime, work, take))?;
+        Ok(self.conclude(findings, runtime))
     }
 
     /// Answers for the images or vectors in the bytes of a `.npy` file.
     #[doc(hidden)]
     pub fn predict_npy(&self, bytes: &[u8], extras: &Extras, runtime: &Runtime) -> Result<Predictions> {
-        let (reader, mut batch) = (self.reader()?, self.batch());
-        let read = runtime.install(|| reader.array(bytes, runtime))?;
-        let (predictions, watch) = runtime.install(|| self.answer(&read, extras, runtime))?;
-        batch.add(read, &watch);
-        Ok(Predictions { predictions, ..self.conclude(batch, runtime) })
+        let reader = self.reader()?;
+        self.answer_whole(runtime.install(|| reader.array(bytes, runtime))?, extras, runtime)
     }
 
     /// The logits that it answers by and its first network's features, row by row, for files or for the bytes of a `.npy` file.
@@ -150,16 +155,26 @@ impl SiteModel {
         Ok(all)
     }
 
-    fn batch(&self) -> Batch<'_> {
-        let columns = if let Preprocessing::Columns(columns) = &self.preprocessing { Some(columns) } else { None };
-        Batch {
-            watch: Watch::default(),
-            strangeness: columns.map(|columns| Strangeness::of(columns)),
-            skipped: Vec::new(),
-        }
+    fn reader_keeping(&self, extras: &Extras) -> Result<Reader> {
+        let mut reader = self.reader()?;
+        reader.settings.kept_columns = extras.keep.iter().map(|name| folded(name)).collect();
+        Ok(reader)
     }
 
-    fn conclude(&self, Batch { watch, strangeness, skipped }: Batch, runtime: &Runtime) -> Predictions {
+    fn answer_whole(&self, read: Unlabelled, extras: &Extras, runtime: &Runtime) -> Result<Predictions> {
+        let (predictions, watch) = runtime.install(|| self.answer(&read, extras, runtime))?;
+        let mut findings = self.findings();
+        findings.add(read, &watch);
+        Ok(Predictions { predictions, ..self.conclude(findings, runtime) })
+    }
+
+    fn findings(&self) -> Findings<'_> {
+        let strangeness =
+            if let Preprocessing::Columns(all) = &self.preprocessing { Some(Strangeness::of(all)) } else { None };
+        Findings { watch: Watch::default(), strangeness, skipped: Vec::new() }
+    }
+
+    fn conclude(&self, Findings { watch, strangeness, skipped }: Findings, runtime: &Runtime) -> Predictions {
         let (drift, strange) =
             (watch.verdict(self), listed(strangeness.iter().flat_map(|all| all.findings("the model", true))));
         let mut notes: Vec<String> = skipped.iter().map(ToString::to_string).chain(self.warning()).collect();
@@ -181,7 +196,7 @@ impl SiteModel {
         let blank = |(_, name): &(usize, String)| Prediction {
             input: name.clone(),
             confidence: f64::NAN,
-            ..Prediction::default()
+            ..Default::default()
         };
         for (sample, answer) in pieces.into_iter().flatten().enumerate() {
             all.extend(std::iter::from_fn(|| gaps.next_if(|(before, _)| *before == sample)).map(blank));
@@ -208,13 +223,8 @@ impl SiteModel {
         let answer = |(row, ((label, confidence), probabilities)): (usize, ((usize, f64), Vec<f32>))| {
             let p_value = self.detector.calibration.p_value(outputs.scores[0][row]);
             let unknown = p_value.map(|p| p <= self.false_alarm_rate);
-            let mut answer = Prediction {
-                label: self.classes[label].clone(),
-                confidence,
-                unknown,
-                p_value,
-                ..Prediction::default()
-            };
+            let label = self.classes[label].clone();
+            let mut answer = Prediction { label, confidence, unknown, p_value, ..Prediction::default() };
             if extras.probabilities {
                 answer.probabilities = self.classes.iter().cloned().zip(probabilities).collect();
             }
@@ -228,7 +238,7 @@ impl SiteModel {
     }
 }
 
-impl Batch<'_> {
+impl Findings<'_> {
     fn add(&mut self, read: Unlabelled, watch: &Watch) {
         if let (Some(strangeness), Some(table)) = (&mut self.strangeness, read.inputs.table()) {
             strangeness.add(table, 0..read.inputs.len());

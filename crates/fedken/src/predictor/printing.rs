@@ -9,7 +9,7 @@ use super::{Extras, Prediction, SiteModel};
 use crate::support::text;
 use crate::{Error, Result, Runtime};
 
-/// Nothing is printed until all is answered, and more than this waits on disk.
+/// Nothing is printed until all is answered, and output beyond so many bytes waits on disk.
 const IN_MEMORY: usize = 1 << 22;
 pub const COLUMNS: [&str; 5] = ["input", "label", "confidence", "unknown", "p_value"];
 const EXPLAINING: [&str; 2] = ["known_elsewhere_as", "odd_columns"];
@@ -24,13 +24,13 @@ pub enum Form {
     Terminal,
 }
 
-/// With all of its digits, however small it is.
+/// A probability with all of its digits, however small it is.
 pub fn probability(value: f32) -> String {
     if value > 0.0 && value < 1e-4 { format!("{value:e}") } else { value.to_string() }
 }
 
 impl Prediction {
-    /// Those of [`COLUMNS`].
+    /// The answer's cells in the [`COLUMNS`].
     pub(crate) fn cells(&self) -> [String; 5] {
         let share = |share: Option<f64>| {
             share.filter(|share| !share.is_nan()).map(|share| format!("{share:.6}")).unwrap_or_default()
@@ -41,7 +41,7 @@ impl Prediction {
 }
 
 impl SiteModel {
-    /// No cell of the CSV runs as a formula in a spreadsheet.
+    /// Writes the answers to `out`. No cell of the CSV runs as a formula in a spreadsheet.
     #[doc(hidden)]
     pub fn print_predictions(
         &self,
@@ -57,37 +57,25 @@ impl SiteModel {
             spool.write_all(text.as_bytes()).map_err(failed)
         };
         let classes = if extras.probabilities { &self.classes[..] } else { &[] };
-        let kept = extras
-            .keep
-            .iter()
-            .map(|name| if COLUMNS.contains(&name.as_str()) { format!("kept:{name}") } else { name.clone() });
-        let header =
-            COLUMNS.map(String::from).into_iter().chain(kept).chain(classes.iter().map(|class| format!("p:{class}")));
-        let header = header.chain(EXPLAINING.map(String::from).into_iter().filter(|_| extras.explain)).collect();
+        let kept = |name: &String| if COLUMNS.contains(&name.as_str()) { format!("kept:{name}") } else { name.clone() };
+        let mut header = COLUMNS.map(String::from).to_vec();
+        header.extend(extras.keep.iter().map(kept).chain(classes.iter().map(|class| format!("p:{class}"))));
+        header.extend(EXPLAINING.map(String::from).into_iter().filter(|_| extras.explain));
         put(if form == Form::Json { "{\n  \"predictions\": [".into() } else { text::csv([header]) })?;
 
         let row = |answer: Prediction| {
-            let kept = extras.keep.iter().map(|name| answer.kept.get(name).cloned().unwrap_or_default());
-            let shares = classes
-                .iter()
-                .map(|class| answer.probabilities.get(class).copied().map(probability).unwrap_or_default());
+            let share = |class| answer.probabilities.get(class).copied().map(probability).unwrap_or_default();
             let why = [answer.known_elsewhere_as.clone().unwrap_or_default(), answer.odd_columns.join("; ")];
-            answer
-                .cells()
-                .into_iter()
-                .chain(kept)
-                .chain(shares)
-                .chain(why.into_iter().filter(|_| extras.explain))
-                .collect()
+            let mut cells = answer.cells().to_vec();
+            cells.extend(extras.keep.iter().map(|name| answer.kept.get(name).cloned().unwrap_or_default()));
+            cells.extend(classes.iter().map(share).chain(why.into_iter().filter(|_| extras.explain)));
+            cells
         };
         let mut comma = "";
         let rest = self.predict_in_pieces(inputs, extras, runtime, |answers| match form {
             Form::Json => answers.iter().try_for_each(|answer| {
-                put(format!(
-                    "{}\n    {}",
-                    std::mem::replace(&mut comma, ","),
-                    serde_json::to_string(answer).unwrap_or_default()
-                ))
+                let object = serde_json::to_string(answer).unwrap_or_default();
+                put(format!("{}\n    {object}", std::mem::replace(&mut comma, ",")))
             }),
             _ => put(text::csv(answers.into_iter().map(row))),
         })?;

@@ -67,14 +67,9 @@ impl SiteModel {
         };
         notes.extend(dataset.notes.iter().cloned().chain(dataset.skipped.iter().map(ToString::to_string)));
         if dataset.sites.len() > 1 && dataset.sites.iter().all(|site| folded(site) != folded(&self.client)) {
-            return Err(Error::in_file(
-                data,
-                format!(
-                    "has the clients {}, and the model is of `{}`; give just its data",
-                    listed(&dataset.sites),
-                    self.client
-                ),
-            ));
+            let (sites, client) = (listed(&dataset.sites), &self.client);
+            let problem = format!("has the clients {sites}, and the model is of `{client}`; give just its data");
+            return Err(Error::in_file(data, problem));
         }
         let samples = self.own_samples(&dataset, 0..dataset.records.len());
         if samples.is_empty() {
@@ -85,12 +80,8 @@ impl SiteModel {
             let others = counted(dataset.records.len() - samples.len(), "sample");
             notes.push(format!("left out {others} of other classes or other clients"));
         }
-        self.prepare_service(
-            (&dataset.inputs, &samples),
-            |sample| dataset.person(sample),
-            |sample| Some(&dataset.classes[dataset.class_of(sample)]),
-            runtime,
-        )?;
+        let class_of = |sample| Some(&dataset.classes[dataset.class_of(sample)]);
+        self.prepare_service((&dataset.inputs, &samples), |sample| dataset.person(sample), class_of, runtime)?;
         let name_of = |own: &String| dataset.find_class(own).map_or(own, |class| &dataset.classes[class]).clone();
         let mut known: KnownScores = self.own_classes().map(|own| (name_of(own), Vec::new())).collect();
         for (score, &sample) in score(self, &dataset.inputs, &samples)?.into_iter().zip(&samples) {

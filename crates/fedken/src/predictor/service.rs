@@ -6,17 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use super::SiteModel;
 use super::drift::Reference;
-use crate::data::Inputs;
+use crate::data::{Inputs, place_of_class};
 use crate::engine::Matrix;
 use crate::support::error::refuse;
+use crate::support::numbers;
 use crate::support::text::{counted, listed};
-use crate::support::{numbers, spelling};
 use crate::unknown::statistics::{MEANS, distances, nearest_own};
 use crate::{Result, Runtime};
 
-/// It is taken from at most so many samples.
+/// A [`Service`] is taken from at most so many samples.
 const MOST_SAMPLES: usize = 5000;
-/// Fewer say nothing that is worth keeping.
+/// Fewer samples than this say nothing that is worth keeping.
 const FEWEST_SAMPLES: usize = 8;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -98,8 +98,7 @@ impl SiteModel {
     }
 
     fn find_class(&self, name: &str) -> Option<usize> {
-        let exact = self.classes.iter().position(|class| class == name);
-        exact.or_else(|| self.classes.iter().position(|class| spelling::key(class) == spelling::key(name)))
+        place_of_class(name, &self.classes)
     }
 
     fn class_distances(&self, descriptors: &Matrix) -> Option<Matrix> {
@@ -144,13 +143,10 @@ impl SiteModel {
 
     /// The output that it answers with, where `likeliest` has the largest logit.
     pub(super) fn decide(&self, likeliest: usize, probabilities: &[f32]) -> usize {
-        let decision = self.service.decision.as_ref();
-        let Some((class, threshold)) =
-            decision.and_then(|decision| Some((self.find_class(&decision.class)?, decision.threshold)))
-        else {
-            return likeliest;
-        };
-        let others = (0..probabilities.len()).rev().filter(|&other| other != class && probabilities[class] < threshold);
+        let Some(Decision { class, threshold, .. }) = &self.service.decision else { return likeliest };
+        let Some(class) = self.find_class(class) else { return likeliest };
+        let others =
+            (0..probabilities.len()).rev().filter(|&other| other != class && probabilities[class] < *threshold);
         others.max_by(|&a, &b| probabilities[a].total_cmp(&probabilities[b])).unwrap_or(class)
     }
 }

@@ -17,9 +17,9 @@ use crate::unknown::detector::{Evidence, Formula, Profile};
 use crate::unknown::{Calibration, NamedDetector};
 use crate::{Result, Runtime};
 
-/// Every so many samples of a class set the scale of a detector's parts, and the rest train it.
+/// One in so many samples of a class sets the scale of a detector's parts, and the rest train it.
 const HELD_OUT: usize = 8;
-/// Wider features are folded.
+/// Features that are wider than this are folded to it.
 const WIDEST: usize = 4096;
 const ROWS_PER_BATCH: usize = 256;
 const HEAD: &str = "head";
@@ -39,7 +39,7 @@ struct Header {
     settings: String,
 }
 
-/// `head` has the bias as its last row.
+/// A classifier that is just the layer `head`, whose last row is the bias.
 fn classifier(head: &Matrix) -> Result<Classifier> {
     let (width, classes) = (head.rows() - 1, head.columns());
     let network = Network::new(&Architecture::new([], []), Shape::vector(width), classes, &mut Random::new(0))?;
@@ -63,12 +63,9 @@ impl FeatureDetector {
         let mut all = config.clone();
         all.set_general_defaults();
         let min_count = MinCount::read(&Options::new(&all, ""))?;
-        if let Some(key) = config.entries.keys().filter(|key| *key != MinCount::KEY).find(|key| {
-            !runtime
-                .registry
-                .all()
-                .any(|about| about.name == named.name && about.keys.iter().any(|known| known.name == **key))
-        }) {
+        let own_keys = || runtime.registry.all().filter(|about| about.name == named.name).flat_map(|about| &about.keys);
+        let is_known = |key: &String| key == MinCount::KEY || own_keys().any(|known| known.name == *key);
+        if let Some(key) = config.entries.keys().find(|key| !is_known(key)) {
             refuse!("the detector `{name}` has no key `{key}`");
         }
         let ([rows, width], classes) = (features.shape(), labels.iter().max().map_or(0, |last| last.saturating_add(1)));
@@ -96,31 +93,27 @@ impl FeatureDetector {
             seen[labels[row]] += 1;
             seen[labels[row]] % HELD_OUT == 0
         });
-        let profile =
-            |rows: &[usize]| {
-                let (features, labels) =
-                    (features.select_rows(rows), rows.iter().map(|&row| labels[row]).collect::<Vec<_>>());
-                Profile {
-                    classes: (0..classes).map(|class| class.to_string()).collect(),
-                    all_classes: (0..classes).map(|class| class.to_string()).collect(),
-                    counts: (0..classes).map(|class| labels.iter().filter(|&&label| label == class).count()).collect(),
-                    descriptors: detector.head.within_limit(&features),
-                    widest: WIDEST,
-                    logits: detector.head.own_logits(&features),
-                    head: head.clone(),
-                    sources: rows
-                        .iter()
-                        .zip(features.map_rows(|row| {
-                            digest(&row.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>())
-                        }))
-                        .map(|(&person, digest)| Source { person, digest })
-                        .collect(),
-                    min_count,
-                    fewest_in_part: 1,
-                    labels,
-                    features,
-                }
-            };
+        let names: Vec<String> = (0..classes).map(|class| class.to_string()).collect();
+        let digests =
+            features.map_rows(|row| digest(&row.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>()));
+        let profile = |rows: &[usize]| {
+            let (features, labels): (_, Vec<usize>) =
+                (features.select_rows(rows), rows.iter().map(|&row| labels[row]).collect());
+            Profile {
+                classes: names.clone(),
+                all_classes: names.clone(),
+                counts: (0..classes).map(|class| labels.iter().filter(|&&label| label == class).count()).collect(),
+                descriptors: detector.head.within_limit(&features),
+                widest: WIDEST,
+                logits: detector.head.own_logits(&features),
+                head: head.clone(),
+                sources: rows.iter().map(|&person| Source { person, digest: digests[person] }).collect(),
+                min_count,
+                fewest_in_part: 1,
+                labels,
+                features,
+            }
+        };
         let profiles = Profiles {
             training: profile(&kept),
             validation: (!held_out.is_empty()).then(|| profile(&held_out)),
@@ -156,17 +149,10 @@ impl FeatureDetector {
         let (rows, input_range) =
             ((0..features.rows()).collect::<Vec<_>>(), &Matrix::filled(1, features.columns(), 1.0));
         let score = |rows: &[usize]| {
-            let (features, state) = (&features.select_rows(rows), &self.state);
-            let (descriptors, logits) = (&self.head.within_limit(features), &self.head.own_logits(features));
-            self.named.detector.score(&Evidence {
-                classifier: &self.head,
-                input: features,
-                input_range,
-                features,
-                descriptors,
-                logits,
-                state,
-            })
+            let (features, classifier, state) = (&features.select_rows(rows), &self.head, &self.state);
+            let (descriptors, logits) = (&classifier.within_limit(features), &classifier.own_logits(features));
+            let evidence = Evidence { classifier, input: features, input_range, features, descriptors, logits, state };
+            self.named.detector.score(&evidence)
         };
         let scores: Vec<f64> = rows.chunks(ROWS_PER_BATCH).flat_map(score).collect();
         if !scores.iter().all(|score| score.is_finite()) {

@@ -1,7 +1,7 @@
-//! What Gaussian noise is worth, exactly (Balle and Wang, 2018; Dong, Roth and Su, 2022).
+//! Exact differential privacy accounting for Gaussian noise (Balle and Wang, 2018; Dong, Roth and Su, 2022).
 //!
-//! A mechanism with the noise multiplier z has the *cost* 1/z². Costs add up, also where each mechanism is chosen after
-//! seeing the earlier ones, and a total cost is worth just what one mechanism of that cost is.
+//! A mechanism with the noise multiplier z has the *cost* 1/z². Costs add up, also under adaptive composition, and a
+//! total cost gives the same (ε, δ) as one mechanism of that cost.
 
 use std::f64::consts::{SQRT_2, TAU};
 
@@ -9,7 +9,7 @@ use statrs::function::erf::erfc;
 
 use crate::protocol::Mechanism;
 
-/// Rounding in the formula below is far under this share of δ, as is what the noise's being discrete adds.
+/// A relative safety margin on δ, far above the error from floating-point rounding and from the noise being discrete.
 const MARGIN: f64 = 1e-5;
 
 fn tail(x: f64) -> f64 {
@@ -19,7 +19,7 @@ fn tail(x: f64) -> f64 {
 fn delta_at(epsilon: f64, cost: f64) -> f64 {
     let shift = cost.sqrt();
     let (near, far) = (epsilon / shift - shift / 2.0, epsilon / shift + shift / 2.0);
-    // e^ε overflows where the far tail underflows, and there a lower bound on their product stands in.
+    // e^ε overflows where the far tail underflows, so there a lower bound replaces their product.
     let product = match far {
         ..30.0 => epsilon.exp() * tail(far),
         _ => (-near * near / 2.0).exp() / TAU.sqrt() * far / (far * far + 1.0),
@@ -27,26 +27,26 @@ fn delta_at(epsilon: f64, cost: f64) -> f64 {
     tail(near) - product
 }
 
-/// The two ends of a narrow range in which `is_past` turns true.
-fn boundary(is_past: impl Fn(f64) -> bool) -> [f64; 2] {
+/// Bisects on a logarithmic scale, and returns a narrow range in which `is_past` turns true.
+fn bisect(is_past: impl Fn(f64) -> bool) -> [f64; 2] {
     (0..100).fold([1e-18_f64, 1e18], |[low, high], _| {
         let middle = (low * high).sqrt();
         if is_past(middle) { [low, middle] } else { [middle, high] }
     })
 }
 
-/// The ε that holds after spending `cost`. It errs upwards.
+/// The ε that holds after spending `cost`, rounded up.
 pub fn epsilon_of(cost: f64, delta: f64) -> f64 {
-    if cost == 0.0 { 0.0 } else { boundary(|epsilon| delta_at(epsilon, cost) <= delta * (1.0 - MARGIN))[1] }
+    if cost == 0.0 { 0.0 } else { bisect(|epsilon| delta_at(epsilon, cost) <= delta * (1.0 - MARGIN))[1] }
 }
 
-/// The cost that can be spent within a budget. It errs downwards.
+/// The cost that can be spent within a budget of (ε, δ), rounded down.
 pub fn cost_within(epsilon: f64, delta: f64) -> f64 {
-    boundary(|cost| delta_at(epsilon, cost) > delta * (1.0 - 2.0 * MARGIN))[0]
+    bisect(|cost| delta_at(epsilon, cost) > delta * (1.0 - 2.0 * MARGIN))[0]
 }
 
 impl Mechanism {
-    /// Of one answer.
+    /// The privacy cost of one use of the mechanism.
     pub(crate) fn cost(&self) -> f64 {
         self.noise_multiplier.powi(-2)
     }
@@ -65,7 +65,7 @@ mod tests {
         pld: f64,
     }
 
-    /// The answers are from `scripts/make_accountant_reference.py`.
+    /// The reference values are from `scripts/make_accountant_reference.py`.
     #[test]
     fn epsilon_is_never_under_the_true_one_and_within_a_percent_of_dp_accounting() {
         let cases: Vec<Case> = serde_json::from_str(include_str!("accountant.json")).unwrap();

@@ -1,8 +1,8 @@
-//! Second moments that show none of their samples.
+//! Disclosure control for covariances.
 //!
-//! An exact scatter matrix shows them in two ways. Its product with a direction in which one sample alone varies, such
-//! as a rare flag or the difference of two flags, is that sample; rounding hides that. And with few samples for its
-//! width, it is thin in just the directions that they do not reach; keeping few directions hides that.
+//! An exact scatter matrix discloses samples in two ways. Its product with a direction in which one sample alone
+//! varies, such as a rare flag or the difference of two flags, is that sample; rounding prevents that. And with few
+//! samples for its width, its null space shows which directions they span; a low-rank approximation prevents that.
 
 use nalgebra::{DMatrix, DVector};
 
@@ -10,35 +10,35 @@ use super::MinCount;
 use crate::engine::algebra::lower_factors;
 use crate::support::random::Random;
 
-/// A direction rests on this many minimum counts of people, which is 30 by default.
+/// Each principal direction that is kept needs this many minimum counts of people, which is 30 people by default.
 const COUNTS_PER_DIRECTION: usize = 6;
 const POWER_STEPS: usize = 4;
-/// Added to the correlations' diagonal while their main directions are sought, which keeps those independent.
+/// Added to the correlations' diagonal during subspace iteration, so that the basis keeps its full rank.
 const SHIFT: f64 = 0.05;
-/// This share of the mean variance joins each in the scaling, for inputs that never move.
+/// The share of the mean variance that is added to each variance when standardizing, since some inputs are constant.
 const FLOOR: f64 = 1e-3;
 
-/// Whether inputs can be compared with each other as they are.
+/// Whether the inputs of a covariance have a common scale.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Units {
-    /// An encoder's features can. Each one's own variance would only tell more of the samples.
+    /// One scale for all inputs, as in an encoder's features. Separate variances would only disclose more.
     Same,
     Mixed,
 }
 
-/// What a scatter matrix rests on.
+/// The data behind a scatter matrix, as far as disclosure control needs it.
 pub struct Support {
     pub people: f64,
     pub samples: f64,
-    /// By input, how far a sample that moves it typically does.
+    /// For each input, the typical size of its deviation in a sample where it deviates at all.
     pub reach: DVector<f64>,
     /// The inputs that may be missing for all but one person of a class, or of an update.
     pub sparse: Vec<usize>,
 }
 
 impl Support {
-    /// `cubes` and `squares` are each input's Σ|x|³ and Σx² about some center. Their ratio is 1 for a flag however rare
-    /// it is, and 1.6 deviations for a Gaussian.
+    /// `cubes` and `squares` are each input's Σ|x|³ and Σx² about some center. Their ratio estimates `reach`: it is 1
+    /// for a flag however rare, and 1.6 deviations for a Gaussian.
     pub fn new(people: f64, samples: f64, cubes: &DVector<f64>, squares: &DVector<f64>) -> Self {
         let reach = |cubes: f64, squares: f64| if squares > 0.0 { cubes / squares } else { 0.0 };
         let reach = cubes
@@ -46,7 +46,7 @@ impl Support {
         Self { people, samples, reach, sparse: Vec::new() }
     }
 
-    /// Finds the flags, for which Σx equals Σx². A number with gaps stands just before its flag.
+    /// Finds the 0/1 flags, for which Σx equals Σx². A numeric input with missing values comes just before its flag.
     pub fn with_flags(mut self, sums: &DVector<f64>, squares: &DVector<f64>) -> Self {
         let is_flag = |input: usize| input < sums.len() && sums[input] > 0.0 && sums[input] == squares[input];
         for input in 0..sums.len() {
@@ -63,22 +63,23 @@ impl Support {
 }
 
 impl MinCount {
-    /// How many directions of a covariance of so many people may be told apart.
+    /// The number of principal directions that a covariance of this many people may keep.
     pub fn directions(self, people: f64) -> usize {
         if self.is_on() { people as usize / (COUNTS_PER_DIRECTION * self.0) } else { usize::MAX }
     }
 
-    /// The scatter matrix as a file may hold it: rounded, and in few directions.
+    /// The scatter matrix as a file may hold it: rounded, and of low rank but for one common variance.
     pub fn disclosable(self, scatter: DMatrix<f64>, support: &Support, units: Units) -> DMatrix<f64> {
         self.few_directions(self.rounded(scatter, support), support.people, units)
     }
 
-    /// The samples of the other people of a minimum count.
+    /// The mean number of samples that a minimum count of people, less one person, has.
     fn others(self, support: &Support) -> f64 {
         (self.0 - 1) as f64 * support.samples / support.people.max(1.0)
     }
 
-    /// Sums of standardized inputs, a row for each class, as a file may hold them.
+    /// Rounds the sparse inputs in sums of standardized inputs, with a row for each class, so that a file may hold
+    /// them.
     pub fn rounded_sums(self, mut sums: DMatrix<f64>, support: &Support) -> DMatrix<f64> {
         let step = self.others(support).round();
         for &input in support.sparse.iter().filter(|_| step > 0.0) {
@@ -87,10 +88,10 @@ impl MinCount {
         sums
     }
 
-    /// Each product of two inputs becomes a multiple of what the other people of a minimum count would add to it.
+    /// Rounds each product of two inputs to a multiple of what a minimum count of people, less one, would add to it.
     fn rounded(self, mut scatter: DMatrix<f64>, support: &Support) -> DMatrix<f64> {
         let (unit, Support { people, reach, sparse, .. }) = (self.others(support), support);
-        // The rounding errors' spectral norm, in steps. It joins the diagonal, so that the matrix stays positive.
+        // The rounding errors' spectral norm, in steps, is added to the diagonal to keep the matrix positive definite.
         let error = (self.directions(*people).min(scatter.ncols()) as f64 / 3.0).sqrt();
         for column in 0..scatter.ncols() {
             for row in 0..=column {
@@ -106,8 +107,8 @@ impl MinCount {
         scatter
     }
 
-    /// Keeps the main directions, and one variance for all others, as in probabilistic PCA. Inputs in mixed units are
-    /// standardized for that.
+    /// Keeps the principal directions, and one variance for all others, as in probabilistic PCA. Inputs in mixed units
+    /// are standardized first.
     pub fn few_directions(self, scatter: DMatrix<f64>, people: f64, units: Units) -> DMatrix<f64> {
         let (width, kept) = (scatter.ncols(), self.directions(people));
         if kept >= width {
@@ -117,7 +118,7 @@ impl MinCount {
         let variances = if units == Units::Same { DVector::from_element(width, variances.mean()) } else { variances };
         let scales = variances.add_scalar((FLOOR * variances.mean()).max(f64::MIN_POSITIVE)).map(f64::sqrt);
         let correlations = scatter.map_with_location(|row, column, value| value / scales[row] / scales[column]);
-        let basis = main_directions(&correlations, kept);
+        let basis = principal_subspace(&correlations, kept);
         let mut core = basis.transpose() * (&correlations * &basis);
         let rest = ((correlations.trace() - core.trace()) / (width - kept) as f64).max(0.0);
         core.set_diagonal(&core.diagonal().add_scalar(-rest));
@@ -128,8 +129,8 @@ impl MinCount {
     }
 }
 
-/// Orthonormal columns, by subspace iteration. That is all matrix products, and far quicker than every eigenvector.
-fn main_directions(matrix: &DMatrix<f64>, count: usize) -> DMatrix<f64> {
+/// An orthonormal basis of the principal subspace, by subspace iteration, which is far quicker than all eigenvectors.
+fn principal_subspace(matrix: &DMatrix<f64>, count: usize) -> DMatrix<f64> {
     let random = &mut Random::new(0);
     let start = DMatrix::from_fn(matrix.nrows(), count, |_, _| f64::from(random.normal()));
     if count == 0 {
@@ -145,6 +146,8 @@ fn main_directions(matrix: &DMatrix<f64>, count: usize) -> DMatrix<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::algebra::to_double;
+    use crate::testing::noise;
 
     #[test]
     fn a_lone_number_in_a_column_with_gaps_does_not_show_in_its_sums() {
@@ -159,8 +162,6 @@ mod tests {
         assert_eq!(disclosed(1.357), disclosed(-0.8));
         assert_eq!(disclosed(1.357).0.as_slice(), [4.0, 90.0]);
     }
-    use crate::engine::algebra::to_double;
-    use crate::testing::noise;
 
     fn disclosed(rule: MinCount, rows: &DMatrix<f64>) -> DMatrix<f64> {
         let (scatter, count) = (rows.transpose() * rows, rows.nrows() as f64);
@@ -175,13 +176,11 @@ mod tests {
         let deviations = rows.map(|value| value * value).row_sum().map(f64::sqrt);
         let rows = rows.map_with_location(|_, column, value| value / deviations[column]);
         let mut eigen = (rows.transpose() * &rows).symmetric_eigen();
-        let mut sorted: Vec<f64> = eigen.eigenvalues.iter().copied().collect();
-        sorted.sort_by(f64::total_cmp);
+        let sorted = crate::support::numbers::sorted(eigen.eigenvalues.iter().copied());
         let rest = sorted[..28].iter().sum::<f64>() / 28.0;
         eigen.eigenvalues.apply(|value| *value = if *value > sorted[27] { *value } else { rest });
-        assert!(
-            (MinCount(5).few_directions(rows.transpose() * &rows, 70.0, Units::Same) - eigen.recompose()).amax() < 1e-3
-        );
+        let found = MinCount(5).few_directions(rows.transpose() * &rows, 70.0, Units::Same);
+        assert!((found - eigen.recompose()).amax() < 1e-3);
     }
 
     #[test]
@@ -196,7 +195,7 @@ mod tests {
                 *error += (guess - rows.row(199)).columns(2, 10).norm_squared() / 200.0;
             }
         }
-        // Guessing the mean is off by 1.
+        // Guessing the mean would give a squared error of 1.
         assert!(errors[0] < 1e-20 && errors[1] > 0.7, "{errors:?}");
     }
 

@@ -1,6 +1,6 @@
-//! The minimum count: whatever stands in a model rests on at least so many people.
+//! The minimum count: every statistic in a model rests on at least this many people.
 //!
-//! This is statistical disclosure control, and no proof. `covariance.rs` has the rule for second moments.
+//! This is statistical disclosure control, and no formal guarantee. `covariance.rs` has the rule for second moments.
 
 use crate::Result;
 use crate::config::Options;
@@ -32,11 +32,11 @@ impl MinCount {
         people >= self.0 as f64
     }
 
-    /// The places among `samples` of those whose mean a site's own model may hold: none, or enough people's.
+    /// The indices of the `samples` whose mean a site's own model may hold: those of enough people, or none.
     ///
-    /// Where there are enough for that, a minimum count of people is held back, chosen anew whenever the samples change.
-    /// Subtracting the mean from a total, or from the mean before an update, then never leaves one person. A mean that
-    /// is also `in_total` needs that protection.
+    /// With twice the minimum count of people, one minimum count is held back, chosen anew whenever the samples change.
+    /// Subtracting the mean from a total, or from the mean before an update, then never isolates one person. With fewer
+    /// people, a mean that is also `in_total` is withheld.
     pub fn own_part(self, samples: &[Source], in_total: bool) -> Vec<usize> {
         let mut people = units(samples.iter().map(|sample| Some(sample.person)).enumerate());
         if self.is_on() && people.len() >= 2 * self.0 {
@@ -51,8 +51,8 @@ impl MinCount {
         places
     }
 
-    /// Microaggregation: the values in ascending order, each replaced by the mean of a run of enough people's. Each
-    /// comes with its person. There are none if all together are too few.
+    /// Microaggregation of (value, person) pairs: the values in ascending order, each replaced by the mean of a run
+    /// that covers enough people. The result is empty if all the people together are too few.
     pub fn microaggregated(self, mut values: Vec<(f32, usize)>) -> Vec<f32> {
         values.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
         let (mut ends, mut people) = (Vec::new(), Vec::new());

@@ -1,8 +1,8 @@
 //! Discrete Gaussian noise (Canonne, Kamath and Steinke, 2020), from the exact sampler of `prio`.
 //!
-//! Shares of it add up to one discrete Gaussian (Kairouz, Liu and Steinke, 2021), and that is a continuous Gaussian
-//! followed by a random rounding (Peikert, 2010), each to within 10⁻³⁰ at the widths used here. So the accountant
-//! for continuous noise holds.
+//! The sites' shares of noise add up to one discrete Gaussian (Kairouz, Liu and Steinke, 2021), which is a continuous
+//! Gaussian followed by a random rounding (Peikert, 2010), each to within 10⁻³⁰ at the widths used here. So the
+//! accountant for continuous noise holds.
 
 use prio::dp::Rational;
 use prio::dp::distributions::DiscreteGaussian;
@@ -14,20 +14,20 @@ use crate::support::monitor::Monitor;
 use crate::support::parallel;
 use crate::{Error, Result};
 
-/// What computing in floating point may add to a contribution's length of 1.
+/// The floating-point error that is allowed for in a contribution's L2 norm of 1.
 const SLACK: f64 = 1e-5;
-/// In steps: the variance that the random rounding takes, and the least deviation of a share.
+/// The variance that the random rounding takes, and the least deviation of a site's noise, in fixed-point steps.
 const ROUNDING_VARIANCE: f64 = 4.0;
 const NARROWEST: f64 = 16.0;
 const VALUES_PER_THREAD: usize = 1024;
 const VALUES_AT_ONCE: usize = 1 << 14;
 
-/// The L2 length by which one unit of the data can move so many words, in steps. Rounding may add to each.
+/// The L2 sensitivity of a vector of this many `words`, in fixed-point steps. Rounding may add a step to each word.
 pub fn sensitivity(words: usize) -> f64 {
     (1.0 + SLACK) / STEP + (words as f64).sqrt()
 }
 
-/// The deviation in steps of one site's noise, if that of any `sharers` sites is to be enough.
+/// The deviation of one site's noise in fixed-point steps, such that any `sharers` sites together add enough.
 pub fn share(mechanism: &Mechanism, words: usize, sharers: usize) -> f64 {
     let variance = (mechanism.noise_multiplier * sensitivity(words)).powi(2) + ROUNDING_VARIANCE;
     (variance / sharers as f64).sqrt().max(NARROWEST)

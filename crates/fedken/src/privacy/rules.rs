@@ -11,7 +11,7 @@ use super::masking::read_public_key;
 use crate::Result;
 use crate::config::{Config, Options};
 use crate::data::{ClientData, Part, units};
-use crate::protocol::{DeclaredStep, Gathering, Mechanism};
+use crate::protocol::{Declared, DeclaredStep, Gathering, Mechanism, Release};
 use crate::support::error::refuse;
 use crate::support::text::counted;
 
@@ -179,17 +179,32 @@ impl Privacy {
         if self.secure_sum { Ok(self.threshold(sites)? - self.colluding.max(1)) } else { Ok(1) }
     }
 
-    /// The step under these protections. `noise` says how it spends the budget, if there is one.
-    pub fn cover(&self, step: DeclaredStep, noise: impl FnOnce(Budget) -> Option<Mechanism>) -> DeclaredStep {
-        let has_sums = step.sends.iter().any(|part| part.is_sent_sum());
-        DeclaredStep { masked: self.secure_sum && has_sums, noise: self.budget.and_then(noise), ..step }
+    /// The step as these protections let it out: with masks and noise, and without the parts that they cannot protect.
+    pub fn cover(&self, mut step: DeclaredStep) -> DeclaredStep {
+        let is_harmless = |part: &Declared| self.budget.is_none() && (part.kind == Gathering::Sum || !self.secure_sum);
+        for part in &mut step.sends {
+            part.simulation_only = part.release == Release::Reported && !is_harmless(part);
+        }
+        let mut step = step.sending_only(|part| match part.release {
+            Release::Required | Release::Reported | Release::Public => true,
+            Release::Optional => is_harmless(part),
+            Release::Names => self.budget.is_none(),
+            Release::WithMasks => self.secure_sum,
+            Release::WithNoise => self.budget.is_some(),
+        });
+        step.masked = self.secure_sum && step.sends.iter().any(Declared::is_sent_sum);
+        step.noise = self.budget.zip(step.sensitivity.as_ref()).and_then(|(budget, bound)| {
+            (budget.unit == Unit::Site || !bound.is_per_site)
+                .then(|| budget.mechanism(bound.name, bound.share, bound.answers))
+        });
+        step
     }
 
-    /// Refuses a step that would send what a protection does not cover. Only names are collected.
+    /// Refuses a covered step that still needs a part which the protections cannot protect.
     pub fn admit(&self, step: &DeclaredStep) -> Result<()> {
         let is_covered = step.masked == self.secure_sum && step.noise.is_some() == self.budget.is_some();
-        let is_of_names = ["hello", "categories"].contains(&step.name.as_str());
-        let mut sent = step.sends.iter().filter(|part| self.is_on() && !part.simulation_only && !is_of_names);
+        let is_exempt = |part: &Declared| matches!(part.release, Release::Names | Release::Public | Release::WithMasks);
+        let mut sent = step.sends.iter().filter(|part| self.is_on() && !part.simulation_only && !is_exempt(part));
         match sent.find(|part| part.kind == Gathering::Collect || !is_covered) {
             Some(part) => refuse!(
                 "the settings under `privacy` cannot protect {}; choose a method that does not send that",

@@ -22,17 +22,49 @@ pub struct Shared {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Gathering {
-    /// Just the total over the sites.
+    /// The coordinator uses just the total over the sites.
     Sum,
-    /// Each site's own.
+    /// The coordinator reads each site's own value.
     Collect,
 }
 
 impl Gathering {
-    /// As in JSON.
+    /// The name that it has in JSON.
     pub fn name(self) -> &'static str {
         if self == Self::Sum { "sum" } else { "collect" }
     }
+}
+
+/// What becomes of a part that secure sums or a privacy budget cannot protect.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Release {
+    /// The step cannot do without the part, and is refused.
+    #[default]
+    Required,
+    /// The part is left out.
+    Optional,
+    /// A real site keeps the part, and a simulation still reports it.
+    Reported,
+    /// The part holds names from the data, which secure sums let out and a budget does not.
+    Names,
+    /// The part depends on no sample, and is always sent.
+    Public,
+    /// The part serves secure sums, and is sent only with them.
+    WithMasks,
+    /// The part is safe only with a budget's noise, and is sent only with it.
+    WithNoise,
+}
+
+/// A step's promise that one unit of the data moves its sums by an L2 length of at most 1, so that a budget can cover it.
+#[derive(Clone, Debug)]
+pub struct Sensitivity {
+    /// The step's name in a site's ledger.
+    pub name: &'static str,
+    /// The share of the budget that the step spends over all of its answers.
+    pub share: f64,
+    pub answers: usize,
+    /// Whether the promise holds only where the unit is a whole site.
+    pub is_per_site: bool,
 }
 
 /// One part of a site's message.
@@ -46,7 +78,7 @@ pub struct Declared {
     pub kind: Gathering,
     /// Its fields in the message's header.
     pub fields: Vec<String>,
-    /// Its tensors with their shapes; none if a method does not say which it sends.
+    /// Its tensors with their shapes, if those are known.
     pub tensors: Option<Shapes>,
     /// The bits of each value in those.
     pub bits: u8,
@@ -59,6 +91,8 @@ pub struct Declared {
     /// Whether its values may be of any size, since they are in the units of the user's data.
     #[serde(skip)]
     pub(crate) is_unscaled: bool,
+    #[serde(skip)]
+    pub(crate) release: Release,
 }
 
 /// The Gaussian noise of one step. One unit of the data moves that step's sums by an L2 length of at most 1.
@@ -89,30 +123,61 @@ pub struct DeclaredStep {
     /// The noise that its sums get.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub noise: Option<Mechanism>,
+    #[serde(skip)]
+    pub(crate) sensitivity: Option<Sensitivity>,
+    /// The parts that a protection has taken out of `sends`.
+    #[serde(skip)]
+    pub(crate) withheld: Vec<Declared>,
 }
 
 impl Declared {
+    /// Tensors of these names and shapes, of which the coordinator learns the total over the sites. `what` says what
+    /// they are, for `fedken inspect`.
+    pub fn sum(what: &str, shapes: Shapes) -> Self {
+        Self::new(Gathering::Sum, what, "averaged").with_tensors(shapes)
+    }
+
     pub(crate) fn new(kind: Gathering, what: &str, how: &str) -> Self {
-        let shared = Shared { what: what.to_owned(), how: how.to_owned(), values: None };
-        let (fields, tensors) = (Vec::new(), Some(Shapes::new()));
-        Self { shared, kind, fields, tensors, bits: 32, simulation_only: false, is_weighted: false, is_unscaled: false }
+        Self {
+            shared: Shared { what: what.to_owned(), how: how.to_owned(), values: None },
+            kind,
+            fields: Vec::new(),
+            tensors: Some(Shapes::new()),
+            bits: 32,
+            simulation_only: false,
+            is_weighted: false,
+            is_unscaled: false,
+            release: Release::Required,
+        }
+    }
+
+    /// Fields that the coordinator reads of each site.
+    pub(crate) fn fields(what: &str, fields: &[&str], release: Release) -> Self {
+        Self::new(Gathering::Collect, what, "observed").with_fields(fields).released(release)
+    }
+
+    /// Tensors of 64 bits that are summed.
+    pub(crate) fn doubles(what: &str, shapes: Shapes, release: Release) -> Self {
+        Self { bits: 64, ..Self::sum(what, shapes).released(release) }
+    }
+
+    pub(crate) fn released(self, release: Release) -> Self {
+        Self { release, ..self }
+    }
+
+    /// Says that other sites read the part too.
+    pub(crate) fn published(mut self) -> Self {
+        self.shared.how = "published".into();
+        self
     }
 
     pub(crate) fn with_fields(self, fields: &[&str]) -> Self {
         Self { fields: fields.iter().map(|&field| field.to_owned()).collect(), ..self }
     }
 
-    pub(crate) fn with_tensors(mut self, tensors: Option<Shapes>) -> Self {
-        self.shared.values = tensors.as_ref().map(|shapes| shapes.values().map(|[rows, columns]| rows * columns).sum());
-        Self { tensors, ..self }
-    }
-
-    pub(crate) fn with_doubles(self, shapes: Shapes) -> Self {
-        Self { bits: 64, ..self.with_tensors(Some(shapes)) }
-    }
-
-    pub(crate) fn kept_at_home_if(self, simulation_only: bool) -> Self {
-        Self { simulation_only, ..self }
+    pub(crate) fn with_tensors(mut self, shapes: Shapes) -> Self {
+        self.shared.values = Some(shapes.values().map(|[rows, columns]| rows * columns).sum());
+        Self { tensors: Some(shapes), ..self }
     }
 
     /// Whether it is a sum that a real site sends.
@@ -127,7 +192,18 @@ impl Declared {
 
 impl DeclaredStep {
     pub(crate) fn new(name: &str, sends: impl IntoIterator<Item = Declared>) -> Self {
-        Self { name: name.to_owned(), sends: sends.into_iter().collect(), masked: false, noise: None }
+        let (name, sends) = (name.to_owned(), sends.into_iter().collect());
+        Self { name, sends, masked: false, noise: None, sensitivity: None, withheld: Vec::new() }
+    }
+
+    pub(crate) fn has_field(&self, field: &str) -> bool {
+        self.sends.iter().any(|part| part.fields.iter().any(|own| own == field))
+    }
+
+    /// Moves the parts that are not `is_sent` out of `sends`.
+    pub(crate) fn sending_only(mut self, is_sent: impl Fn(&Declared) -> bool) -> Self {
+        self.withheld.extend(self.sends.extract_if(.., |part| !is_sent(part)));
+        self
     }
 
     /// What becomes of one of its parts, in a word or three.
@@ -147,24 +223,13 @@ impl DeclaredStep {
         self.masked || self.noise.is_some()
     }
 
-    /// With just what a real site sends.
+    /// The step without the parts that only a simulation reports.
     pub(crate) fn between_real_sites(&self) -> Self {
-        Self { sends: self.sends.iter().filter(|part| !part.simulation_only).cloned().collect(), ..self.clone() }
+        self.clone().sending_only(|part| !part.simulation_only)
     }
 
-    /// The bytes of its tensors, if all are declared.
-    pub(crate) fn tensor_bytes(&self) -> Option<usize> {
-        if self.is_protected() {
-            return Some(size_of::<u64>() * self.words());
-        }
-        let bytes = |part: &Declared| {
-            part.tensors.as_ref().map(|_| part.shared.values.unwrap_or(0) * usize::from(part.bits / 8))
-        };
-        self.sends.iter().map(bytes).sum()
-    }
-
-    /// The parts of all these steps, in words.
-    pub(crate) fn all_shared(steps: &[Self]) -> Vec<Shared> {
-        steps.iter().flat_map(|step| &step.sends).map(|part| part.shared.clone()).collect()
+    pub(crate) fn tensor_bytes(&self) -> usize {
+        let bytes = |part: &Declared| part.shared.values.unwrap_or(0) * usize::from(part.bits / 8);
+        if self.is_protected() { size_of::<u64>() * self.words() } else { self.sends.iter().map(bytes).sum() }
     }
 }

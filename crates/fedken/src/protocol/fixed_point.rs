@@ -98,7 +98,7 @@ impl DeclaredStep {
 
 impl Totals {
     /// Adds the words of so many sites, which have no masks any more.
-    pub fn absorb_words(&mut self, step: &DeclaredStep, words: &[u64], sites: usize) -> Result<()> {
+    pub(crate) fn absorb_words(&mut self, step: &DeclaredStep, words: &[u64], sites: usize) -> Result<()> {
         if words.len() != step.words() || words[0] != sites as u64 {
             refuse!("the sum of `{}` came out wrong, so some site did not follow the protocol", step.name);
         }
@@ -128,10 +128,9 @@ impl Totals {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::Gathering::Sum;
 
     fn total(is_unscaled: bool, values: &[f64]) -> Result<f64> {
-        let part = Declared::new(Sum, "", "").with_doubles([("x".into(), [1, 1])].into());
+        let part = Declared::doubles("", [("x".into(), [1, 1])].into(), Default::default());
         let (step, mut words, mut totals) =
             (DeclaredStep::new("test", [Declared { is_unscaled, ..part }]), Vec::new(), Totals::default());
         for &value in values {

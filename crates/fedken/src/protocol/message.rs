@@ -10,33 +10,44 @@ use crate::engine::{Tensors, archive};
 use crate::support::error::refuse;
 use crate::{Error, Result};
 
-/// It says which request a message answers, and nothing about the site.
+/// The field that says which request a message answers.
 const ROUND: &str = "round";
 const WORDS: &str = "sums";
 
+/// What a site answers. It leaves the site only if it holds exactly what was declared.
 #[derive(Clone, Debug, Default)]
 pub struct Message {
-    pub fields: Map<String, Value>,
-    pub tensors: Tensors,
-    pub doubles: Doubles,
+    pub(crate) fields: Map<String, Value>,
+    pub(crate) tensors: Tensors,
+    pub(crate) doubles: Doubles,
     /// In a protected step, all of its sums in fixed point, in the place of their fields and tensors.
-    pub words: Vec<u64>,
+    pub(crate) words: Vec<u64>,
+}
+
+impl From<Tensors> for Message {
+    fn from(tensors: Tensors) -> Self {
+        Self { tensors, ..Self::default() }
+    }
 }
 
 impl Message {
-    pub fn with(mut self, field: &str, value: impl Serialize) -> Self {
+    pub(crate) fn of_doubles(doubles: Doubles) -> Self {
+        Self { doubles, ..Self::default() }
+    }
+
+    pub(crate) fn with(mut self, field: &str, value: impl Serialize) -> Self {
         self.fields.insert(field.to_owned(), serde_json::to_value(value).unwrap_or_default());
         self
     }
 
     /// A field that is absent reads as null.
-    pub fn field<T: DeserializeOwned>(&self, field: &str) -> Result<T> {
+    pub(crate) fn field<T: DeserializeOwned>(&self, field: &str) -> Result<T> {
         T::deserialize(self.fields.get(field).unwrap_or(&Value::Null))
             .map_err(|error| Error::input(format!("its `{field}` makes no sense ({error})")))
     }
 
-    /// Unchecked.
-    pub fn decode(bytes: &[u8]) -> Result<Self> {
+    /// Reads a message without checking it against any declaration.
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
         let (fields, tensors, doubles, mut files) = archive::decode_with_files(bytes)?;
         let words = files.remove(WORDS).map_or(Ok(Vec::new()), |bytes| from_bytes(&bytes))?;
         match files.keys().next() {
@@ -46,15 +57,26 @@ impl Message {
     }
 
     /// Whether it has anything of a declared part.
-    pub fn holds(&self, part: &Declared) -> bool {
+    pub(crate) fn holds(&self, part: &Declared) -> bool {
         part.fields.iter().any(|field| self.fields.contains_key(field))
             || part.shapes().next().is_some()
-            || part.tensors.is_none()
             || (part.is_sent_sum() && !self.words.is_empty())
     }
 }
 
 impl DeclaredStep {
+    /// Takes out of a message the parts that a protection keeps at the site.
+    pub(crate) fn withhold(&self, mut message: Message) -> Message {
+        for part in &self.withheld {
+            message.fields.retain(|field, _| !part.fields.contains(field));
+            for (name, _) in part.shapes() {
+                message.tensors.remove(name);
+                message.doubles.remove(name);
+            }
+        }
+        message
+    }
+
     /// The bytes that leave a site.
     pub(crate) fn seal(&self, mut message: Message, round: Option<usize>) -> Result<Vec<u8>> {
         self.check(&message).map_err(|error| error.within(format!("the step `{}`", self.name)))?;
@@ -101,7 +123,7 @@ impl DeclaredStep {
             }
         }
         let sent = message.tensors.len() + message.doubles.len();
-        if sent != declared && self.sends.iter().all(|part| part.tensors.is_some()) {
+        if sent != declared {
             refuse!("its upload has {sent} tensors, and {declared} are declared");
         }
         Ok(())
@@ -115,9 +137,8 @@ mod tests {
 
     #[test]
     fn nothing_but_what_is_declared_leaves_or_arrives() {
-        let part = Declared::new(Gathering::Sum, "", "")
-            .with_fields(&["loss"])
-            .with_tensors(Some([("w".into(), [1, 2])].into()));
+        let part =
+            Declared::new(Gathering::Sum, "", "").with_fields(&["loss"]).with_tensors([("w".into(), [1, 2])].into());
         let (step, tensors) =
             (DeclaredStep::new("train", [part]), Tensors::from([("w".into(), Matrix::filled(1, 2, 1.0))]));
         let sound = Message { tensors, ..Message::default() }.with("loss", 0.5);

@@ -5,7 +5,8 @@ mod fixed_point;
 mod message;
 mod totals;
 
-pub use declaration::{Declared, DeclaredStep, Gathering, Mechanism, Shared};
+pub(crate) use declaration::Release;
+pub use declaration::{Declared, DeclaredStep, Gathering, Mechanism, Sensitivity, Shared};
 pub use fixed_point::{FIRST_VALUE, STEP, add_words, from_bytes, to_bytes};
 pub use message::Message;
-pub use totals::{Totals, add_by_name};
+pub use totals::Totals;

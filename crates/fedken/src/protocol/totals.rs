@@ -2,21 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use super::{Declared, DeclaredStep, Gathering, Message};
-use crate::Result;
+use super::{DeclaredStep, Gathering, Message};
+
 use crate::engine::algebra::Doubles;
 use crate::engine::{Matrix, Tensors};
-use crate::support::error::refuse;
 
+/// What the sites answered, added up.
 #[derive(Default)]
 pub struct Totals {
     /// The sites that answered, in the order that they were asked.
-    pub sites: Vec<usize>,
-    /// What each of them sent.
-    pub bytes: Vec<u64>,
-    pub doubles: Doubles,
-    /// Of the noise in each summed value.
-    pub noise_variance: f64,
+    pub(crate) sites: Vec<usize>,
+    /// The size of each of their answers.
+    pub(crate) bytes: Vec<u64>,
+    pub(crate) doubles: Doubles,
+    /// The variance of the noise in each summed value.
+    pub(crate) noise_variance: f64,
+    /// The collected parts of each answer to a query.
+    pub(crate) collected: Vec<Message>,
     pub(super) weight: f64,
     pub(super) fields: BTreeMap<String, f64>,
     pub(super) tensors: BTreeMap<String, ([usize; 2], Vec<f64>)>,
@@ -24,7 +26,7 @@ pub struct Totals {
 
 impl Totals {
     /// Takes the summed parts out of a message that the step has opened, and leaves those that are collected.
-    pub fn absorb(&mut self, step: &DeclaredStep, message: &mut Message, weight: f64) {
+    pub(crate) fn absorb(&mut self, step: &DeclaredStep, message: &mut Message, weight: f64) {
         // A protected message brings its weight among its words.
         self.weight += if step.is_protected() { 0.0 } else { weight };
         for part in step.sends.iter().filter(|part| part.kind == Gathering::Sum) {
@@ -45,34 +47,28 @@ impl Totals {
         }
     }
 
-    pub fn field(&self, name: &str) -> f64 {
+    pub(crate) fn field(&self, name: &str) -> f64 {
         self.fields.get(name).copied().unwrap_or(0.0)
     }
 
     /// The weighted mean of a tensor, if it was summed.
-    pub fn mean(&self, name: &str) -> Option<Matrix> {
+    pub(crate) fn mean(&self, name: &str) -> Option<Matrix> {
         self.divided(name, self.weight)
     }
 
-    pub fn tensors_of(&self, part: &Declared) -> Tensors {
-        part.shapes().filter_map(|(name, _)| Some((name.clone(), self.divided(name, 1.0)?))).collect()
+    /// The total of each tensor, by its name.
+    pub fn tensors(&self) -> Tensors {
+        self.under("")
+    }
+
+    /// The totals of the tensors whose names begin with `prefix`, by the rest of their names.
+    pub(crate) fn under(&self, prefix: &str) -> Tensors {
+        let total = |name: &String| Some((name.strip_prefix(prefix)?.to_owned(), self.divided(name, 1.0)?));
+        self.tensors.keys().filter_map(total).collect()
     }
 
     fn divided(&self, name: &str, by: f64) -> Option<Matrix> {
         let ([rows, columns], sums) = self.tensors.get(name)?;
         Some(Matrix::new(*rows, *columns, sums.iter().map(|sum| (sum / by) as f32).collect()))
     }
-}
-
-/// Sums shares whose names and shapes were not declared.
-pub fn add_by_name(sums: &mut Tensors, share: Tensors) -> Result<()> {
-    for (name, share) in share {
-        let sum = match sums.get(&name) {
-            Some(sum) if sum.shape() != share.shape() => refuse!("the sites' tensors named `{name}` differ in shape"),
-            Some(sum) => sum + share,
-            None => share,
-        };
-        sums.insert(name, sum);
-    }
-    Ok(())
 }

@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 
 use super::page::{decimal, percent, points, table};
-use crate::algorithm::ensemble;
-use crate::evaluation::{Standing, Summary, Verdict};
+
+use crate::evaluation::{LocalComparison, Summary, Verdict};
 use crate::support::numbers::mean;
 use crate::support::text::counted;
 use crate::unknown::Threshold;
@@ -23,7 +23,7 @@ fn gains(summary: &Summary) -> Markup {
             p { "Mean accuracy is " (percent(summary.test.accuracy)) @if let Some(alone) = &summary.alone { ", against " (percent(alone.test.accuracy)) " alone" } "." }
         };
     }
-    let all = Standing::all(summary);
+    let all = LocalComparison::all(summary);
     let gains = || all.iter().filter_map(|client| Some((client, client.gain()?)));
     let accuracy = percent(mean(all.iter().filter_map(|client| client.accuracy)));
     if (all.len() == 1 && gains().next().is_none()) || all.iter().all(|client| client.accuracy.is_none()) {
@@ -44,7 +44,7 @@ fn gains(summary: &Summary) -> Markup {
             @for sentence in verdict.sentences() { " " (sentence) }
         }
         p.soft {
-            "The test is at 5% for all sites together." @if summary.algorithm.as_deref() == Some(ensemble::NAME) {
+            "The test is at 5% for all sites together." @if summary.weighs_models() {
                 " Alone is a linear model, trees and a network on a site's own data, weighed in the same way."
             } @else if summary.rounds == 0 { " Alone is the same model from a site's own statistics." } @else {
                 " Alone is the same network on a site's own data, without the algorithm's fine-tuning or vote."

@@ -1,6 +1,6 @@
-//! Who holds which classes, and which are taken for which.
+//! The report's sections on each site's classes and on confusion matrices.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 
@@ -8,21 +8,15 @@ use super::page::{percent, table};
 use super::plot::color;
 use crate::evaluation::{ClassSummary, Summary};
 use crate::support::numbers::thinned;
-use crate::support::text::natural_order;
+use crate::support::text::{in_natural_order, natural_order};
 
 /// A grid with more rows or columns than this has no room for numbers.
 const MOST_CELLS: usize = 30;
 const MOST_DRAWN: usize = 120;
 const MOST_OWN_MATRICES: usize = 12;
 
-fn in_order<'a>(names: impl Iterator<Item = &'a String>) -> Vec<&'a String> {
-    let mut names: Vec<&String> = names.collect::<BTreeSet<_>>().into_iter().collect();
-    names.sort_by_cached_key(|name| natural_order(name));
-    names
-}
-
-/// Counts, shaded by their share of the largest in their row.
-fn heat(columns: &[&String], rows: &[(&String, Vec<usize>)]) -> Markup {
+/// A heat map of counts, each shaded by its share of the largest in its row.
+fn heat_map(columns: &[&String], rows: &[(&String, Vec<usize>)]) -> Markup {
     let shade = |count: usize, row: &[usize]| count as f64 / row.iter().copied().fold(1, usize::max) as f64;
     if columns.len().max(rows.len()) > MOST_CELLS {
         return html! {
@@ -48,7 +42,7 @@ fn heat(columns: &[&String], rows: &[(&String, Vec<usize>)]) -> Markup {
 }
 
 pub fn holdings(summary: &Summary) -> Markup {
-    let all = in_order(summary.clients.iter().flat_map(|client| client.info.counts.keys()));
+    let all = in_natural_order(summary.clients.iter().flat_map(|client| client.info.counts.keys()));
     let classes = thinned(&all, MOST_DRAWN);
     let mut clients: Vec<_> = summary.clients.iter().map(|client| &client.info).collect();
     let is_large = clients.len().max(all.len()) > MOST_CELLS;
@@ -64,7 +58,7 @@ pub fn holdings(summary: &Summary) -> Markup {
         thinned(&clients, MOST_DRAWN).into_iter().map(|info| (&info.name, counts(&info.counts))).collect();
     html! {
         h2 { "Who holds what" }
-        (heat(&classes, &rows))
+        (heat_map(&classes, &rows))
         p.soft {
             "Samples of each class at each site, in all parts."
             @if is_large {
@@ -91,23 +85,17 @@ pub fn confusions(summary: &Summary) -> Markup {
 }
 
 fn matrix(by_class: &BTreeMap<String, ClassSummary>) -> Markup {
-    let labels = in_order(by_class.iter().flat_map(|(name, class)| class.mistaken_for.keys().chain([name])));
+    let labels = in_natural_order(by_class.iter().flat_map(|(name, class)| class.mistaken_for.keys().chain([name])));
     if labels.len() > MOST_CELLS {
-        let mut pairs: Vec<_> = by_class
-            .iter()
-            .flat_map(|(name, class)| {
-                class.mistaken_for.iter().map(move |(label, &count)| (name, label, count, class.test))
-            })
-            .collect();
+        let mut pairs = Vec::new();
+        for (name, class) in by_class {
+            pairs.extend(class.mistaken_for.iter().map(|(label, &count)| (name, label, count, class.test)));
+        }
         pairs.sort_by_key(|&(_, _, count, _)| std::cmp::Reverse(count));
-        return table(
-            &["class (the commonest mistakes)", "taken for", "times", "of its samples"],
-            pairs.into_iter().take(15).map(|(name, label, count, total)| {
-                html! {
-                    th { (name) } td { (label) } td { (count) } td { (percent(Some(count as f64 / total as f64))) }
-                }
-            }),
-        );
+        let rows = pairs.into_iter().take(15).map(|(name, label, count, total)| {
+            html! { th { (name) } td { (label) } td { (count) } td { (percent(Some(count as f64 / total as f64))) } }
+        });
+        return table(&["class (the commonest mistakes)", "taken for", "times", "of its samples"], rows);
     }
     let row = |name| {
         let class: &ClassSummary = by_class.get(name)?;
@@ -116,5 +104,5 @@ fn matrix(by_class: &BTreeMap<String, ClassSummary>) -> Markup {
         };
         Some((name, labels.iter().map(count).collect()))
     };
-    heat(&labels, &labels.iter().copied().filter_map(row).collect::<Vec<_>>())
+    heat_map(&labels, &labels.iter().copied().filter_map(row).collect::<Vec<_>>())
 }

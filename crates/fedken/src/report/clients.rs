@@ -6,14 +6,14 @@ use maud::{Markup, html};
 
 use super::page::{bytes, percent, points, range, table};
 use super::plot::{Axis, Plot, Ticks, color};
-use crate::evaluation::{Outcome, Standing, Summary, Verdict};
-use crate::support::numbers::thinned;
+use crate::evaluation::{LocalComparison, Outcome, Summary, Verdict};
+use crate::support::numbers::{sorted, thinned};
 use crate::unknown::Threshold;
 
-/// More clients than this are charted, and only both ends of them listed.
+/// With more clients than this, the report charts them, and lists only the least and the most accurate.
 const MOST_LISTED: usize = 30;
 
-impl Standing<'_> {
+impl LocalComparison<'_> {
     fn row(&self, lowest: f64, with_alone: bool, outcome: Option<&Outcome>) -> Markup {
         let (client, x) = (self.client, |share: f64| format!("{:.1}", 4.0 + 136.0 * (share - lowest) / (1.0 - lowest)));
         html! {
@@ -52,24 +52,20 @@ impl Standing<'_> {
 }
 
 pub fn section(summary: &Summary) -> Markup {
-    let mut all = Standing::all(summary);
+    let mut all = LocalComparison::all(summary);
     let (total, with_alone) = (all.len(), all.iter().any(|client| client.alone.is_some()));
     let mut charts = Vec::new();
     if total > MOST_LISTED {
         all.retain(|client| client.accuracy.is_some());
         all.sort_by(|a, b| a.accuracy.unwrap_or(0.0).total_cmp(&b.accuracy.unwrap_or(0.0)));
-        charts.push(ranked(
-            "Accuracy of all sites",
-            "accuracy",
-            all.iter().filter_map(|client| client.accuracy).collect(),
-        ));
+        charts.push(ranked("Accuracy of all sites", "accuracy", all.iter().filter_map(|client| client.accuracy)));
         charts.extend(
-            with_alone.then(|| ranked("Gain of all sites", "gain", all.iter().filter_map(Standing::gain).collect())),
+            with_alone.then(|| ranked("Gain of all sites", "gain", all.iter().filter_map(LocalComparison::gain))),
         );
-        all.drain(
-            (MOST_LISTED / 3).min(all.len())
-                ..all.len().saturating_sub(MOST_LISTED / 3).max(MOST_LISTED / 3).min(all.len()),
-        );
+        let each_end = MOST_LISTED / 3;
+        if all.len() > 2 * each_end {
+            all.drain(each_end..all.len() - each_end);
+        }
     }
     let lows = all.iter().flat_map(|client| [client.interval.map(|[low, _]| low), client.alone]).flatten();
     let lowest = (lows.fold(0.9, f64::min) * 10.0).floor() / 10.0;
@@ -97,12 +93,12 @@ pub fn section(summary: &Summary) -> Markup {
     }
 }
 
-fn ranked(title: &str, label: &str, mut values: Vec<f64>) -> Markup {
-    values.sort_by(f64::total_cmp);
+fn ranked(title: &str, label: &str, values: impl Iterator<Item = f64>) -> Markup {
+    let values = sorted(values);
     let last = (values.len().max(2) - 1) as f64;
     let points: Vec<[f64; 2]> = values.iter().zip(0..).map(|(&value, rank)| [f64::from(rank) / last, value]).collect();
     let y = Axis::over(label, Ticks::Percent, values.into_iter().chain([0.0]));
-    let mut plot = Plot::new(Axis::over("sites, from the lowest to the highest", Ticks::Percent, [0.0, 1.0]), y);
+    let mut plot = Plot::new(Axis::shares("sites, from the lowest to the highest"), y);
     plot.area(&thinned(&points, 300), &color(0));
     plot.figure(title, "")
 }

@@ -3,15 +3,15 @@
 use maud::{Markup, html};
 
 use super::plot::{Axis, Plot, Ticks, color};
-use crate::algorithm::ensemble;
+
 use crate::evaluation::{Summary, Trace};
 
 const MOST_POINTS: usize = 200;
 
 pub fn caption(summary: &Summary) -> &'static str {
-    match summary.algorithm.as_deref() {
-        Some(ensemble::NAME) => "The loss is that of the best shared model so far, on rows that it did not train on.",
-        _ => "",
+    match summary.weighs_models() {
+        true => "The loss is that of the best shared model so far, on rows that it did not train on.",
+        false => "",
     }
 }
 

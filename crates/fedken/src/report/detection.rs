@@ -6,14 +6,13 @@ use super::answers::set_name;
 use super::page::{decimal, percent, table};
 use super::plot::{Axis, COLORS, Plot, Ticks, color};
 use crate::evaluation::{ClientDetails, CloudKind, Details, Summary};
+use crate::support::numbers::sorted;
 
 const DENSITY_POINTS: usize = 80;
 
 pub fn section(summary: &Summary, details: &Details) -> Markup {
-    let measures = summary
-        .unknown
-        .iter()
-        .flat_map(|(detector, sets)| sets.iter().map(move |(set, measures)| (detector, set, measures)));
+    let by_detector = summary.unknown.iter();
+    let measures = by_detector.flat_map(|(name, sets)| sets.iter().map(move |(set, measures)| (name, set, measures)));
     html! {
         @if !details.clients.is_empty() || measures.clone().next().is_some() { h2 { "Unknown inputs" } }
         @if measures.clone().next().is_some() {
@@ -40,11 +39,9 @@ pub fn section(summary: &Summary, details: &Details) -> Markup {
 }
 
 fn densities(client: &ClientDetails) -> Markup {
-    let mut all: Vec<f64> = client.unknown.values().flatten().chain(&client.known).copied().collect();
-    all.sort_by(f64::total_cmp);
-    // Where a long tail would squeeze the known scores into a line, the axis is drawn on a scale that bends it in.
-    let mut known = client.known.clone();
-    known.sort_by(f64::total_cmp);
+    let all = sorted(client.unknown.values().flatten().chain(&client.known).copied());
+    let known = sorted(client.known.clone());
+    // Where a long tail would squeeze the known scores into a line, the axis has an asinh scale.
     let quantile = |sorted: &[f64], share: f64| sorted[((sorted.len() - 1) as f64 * share) as usize];
     let (center, spread) = (quantile(&known, 0.5), quantile(&known, 0.8) - quantile(&known, 0.2));
     let is_bent = spread > 0.0 && quantile(&all, 0.98) - quantile(&all, 0.02) > 12.0 * spread;
@@ -61,19 +58,14 @@ fn densities(client: &ClientDetails) -> Markup {
         let height = |at: f64| {
             places.iter().map(|place| (-0.5 * ((place - at) / width).powi(2)).exp()).sum::<f64>() / places.len() as f64
         };
-        (0..=DENSITY_POINTS)
-            .map(|step| low + (high - low) * step as f64 / DENSITY_POINTS as f64)
-            .map(|at| [at, height(at)])
-            .collect()
+        let grid = (0..=DENSITY_POINTS).map(|step| low + (high - low) * step as f64 / DENSITY_POINTS as f64);
+        grid.map(|at| [at, height(at)]).collect()
     };
     let sets = std::iter::once(("known", &client.known))
         .chain(client.unknown.iter().map(|(set, scores)| (set_name(set), scores)));
     let curves: Vec<_> = sets.map(|(name, scores)| (name, density(scores))).collect();
-    let y = Axis::over(
-        "density",
-        Ticks::None,
-        curves.iter().flat_map(|(_, curve)| curve).map(|point| 1.05 * point[1]).chain([0.0]),
-    );
+    let heights = curves.iter().flat_map(|(_, curve)| curve).map(|point| 1.05 * point[1]);
+    let y = Axis::over("density", Ticks::None, heights.chain([0.0]));
     let mut plot = Plot::new(x, y);
     for (index, (name, curve)) in curves.iter().enumerate() {
         plot.area(curve, &color(index));
@@ -87,17 +79,15 @@ fn densities(client: &ClientDetails) -> Markup {
 }
 
 fn roc(client: &ClientDetails) -> Markup {
-    let shares = |label| Axis::over(label, Ticks::Percent, [0.0, 1.0]);
-    let mut plot = Plot::new(shares("false alarms"), shares("caught"));
+    let mut plot = Plot::new(Axis::shares("false alarms"), Axis::shares("caught"));
     plot.dashed(&[[0.0, 0.0], [1.0, 1.0]]);
     for (index, (set, unknown)) in (1..).zip(&client.unknown) {
         let above = |cutoff: f64| {
             [&client.known, unknown]
                 .map(|scores| scores.iter().filter(|&&score| score > cutoff).count() as f64 / scores.len() as f64)
         };
-        let mut cutoffs: Vec<f64> =
-            client.known.iter().flat_map(|&score| [score, score.next_down()]).chain([f64::MIN, f64::MAX]).collect();
-        cutoffs.sort_by(f64::total_cmp);
+        let cutoffs =
+            sorted(client.known.iter().flat_map(|&score| [score, score.next_down()]).chain([f64::MIN, f64::MAX]));
         plot.line(&cutoffs.into_iter().map(above).collect::<Vec<_>>(), &color(index));
         plot.dots(client.cutoff.map(above).as_slice(), &color(index), 4.5);
         plot.name("━", &color(index), set_name(set));
@@ -109,13 +99,8 @@ fn roc(client: &ClientDetails) -> Markup {
 }
 
 fn map(client: &ClientDetails) -> Markup {
-    let axis = |axis: usize| {
-        Axis::over(
-            "",
-            Ticks::None,
-            client.map.iter().flat_map(|cloud| &cloud.points).map(|point| 1.06 * f64::from(point[axis])),
-        )
-    };
+    let points = || client.map.iter().flat_map(|cloud| &cloud.points);
+    let axis = |axis: usize| Axis::over("", Ticks::None, points().map(|point| 1.06 * f64::from(point[axis])));
     let mut plot = Plot::new(axis(0), axis(1));
     let has = |kind| client.map.iter().filter(|cloud| cloud.kind == kind).count();
     let names_classes = has(CloudKind::Known) <= COLORS;
@@ -128,12 +113,8 @@ fn map(client: &ClientDetails) -> Markup {
             CloudKind::Generated => plot.symbols(&points, "var(--bad)", "m0-3l3 5h-6z"),
         }
     }
-    client
-        .map
-        .iter()
-        .enumerate()
-        .filter(|(_, cloud)| cloud.kind == CloudKind::Known && names_classes)
-        .for_each(|(index, cloud)| plot.name("●", &color(index), &cloud.name));
+    let named = client.map.iter().enumerate().filter(|(_, cloud)| cloud.kind == CloudKind::Known && names_classes);
+    named.for_each(|(index, cloud)| plot.name("●", &color(index), &cloud.name));
     let entries = [
         (!names_classes, "●", color(0), "known, colored by class"),
         (has(CloudKind::Unknown) > 0, "×", "var(--soft)".into(), "real unknown inputs"),

@@ -12,26 +12,23 @@ use crate::{Error, Result};
 const LEGEND_LINE: f64 = 14.0;
 const STYLE: &str = "<style>text{font:11px sans-serif}.rule{stroke:#d5dae0}.mark{stroke:#1d2329;stroke-dasharray:4 3;fill:none}</style>";
 
-/// They are taken from the page, so they are the very charts that it shows. All of its text is escaped.
+/// Writes each chart of a report as an SVG file. The charts are cut from the page itself, which patterns can do safely
+/// because all of its text is escaped.
 pub fn write(folder: &Path) -> Result<PathBuf> {
     let pattern = |text: &str| Regex::new(text).map_err(|error| Error::system(error.to_string()));
     let chart = pattern(r#"<figure><h3>([^<]*)</h3><svg viewBox[^>]*>(.*?)</svg><ul class="legend">(.*?)</ul>"#)?;
-    let (entry, color) = (
-        pattern(r#"<li><span style="color:([^"]*)">([^<]*)</span>([^<]*)</li>"#)?,
-        pattern(r"(--[a-z0-9]+): (#[0-9a-f]+)")?,
-    );
-    let (page, out) =
-        (String::from_utf8_lossy(&files::read(&folder.join(REPORT))?).into_owned(), folder.join("figures"));
+    let entry = pattern(r#"<li><span style="color:([^"]*)">([^<]*)</span>([^<]*)</li>"#)?;
+    let color = pattern(r"(--[a-z0-9]+): (#[0-9a-f]+)")?;
+    let page = String::from_utf8_lossy(&files::read(&folder.join(REPORT))?).into_owned();
+    let out = folder.join("figures");
     for (found, number) in chart.captures_iter(&page).zip(1..) {
         let (mut shapes, mut height) = (found[2].to_owned(), SIZE[1]);
         for line in entry.captures_iter(&found[3]) {
             height += LEGEND_LINE;
-            shapes += &format!(
-                r#"<text x="44" y="{height}"><tspan fill="{}">{}</tspan>{}</text>"#,
-                &line[1], &line[2], &line[3]
-            );
+            let (_, [fill, symbol, name]) = line.extract();
+            shapes += &format!(r#"<text x="44" y="{height}"><tspan fill="{fill}">{symbol}</tspan>{name}</text>"#);
         }
-        // Other programs know no variables. The light colors come first.
+        // Many SVG viewers lack CSS variables, so each becomes its first color in the style sheet: the light theme's.
         let shapes = color
             .captures_iter(include_str!("style.css"))
             .fold(shapes, |all, set| all.replace(&format!("var({})", &set[1]), &set[2]));

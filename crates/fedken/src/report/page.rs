@@ -23,7 +23,7 @@ pub fn page(title: &str, subtitle: &str, content: Markup) -> String {
     page.into_string()
 }
 
-/// Each row begins with a `th`.
+/// A table whose `rows` must each begin with a `th`.
 pub fn table(headings: &[impl AsRef<str>], rows: impl IntoIterator<Item = Markup>) -> Markup {
     html! {
         div.scroll { table.rows {

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 pub const SIZE: [f64; 2] = [360.0, 230.0];
-/// Left, right, top and bottom.
+/// The edges of the plotting area: left, right, top and bottom.
 const FRAME: [f64; 4] = [44.0, 350.0, 10.0, 194.0];
 pub const COLORS: usize = 8;
 
@@ -44,6 +44,11 @@ impl<'a> Axis<'a> {
         }
     }
 
+    /// An axis from 0% to 100%.
+    pub fn shares(label: &'a str) -> Self {
+        Self::over(label, Ticks::Percent, [0.0, 1.0])
+    }
+
     pub fn range(self) -> [f64; 2] {
         [self.low, self.high]
     }
@@ -52,7 +57,7 @@ impl<'a> Axis<'a> {
         ((value - self.low) / (self.high - self.low)).clamp(0.0, 1.0)
     }
 
-    /// Round values, about five of them.
+    /// About five tick marks at round values, with their labels.
     fn marks(self) -> Vec<(f64, String)> {
         if self.ticks == Ticks::Powers {
             let leads: &[u8] = if self.high - self.low > 2.0 { &[1] } else { &[1, 2, 5] };
@@ -72,10 +77,8 @@ impl<'a> Axis<'a> {
             _ => format!("{:.*}{sign}", digits.min(4), value * factor + 0.0),
         };
         let values = (0..7).map(|index| ((self.low / step - 1e-9).ceil() + f64::from(index)) * step);
-        values
-            .filter(|&value| value <= self.high + 1e-9 * step && self.ticks != Ticks::None)
-            .map(|value| (value, text(value)))
-            .collect()
+        let shown = values.filter(|&value| value <= self.high + 1e-9 * step && self.ticks != Ticks::None);
+        shown.map(|value| (value, text(value))).collect()
     }
 }
 
@@ -129,7 +132,7 @@ impl<'a> Plot<'a> {
         self.shapes.push(html! { g fill=(color) { @for [x, y] in points.iter().map(|&point| self.at(point)) { circle cx=(x) cy=(y) r=(radius) {} } } });
     }
 
-    /// An outline in path commands, drawn from each point.
+    /// Draws a symbol at each point. `outline` is its shape, in relative SVG path commands.
     pub fn symbols(&mut self, points: &[[f64; 2]], color: &str, outline: &str) {
         let path: String =
             points.iter().map(|&point| self.at(point)).map(|[x, y]| format!("M{x} {y}{outline}")).collect();

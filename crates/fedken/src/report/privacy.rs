@@ -7,8 +7,8 @@ use crate::evaluation::{Guarantee, Summary};
 
 pub fn section(summary: &Summary) -> Markup {
     let most = summary.clients.iter().map(|client| client.bytes_uploaded).max();
-    let parts = summary.steps.iter().flat_map(|step| step.sends.iter().map(move |part| step.handling(part)));
-    let kinds: Vec<&str> = parts.collect();
+    let parts =
+        summary.steps.iter().flat_map(|step| step.sends.iter().map(move |part| (&part.shared, step.handling(part))));
     html! {
         @if let Some(privacy) = &summary.privacy { (guarantee(privacy)) }
         h2 { "What left each site" }
@@ -17,8 +17,8 @@ pub fn section(summary: &Summary) -> Markup {
             @if let Some(most) = most { ", and none more than " (bytes(most)) }
             ". For detectors and thresholds they sent " (bytes(summary.cost.detector_bytes_uploaded)) "."
         }
-        (table(&["how", "kind", "values each time", ""], summary.shared.iter().enumerate().map(|(index, item)| html! {
-            th { (item.how) } td { (kinds.get(index).unwrap_or(&"")) } td { @if let Some(values) = item.values { (values) } } td.text { (item.what) }
+        (table(&["how", "kind", "values each time", ""], parts.map(|(item, kind)| html! {
+            th { (item.how) } td { (kind) } td { @if let Some(values) = item.values { (values) } } td.text { (item.what) }
         })))
         @if summary.privacy.is_none() { p.soft {
             "The server reads all of this, and other sites read what is published. This run has no differential privacy and no \

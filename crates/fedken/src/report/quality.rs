@@ -1,9 +1,9 @@
-//! How good the labels and their probabilities are, and what they rest on.
+//! The report's section on classification: its measures, calibration, and the importance of columns.
 
 use maud::{Markup, html};
 
 use super::page::{decimal, percent, range, table};
-use super::plot::{Axis, Plot, Ticks, color};
+use super::plot::{Axis, Plot, color};
 use crate::evaluation::{ClassRates, Classification, Summary};
 
 const MOST_ROWS: usize = 30;
@@ -22,10 +22,8 @@ fn rates(rates: &ClassRates) -> Markup {
 
 fn measures(name: &str, own: &Classification) -> Markup {
     let plain = |value, name: &str| {
-        with_interval(
-            decimal(value),
-            own.intervals.get(name).map(|[low, high]| format!("{low:.2}–{high:.2}")).unwrap_or_default(),
-        )
+        let interval = own.intervals.get(name).map(|[low, high]| format!("{low:.2}–{high:.2}"));
+        with_interval(decimal(value), interval.unwrap_or_default())
     };
     let is_guess = own.accuracy <= own.quality.majority_accuracy && own.quality.majority_accuracy < Some(1.0);
     html! {
@@ -71,17 +69,11 @@ pub fn section(summary: &Summary) -> Markup {
 }
 
 fn reliability(all: &Classification) -> Markup {
-    let mut plot = Plot::new(
-        Axis::over("confidence", Ticks::Percent, [0.0, 1.0]),
-        Axis::over("share that was right", Ticks::Percent, [0.0, 1.0]),
-    );
+    let mut plot = Plot::new(Axis::shares("confidence"), Axis::shares("share that was right"));
     plot.dashed(&[[0.0, 0.0], [1.0, 1.0]]);
     for &(count, confidence, right) in &all.reliability {
-        plot.dots(
-            &[[confidence, right]],
-            &color(0),
-            (20.0 + 70.0 * (count as f64 / all.tested as f64).sqrt()).round() / 10.0,
-        );
+        let radius = (20.0 + 70.0 * (count as f64 / all.tested as f64).sqrt()).round() / 10.0;
+        plot.dots(&[[confidence, right]], &color(0), radius);
     }
     plot.figure("Can the confidence be believed?", "On the dashed line it can. A larger dot has more samples.")
 }

@@ -1,4 +1,4 @@
-//! Single samples: those that someone should look at, and a few of each class.
+//! The report's section on single samples: those that someone should review, and a few of each class.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,7 +9,7 @@ use maud::{Markup, html};
 use super::page::{percent, table};
 use crate::evaluation::{Case, Suspects};
 
-/// Images as PNG.
+/// Sample images, encoded as PNG.
 #[derive(Default)]
 pub struct Pictures {
     pub by_class: Vec<(String, Vec<Vec<u8>>)>,
@@ -20,7 +20,7 @@ fn image(png: &[u8], about: &str) -> Markup {
     html! { img.sample alt=(about) src={ "data:image/png;base64," (BASE64_STANDARD.encode(png)) }; }
 }
 
-/// The end of its path, which tells it from the others.
+/// A sample's picture, if there is one, and the last parts of its path.
 fn file(case: &Case, pictures: &Pictures) -> Markup {
     let parts: Vec<_> = Path::new(&case.input).iter().map(|part| part.to_string_lossy()).collect();
     let shown = parts[parts.len().saturating_sub(if case.input.ends_with(']') { 2 } else { 3 })..].join("/");

@@ -19,19 +19,19 @@ const VALUES: usize = 1_000_000;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct MaskSpeed {
-    /// In the sum.
+    /// The number of sites in the secure sum.
     pub sites: usize,
-    /// From each.
+    /// The number of values that each site contributes.
     pub values: usize,
-    /// That one site works in all five stages, on one thread.
+    /// The time that one site works in all five stages, on one thread.
     pub seconds: f64,
-    /// That it sends in them.
+    /// The bytes that one site sends in all five stages.
     pub bytes: usize,
-    /// That it would send without masks.
+    /// The bytes that one site would send without masks.
     pub plain_bytes: usize,
 }
 
-/// Takes all sites through one secure sum, of which just the first masks its values, and is timed.
+/// Takes all sites through one secure sum, and times the first, which alone masks its values.
 pub fn bench_masks() -> Result<MaskSpeed> {
     let keys = (0..SITES).map(|_| Ok(SigningKey::from_bytes(&secret_bytes()?))).collect::<Result<Vec<_>>>()?;
     let members = keys.iter().map(SigningKey::verifying_key).enumerate().collect();
@@ -41,7 +41,7 @@ pub fn bench_masks() -> Result<MaskSpeed> {
 
     let adverts = bench.stage(&Stage::Advertise, |party| Ok(party.advertise()))?;
     let letters = bench.stage(&Stage::Share(BySite::new()), |party| party.share(&adverts))?;
-    let part = Declared::new(Gathering::Sum, "", "").with_tensors(Some([("weights".into(), [1, VALUES])].into()));
+    let part = Declared::new(Gathering::Sum, "", "").with_tensors([("weights".into(), [1, VALUES])].into());
     let plain = DeclaredStep::new("train", [part]);
     let values = Message { tensors: [("weights".into(), Matrix::filled(1, VALUES, 0.1))].into(), ..Message::default() };
     let (masked, mut message, start) = (DeclaredStep { masked: true, ..plain.clone() }, values.clone(), Instant::now());

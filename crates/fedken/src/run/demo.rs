@@ -33,7 +33,7 @@ const SIDE: usize = 28;
 pub struct Demo {
     /// The run.
     pub run: Run,
-    /// Its settings, to start one's own from.
+    /// The run's settings file, as a start for one's own.
     pub config: PathBuf,
     /// A folder with a test image of each class, to try a model on.
     pub samples: PathBuf,
@@ -55,12 +55,8 @@ pub fn demo(out: impl AsRef<Path>, runtime: &Runtime) -> Result<Demo> {
         }
         files::write(&path, bytes)?;
     }
-    runtime.install(|| {
-        write_samples(
-            &Dataset::read(&data, &ReadSettings::strict(Framing::stretched(SIDE)), &runtime.monitor)?,
-            &samples,
-        )
-    })?;
+    let reading = ReadSettings::strict(Framing::stretched(SIDE));
+    runtime.install(|| write_samples(&Dataset::read(&data, &reading, &runtime.monitor)?, &samples))?;
     Ok(Demo { run: train(&Config::open(&config)?, out, IfExists::Resume, runtime)?, config, samples })
 }
 

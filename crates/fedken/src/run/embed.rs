@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::data::{Encode, Inputs, Skipped, npz};
 use crate::encoder::{Pretrained, Reader};
 use crate::engine::instruction_set;
-use crate::settings::Settings;
+use crate::settings::Choices;
 use crate::support::error::refuse;
 use crate::support::files;
 use crate::{Error, Result, Runtime};
@@ -27,7 +27,7 @@ pub struct Embeddings {
     pub inputs: Vec<String>,
     /// The number of features.
     pub width: usize,
-    /// Row by row.
+    /// The features, row by row.
     #[serde(skip)]
     pub values: Vec<f32>,
     /// The files and rows that could not be read, if `data.on_bad_file` is `skip`.
@@ -41,7 +41,7 @@ impl Embeddings {
         files::write(path.as_ref(), &npz::float_array(&[self.inputs.len(), self.width], &self.values))
     }
 
-    /// Refuses a path that [`Self::save`] would.
+    /// Checks that [`Self::save`] would accept the name of `path`.
     #[doc(hidden)]
     pub fn check_name(path: impl AsRef<Path>) -> Result<()> {
         match files::extension(path.as_ref()).as_str() {
@@ -51,11 +51,11 @@ impl Embeddings {
     }
 }
 
-/// `data` shows which column holds text.
+/// Loads the configured encoder, with a reader for it. `data` is read only to find which column holds text.
 fn load(config: &Config, data: &Path, runtime: &Runtime) -> Result<(Reader, Arc<Pretrained>)> {
     let mut config = config.clone();
     config.entries.append(&mut Config::of_data(data)?.entries);
-    let settings = Settings::load(&config, runtime)?;
+    let settings = Choices::new(&config, &runtime.registry)?.any().clone().loaded(runtime)?;
     runtime.tell(&settings.notes);
     match settings.model.frozen_body() {
         Some(encoder) => Ok((settings.reader().for_encoder(), encoder)),
@@ -90,15 +90,15 @@ pub fn embed(config: &Config, inputs: &[impl AsRef<Path> + Sync], runtime: &Runt
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct EncoderSpeed {
-    /// If it takes images.
+    /// The throughput, if the encoder takes images.
     pub images_per_second: Option<f64>,
-    /// If it takes text, of sentences of 14 words.
+    /// The throughput on sentences of 14 words, if the encoder takes text.
     pub texts_per_second: Option<f64>,
     /// The encoder's name.
     pub model: String,
     /// The side of an image.
     pub image_size: Option<usize>,
-    /// `f32`, or `fast` if that took effect.
+    /// The precision that was used: `f32`, or `fast` if the processor supports it.
     pub precision: String,
     /// The vector instructions that the kernels used.
     pub instruction_set: String,
@@ -107,7 +107,7 @@ pub struct EncoderSpeed {
 /// Times the encoder in `model.weights` on one thread, with no decoding and no cache.
 pub fn bench_encoder(config: &Config, runtime: &Runtime) -> Result<EncoderSpeed> {
     let mut config = config.clone();
-    // A graph may demand another size.
+    // An ONNX graph may fix its own image size.
     if !config.texts().get("model.weights").is_some_and(|weights| weights.contains(".onnx")) {
         config.set_default("data.image_size", TIMED_SIDE);
     }

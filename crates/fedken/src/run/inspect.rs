@@ -11,8 +11,10 @@ use crate::data::Skipped;
 use crate::encoder::Preprocessing;
 use crate::evaluation::{ClientInfo, Guarantee};
 use crate::federation::Program;
+use crate::federation::{Roster, usual_steps};
 use crate::privacy::MinCount;
-use crate::protocol::{DeclaredStep, Shared};
+use crate::protocol::DeclaredStep;
+use crate::settings::Choices;
 use crate::settings::Settings;
 use crate::{Result, Runtime};
 
@@ -26,9 +28,7 @@ pub struct Inspection {
     pub clients: Vec<ClientInfo>,
     /// Files that could not be read.
     pub skipped: Vec<Skipped>,
-    /// All that leaves a client.
-    pub shared: Vec<Shared>,
-    /// The same, step by step, with every field and tensor.
+    /// All that leaves a client, step by step, with every field and tensor.
     pub steps: Vec<DeclaredStep>,
     /// What secure sums and a budget would promise, if there is either.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -49,7 +49,7 @@ pub struct Inspection {
     pub text_column: Option<String>,
     /// The columns of a table that are read as numbers.
     pub numeric_columns: Vec<String>,
-    /// Those that are read as categories.
+    /// The columns that are read as categories.
     pub categorical_columns: Vec<String>,
     /// The rounds that would be trained.
     pub rounds: usize,
@@ -60,10 +60,13 @@ pub struct Inspection {
 }
 
 /// With a roster the data is that of one real site, which has no peers here to mask with.
-fn read(mut settings: Settings, runtime: &Runtime) -> Result<Job> {
-    settings.data.reading.lists_faults = true;
-    let dataset = Arc::new(settings.dataset(&settings.reader(), runtime)?);
-    let mut settings = settings.suited_to(dataset.inputs.table().is_some(), &runtime.registry)?;
+fn read(config: &Config, runtime: &Runtime) -> Result<Job> {
+    let listing_faults = |mut settings: Settings| {
+        settings.data.reading.lists_faults = true;
+        Ok(settings)
+    };
+    let choices = Choices::new(config, &runtime.registry)?.for_new_run()?.loaded(runtime)?.map(listing_faults)?;
+    let (mut settings, dataset) = choices.read(runtime).map(|(settings, dataset)| (settings, Arc::new(dataset)))?;
     if settings.privacy.roster.is_empty() {
         // A few rows are enough to see how a file is read.
         return Job::new(settings.clone(), dataset.clone(), runtime).or_else(|error| {
@@ -79,13 +82,16 @@ fn read(mut settings: Settings, runtime: &Runtime) -> Result<Job> {
     (by_itself.privacy.secure_sum, by_itself.training.clients_per_round) = (false, None);
     by_itself.privacy.min_count = MinCount(1);
     let mut job = Job::new(by_itself, dataset, runtime)?;
-    job.program.roster.agreement.sites = settings.privacy.budget.map(|_| settings.privacy.roster.len());
+    let Roster { agreement, steps, .. } = &mut job.program.roster;
+    agreement.sites = settings.privacy.budget.map(|_| settings.privacy.roster.len());
+    let later = steps.drain(..).skip(1).map(|step| settings.privacy.cover(step));
+    *steps = usual_steps(&settings, &agreement.preprocessing, None).into_iter().chain(later).collect();
     Ok(Job { program: Program::new(&settings, job.program.roster)?, settings, ..job })
 }
 
 /// Reads and checks all that [`train`](crate::train) would, and trains nothing.
 pub fn inspect(config: &Config, runtime: &Runtime) -> Result<Inspection> {
-    let job = runtime.install(|| read(Settings::load(config, runtime)?, runtime))?;
+    let job = runtime.install(|| read(config, runtime))?;
     check_learnable(&job.settings, &job.division)?;
     let (steps, real_sites) = (job.program.declarations(), job.settings.privacy.roster.len());
     let privacy = match real_sites {
@@ -106,7 +112,7 @@ pub fn inspect(config: &Config, runtime: &Runtime) -> Result<Inspection> {
         classes: plan.classes.clone(),
         clients: division.clients.iter().map(ClientInfo::of).collect(),
         skipped: test_sets.skipped,
-        shared: DeclaredStep::all_shared(&steps),
+
         steps,
         privacy,
         algorithm: settings.algorithm.name,

@@ -20,7 +20,7 @@ use crate::support::{files, parallel};
 use crate::unknown::regularizer::Outliers;
 use crate::{ClientSummary, Error, Result, Runtime};
 
-/// Up to this many training samples, clients also train alone unless told not to. Under `ensemble` that takes no rounds, and they always do.
+/// Up to this many training samples, clients also train alone unless told not to.
 const SMALL_DATA: usize = 10_000;
 const AGREEMENT: &str = "agreement.json";
 
@@ -35,13 +35,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn read(settings: Settings, runtime: &Runtime) -> Result<Self> {
-        let dataset = settings.dataset(&settings.reader(), runtime)?;
-        Self::new(settings, Arc::new(dataset), runtime)
-    }
-
     pub fn new(settings: Settings, dataset: Arc<Dataset>, runtime: &Runtime) -> Result<Self> {
-        let settings = settings.suited_to(dataset.inputs.table().is_some(), &runtime.registry)?;
         let mut division = divide(&settings, dataset, runtime)?;
         // Free text may leave no column at all, and is then the cause to name.
         let program = agree(&settings, &mut division, runtime)
@@ -90,7 +84,7 @@ impl Job {
 
     /// How the global model does at the sites that took no part.
     pub fn test_held_out(&self, shared: &SharedState, runtime: &Runtime) -> Result<Vec<HoldoutSite>> {
-        if self.division.held_out.is_empty() || !self.program.plan.has_global_model() {
+        if self.division.held_out.is_empty() || !self.program.plan.strategy().has_global_model(&self.program.plan) {
             return Ok(Vec::new());
         }
         let model =
@@ -144,9 +138,10 @@ impl Job {
             skipped: self.test_sets.skipped.clone(),
             privacy: self.program.guarantee(false),
             update: self.division.changes(),
+            steps: self.program.declarations(),
             ..training
         };
-        Ok(all.finish(training.with_steps(self.program.declarations()), &self.settings.detection))
+        Ok(all.finish(training, &self.settings.detection))
     }
 
     /// The last step for one client.
@@ -171,10 +166,15 @@ impl Job {
     }
 }
 
-/// It also sets aside the samples that wait, and any client that has no others to train on.
+/// Has the sites agree. It also sets aside the samples that wait, and any client that has no others to train on.
 pub fn agree(settings: &Settings, division: &mut Division, runtime: &Runtime) -> Result<Program> {
     division.admit(&Admission::default());
-    let program = Program::agree(&mut Simulator::new(settings, division, runtime).backend(), settings, &[], runtime)?;
+    let program = Program::agree(
+        &mut Simulator::new(settings, division, runtime).backend(),
+        &settings.clone().into(),
+        &[],
+        runtime,
+    )?;
     division.admit(&program.plan.admission);
     let idle =
         listed(division.clients.extract_if(.., |client| client.part(Part::Train).is_empty()).map(|client| client.name));
@@ -215,7 +215,7 @@ pub fn divide_site(settings: &Settings, name: &str, dataset: Dataset, runtime: &
 
 pub fn trains_alone_too(settings: &Settings, division: &Division) -> bool {
     let samples: usize = division.clients.iter().map(|client| client.part(Part::Train).len()).sum();
-    settings.evaluation.alone.unwrap_or(samples <= SMALL_DATA || settings.ensemble().is_some())
+    settings.evaluation.alone.unwrap_or(samples <= SMALL_DATA)
 }
 
 /// Refuses to begin what cannot work. A run that has begun is not asked, so that it stays open to later releases.

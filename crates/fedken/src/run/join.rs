@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Run, SideRuns, advice, alone_at_site, divide_site};
-use crate::client::{Finishing, train_newcomer};
+use crate::client::{ClientContext, train_newcomer};
 use crate::config::Meaning::Joining;
 use crate::data::{Admission, Part};
 use crate::evaluation::{ClientSummary, Summary, Tabulation, TestSets};
@@ -67,7 +67,7 @@ impl Run {
         }
         settings.data.path = data.to_owned();
         settings.training.clients_per_round = None;
-        // They belong to the run's own clients.
+        // The unknown sets belong to the run's own clients.
         settings.detection.sets.clear();
         settings.detection.detectors.truncate(1);
         let (mut shared, follows_rule) = self.disclosable_shared(runtime)?;
@@ -98,7 +98,7 @@ impl Run {
             let (own, random) = (&division.clients[0], settings.random());
             let test_sets = TestSets::new(&settings.detection, &division, &reader, &random, runtime)?;
             let mut notes = [division.dataset.notes.clone(), advice::about_samples(&division, &test_sets)].concat();
-            notes.extend(advice::about_wild_cells(&division, settings.data.scales_robustly));
+            notes.extend(advice::about_outliers(&division));
             notes.extend((!scarce.is_empty()).then_some(about_scarce));
             notes.extend(test_sets.skipped.iter().map(ToString::to_string));
 
@@ -113,12 +113,10 @@ impl Run {
             if settings.detection.borrows(own) && shared.pools.is_empty() {
                 shared.pools = vec![self.stored_scores(runtime)?];
             }
-            let (plan, newcomer) = train_newcomer(&settings, &mut shared, &division, runtime)?;
-            let finishing = Finishing::new(&plan, own, &shared, runtime);
-            let model = finishing.model(|| Ok(Arc::new(newcomer)))?;
-            let fit = finishing.fit(&model, || finishing.profiles(&model).map(Arc::new))?;
-            let (mut model, detectors) = finishing.complete(model, fit)?;
-            model.provenance =
+            let newcomer = Arc::new(train_newcomer(&settings, &mut shared, &division, runtime)?);
+let context = ClientContext::new(&newcomer.plan, &newcomer, &shared, false, runtime);
+let (mut model, detectors) = context.calibrated_model()?;
+model.provenance =
                 Some(Provenance::now().of_data(data, own.dataset.fingerprint(), Some(own.part(Part::Train).len())));
             model.min_count.take_if(|_| !follows_rule);
             notes.extend(model.warning());
@@ -126,7 +124,7 @@ impl Run {
             let alone = alone_at_site(&settings, &division, shared.download.rounds_of_a_client(&settings), runtime)?;
             let (side_runs, (results, answers)) =
                 (SideRuns { alone, ..SideRuns::default() }, test_sets.examine(0, (&model, &detectors), own, runtime)?);
-            let mut results = ClientSummary { own_weight: finishing.own_weight()?, ..results };
+            let mut results = ClientSummary { own_weight: context.own_weight()?, ..results };
             side_runs.add_to(&mut results);
             side_runs.weigh(&mut results, answers, &own.dataset, true);
             let training = Summary { notes, skipped: test_sets.skipped, ..Summary::of_model(&model) };

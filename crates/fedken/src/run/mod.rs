@@ -1,8 +1,7 @@
 //! The jobs that a user starts on one machine.
 
 pub mod advice;
-mod bench;
-mod bench_kernels;
+
 mod bench_masks;
 mod demo;
 mod dump;
@@ -21,8 +20,6 @@ mod tests;
 mod train;
 mod update;
 
-pub use bench::{Speed, bench};
-pub use bench_kernels::KernelSpeed;
 pub use bench_masks::{MaskSpeed, bench_masks};
 pub use demo::{Demo, demo};
 pub use embed::{Embeddings, EncoderSpeed, bench_encoder, embed};

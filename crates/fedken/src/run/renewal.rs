@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::{Job, Run};
-use crate::algorithm::gaussian::ClassSums;
 use crate::client::{RunPlan, SharedState};
 use crate::config::Config;
 use crate::data::{ClientData, Grouping, Part};
@@ -13,8 +12,14 @@ use crate::predictor::{Fitted, SiteModel};
 use crate::privacy::MinCount;
 use crate::settings::Settings;
 use crate::simulation::Simulator;
-use crate::unknown::statistics::{CLASS_STATISTICS, limited};
+use crate::store::migration;
+use crate::unknown::statistics::CLASS_STATISTICS;
 use crate::{ClientSummary, ErrorKind, Result, Runtime};
+
+/// Whether a model is nothing but networks that were trained in rounds.
+fn is_of_networks(model: &SiteModel) -> bool {
+    model.rounds > 0 && model.classifier.companions.is_none()
+}
 
 impl Run {
     /// The client's model made again under the rule. Networks stay as they are, and what is quick to learn is learned
@@ -30,7 +35,7 @@ impl Run {
             runtime.tell(&[
                 "the run is from before `privacy.min_count`, so the model is made again under that rule".into()
             ]);
-            self.made_again(job, index, runtime)
+            self.made_again(job, index, is_of_networks(&stored), runtime)
         });
         match made {
             Err(error) if error.kind() == ErrorKind::Input && !is_asked_for => {
@@ -42,9 +47,9 @@ impl Run {
         }
     }
 
-    fn made_again(&self, job: Job, index: usize, runtime: &Runtime) -> Result<SiteModel> {
-        let Settings { privacy, training, .. } = &job.settings;
-        if training.rounds > 0 && job.settings.ensemble().is_none() {
+    fn made_again(&self, job: Job, index: usize, keeps_networks: bool, runtime: &Runtime) -> Result<SiteModel> {
+        let privacy = &job.settings.privacy;
+        if keeps_networks {
             let stored = |index| {
                 let mut model = self.model_at(index, runtime)?;
                 // A vote is a linear function of the class means, and so could show one of few people.
@@ -80,11 +85,7 @@ impl Run {
     /// cannot be written.
     fn without_data(&self, mut stored: SiteModel, index: usize, runtime: &Runtime) -> Result<SiteModel> {
         let (shared, follows_rule) = self.disclosable_shared(runtime)?;
-        if !follows_rule
-            || !stored.thin_classes.is_empty()
-            || stored.rounds == 0
-            || stored.classifier.companions.is_some()
-        {
+        if !follows_rule || !stored.thin_classes.is_empty() || !is_of_networks(&stored) {
             return Ok(stored);
         }
         // Of a class's samples in all parts, at least half are trained on.
@@ -113,11 +114,13 @@ impl Run {
     /// What the sites worked out together, under the rule as far as that can be told, and whether it can.
     pub(super) fn disclosable_shared(&self, runtime: &Runtime) -> Result<(SharedState, bool)> {
         let (mut shared, settings) = (self.shared()?, self.settings_under_rule(runtime)?);
-        if !self.manifest.is_before_min_count() || settings.privacy.budget.is_some() {
+        if migration::follows_min_count(&self.manifest) || settings.privacy.budget.is_some() {
             return Ok((shared, true));
         }
         let rule = settings.privacy.min_count;
-        let rows = shared.class_sums.as_ref().map(|sums| sums.counts.sum());
+        let rows = RunPlan::new(&settings, shared.agreement.clone())?
+            .class_counts(&shared)
+            .map(|counts| counts.iter().sum::<f64>());
         let mut people = rows.unwrap_or(self.summary().clients.iter().map(|client| client.info.train as f64).sum());
         // The statistics count rows, so only the data can tell how many people those are.
         let mut is_known = matches!(settings.data.reading.grouping, Grouping::None);
@@ -151,19 +154,7 @@ impl Run {
             }
         }
         let plan = RunPlan::new(&settings, shared.agreement.clone())?;
-        if let (Some(sums), Some(gaussian)) = (shared.class_sums.take(), plan.gaussian()) {
-            let rare: Vec<usize> = rare.iter().filter_map(|class| plan.class_index(class)).collect();
-            // No cubes were kept, so any input of a table may be a flag.
-            let is_table = matches!(plan.preprocessing, Preprocessing::Columns(_));
-            let cubes = sums.products.diagonal() * f64::from(is_table);
-            let sums = ClassSums { people, cubes, ..sums }
-                .disclosable(rule, plan.preprocessing.units())
-                .without_classes(&rare);
-            shared.results.insert(CLASS_STATISTICS.to_owned(), plan.pooled_statistics(gaussian, &sums));
-            shared.class_sums = Some(sums);
-        } else if let Some(statistics) = shared.results.get_mut(CLASS_STATISTICS) {
-            *statistics = limited(statistics, people, rule, |class| rare.iter().all(|own| own != class));
-        }
+        plan.strategy().limit_statistics(&plan, &mut shared, people, &rare);
         Ok((shared, is_known))
     }
 }

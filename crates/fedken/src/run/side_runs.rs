@@ -18,9 +18,10 @@ use crate::privacy::MinCount;
 use crate::settings::Settings;
 use crate::simulation::{Checkpoint, Origin, Simulator};
 use crate::store::Fingerprint;
+use crate::store::migration;
 use crate::{Result, Runtime};
 
-/// Each client of a larger run has no intervals and no importance of columns.
+/// The most clients that get intervals and the importance of columns.
 pub const MOST_DETAILED: usize = 200;
 const ANSWERS: &str = "answers";
 
@@ -141,7 +142,7 @@ impl Job {
                         .check_same(&origin, &result, folder)
                         .map(|()| Trial { tallies: stored.tallies, answers })
                 };
-                return archive::load_bound(&result, None)
+                return archive::load_upgraded(&result, None, |file| migration::checkpoint(file, folder))
                     .and_then(is_own)
                     .map_err(|error| error.followed_by("Without that file, it is trained again"));
             }

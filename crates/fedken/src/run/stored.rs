@@ -16,6 +16,7 @@ use crate::predictor::{Fitted, Provenance, SiteModel};
 use crate::privacy::MinCount;
 use crate::settings::Settings;
 use crate::simulation::{Simulator, StoredModels};
+use crate::store::migration;
 use crate::store::{Folder, Manifest, ModelReader};
 use crate::support::files;
 use crate::support::text::{listed, spreadsheet_cell};
@@ -97,8 +98,8 @@ impl Run {
         })
     }
 
-    /// A client's model exactly as the run holds it. [`Self::model`] gives the same, unless the run is of format
-    /// version 1 or 2, whose models it first brings under the minimum count.
+    /// A client's model exactly as the run holds it. [`Self::model`] gives the same, unless the run was
+    /// trained without a minimum count, which it first brings the model under.
     pub fn stored_model(&self, client: &str, runtime: &Runtime) -> Result<SiteModel> {
         let index = self.client_index(client)?;
         let model = self.model_at(index, runtime)?;
@@ -159,14 +160,14 @@ impl Run {
         Ok(model)
     }
 
-    /// Those that it was trained with.
+    /// The settings that it was trained with.
     pub(crate) fn settings(&self, runtime: &Runtime) -> Result<Settings> {
         let mut config = self.folder.config()?;
         config.set_default(MinCount::KEY, "1");
         self.completed(&config, runtime)
     }
 
-    /// Those for a model that is made from it now.
+    /// The settings for a model that is made from it now.
     pub(super) fn settings_under_rule(&self, runtime: &Runtime) -> Result<Settings> {
         self.completed(&self.folder.config()?, runtime)
     }
@@ -272,7 +273,8 @@ impl Run {
         let score = |index: usize, model: &SiteModel, detectors: &[Fitted]| {
             let (mut model, mut detectors) = (model.clone(), detectors.to_vec());
             // A detector from before the minimum count would not be fitted again as it was.
-            let is_earlier = self.manifest.is_before_min_count() && detectors[0].named.name == self.summary.detector;
+            let is_earlier =
+                !migration::follows_min_count(&self.manifest) && detectors[0].named.name == self.summary.detector;
             if is_earlier {
                 model = self.model_at(index, runtime)?;
                 detectors[0] = model.detector.clone();

@@ -8,7 +8,10 @@ use std::time::Instant;
 use super::job::check_learnable;
 use super::side_runs::{MOST_DETAILED, SideRuns};
 use super::{Job, Run, advice};
-use crate::algorithm::{duet, ensemble};
+use crate::settings::DataKind;
+use crate::store::settings_file::StoredSettings;
+use std::sync::Arc;
+
 use crate::config::Config;
 use crate::data::Part;
 use crate::engine::archive::OF_ANOTHER_RUN;
@@ -28,23 +31,21 @@ use crate::{Error, Result, Runtime};
 /// the weights of an unbroken one. A finished run is opened, or extended if `training.rounds` is larger.
 pub fn train(config: &Config, out: impl AsRef<Path>, if_exists: IfExists, runtime: &Runtime) -> Result<Run> {
     let (start, folder, may_resume) = (Instant::now(), Folder(out.as_ref().to_owned()), if_exists == IfExists::Resume);
-    let afresh = Settings::new(config, &runtime.registry)?;
-    let (config, note) = folder.config_for(config, may_resume, runtime)?;
+    let choices = folder.choices_for(config, may_resume, &runtime.registry)?;
     if folder.inheritance()?.is_some() {
         return Err(Error::in_file(&folder.0, "holds an update, which only its `fedken update` command goes on with"));
     }
-    runtime.tell(note.as_slice());
     runtime.install(|| {
-        let job = Job::read(Settings::load(&config, runtime)?, runtime)?;
-        let usual = afresh.suited_to(job.division.dataset.inputs.table().is_some(), &runtime.registry)?.algorithm.name;
-        if job.settings.algorithm.name == "blend" && [ensemble::NAME, duet::NAME].contains(&usual.as_str()) {
-            runtime.tell(&[format!(
-                "the run keeps the algorithm that it began with, `blend`; a new run would get `{usual}`"
-            )]);
+        let (settings, dataset) = choices.loaded(runtime)?.read(runtime)?;
+        if folder.is_started()
+            && let Ok(afresh) = Settings::resolve(config, Some(DataKind::of(&dataset)), &runtime.registry)
+        {
+            runtime.tell(StoredSettings::note(&settings, &afresh).as_slice());
         }
+        let job = Job::new(settings, Arc::new(dataset), runtime)?;
         let _lock = folder.lock(false)?;
         // Another process may have begun there while the data was read.
-        folder.config_for(&config, may_resume, runtime)?;
+        folder.choices_for(config, may_resume, &runtime.registry)?;
         if folder.is_finished() {
             folder.manifest()?.inputs.check_same(job.inputs(), &folder.0)?;
         }
@@ -173,7 +174,9 @@ impl Job {
                 }
             }
             let generated = |count| {
-                client().map_or(Ok(None), |client| client.made_up_features(&gathered.shared.download, count, runtime))
+                client().map_or(Ok(None), |client| {
+                    plan.rounds()?.generated_outliers(&client, &gathered.shared.download, count, runtime)
+                })
             };
             portraits.offer((index, data, model), &self.test_sets, generated, runtime).map(|()| results)
         };
@@ -218,8 +221,7 @@ struct Rounds<'a> {
     side_runs: SideRuns,
 }
 
-/// A checkpoint at a finished run's last round must hold the weights that the run ended with. That tells another
-/// run's file even in format version 1, which noted no checksums.
+/// A checkpoint at a finished run's last round must hold the weights that the run ended with.
 fn check_continues(folder: &Folder, progress: &Progress, checkpoint: &Checkpoint) -> Result<()> {
     let summary = folder.summary()?;
     if progress.latest.round != summary.rounds || !folder.shared_path().exists() {

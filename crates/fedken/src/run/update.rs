@@ -41,13 +41,14 @@ impl Run {
                 true => self.inheritance_in(&folder, &config, runtime)?,
                 false => {
                     folder.check_free()?;
-                    let mut inheritance = self.inheritance(self.placement(runtime)?, runtime)?;
+                    let mut inheritance = self.inheritance(self.placement(runtime)?)?;
                     inheritance.earlier.merges = Some(self.merges(&inheritance.earlier.placement, &kept)?);
                     inheritance
                 }
             };
             let settings = self.settings_from(&config, runtime)?.updating(Arc::new(inheritance.earlier.clone()))?;
-            let mut job = Job::read(settings, runtime)?;
+            let dataset = Arc::new(settings.dataset(&settings.reader(), runtime)?);
+            let mut job = Job::new(settings, dataset, runtime)?;
             self.check_is_news(&job)?;
             job.notes.extend(advice::about_update(&job.program.plan, &job.division));
             if job.settings.training.rounds > 0 && !Checkpoint::is_in(&self.folder.state_path()) {
@@ -69,14 +70,13 @@ impl Run {
     }
 
     /// What an update of it starts from.
-    pub(crate) fn inheritance(&self, placement: Placement, runtime: &Runtime) -> Result<Inheritance> {
-        let is_frozen = self.settings_from(&self.folder.config()?, runtime)?.model.frozen_body().is_some();
+    pub(crate) fn inheritance(&self, placement: Placement) -> Result<Inheritance> {
         let (shared, summary) = (self.shared()?, self.summary());
         let earlier = Earlier {
             run: summary.weights_sha256.clone(),
             round: summary.kept_round,
             classes: shared.agreement.classes,
-            preprocessing: shared.agreement.preprocessing.upgraded(is_frozen),
+            preprocessing: shared.agreement.preprocessing,
             spent: summary.privacy.iter().flat_map(|privacy| privacy.mechanisms.clone()).collect(),
             admission: shared.agreement.admission,
             merges: None,
@@ -86,7 +86,7 @@ impl Run {
         Ok(Inheritance { earlier, result: Some(shared.download) })
     }
 
-    /// That of an update which has begun.
+    /// What an update that has begun started from.
     fn inheritance_in(&self, folder: &Folder, config: &Config, runtime: &Runtime) -> Result<Inheritance> {
         let own = folder.inheritance()?.filter(|found| found.header.earlier.run == self.summary().weights_sha256);
         let other = || format!("holds a run that is no update of {}; give another --out", self.path().display());
@@ -115,7 +115,7 @@ impl Run {
             Ok(job.program.plan.placement(&job.division))
         };
         match stored.transpose()? {
-            // Format version 2 noted too little to find a corrected sample by.
+            // A list without classes has too little to find a corrected sample by.
             Some(stored) if stored.classes.is_empty() => from_data().or(Ok(stored)),
             Some(stored) => Ok(stored),
             None => from_data(),

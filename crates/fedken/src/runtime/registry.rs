@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use crate::algorithm::{Aggregation, Algorithm};
-use crate::config::{About, Config, Listing, Method, Options};
+use crate::config::{About, Config, Listing, Meaning, Method, Options};
 use crate::model::{Architecture, ForeignBody, Model, Shape};
+use crate::strategy::Strategy;
 use crate::support::error::refuse;
 use crate::support::text::listed;
 use crate::unknown::{Detector, NamedDetector, Regularizer};
-use crate::{Result, algorithm, config, model, unknown};
+use crate::{Result, config};
 
 macro_rules! kinds {
     ($($(#[$doc:meta])* $kind:ident $constructor:ident $register:ident $list:ident $prefix:expr;)*) => {$(
@@ -32,7 +33,7 @@ macro_rules! kinds {
                 self
             }
 
-            #[doc = concat!("Every ", stringify!($constructor), ".")]
+            #[doc = concat!("All ", stringify!($list), ".")]
             pub fn $list(&self) -> Vec<Listing> {
                 self.$list.iter().map(|method| Listing::new(&method.about.name, &method.about.description)).collect()
             }
@@ -41,8 +42,8 @@ macro_rules! kinds {
 }
 
 kinds! {
-    /// An algorithm for `algorithm.name`. Its keys are `algorithm.KEY`.
-    Algorithm algorithm with_algorithm algorithms |_| "algorithm.".to_owned();
+    /// A strategy for `algorithm.name`. Its keys are `algorithm.KEY`.
+    Strategy strategy with_strategy algorithms |_| "algorithm.".to_owned();
     /// A rule for `server.aggregator`. Its keys are `server.KEY`.
     Aggregation aggregation with_aggregation aggregations |_| "server.".to_owned();
     /// A regularizer for `unknown.regularizer`. Its keys are `unknown.NAME.KEY`.
@@ -53,31 +54,36 @@ kinds! {
     Model model with_model models |_| "model.".to_owned();
 }
 
+impl Method<dyn Algorithm> {
+    /// An algorithm of neural networks for `algorithm.name`. Its keys are `algorithm.KEY`.
+    pub fn algorithm<M: Algorithm + 'static>(
+        name: &str,
+        description: &str,
+        build: impl Fn(&Options) -> Result<M> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(
+            name,
+            description,
+            |_| "algorithm.".to_owned(),
+            Box::new(move |options| Ok(Arc::new(build(options)?))),
+        )
+    }
+}
+
 /// The methods that settings can name. The default holds the built-in ones.
 pub struct Registry {
-    pub(crate) algorithms: Vec<Method<dyn Algorithm>>,
+    pub(crate) algorithms: Vec<Method<dyn Strategy>>,
     pub(crate) aggregations: Vec<Method<dyn Aggregation>>,
     pub(crate) regularizers: Vec<Method<dyn Regularizer>>,
     pub(crate) detectors: Vec<Method<dyn Detector>>,
     pub(crate) models: Vec<Method<dyn Model>>,
 }
 
-impl Default for Registry {
-    fn default() -> Self {
-        Self {
-            algorithms: algorithm::built_in(),
-            aggregations: Vec::new(),
-            regularizers: unknown::regularizer::built_in(),
-            detectors: unknown::detector::built_in(),
-            models: model::built_in(),
-        }
-    }
-}
-
 impl Registry {
     /// Every configuration key, with its meaning and its default.
     pub fn keys(&self) -> Vec<Listing> {
-        let general = config::general_keys().iter().map(|key| key.listing(""));
+        let general =
+            config::general_keys().iter().filter(|key| !Meaning::Stored.of(&key.name)).map(|key| key.listing(""));
         let own = self.all().flat_map(|about| about.keys.iter().map(|key| key.listing(&format!("{}: ", about.name))));
         general.chain(own).collect()
     }

@@ -1,53 +1,40 @@
 //! The checked, typed form of a configuration, with its methods built.
 
-mod default_algorithm;
-mod departures;
-mod foreign;
+mod choices;
 mod model;
+mod paper_deviations;
 mod protection;
 mod recommended;
 mod sections;
 #[cfg(test)]
 mod tests;
 mod training;
+mod unused_keys;
 mod updating;
 mod variants;
 
 use std::sync::Arc;
 
+pub use choices::{Choices, DataKind};
 pub use model::ModelSettings;
 pub use recommended::FOR_IMAGES;
 pub use sections::*;
 pub use training::Training;
+use unused_keys::UnusedKeys;
 pub use updating::Earlier;
 
-use crate::algorithm::ensemble::Ensemble;
-use crate::algorithm::gaussian::Gaussian;
-use crate::algorithm::{Aggregation, Aggregator, Algorithm, ServerOptimizer};
-use crate::config::{Config, Meaning, Method, Named, Options, general_keys};
+use crate::algorithm::{Aggregation, Aggregator, ServerOptimizer};
+use crate::config::{Config, Method, Named, Options, general_keys};
 use crate::data::{Content, DataSettings, PartitionSettings};
 use crate::encoder::{Pixels, Pretrained, Reader, WeightSource};
-use crate::privacy::{MinCount, Privacy};
+use crate::privacy::Privacy;
+use crate::strategy::Strategy;
 use crate::support::error::refuse;
 use crate::support::random::Random;
 use crate::support::text::nearest;
 use crate::unknown::regularizer::Outliers;
 use crate::unknown::{NamedDetector, Regularizer, Voter};
 use crate::{Error, Registry, Result, Runtime};
-
-/// The beginnings of the keys for which `ensemble` has its own way.
-const IDLE_IN_ENSEMBLE: [&str; 10] = [
-    "algorithm.statistics_vote",
-    "evaluation.every",
-    "evaluation.keep",
-    "evaluation.test_from_round",
-    "training.augment",
-    "training.clients_per_round",
-    "training.drop_last",
-    "training.fewest_steps",
-    "training.fine_tune",
-    "training.logit_norm",
-];
 
 #[derive(Clone)]
 pub struct Settings {
@@ -57,7 +44,7 @@ pub struct Settings {
     pub data: DataSettings,
     pub partition: PartitionSettings,
     pub model: ModelSettings,
-    pub algorithm: Named<dyn Algorithm>,
+    pub algorithm: Named<dyn Strategy>,
     pub regularizer: Named<dyn Regularizer>,
     pub weigh_by_size: bool,
     pub peers: usize,
@@ -76,17 +63,22 @@ pub struct Settings {
     /// The keys that the chosen model, algorithm and regularizer read.
     method_keys: Vec<String>,
     /// The keys whose defaults the algorithm and the regularizer change.
-    implied_keys: Vec<String>,
-    /// What was given, for as long as the algorithm is only a stand-in for the one that suits the data.
-    undecided: Option<Config>,
-    /// Keys that were set and do nothing.
+    pub implied_keys: Vec<String>,
+    /// Why a new run is refused: each key that asks for what the algorithm does not do.
+    pub refusals: Vec<String>,
+    /// Notes on the keys that were set and do nothing.
     pub notes: Vec<String>,
 }
 
 impl Settings {
-    /// [`Self::new`], with any pretrained weights loaded.
-    pub fn load(given: &Config, runtime: &Runtime) -> Result<Self> {
-        let mut settings = Self::new(given, &runtime.registry)?;
+    /// Settings that name their algorithm, or whose pretrained weights decide it. [`Choices`] takes any others.
+    pub fn new(given: &Config, registry: &Registry) -> Result<Self> {
+        Self::resolve(given, None, registry)
+    }
+
+    /// With any pretrained weights loaded.
+    pub fn loaded(self, runtime: &Runtime) -> Result<Self> {
+        let mut settings = self;
         if let Some(source) = &settings.model.weights {
             let pretrained = source.load(settings.model.adjustments, runtime)?;
             settings.model.check(&pretrained, &Options::new(&settings.config, ""))?;
@@ -118,19 +110,18 @@ impl Settings {
         Reader { settings: self.data.reading.clone(), frozen: self.model.frozen_body() }
     }
 
-    pub fn gaussian(&self) -> Option<Gaussian> {
-        self.algorithm.method.as_gaussian()
-    }
-
-    pub fn ensemble(&self) -> Option<Ensemble> {
-        self.algorithm.method.as_ensemble()
-    }
-
-    pub fn new(given: &Config, registry: &Registry) -> Result<Self> {
+    pub fn resolve(given: &Config, kind: Option<DataKind>, registry: &Registry) -> Result<Self> {
         check_keys(given, registry)?;
-        let given = &given.for_its_algorithm();
+        // A model that trains itself brings its own algorithm, so the models come first.
+        let mut named = given.clone();
+        select(&mut named, "model.name", &registry.models)?;
+        let default = choices::default_algorithm(kind, ModelSettings::imply(&mut named));
+        named.set_default("algorithm.name", default.unwrap_or_default());
+        let name = Options::new(&named, "").text("algorithm.name")?;
+        let given = &given.for_algorithm(&name);
         let mut config = given.clone();
-        let is_frozen = ModelSettings::imply(&mut config);
+        config.set_default("algorithm.name", &name);
+        let is_frozen = ModelSettings::imply(&mut config) == Some(true);
         if config.entries.contains_key("data.shots") {
             config.set_default("data.validation", "0");
         }
@@ -149,7 +140,7 @@ impl Settings {
         let is_sized = config.entries.contains_key("data.image_size");
         let detector = select(&mut config, "unknown.detector", &registry.detectors)?;
         let privacy = Privacy::read(&mut config)?;
-        protection::imply(&privacy, &mut config);
+        protection::imply(&privacy, &algorithm.about, &mut config);
         config.set_general_defaults();
 
         let mut methods = vec![detector];
@@ -165,70 +156,57 @@ impl Settings {
             [&model.about, &algorithm.about, &regularizer.about].into_iter().chain(rule.map(|rule| &rule.about));
         let method_keys = selected.clone().flat_map(|about| &about.keys).map(|key| key.name.to_string()).collect();
         let selected = selected.chain(methods.iter().map(|method| &method.about));
-        let used: Vec<_> = selected.flat_map(|about| &about.keys).chain(general_keys()).collect();
+        let own_keys: Vec<_> = selected.flat_map(|about| &about.keys).collect();
         let implied = algorithm.about.implied.iter().chain(&regularizer.about.implied);
         let built = algorithm.build(&config)?;
-        let (is_gaussian, ensemble) = (built.method.as_gaussian().is_some(), built.method.as_ensemble());
-        // A preset carries keys for its baselines too.
-        let partition = PartitionSettings::read(&config)?;
-        let is_used = |key: &str| match key.starts_with("partition.") {
-            true => partition.reads(key),
-            false if key.starts_with("privacy.") => privacy.reads(key),
-            false if is_gaussian && Meaning::Rounds.of(key) => false,
-            false if ensemble.is_some() && IDLE_IN_ENSEMBLE.iter().any(|idle| key.starts_with(idle)) => false,
-            false if key == "algorithm.statistics_vote" => {
-                options.flag("training.mask_external_classes").unwrap_or(true)
-            }
-            false => used.iter().any(|known| known.matches(key)),
+        let (strategy, partition) = (&*built.method, PartitionSettings::read(&config)?);
+
+        let is_general = |key: &str| general_keys().iter().any(|known| known.matches(key));
+        let is_read = |key: &str| match key {
+            _ if key.starts_with("partition.") => partition.reads(key),
+            _ if key.starts_with("privacy.") => privacy.reads(key),
+            "algorithm.statistics_vote" => options.flag("training.mask_external_classes").unwrap_or(true),
+            _ => is_general(key) || own_keys.iter().any(|known| known.matches(key)),
         };
-        let unused = given
-            .entries
-            .iter()
-            .filter(|(key, entry)| entry.origin.is_some() && !entry.is_preset() && !is_used(key))
-            .map(|(key, _)| key);
-        let notes = unused.map(|key| format!("`{key}` has no effect: none of the chosen methods reads it")).collect();
+        let is_unused = |key: &str| !strategy.uses(key) || (key == "training.rounds" && strategy.rounds().is_none());
+        let mut unused = UnusedKeys::default();
+        for key in given.entries.keys() {
+            match () {
+                () if is_general(key) && is_unused(key) => unused.add_general(&config, key, &built.name)?,
+                () if !is_read(key) => unused.add_of_others(&config, key, registry.all()),
+                () if is_frozen && key == "training.augment" => {
+                    let cause = "a frozen encoder sees each image once";
+                    let problem = format!(
+                        "{cause}; leave it out, or train on the pixels, without an encoder or with `model.freeze_body` = false"
+                    );
+                    unused.add(&config, key, &problem, cause);
+                }
+                () => {}
+            }
+        }
+        // What the strategy does not read stays at its default, so that no other part acts on it.
+        let mut used = config.only(|key| !is_general(key) || strategy.uses(key));
+        used.set_general_defaults();
+
         if algorithm.about.keys.iter().all(|key| key.name != "algorithm.prediction") {
             options.choice("algorithm.prediction", &[("paper", ())])?;
-        }
-
-        if (is_gaussian || ensemble.is_some()) && regularizer.about.name != "none" {
-            let name = &algorithm.about.name;
-            return Err(options
-                .invalid("unknown.regularizer", format!("`{name}` has no training for it to act on; choose none")));
         }
         let (aggregation, names) = (rule.map(|rule| rule.build(&config)).transpose()?, registry.aggregations.iter());
         let (names, chosen) =
             (names.map(|method| method.about.name.as_str()), aggregation.as_ref().map(|named| &*named.method));
-        let aggregator = Aggregator::read(&Options::new(&config, "server."), names, chosen)?;
-        if ensemble.is_some() && (!aggregator.is_plain() || aggregation.is_some()) {
-            refuse!(
-                "`ensemble` adds up exact sums, so `server.aggregator` and `server.clip` cannot guard it; leave them out, or choose `blend`"
-            );
-        }
-
-        let mut training = Training::read(&Options::new(&config, "training."))?;
-        let mut evaluation = EvaluationSettings::read(
-            &Options::new(&config, "evaluation."),
-            if is_gaussian { 0 } else { training.rounds },
-        )?;
-        if is_gaussian || ensemble.is_some_and(|ensemble| ensemble.is_alone() || privacy.budget.is_some()) {
-            training.rounds = 0;
-        }
-        if is_gaussian || ensemble.is_some() {
-            (training.clients_per_round, training.fine_tune_epochs) = (None, 0);
-        }
-        if ensemble.is_some() {
-            (evaluation.keep_best, evaluation.test_from_round) = (false, None);
-        }
-        let votes = options.flag("algorithm.statistics_vote")? && training.masked && !is_gaussian && ensemble.is_none();
+        let aggregator = Aggregator::read(&Options::new(&used, "server."), names, chosen)?;
+        let mut training = Training::read(&Options::new(&used, "training."))?;
+        training.rounds = strategy.rounds().map_or(0, |_| training.rounds);
+        let evaluation = EvaluationSettings::read(&Options::new(&used, "evaluation."), training.rounds)?;
+        let votes = Options::new(&used, "").flag("algorithm.statistics_vote")? && training.masked;
         let mut detection =
             DetectionSettings::read(&options, detectors, votes.then(|| Voter::read(&options)).transpose()?)?;
         // A budget that is spent on rounds has nothing left for detectors.
         detection.share_statistics &= privacy.budget.is_none() || training.rounds == 0;
-        if detection.leaves_out && !is_gaussian {
-            return Err(
-                options.invalid("unknown.small_sites", "only `gaussian` can leave a sample out without training again")
-            );
+        if detection.leaves_out && !strategy.can_leave_out() {
+            let problem =
+                format!("`{}` cannot leave a sample out without training again, as `gaussian` can", built.name);
+            return Err(options.invalid("unknown.small_sites", problem));
         }
         let data = DataSettings::read(&options)?;
         let image_size = is_sized.then_some(data.reading.framing.image_size);
@@ -236,14 +214,14 @@ impl Settings {
             seed: options.count("seed", 0..)? as u64,
             data,
             partition,
-            model: ModelSettings::read(model.build(&config)?, &options, &*built.method, image_size)?,
+            model: ModelSettings::read(model.build(&config)?, &options, strategy, image_size)?,
             algorithm: built,
             regularizer: regularizer.build(&config)?,
             weigh_by_size: options.choice("algorithm.weighting", &[("size", true), ("equal", false)])?,
             peers: options.count("algorithm.peers", 1..)?,
             aggregator,
             aggregation,
-            server_optimizer: ServerOptimizer::read(&Options::new(&config, "server."))?,
+            server_optimizer: ServerOptimizer::read(&Options::new(&used, "server."))?,
             detection,
             evaluation,
             privacy,
@@ -253,8 +231,8 @@ impl Settings {
             training,
             method_keys,
             implied_keys: implied.map(|(key, _)| key.clone()).collect(),
-            undecided: Self::left_open(given, &config),
-            notes,
+            refusals: unused.refusals,
+            notes: unused.notes,
             config: config.clone(),
         };
         settings.check_protection(&options)?;
@@ -314,11 +292,8 @@ fn check_keys(config: &Config, registry: &Registry) -> Result<()> {
         if key.starts_with("rows.") {
             refuse!("{place}: `[rows]` are the rows of a comparison; give this file to `fedken compare`");
         }
-        if key == "unknown.min_shared_samples" {
-            refuse!("{place}: `{}` has taken the place of `{key}`; set that, or neither", MinCount::KEY);
-        }
         if !known.iter().any(|known| known.matches(key)) {
-            let names = || known.iter().map(|key| &*key.name);
+            let names = || known.iter().map(|key| &*key.name).filter(|name| !name.starts_with("stored."));
             let spelled_out = format!(
                 "training.{}",
                 if key.ends_with("lr") { "learning_rate" } else { key.rsplit('.').next().unwrap_or(key) }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use crate::Result;
-use crate::algorithm::Algorithm;
-use crate::config::{Config, Meaning, Named, Options};
+use crate::config::{Config, Named, Options};
 use crate::encoder::{Adjustments, Precision, Preprocessing, Pretrained, WeightSource};
 use crate::model::{Architecture, Model, Network, mlp, resnet};
+use crate::strategy::Strategy;
 use crate::support::error::refuse;
 use crate::support::random::Random;
 
@@ -24,38 +24,20 @@ pub struct ModelSettings {
     /// What is trained above the body, if that is frozen.
     neck: Option<Architecture>,
     /// Whether the algorithm fits a last layer alone, whatever the model is.
-    is_linear: bool,
+    pub is_linear: bool,
     /// What `auto` stands for on vectors, if the algorithm has a network of its own for them.
     of_algorithm: Option<Architecture>,
 }
 
 impl ModelSettings {
-    /// Adds the defaults that follow from giving weights, and gives whether those are frozen.
-    pub fn imply(config: &mut Config) -> bool {
+    /// Adds the default that follows from giving weights, and gives whether they are frozen, if there are any.
+    pub fn imply(config: &mut Config) -> Option<bool> {
         if config.entries.get(WEIGHTS).is_some_and(|entry| matches!(entry.value.as_str(), Some("" | "none"))) {
             config.entries.remove(WEIGHTS);
         }
-        if !config.entries.contains_key(WEIGHTS) {
-            return false;
-        }
+        config.entries.get(WEIGHTS)?;
         config.set_default(FREEZE, "true");
-        let is_frozen = Options::new(config, "").flag(FREEZE).unwrap_or(false);
-        // Whoever sets anything of the rounds, or shares no statistics, wants rounds.
-        let of_rounds =
-            |key: &String| Meaning::Rounds.of(key) || key.starts_with("algorithm.") || key == "unknown.regularizer";
-        let shares = Options::new(config, "").flag("unknown.share_statistics").unwrap_or(true);
-        if is_frozen
-            && shares
-            && !config
-                .entries
-                .keys()
-                .any(|key| of_rounds(key) && !["algorithm.shrinkage", "algorithm.own_weight"].contains(&key.as_str()))
-        {
-            config.set_default("algorithm.name", "gaussian");
-            // A program that names no algorithm may count on a file for each client.
-            config.set_default("storage.compact", "false");
-        }
-        is_frozen
+        Some(Options::new(config, "").flag(FREEZE).unwrap_or(false))
     }
 
     /// Whether pretrained weights are trained further, which takes a gentler rate.
@@ -67,10 +49,10 @@ impl ModelSettings {
     pub fn read(
         named: Named<dyn Model>,
         options: &Options,
-        algorithm: &dyn Algorithm,
+        strategy: &dyn Strategy,
         image_size: Option<usize>,
     ) -> Result<Self> {
-        let is_linear = algorithm.as_gaussian().is_some();
+        let is_linear = !strategy.uses("model.name");
         let weights = options.optional(WEIGHTS, |key| WeightSource::read(options, key))?;
         let frozen = options.optional(FREEZE, |key| options.flag(key))?.unwrap_or(false);
         if weights.is_some() && ![mlp::AUTO, resnet::NAME].contains(&named.name.as_str()) {
@@ -85,16 +67,15 @@ impl ModelSettings {
             return Err(options.invalid(key.0, "that needs `model.weights`; --pretrained chooses them"));
         }
         if is_linear && weights.is_some() && !frozen {
-            return Err(options.invalid(FREEZE, "`gaussian` trains no network; leave it out"));
+            return Err(options.invalid(FREEZE, "the algorithm trains no network; leave it out, or choose `blend`"));
         }
         let adjustments = Adjustments {
             image_size,
             precision: options.choice(PRECISION, &[("f32", Precision::F32), ("fast", Precision::Fast)])?,
-            exact_resizing: options.choice("model.resizing", &[("exact", true), ("approximate", false)])?,
+            exact_resizing: !options.has("stored.approximate_resizing"),
         };
         let neck = frozen.then(|| mlp::read(options)).transpose()?;
-        let is_own = algorithm.as_ensemble().is_some() && named.name == mlp::AUTO;
-        let of_algorithm = is_own.then(|| mlp::without_norm(options)).transpose()?;
+        let of_algorithm = strategy.architecture().filter(|_| named.name == mlp::AUTO);
         Ok(Self { named, weights, adjustments, pretrained: None, neck, is_linear, of_algorithm })
     }
 

@@ -3,38 +3,30 @@
 use super::Settings;
 use crate::Result;
 use crate::algorithm::Sharing;
-use crate::algorithm::ensemble::{self, Family};
-use crate::config::{Config, Options};
+use crate::data::{ClientData, Part};
+use std::collections::BTreeSet;
+
+use crate::config::{About, Config, Options};
 use crate::model::{Kind, Role, Section};
 use crate::privacy::{Privacy, Unit};
 use crate::support::error::refuse;
-use crate::unknown::detector::Layout;
+
 use crate::unknown::regularizer::Outliers;
 
-/// Adds the defaults that a budget brings. The algorithm's own are there already.
-pub(super) fn imply(privacy: &Privacy, config: &mut Config) {
+/// Adds the defaults that a budget brings, over those of the algorithm and of a preset.
+pub(super) fn imply(privacy: &Privacy, algorithm: &About, config: &mut Config) {
     let Some(budget) = privacy.budget else { return };
-    let is_ensemble =
-        Options::new(config, "").text("algorithm.name").is_ok_and(|name| name.eq_ignore_ascii_case(ensemble::NAME));
-    let by_site = budget.unit == Unit::Site;
-    let defaults = [
-        (is_ensemble, "algorithm.shares", "linear"),
-        (by_site, "algorithm.weighting", "equal"),
-        (!by_site, "data.splitting", "by-content"),
-    ];
-    for (_, key, default) in defaults.into_iter().filter(|(applies, ..)| *applies) {
+    let of_unit =
+        if budget.unit == Unit::Site { ("algorithm.weighting", "equal") } else { ("data.splitting", "by-content") };
+    for (key, default) in
+        algorithm.implied_under_budget.iter().map(|(key, default)| (&**key, &**default)).chain([of_unit])
+    {
         config.entries.retain(|known, entry| known != key || (entry.origin.is_some() && !entry.is_preset()));
         config.set_default(key, default);
     }
 }
 
 impl Settings {
-    /// Whether sites send class statistics of their inputs, and train no rounds.
-    pub fn sums_classes(&self) -> bool {
-        let is_linear = |ensemble: ensemble::Ensemble| self.privacy.budget.is_some() && ensemble.shares(Family::Linear);
-        self.detection.share_statistics && (self.gaussian().is_some() || self.ensemble().is_some_and(is_linear))
-    }
-
     /// The length that a site's change in a round is cut to, if that gets noise.
     pub fn update_clip(&self) -> Option<f64> {
         self.privacy.budget.filter(|_| self.training.rounds > 0).map(|budget| budget.clip)
@@ -58,7 +50,6 @@ impl Settings {
         self.training.clients_per_round.unwrap_or(sites).min(sites)
     }
 
-    /// An algorithm that only stands in for the one that suits the data is not judged.
     pub(super) fn check_protection(&self, options: &Options) -> Result<()> {
         if !self.privacy.is_on() {
             return Ok(());
@@ -73,8 +64,38 @@ impl Settings {
         self.privacy.budget.map_or(Ok(()), |budget| self.check_budget(budget.unit, options))
     }
 
+    /// Refuses data that the public list of classes, or the unit of a budget, does not fit.
+    pub fn check_data(&self, data: &ClientData) -> Result<()> {
+        let (public, records) = (self.data.reading.classes.as_ref(), &data.dataset.records);
+        if let Some(class) =
+            data.class_counts().into_keys().find(|class| public.is_some_and(|public| !public.contains(class)))
+        {
+            refuse!("`data.classes` lacks the class `{class}`; add it there, or list it in `unknown.holdout_classes`");
+        }
+        let was_moved = |&sample: &usize| records[sample].part == Part::Train && records[sample].group.is_some();
+        let is_given = |&sample: &usize| records[sample].part != Part::Train && records[sample].group.is_some();
+        let groups = |wanted: &dyn Fn(&usize) -> bool| {
+            data.parts
+                .iter()
+                .flatten()
+                .filter(|sample| wanted(sample))
+                .map(|&sample| records[sample].group)
+                .collect::<BTreeSet<_>>()
+        };
+        match self.privacy.budget.map(|budget| budget.unit) {
+            Some(Unit::Group) if data.dataset.group_digests.is_empty() => refuse!(
+                "`privacy.unit` is group, and the data has no groups; set `data.group_column`, `data.group_folder` or `data.group_pattern`"
+            ),
+            Some(Unit::Sample) if !groups(&was_moved).is_disjoint(&groups(&is_given)) => refuse!(
+                "a group has samples both in the data's own test part and outside it, so one sample decides where the others go; \
+             set `privacy.unit` to \"group\""
+            ),
+            _ => Ok(()),
+        }
+    }
+
     pub fn check_sites(&self, sites: usize) -> Result<()> {
-        // Of more sites than that, every sum still has so many.
+        // Beyond `PROGRESS_SITES` sites, every sum still has at least that many.
         self.privacy.sharers(sites.min(super::PROGRESS_SITES)).map(drop)
     }
 
@@ -86,18 +107,8 @@ impl Settings {
                 [Kind::Linear, Kind::NormAffine, Kind::NormStatistic].map(|kind| Role { section, kind })
             })
             .collect();
-        let shows_layers = (0..algorithm.models().len()).any(|model| {
-            roles.iter().any(|&role| [Sharing::Published, Sharing::Observed].contains(&algorithm.sharing(model, role)))
-        });
-        let reads_sites = regularizer.reads_clients()
-            || regularizer.outliers() == Outliers::ExternalClasses
-            || roles.iter().any(|&role| regularizer.observes(role));
-        let layout = Layout { classes: &[], features: 1, descriptors: 1, widest: 1 };
-        let exchanges = self
-            .detection
-            .exchanges()
-            .into_values()
-            .filter(|_| self.detection.share_statistics && self.privacy.budget.is_none());
+        let publishes = |model| roles.iter().any(|&role| algorithm.sharing(model, role) == Sharing::Published);
+        let shows_layers = (0..algorithm.models().len()).any(publishes);
         let (key, what, way) = match () {
             () if algorithm.pools_data() => ("algorithm.name", "that pools the samples", "choose another"),
             () if shows_layers && options.flag("algorithm.inter_client").unwrap_or(false) => {
@@ -108,18 +119,15 @@ impl Settings {
                 "that shows each site's own layers",
                 "choose one that only averages, such as `fedavg`",
             ),
-            () if reads_sites => ("unknown.regularizer", "that reads each site's own", "choose another, or none"),
+            () if regularizer.outliers() == Outliers::ExternalClasses => {
+                ("unknown.regularizer", "that reads other sites' samples", "choose another, or none")
+            }
             () if self.aggregator.clip.is_some() => {
                 ("server.clip", "that needs each site's own update", "leave it out")
             }
             () if !self.aggregator.is_plain() => {
                 ("server.aggregator", "that needs each site's own update", "choose mean")
             }
-            () if exchanges.into_iter().any(|exchange| exchange.shapes(&layout).is_none()) => (
-                "unknown.share_statistics",
-                "a detector does not declare the shapes of what it shares",
-                "set it to false",
-            ),
             () => return Ok(()),
         };
         Err(options.invalid(key, format!("{what}, and the settings under `privacy` protect only sums; {way}")))
@@ -133,17 +141,13 @@ impl Settings {
                  set `data.classes`, as in [\"disease\", \"healthy\"]"
             );
         }
-        let shares_more =
-            |ensemble: ensemble::Ensemble| ensemble.shares(Family::Trees) || ensemble.shares(Family::Network);
+
         let moves_others =
             "under that, one more sample can push out another, which a budget does not cover; leave it out";
         let (key, problem) = match () {
-            () if self.ensemble().is_some_and(shares_more) => {
-                ("algorithm.shares", "a budget covers only the linear model; leave it out")
-            }
-            () if has_rounds && !by_site && self.undecided.is_none() => refuse!(
+            () if has_rounds && !by_site => refuse!(
                 "a budget for each {} covers `gaussian` and the default for tables, and not the rounds of `{}`. Give images an \
-                 encoder with --pretrained, and leave out the keys of the rounds; or, among many sites, set `privacy.unit` to \"site\"",
+                 encoder with --pretrained, and leave `algorithm.name` out; or, among many sites, set `privacy.unit` to \"site\"",
                 unit.name(),
                 self.algorithm.name
             ),

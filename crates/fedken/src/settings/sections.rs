@@ -24,7 +24,7 @@ pub const LONGEST_WAIT: Duration = Duration::from_secs(1_000_000);
 pub struct DetectionSettings {
     /// The first is the one that `predict` uses.
     pub detectors: Vec<NamedDetector>,
-    /// It learns from the same exchange as the detectors.
+    /// The vote, which learns from the same exchange as the detectors.
     pub voter: Option<Voter>,
     pub false_alarm_rate: f64,
     pub calibrate_by_class: bool,
@@ -59,7 +59,7 @@ impl DetectionSettings {
         })
     }
 
-    /// By description, so that one that several need is run once.
+    /// The exchanges by their descriptions, so that one that several detectors need is run once.
     pub fn exchanges(&self) -> BTreeMap<String, Arc<dyn Exchange>> {
         let exchanges = self.detectors.iter().filter_map(|named| named.detector.exchange());
         let exchanges = exchanges.chain(self.voter.iter().map(|voter| voter.statistics.clone()));
@@ -95,7 +95,7 @@ impl DetectionSettings {
         self.pool_small_sites && self.detectors.iter().any(|named| self.scores_for(named, data)[1] > FEWEST_TO_BORROW)
     }
 
-    /// At least 1 if there are any samples.
+    /// The samples in the smallest group that gets a threshold: at least 1 if there are any.
     fn smallest_group(&self, data: &ClientData, samples: &[usize]) -> usize {
         let of_class = |class| samples.iter().filter(|&&sample| data.dataset.class_of(sample) == class).count().max(1);
         match self.calibrate_by_class {

@@ -5,7 +5,11 @@ use crate::config::presets;
 use crate::testing::{settings, settings_in};
 
 fn from_text(text: &str) -> crate::Result<Settings> {
-    Settings::new(&Config::parse(text, "my.toml", Path::new("/base"))?, &Registry::default())
+    Settings::resolve(
+        &Config::parse(text, "my.toml", Path::new("/base"))?,
+        Some(DataKind::Images),
+        &Registry::default(),
+    )
 }
 
 #[test]
@@ -38,7 +42,8 @@ fn a_fault_names_its_line_and_what_would_do() {
 #[test]
 fn paths_start_from_where_they_were_written() {
     let mut config = Config::parse("data.path = \"sites\"", "", Path::new("/base")).unwrap();
-    let settings = Settings::new(config.set("unknown.sets.a", "1.50"), &Registry::default()).unwrap();
+    let settings =
+        Settings::resolve(config.set("unknown.sets.a", "1.50"), Some(DataKind::Images), &Registry::default()).unwrap();
     assert_eq!(settings.data.path, Path::new("/base/sites"));
     assert_eq!(settings.detection.sets[0].1, std::env::current_dir().unwrap().join("1.50"));
 }
@@ -105,7 +110,11 @@ fn alone_gets_the_care_of_duet_and_none_of_its_help() {
 #[test]
 fn the_manual_has_every_key_with_its_default_and_meaning() {
     let (manual, registry) = (include_str!("../../../../docs/configuration.md").replace('`', ""), Registry::default());
-    for key in general_keys().iter().chain(registry.all().flat_map(|about| &about.keys)) {
+    for key in general_keys()
+        .iter()
+        .filter(|key| !key.name.starts_with("stored."))
+        .chain(registry.all().flat_map(|about| &about.keys))
+    {
         let row =
             format!("| {} | {} | {} |", key.name.replace('*', "NAME"), key.default, key.description).replace('`', "");
         assert!(manual.contains(&row), "docs/configuration.md lacks {row}");

@@ -37,7 +37,7 @@ pub struct Training {
     pub fine_tune_rate: f32,
     pub fine_tune_blend: bool,
     pub checkpoint_every: Option<usize>,
-    /// Bytes.
+    /// The bytes of idle clients' weights that are kept in memory.
     pub memory: usize,
 }
 

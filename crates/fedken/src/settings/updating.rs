@@ -32,14 +32,14 @@ pub struct Earlier {
     pub admission: Admission,
     /// All that it and the runs before it spent.
     pub spent: Vec<Mechanism>,
-    /// How each of a simulation's earlier sources joined those before it. Before format version 3 all were united, and
-    /// so was the update's own.
+    /// How each of a simulation's earlier sources joined those before it.  If this is absent, all sources are united,
+    /// the update's own too.
     #[serde(default)]
     pub merges: Option<Vec<Merge>>,
     /// What a coordinator was told of the sites' data. A site's own `update.source` goes before it.
     #[serde(default)]
     pub source: Option<Merge>,
-    /// A coordinator has none, and no site sends its own.
+    /// Where its samples were. A coordinator has no placement, and no site sends its own.
     #[serde(skip)]
     pub placement: Placement,
 }
@@ -50,8 +50,7 @@ impl Settings {
             refuse!("a saved partition has no place for new samples; train a new run");
         }
         let (options, all) = (Options::new(&self.config, "update."), self.training.rounds);
-        // The ensemble stops by itself when nothing improves.
-        let usual = if self.ensemble().is_some() { all } else { all.div_ceil(3) };
+        let usual = if self.algorithm.method.cross_validates() { all } else { all.div_ceil(3) };
         let rounds = options.optional("rounds", |key| options.count(key, 1..))?.filter(|_| all > 0);
         (self.training.rounds, self.earlier) = (rounds.unwrap_or(usual), Some(earlier));
         Ok(self)

@@ -18,7 +18,7 @@ use crate::engine::archive::{self, Checksum, Loaded, OF_ANOTHER_RUN};
 use crate::evaluation::History;
 use crate::federation::{Program, Progress, Server};
 use crate::settings::Settings;
-use crate::store::settings_file::RETIRED_KEY;
+use crate::store::migration;
 use crate::store::{Fingerprint, StateFile};
 use crate::support::{files, parallel};
 use crate::{Error, Result};
@@ -33,7 +33,7 @@ const WAIT_FACTOR: u32 = 40;
 #[serde(default)]
 pub struct Origin {
     inputs: Fingerprint,
-    /// Format version 1 lacks them.
+
     settings: BTreeMap<String, String>,
 }
 
@@ -44,11 +44,11 @@ impl Origin {
 
     /// Refuses the file at `path`, whose origin this is, unless it is of the run in `folder`.
     pub fn check_same(&self, now: &Self, path: &Path, folder: &Path) -> Result<()> {
-        let differs = |&(key, value): &(&String, &String)| key != RETIRED_KEY && now.settings.get(key) != Some(value);
+        let differs = |&(key, value): &(&String, &String)| now.settings.get(key) != Some(value);
         if let Some((key, value)) = self.settings.iter().find(differs) {
             return Err(Error::in_file(path, format!("was made with `{key}` {value}, so {OF_ANOTHER_RUN}")));
         }
-        // In format version 1, the trainings beside a run's own noted no inputs.
+
         let is_noted = self.inputs != Fingerprint::default();
         let advice = format!("If nothing has changed, {} is of another run", path.display());
         if is_noted {
@@ -68,15 +68,21 @@ struct Manifest {
     history: History,
     latest: Snapshot,
     best: Option<(f64, Snapshot)>,
-    /// By name. Format version 1 lacks them.
-    #[serde(default)]
+    /// The checksum of each file, by its name.
     checksums: BTreeMap<String, Checksum>,
+}
+
+impl Manifest {
+    fn load(folder: &Path) -> Result<Self> {
+        archive::load_upgraded(&folder.join(MANIFEST), None, |file| migration::checkpoint(file, folder))
+            .map(|file| file.header)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
     round: usize,
-    /// By client that trains, each with whether it has a file.
+    /// Each training client's attendance, and whether it has a file.
     clients: Vec<(Attendance, bool)>,
 }
 
@@ -128,8 +134,8 @@ impl<'a> Checkpoint<'a> {
         let (folder, path) = (checkpoint.folder.clone(), checkpoint.folder.join(MANIFEST));
         let anew = format!("Without {}, an unfinished run starts again from its first round", folder.display());
         let advise = |error: Error| error.followed_by(&anew);
-        let Loaded { header, format_version, .. } = archive::load_bound(&path, None).map_err(advise)?;
-        let Manifest { origin, mut targets, history, latest, best, checksums } = header;
+        let Manifest { origin, mut targets, history, latest, best, checksums } =
+            Manifest::load(&folder).map_err(advise)?;
         origin.check_same(&checkpoint.origin, &path, folder.parent().unwrap_or(&folder))?;
         match targets.last() {
             Some(&target) if target == rounds => {}
@@ -145,9 +151,7 @@ impl<'a> Checkpoint<'a> {
             }
         }
         let start = progress.latest.clone();
-        let mut restore = |snapshot: &Snapshot| {
-            checkpoint.restore(snapshot, start.clone(), (&checksums, format_version)).map_err(advise)
-        };
+        let mut restore = |snapshot: &Snapshot| checkpoint.restore(snapshot, start.clone(), &checksums).map_err(advise);
         let (server, clients) = restore(&latest)?;
         *progress = Progress { latest: server, best: None, history };
         simulator.states().latest = clients;
@@ -164,7 +168,7 @@ impl<'a> Checkpoint<'a> {
         (folder, models): (&Path, &Path),
         mut take: impl FnMut(usize, Attendance, &Tensors) -> Result<()>,
     ) -> Result<()> {
-        let (Manifest { latest, best, checksums, .. }, _) = archive::load(&folder.join(MANIFEST))?;
+        let Manifest { latest, best, checksums, .. } = Manifest::load(folder)?;
         for (index, (attendance, has_file)) in best.map_or(latest, |(_, best)| best).clients.into_iter().enumerate() {
             let name = client_file(index, attendance);
             let path = Some(folder.join(&name)).filter(|path| path.exists()).unwrap_or_else(|| models.join(&name));
@@ -275,7 +279,7 @@ impl<'a> Checkpoint<'a> {
         &mut self,
         snapshot: &Snapshot,
         mut server: Server,
-        (checksums, format_version): (&BTreeMap<String, Checksum>, u32),
+        checksums: &BTreeMap<String, Checksum>,
     ) -> Result<(Server, Trained)> {
         let (simulator, plan, mut trained) = (self.simulator, server.plan.clone(), Trained::new());
         let mut read = |name: String| {
@@ -286,9 +290,7 @@ impl<'a> Checkpoint<'a> {
             if file.header.name != name {
                 return Err(Error::in_file(&path, format!("was written as {}", file.header.name)));
             }
-            if file.format_version > format_version {
-                return Err(Error::in_file(&path, OF_ANOTHER_RUN));
-            }
+
             self.stored.insert(name, file.checksum);
             Ok(file.tensors)
         };

@@ -2,27 +2,27 @@
 //! it go again; only those that have trained leave anything behind.
 
 mod checkpoint;
-mod premises;
+mod keys;
+mod site;
 #[cfg(test)]
 mod tests;
-mod vault;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use checkpoint::{Checkpoint, Origin};
-use premises::SimulatedSite;
-use vault::{Keys, SimulatedVault};
+use keys::{Keys, SimulatedKeyStore};
+use site::SimulatedSite;
 
 use crate::client::{Attendance, Client, OutlierSamples, RunPlan};
 use crate::data::{ClientData, Division, Part};
 use crate::engine::Tensors;
-use crate::engine::shelf::Shelved;
+use crate::engine::spill_cache::Spillable;
 use crate::evaluation::ClientSummary;
-use crate::federation::protected::{KeyRing, Stage};
-use crate::federation::{Backend, Participant, Progress, Receiver, Step};
+use crate::federation::protected::{self, KeyRing, Stage};
+use crate::federation::{Backend, Call, Participant, Progress, Receiver};
 use crate::predictor::{Fitted, ModelHeader, SiteModel};
-use crate::privacy::Privacy;
+
 use crate::settings::Settings;
 use crate::support::memo::Memo;
 use crate::support::parallel;
@@ -38,11 +38,11 @@ pub type StoredModels<'a> = dyn Fn(usize) -> Result<SiteModel> + Sync + 'a;
 
 #[derive(Default)]
 pub struct States {
-    /// After the last whole round.
+    /// The clients after the last whole round.
     pub latest: Trained,
-    /// After the round of that number, if that is the one to keep.
+    /// The clients after the round of that number, if that is the one to keep.
     pub best: Option<(usize, Trained)>,
-    /// Those that have trained in the round that is under way.
+    /// The clients that have trained in the round that is under way.
     pending: Trained,
 }
 
@@ -54,7 +54,7 @@ pub struct Simulator<'a> {
     /// If present, clients make no models of their own.
     stored: Option<&'a StoredModels<'a>>,
     /// Models that were costly to make.
-    models: Mutex<BTreeMap<usize, (ModelHeader, Shelved)>>,
+    models: Mutex<BTreeMap<usize, (ModelHeader, Spillable)>>,
     memo: Memo,
     keys: Keys,
     given_outliers: OutlierSamples,
@@ -90,7 +90,7 @@ impl<'a> Simulator<'a> {
         Carrier { simulator: self, settle: None }
     }
 
-    /// For the last step.
+    /// The backend for the last step.
     pub fn settling<'s>(&'s self, settle: &'s Settle<'s>) -> Carrier<'s> {
         Carrier { simulator: self, settle: Some(settle) }
     }
@@ -126,7 +126,7 @@ impl<'a> Simulator<'a> {
         }
     }
 
-    /// One that has not trained yet.
+    /// A client that has not trained yet.
     fn new_trainer(&self, plan: &Arc<RunPlan>, index: usize) -> Client {
         let mut data = self.division.clients[index].clone();
         if self.pools_data() {
@@ -175,35 +175,31 @@ impl Backend for Carrier<'_> {
         false
     }
 
-    fn privacy(&self) -> &Privacy {
-        &self.simulator.settings.privacy
-    }
-
     fn key_ring(&self) -> Result<KeyRing> {
         self.simulator.keys.identities(self.sites()).map(|(ring, _)| ring.clone())
     }
 
-    fn ask(&mut self, step: &Step, receive: &mut Receiver) -> Result<()> {
+    fn ask(&mut self, call: &Call, receive: &mut Receiver) -> Result<()> {
         let (simulator, settle) = (self.simulator, self.settle);
-        let Simulator { settings, division, runtime, .. } = *simulator;
-        if step.declared.name == Stage::Advertise.name() {
+        let Simulator { division, runtime, .. } = *simulator;
+        if call.declared.name == Stage::Advertise.name() {
             simulator.keys.begin_sum();
         }
         let answer = |index: usize| {
             runtime.monitor.check_stop()?;
-            let (question, premises) = ((step.question)(index)?, &SimulatedSite { simulator, index, settle });
-            let vault = &SimulatedVault {
+            let (request, host) = ((call.request)(index)?, &SimulatedSite { simulator, index, settle });
+            let keys = &SimulatedKeyStore {
                 keys: &simulator.keys,
                 site: index,
                 sites: division.clients.len(),
-                asked: &step.sites,
+                asked: &call.sites,
             };
-            let bytes =
-                question.answer(step.declared, &Participant { premises, vault, settings, plan: step.plan, runtime })?;
-            Ok((index, step.declared.open(&bytes, question.round())?, bytes.len() as u64))
+            let site = Participant { host, keys, scope: call.scope, runtime };
+            let bytes = protected::answer(&*request, (call.letters)(index).as_ref(), &call.declared, &site)?;
+            Ok((index, call.declared.open(&bytes, request.round())?, bytes.len() as u64))
         };
         parallel::in_order(
-            step.sites.iter(),
+            call.sites.iter(),
             |&index| {
                 answer(index)
                     .map_err(|error: crate::Error| error.within(format!("client `{}`", division.clients[index].name)))

@@ -40,16 +40,12 @@ struct Record {
 
 #[derive(Serialize, Deserialize)]
 struct PartHeader {
-    /// The first whole, and of the others the fields that differ from its.
+    /// The first model's whole record, and of the others' the fields that differ from its.
     models: Vec<Map<String, Value>>,
 }
 
 fn part_path(folder: &Path, part: usize) -> PathBuf {
     folder.join(format!("part-{part}.safetensors"))
-}
-
-fn damaged(error: serde_json::Error) -> Error {
-    Error::input(format!("its header is damaged ({error})"))
 }
 
 /// A model's record, and the tensors that it alone has.
@@ -60,7 +56,7 @@ pub struct CompactWriter {
     shared: Tensors,
     models: usize,
     models_per_part: usize,
-    /// By part, and then by model, until the part is full.
+    /// The models that wait until their part is full, by part and number.
     waiting: Mutex<BTreeMap<usize, BTreeMap<usize, Waiting>>>,
     written: Mutex<BTreeMap<usize, Checksum>>,
 }
@@ -137,9 +133,9 @@ impl CompactReader {
         let (Some(first), Some(own)) = (part.header.models.first(), part.header.models.get(place)) else {
             return Err(Error::in_file(&path, format!("has no model {index}")));
         };
-        let fields = first.clone().into_iter().chain(own.clone()).collect();
-        let record =
-            serde_json::from_value(Value::Object(fields)).map_err(|error| damaged(error).within(path.display()));
+        let mut fields = Value::Object(first.clone().into_iter().chain(own.clone()).collect());
+        super::migration::model(&mut fields, part.format_version);
+        let record = archive::parse_header(&fields.to_string()).map_err(|error| error.within(path.display()));
         let Record { header, references, state } = record?;
         let mut of_state = Tensors::new();
         if let Some((name, checksum)) = state {

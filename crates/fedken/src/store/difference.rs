@@ -21,7 +21,7 @@ enum Pick {
     Columns(Vec<usize>),
 }
 
-/// By the name of each tensor that is not stored with its model.
+/// Where to find each tensor that is not stored with its model.
 #[derive(Default, Serialize, Deserialize)]
 pub struct References {
     sources: BTreeMap<String, String>,

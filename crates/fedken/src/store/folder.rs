@@ -8,17 +8,20 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::compact::CompactIndex;
+use super::migration;
 use super::settings_file::{self, StoredSettings};
 use super::{Fingerprint, Inheritance};
+use crate::Registry;
 use crate::client::SharedState;
 use crate::config::Config;
-use crate::engine::archive::{self, Checksum, FORMAT_VERSION, Loaded, OF_ANOTHER_RUN, Versioned};
+use crate::engine::archive::{Checksum, FORMAT_VERSION, Loaded, OF_ANOTHER_RUN, Versioned};
 use crate::evaluation::{Details, Summary, Trace};
 use crate::predictor::Provenance;
+use crate::settings::Choices;
 use crate::settings::Settings;
 use crate::support::files;
 use crate::support::text::short_hash;
-use crate::{Error, Result, Runtime};
+use crate::{Error, Result};
 
 const MANIFEST: &str = "run.json";
 const CONFIG: &str = "config.toml";
@@ -34,6 +37,10 @@ const PLACES: &str = "places.safetensors";
 const EARLIER: &str = "earlier.safetensors";
 const ALL: [&str; 11] = [MANIFEST, SUMMARY, DETAILS, ROUNDS, MODELS, STATE, SHARED, PRETRAINED, PLACES, REPORT, CONFIG];
 
+/// In a manifest's hashes: that of the settings, and that of those which are about to replace them.
+const SETTINGS: [&str; 2] = ["settings", "next settings"];
+pub(super) const WAS_EDITED: &str = "was changed or is damaged; only its paths may be edited";
+
 /// What to do where the output folder already holds results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -46,19 +53,19 @@ pub enum IfExists {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
-    format_version: u32,
+    pub(super) format_version: u32,
     pub inputs: Fingerprint,
-    /// Of the text files, which have no checksum of their own.
-    hashes: BTreeMap<String, String>,
-    /// Of `shared.safetensors`. Format version 1 lacks it.
+    /// The hashes of the text files, which have no checksum of their own.
+    pub(super) hashes: BTreeMap<String, String>,
+    /// The checksum of `shared.safetensors`.
     #[serde(default)]
     shared: Option<Checksum>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) compact: Option<CompactIndex>,
-    /// Of `places.safetensors`, which a run of very many clients, a coordinator's and one of format version 1 lack.
+    /// The checksum of `places.safetensors`, which a run of very many clients and a coordinator's lack.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub places: Option<Checksum>,
-    /// Of `earlier.safetensors`, if the run is an update.
+    /// The checksum of `earlier.safetensors`, if the run is an update.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earlier: Option<Checksum>,
     #[serde(default)]
@@ -66,10 +73,6 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    pub fn is_before_min_count(&self) -> bool {
-        self.format_version < 3
-    }
-
     pub fn new(inputs: Fingerprint, shared: Checksum, compact: Option<CompactIndex>) -> Self {
         let (hashes, places, earlier) = Default::default();
         Self {
@@ -159,8 +162,14 @@ impl Folder {
 
     /// Makes a finished run unfinished, before its models are replaced.
     pub fn reopen(&self, config: &Config) -> Result<()> {
-        self.write_config(config)?;
         let path = self.0.join(MANIFEST);
+        if self.is_finished() {
+            // A kill between the next two writes leaves a finished run with the new settings.
+            let mut manifest = self.manifest()?;
+            manifest.hashes.insert(SETTINGS[1].into(), settings_file::hash(config));
+            files::write_json(&path, &manifest)?;
+        }
+        self.write_config(config)?;
         if self.is_finished() {
             fs::remove_file(&path).map_err(|error| Error::io("remove", &path, &error))
         } else {
@@ -189,7 +198,7 @@ impl Folder {
         files::write_json(&self.0.join(SUMMARY), summary)?;
         files::write(&self.0.join(DETAILS), &serde_json::to_vec(details).unwrap_or_default())?;
         let hash = |name: &str| Ok((name.to_owned(), short_hash(&files::read(&self.0.join(name))?)));
-        let settings = Ok((CONFIG.to_owned(), self.settings()?.hash));
+        let settings = Ok((SETTINGS[0].to_owned(), settings_file::hash(&self.settings()?.written)));
         let table = summary.client_table.as_ref().map(|table| table.file.as_str());
         let hashes = [SUMMARY, DETAILS].into_iter().chain(table).map(hash).chain([settings]).collect::<Result<_>>()?;
         let earlier = self.inheritance()?.map(|loaded| loaded.checksum);
@@ -219,11 +228,11 @@ impl Folder {
     }
 
     pub fn summary(&self) -> Result<Summary> {
-        self.checked(SUMMARY)
+        self.checked(SUMMARY, migration::summary)
     }
 
     pub fn details(&self) -> Result<Details> {
-        self.checked(DETAILS)
+        self.checked(DETAILS, |_| {})
     }
 
     /// Refuses a table of clients that is not the run's own.
@@ -237,7 +246,7 @@ impl Folder {
         }
     }
 
-    fn checked<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+    fn checked<T: DeserializeOwned>(&self, name: &str, upgrade: fn(&mut serde_json::Value)) -> Result<T> {
         let path = self.0.join(name);
         if self.manifest()?.hashes.get(name) != Some(&short_hash(&files::read(&path)?)) {
             return Err(Error::in_file(
@@ -247,16 +256,21 @@ impl Folder {
                 ),
             ));
         }
-        files::read_json(&path)
+        let mut content = files::read_json(&path)?;
+        upgrade(&mut content);
+        serde_json::from_slice(content.to_string().as_bytes())
+            .map_err(|error| Error::in_file(&path, format!("is damaged ({error})")))
     }
 
     pub fn settings(&self) -> Result<StoredSettings> {
         let path = self.0.join(CONFIG);
         let settings = StoredSettings::read(&path)?;
-        if self.is_finished() && self.manifest()?.hashes.get(CONFIG) != Some(&settings.hash) {
-            return Err(Error::in_file(&path, "was changed or is damaged; only its paths may be edited"));
+        let Some(manifest) = self.is_finished().then(|| self.manifest()).transpose()? else { return Ok(settings) };
+        match SETTINGS.map(|name| manifest.hashes.get(name)) {
+            noted if noted.contains(&Some(&settings_file::hash(&settings.written))) => Ok(settings),
+            [None, _] => migration::check_loosely_hashed(self, &manifest, &settings.written, &path).map(|()| settings),
+            _ => Err(Error::in_file(&path, WAS_EDITED)),
         }
-        Ok(settings)
     }
 
     pub fn config(&self) -> Result<Config> {
@@ -264,51 +278,27 @@ impl Folder {
     }
 
     /// What to train with here: `given` for a new run, and for one that has begun, its own settings if `given` agrees.
-    pub fn config_for(&self, given: &Config, may_resume: bool, runtime: &Runtime) -> Result<(Config, Option<String>)> {
-        let afresh = Settings::new(given, &runtime.registry)?;
+    pub fn choices_for(&self, given: &Config, may_resume: bool, registry: &Registry) -> Result<Choices> {
         if !(may_resume && self.is_started()) {
-            return self.check_free().map(|()| (given.clone(), None));
+            // An update must keep the keys of its run, whether they do anything or not.
+            let choices = Choices::new(given, registry)?;
+            let choices = if self.earlier_path().exists() { choices } else { choices.for_new_run()? };
+            return self.check_free().map(|()| choices);
         }
         let (stored, finished) = (self.settings()?, self.is_finished().then(|| self.summary()).transpose()?);
-        let config = stored.continued(given, &runtime.registry);
-        let settings = Settings::new(&config, &runtime.registry)?;
-        let afresh = afresh.decided_for(&settings.algorithm.name, &runtime.registry)?;
+        let settings = Settings::new(&stored.continued(given, registry), registry)?;
         let same = stored.check_same(&settings, finished.map(|summary| summary.rounds));
-        same.map_err(|error| error.within(self.0.display()))
-            .map(|()| (config, StoredSettings::note(&settings, &afresh)))
+        same.map_err(|error| error.within(self.0.display())).map(|()| settings.into())
     }
 
     /// What the sites of a finished run worked out together.
     pub fn shared(&self, manifest: &Manifest, summary: &Summary) -> Result<SharedState> {
-        let path = self.shared_path();
-        let loaded = SharedState::load(&path, manifest.shared.as_ref())?;
-        // A run of format version 1 noted no checksum, so its file is known by what the summary says.
-        let (shared, mut classes) = (loaded.header, summary.clients.iter().flat_map(|client| &client.info.classes));
-        let fits = loaded.format_version == manifest.format_version
-            && shared.download.round == summary.kept_round
-            && classes.all(|class| shared.agreement.classes.contains(class));
-        if manifest.shared.is_none() && !fits {
-            return Err(Error::in_file(&path, OF_ANOTHER_RUN));
+        let loaded =
+            SharedState::load(&self.shared_path(), manifest.shared.as_ref(), manifest.inputs.pretrained.is_some())?;
+        if manifest.shared.is_none() {
+            migration::check_unnoted_shared(self, manifest, summary, &loaded)?;
         }
-        let server = self.state_path().join(format!("server-{}.safetensors", summary.kept_round));
-        if manifest.shared.is_none()
-            && let Ok((_, stored)) = archive::load::<serde_json::Value>(&server)
-        {
-            let averaged = archive::under("averaged", &stored);
-            if averaged
-                .iter()
-                .any(|(name, own)| shared.download.tensors.get(name).is_some_and(|sent| !sent.is_same(own)))
-            {
-                return Err(Error::in_file(
-                    &path,
-                    format!(
-                        "does not go with {}, so one of the two is of another run; put this run's own file back",
-                        server.display()
-                    ),
-                ));
-            }
-        }
-        Ok(shared)
+        Ok(loaded.header)
     }
 
     /// What the run started from, if it is an update.

@@ -55,12 +55,10 @@ impl Inheritance {
     }
 
     pub fn load(path: &Path, noted: Option<&Checksum>) -> Result<Loaded<Self>> {
-        let Loaded { header, tensors, doubles, files, checksum, format_version } = archive::load_bound(path, noted)?;
-        let Header { earlier, placement, result } = header;
-        let header = Self {
-            earlier: Earlier { placement: with_samples(placement, files), ..earlier },
-            result: result.map(|result| Download { tensors, ..result }),
+        let whole = |Header { earlier, placement, result }, rest: &mut Loaded<()>| Self {
+            earlier: Earlier { placement: with_samples(placement, std::mem::take(&mut rest.files)), ..earlier },
+            result: result.map(|result| Download { tensors: std::mem::take(&mut rest.tensors), ..result }),
         };
-        Ok(Loaded { header, tensors: Tensors::new(), doubles, files: Files::new(), checksum, format_version })
+        archive::load_bound(path, noted).map(|loaded| loaded.map(whole))
     }
 }

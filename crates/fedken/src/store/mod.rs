@@ -5,6 +5,8 @@ mod difference;
 mod fingerprint;
 mod folder;
 mod lineage;
+pub mod migration;
+mod model_file;
 mod models;
 pub mod settings_file;
 

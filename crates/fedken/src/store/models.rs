@@ -21,7 +21,7 @@ pub struct StateFile {
     pub tensors: Tensors,
 }
 
-/// By number, since a client's name need not be a valid file name.
+/// A model's file is named by number, since a client's name need not be a valid file name.
 fn whole_path(folder: &Path, index: usize) -> PathBuf {
     folder.join(format!("{index}.safetensors"))
 }

@@ -7,14 +7,14 @@ use encoding_rs::{Decoder, DecoderResult, Encoding};
 use super::error::refuse;
 use crate::{Error, Result};
 
-/// Reads the named encoding, or else UTF-8. A byte-order mark goes before both.
+/// Decodes the named encoding, or else UTF-8. A byte-order mark overrides both.
 pub struct TextReader<'a> {
     bytes: BufReader<Box<dyn Read + 'a>>,
     decoder: Decoder,
     most_bytes: u64,
     read: u64,
     line: usize,
-    /// What else a user can do about other bytes than saving the file as UTF-8.
+    /// Advice that ends the message about undecodable bytes.
     remedy: &'static str,
 }
 
@@ -25,12 +25,12 @@ impl<'a> TextReader<'a> {
         Self { bytes, decoder: encoding.new_decoder(), most_bytes, read: 0, line: 1, remedy }
     }
 
-    /// Adds to `text` until that has so many bytes, and says whether the file has ended.
+    /// Appends to `text` until it has at least `length` bytes, and returns whether the file has ended.
     pub fn fill(&mut self, text: &mut String, length: usize) -> Result<bool> {
         while text.len() < length {
             let bytes = self.bytes.fill_buf().map_err(|error| Error::input(format!("it is damaged ({error})")))?;
             let (is_last, before) = (bytes.is_empty(), text.len());
-            // The decoder touches all spare room, so it gets a buffer of its own.
+            // The decoder touches all of a string's spare capacity, so it gets a small buffer of its own.
             let mut piece = String::with_capacity(3 * bytes.len() + 16);
             let (outcome, used) = self.decoder.decode_to_string_without_replacement(bytes, &mut piece, is_last);
             text.push_str(&piece);
@@ -38,12 +38,8 @@ impl<'a> TextReader<'a> {
             self.read += used as u64;
             self.line += text[before..].bytes().filter(|&byte| byte == b'\n').count();
             if let DecoderResult::Malformed(..) = outcome {
-                refuse!(
-                    "line {} is not {}; save the file as UTF-8{}",
-                    self.line,
-                    self.decoder.encoding().name(),
-                    self.remedy
-                );
+                let encoding = self.decoder.encoding().name();
+                refuse!("line {} is not {encoding}; save the file as UTF-8{}", self.line, self.remedy);
             }
             if self.read > self.most_bytes {
                 refuse!("its text is over the limit of {} bytes for such a file", self.most_bytes);

@@ -1,4 +1,4 @@
-//! Downloads that wait when they are told to, notice a stall, and go on where they stopped.
+//! HTTP downloads that wait for a busy server, detect a stall, and resume a partial file.
 
 use std::fs::OpenOptions;
 use std::io::{Read, Write};
@@ -18,12 +18,12 @@ use crate::{Error, Event, Result};
 pub const PATIENCE: Duration = Duration::from_secs(30);
 const RETRIES: u32 = 5;
 const LONGEST_PAUSE: u64 = 300;
-/// How soon a wait notices Ctrl-C.
+/// How often a wait checks for Ctrl-C.
 const TICK: Duration = Duration::from_millis(100);
 
 pub struct Downloader<'a> {
     agent: Agent,
-    /// It does not follow a redirect to another host.
+    /// A bearer token, which is never sent along a redirect to another host.
     token: Option<String>,
     /// The longest that a server may be silent.
     patience: Duration,
@@ -54,7 +54,7 @@ impl<'a> Downloader<'a> {
         Self { agent: config.build().into(), token, patience, monitor }
     }
 
-    /// Asks again while the server is busy.
+    /// Sends a request, and retries while the server says that it is busy.
     fn call(&self, address: &str, request: impl Fn() -> RequestBuilder<WithoutBody>) -> Result<Response<Body>> {
         let mut retries = 0;
         loop {
@@ -84,13 +84,13 @@ impl<'a> Downloader<'a> {
         }
     }
 
-    /// The server's own answer, even if that is a redirect.
+    /// Sends a HEAD request without following redirects.
     pub fn head(&self, address: &str) -> Result<Response<Body>> {
         self.call(address, || self.agent.head(address).config().max_redirects(0).build())
     }
 
-    /// Adds what `path` still lacks, which the caller must know to be the start of the same content. It gives `false`
-    /// if the server has no such file, or will not give it.
+    /// Downloads to `path`, resuming after the bytes that are there, which the caller must know to be the start of the
+    /// same content. Returns `false` if the server has no such file, or denies access.
     pub fn get(&self, address: &str, path: &Path) -> Result<bool> {
         let whole = || self.call(address, || self.agent.get(address));
         let response = match path.metadata().map_or(0, |metadata| metadata.len()) {

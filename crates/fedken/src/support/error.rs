@@ -10,15 +10,15 @@ use std::{io, panic};
 /// The result of anything that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Whose fault an [`Error`] is.
+/// The category of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The data, the settings or a path that the user gave.
+    /// A fault in the data, the settings or a path that the user gave.
     Input,
-    /// The machine, such as a full disk.
+    /// A failure of the machine, such as a full disk.
     System,
-    /// Nobody's: the work was asked to stop.
+    /// The user asked the work to stop.
     Interrupted,
 }
 
@@ -30,7 +30,7 @@ pub struct Error {
     cause: Cause,
 }
 
-/// The faults of input that some caller can go on from.
+/// The input errors that some caller recognizes and recovers from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Cause {
     Divergence,
@@ -51,7 +51,7 @@ impl Error {
         Self::new(ErrorKind::System, message)
     }
 
-    /// Whose fault it is.
+    /// The error's category.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -69,7 +69,7 @@ impl Error {
         self.cause == Cause::Divergence
     }
 
-    /// Marks that the data could be read, if no labels were asked of it.
+    /// Marks an error as due only to missing labels: the data could be read as unlabelled.
     pub(crate) fn without_labels(self) -> Self {
         Self { cause: Cause::NoLabels, ..self }
     }
@@ -78,7 +78,7 @@ impl Error {
         self.cause == Cause::NoLabels
     }
 
-    /// Marks that a site's privacy budget does not allow it.
+    /// Marks an error as a site's refusal to exceed its differential privacy budget.
     pub(crate) fn past_ceiling(self) -> Self {
         Self { cause: Cause::Ceiling, ..self }
     }
@@ -115,7 +115,7 @@ impl Error {
         Self::new(kind, format!("cannot {action} {}: {error}", path.display()))
     }
 
-    /// Adds a sentence.
+    /// Appends a sentence to the message.
     pub(crate) fn followed_by(mut self, sentence: &str) -> Self {
         if self.kind != ErrorKind::Interrupted {
             self.message = format!("{}. {sentence}", self.message);
@@ -123,7 +123,7 @@ impl Error {
         self
     }
 
-    /// Says where the error arose.
+    /// Prefixes the message with the place where the error arose.
     pub(crate) fn within(mut self, place: impl Display) -> Self {
         if self.kind != ErrorKind::Interrupted {
             self.message = format!("{place}: {}", self.message);
@@ -140,7 +140,7 @@ impl Display for Error {
 
 impl std::error::Error for Error {}
 
-/// How many calls now expect a panic on a thread that is not theirs.
+/// The number of running [`contained_on_any_thread`] calls. While there are any, no panic is printed.
 static EXPECTED_ANYWHERE: AtomicUsize = AtomicUsize::new(0);
 
 /// As [`contained`], for a library that panics on threads of its own.
@@ -151,7 +151,7 @@ pub(crate) fn contained_on_any_thread<T>(start: impl FnOnce() -> T) -> Option<T>
     outcome
 }
 
-/// Runs another library's parser, and gives nothing if damaged input makes it panic.
+/// Runs another library's parser, and returns `None` if damaged input makes it panic.
 pub(crate) fn contained<T>(parse: impl FnOnce() -> T) -> Option<T> {
     thread_local!(static EXPECTED: Cell<bool> = const { Cell::new(false) });
     static HOOK: Once = Once::new();

@@ -27,7 +27,7 @@ pub fn size(path: &Path) -> Result<u64> {
     Ok(path.metadata().map_err(|error| Error::io("read", path, &error))?.len())
 }
 
-/// Reads settings or a list of names.
+/// Reads a small text file, such as settings or a list of names.
 pub fn read_text(path: &Path) -> Result<String> {
     read_text_as(path, None, LONGEST_TEXT)
 }
@@ -62,14 +62,14 @@ pub fn cache_folder() -> PathBuf {
     chosen.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache").join("fedken"))
 }
 
-/// What `dataset:NAME` stands for: a folder in `$FEDKEN_DATA`, or in `~/.cache/fedken-data`.
+/// The folder that `dataset:NAME` stands for, in `$FEDKEN_DATA` or in `~/.cache/fedken-data`.
 pub fn fetched_folder(name: &str) -> PathBuf {
     let chosen = std::env::var_os("FEDKEN_DATA").filter(|root| !root.is_empty()).map(PathBuf::from);
     chosen.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache").join("fedken-data")).join(name)
 }
 
-/// A file without a name, which is gone when the process ends, however that happens. It is in the cache,
-/// since the system's folder for temporary files is often in memory itself.
+/// An unnamed file, which disappears however the process ends. It is in the cache folder, since the system's folder for
+/// temporary files is often in memory.
 pub fn scratch_file() -> std::io::Result<File> {
     fs::create_dir_all(cache_folder()).and_then(|()| tempfile::tempfile_in(cache_folder()))
 }
@@ -89,7 +89,7 @@ pub fn create_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).map_err(|error| Error::io("create the folder", path, &error))
 }
 
-/// Makes a folder, and keeps other processes out of it while the result lives.
+/// Creates a folder, and locks out other processes until the returned file is dropped.
 pub fn lock(folder: &Path, wait: bool) -> Result<File> {
     create_folder(folder)?;
     let path = folder.join(".lock");
@@ -98,7 +98,7 @@ pub fn lock(folder: &Path, wait: bool) -> Result<File> {
         Err(TryLockError::WouldBlock) => {
             Err(Error::in_file(folder, "is in use by another fedken; wait for it, or give another folder"))
         }
-        // Some network file systems have no locks, and a run there is still worth having.
+        // Some network file systems have no locks, which should not prevent a run.
         Ok(()) | Err(TryLockError::Error(_)) => Ok(file),
     }
 }
@@ -128,12 +128,12 @@ pub fn append(path: &Path, line: &str) -> Result<()> {
     written.map_err(|error| Error::io("write", path, &error))
 }
 
-/// Writes the whole file or leaves what was there, and makes its parent folders.
+/// Replaces a file atomically, and creates its parent folders.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     write_with(&mut owner_only(), path, bytes)
 }
 
-/// The same for a cache of public files, which other accounts may share.
+/// [`write`] with default permissions, for a cache of public files that other accounts may share.
 pub fn write_public(path: &Path, bytes: &[u8]) -> Result<()> {
     write_with(File::options().create(true).write(true), path, bytes)
 }
@@ -152,7 +152,7 @@ fn write_with(options: &mut OpenOptions, path: &Path, bytes: &[u8]) -> Result<()
     })
 }
 
-/// The one place where a run's bytes reach a file, so that tests can fill the disk at each.
+/// The one place where a run's bytes reach a file, so that tests can simulate a full disk at each write.
 #[cfg_attr(not(test), expect(unused_variables))]
 pub fn put(file: &mut File, path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     #[cfg(test)]

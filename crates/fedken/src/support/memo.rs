@@ -1,4 +1,4 @@
-//! Results that are costly to make, kept for as long as there is room.
+//! An in-memory cache of costly results, with a limit in bytes.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -8,9 +8,9 @@ use crate::Result;
 
 type Items = HashMap<(TypeId, String), Arc<dyn Any + Send + Sync>>;
 
-/// A result is known by its type and its key.
+/// A cache whose entries are identified by their type and their key. Nothing is evicted.
 pub struct Memo {
-    /// With the bytes that are left.
+    /// The entries, and the number of bytes that are still free.
     items: Mutex<(Items, usize)>,
 }
 
@@ -19,7 +19,7 @@ impl Memo {
         Self { items: Mutex::new((Items::new(), bytes)) }
     }
 
-    /// What was kept under `key`, or else what `make` gives. That is kept if `bytes` gives a size that fits.
+    /// The entry under `key`, or else the result of `make`, which is cached if `bytes` gives a size that fits.
     pub fn get_or<T: Any + Send + Sync>(
         &self,
         key: &str,

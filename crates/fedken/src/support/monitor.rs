@@ -1,27 +1,27 @@
-//! A job's line to its user: news goes out, and the wish to stop comes in.
+//! Progress events from a job to its user, and the user's request to stop.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::{Error, Result};
 
-/// News from a running job.
+/// A progress event of a running job.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
     /// A stage of the work began.
     #[non_exhaustive]
     Stage {
-        /// What it does.
+        /// The stage's name.
         name: String,
-        /// How many steps it has; zero if that is not known.
+        /// The number of steps in the stage; zero if that is not known.
         steps: u64,
     },
     /// The stages that follow belong to this run of a comparison.
     Trial(String),
-    /// That run is finished, with this mean accuracy.
+    /// The current run of a comparison finished, with this mean accuracy.
     Finished(Option<f64>),
-    /// So many more steps of the stage are done.
+    /// This many more steps of the current stage are done.
     Advanced(u64),
     /// The mean validation accuracy of the clients, just measured.
     Validated(f64),
@@ -45,7 +45,7 @@ impl Monitor {
         if self.stop.load(Ordering::Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
     }
 
-    /// One that stops with this, and shows nothing.
+    /// A monitor that shares this one's stop flag, and drops all events.
     pub fn quiet(&self) -> Self {
         Self { stop: self.stop.clone(), ..Self::default() }
     }

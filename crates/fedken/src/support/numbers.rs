@@ -1,6 +1,6 @@
-//! Means, deviations, maxima and even samples.
+//! Means, deviations, maxima, sorting and evenly spaced samples.
 
-/// A mean whose values come one by one.
+/// A running mean.
 #[derive(Clone, Copy, Default)]
 pub struct Mean {
     sum: f64,
@@ -36,11 +36,24 @@ pub fn mean_and_deviation(values: &[f64]) -> Option<(f64, f64)> {
     Some((mean, (squares / (values.len() - 1) as f64).sqrt()))
 }
 
+pub fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+/// The indices `0..count` in ascending order of `value`. Ties keep their order.
+pub fn argsort(count: usize, value: impl Fn(usize) -> f64) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..count);
+    order.sort_by(|&a, &b| value(a).total_cmp(&value(b)));
+    order
+}
+
 pub fn largest(values: &[f32]) -> f32 {
     values.iter().copied().fold(f32::NEG_INFINITY, f32::max)
 }
 
-/// The index of the largest value, and the first of equals.
+/// The index of the largest value. A tie goes to the first.
 pub fn place_of_largest(values: &[f32]) -> usize {
     (0..values.len()).rev().max_by(|&a, &b| values[a].total_cmp(&values[b])).unwrap_or(0)
 }

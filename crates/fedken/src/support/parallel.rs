@@ -8,9 +8,9 @@ use rayon::iter::{ParallelBridge, ParallelIterator};
 
 use crate::Result;
 
-/// Starts `work` on each item in order, and hands each result to `collect` as soon as all earlier
-/// ones have been. Sums are then the same on any number of threads, only results that are early
-/// are held, and the error returned is that of the first item to fail.
+/// Runs `work` on the items in parallel, and hands the results to `collect` in the items' order. Sums are then the same
+/// on any number of threads, and only results that finish early are buffered. The error returned is that of the first
+/// item to fail.
 pub fn in_order<T: Send, R: Send>(
     items: impl Iterator<Item = T> + Send,
     work: impl Fn(T) -> Result<R> + Sync,

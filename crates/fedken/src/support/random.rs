@@ -18,25 +18,24 @@ impl Random {
         Self(ChaCha8Rng::seed_from_u64(seed))
     }
 
-    /// An independent stream, named by a purpose, a round or a client. It does not depend on how
-    /// much of this one has been drawn.
+    /// An independent stream, named by a purpose, a round or a client. Earlier draws from `self` do not affect it.
     #[must_use]
     pub fn stream(&self, name: impl Display) -> Self {
         let hash = Sha256::new().chain_update(self.0.get_seed()).chain_update(name.to_string());
         Self(ChaCha8Rng::from_seed(hash.finalize().into()))
     }
 
-    /// Uniform on (0, 1), without either end.
+    /// A uniform draw from the open interval (0, 1).
     pub fn uniform(&mut self) -> f64 {
         self.0.sample(rand::distr::Open01)
     }
 
-    /// Standard normal.
+    /// A draw from the standard normal distribution.
     pub fn normal(&mut self) -> f32 {
         self.0.sample(StandardNormal)
     }
 
-    /// Uniform on `0..count`, which must not be empty.
+    /// A uniform draw from `0..count`, which must not be empty.
     pub fn below(&mut self, count: usize) -> usize {
         self.0.random_range(0..count as u64) as usize
     }
@@ -53,7 +52,7 @@ impl Random {
         chosen
     }
 
-    /// At most `count` of `items`, in their order.
+    /// A random choice of at most `count` of `items`, in their order.
     pub(crate) fn subset<T: Clone>(&mut self, items: &[T], count: usize) -> Vec<T> {
         self.choose(items.len(), count).into_iter().map(|index| items[index].clone()).collect()
     }

@@ -1,8 +1,8 @@
-//! When two spellings are certainly one name.
+//! Deciding whether two spellings are certainly the same name.
 
 use super::text::folded;
 
-/// It is the same for names that differ only in case, spacing or a closing period, and for equal numbers.
+/// A key that is equal for names that differ only in case, spacing or a closing period, and for equal numbers.
 pub fn key(name: &str) -> String {
     // In a genotype, such as `Aa`, the case is all that tells one from another.
     if matches!(name.trim().as_bytes(), [first, second] if first.is_ascii_alphabetic() && first.eq_ignore_ascii_case(second))
@@ -14,7 +14,7 @@ pub fn key(name: &str) -> String {
     plain_number(bare).unwrap_or_else(|| bare.to_owned())
 }
 
-/// A decimal number in its shortest form. It works on the digits, so that long ones stay apart.
+/// A decimal number in its shortest form. The digits are handled as text, since a float would merge long numbers.
 pub fn plain_number(text: &str) -> Option<String> {
     let (sign, rest) = text.strip_prefix(['-', '−']).map_or(("", text), |rest| ("-", rest));
     // Without its sign, an exponent may as well be part of a name, such as 2E1.
@@ -38,7 +38,7 @@ pub fn plain_number(text: &str) -> Option<String> {
     })
 }
 
-/// Bytes that are not UTF-8 stay visible as `\xe4`, so that two such names never become one.
+/// Decodes a name. Bytes that are not UTF-8 are escaped as `\xe4`, so that two such names never become one.
 pub fn from_bytes(bytes: &[u8]) -> String {
     bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }

@@ -1,11 +1,12 @@
-//! Ordering and wording of names.
+//! Sorting and matching names, wording for messages, hashes, and CSV.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use sha2::{Digest, Sha256};
 use unicode_normalization::UnicodeNormalization;
 
-/// A name without its letter case, spacing and Unicode form, by which spellings are matched.
+/// A name normalized in letter case, spacing and Unicode form, so that its spellings compare equal.
 pub fn folded(name: &str) -> String {
     name.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase().nfkc().collect()
 }
@@ -25,6 +26,13 @@ pub fn natural_order(name: &str) -> (String, String) {
         key.push(character);
     }
     (key, name.to_owned())
+}
+
+/// The distinct names, sorted by [`natural_order`].
+pub fn in_natural_order<'a>(names: impl Iterator<Item = &'a String>) -> Vec<&'a String> {
+    let mut names = Vec::from_iter(names.collect::<BTreeSet<_>>());
+    names.sort_by_cached_key(|name| natural_order(name));
+    names
 }
 
 /// The candidate that is spelled most like `name`.
@@ -56,7 +64,7 @@ pub fn shortened(text: &str) -> String {
     if text.chars().nth(SHOWN).is_some() { start + "…" } else { start }
 }
 
-/// Lines that cannot steer a terminal or flood it, whichever names they quote.
+/// A message that is safe for a terminal: control characters are replaced, and very long lines lose their middle.
 pub fn printable(message: &str) -> String {
     const EACH_END: usize = 900;
     let line = |line: &str| {
@@ -64,19 +72,16 @@ pub fn printable(message: &str) -> String {
             character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
         };
         let line = line.replace(steers, "?");
-        match line.len() > 3 * EACH_END {
-            true => format!(
-                "{}…{}",
-                &line[..line.floor_char_boundary(EACH_END)],
-                &line[line.floor_char_boundary(line.len() - EACH_END)..]
-            ),
-            false => line,
+        if line.len() <= 3 * EACH_END {
+            return line;
         }
+        let [head, tail] = [EACH_END, line.len() - EACH_END].map(|place| line.floor_char_boundary(place));
+        format!("{}…{}", &line[..head], &line[tail..])
     };
     message.split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// Each once, in the order of its first time.
+/// The notes without repeats, in the order of their first occurrence.
 pub fn distinct(mut notes: Vec<String>) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
     notes.retain(|note| seen.insert(note.clone()));
@@ -92,22 +97,18 @@ pub fn counted(count: usize, noun: &str) -> String {
     }
 }
 
-/// A name for some content, short enough for a file's.
+/// A hash of 12 hexadecimal digits, short enough for a file name.
 pub fn short_hash(content: &impl AsRef<[u8]>) -> String {
     hex(&Sha256::digest(content)[..6])
 }
 
-/// A hash by which samples are told apart.
+/// A 64-bit hash that identifies a sample by its content.
 pub fn digest(content: &[u8]) -> u64 {
     u64::from_le_bytes(Sha256::digest(content).as_chunks().0[0])
 }
 
 pub fn hex(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// A cell that a spreadsheet would run as a formula gets an apostrophe before it.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use statrs::distribution::{Beta, ContinuousCDF};
 
-use crate::support::numbers::mean_and_deviation;
+use crate::support::numbers::{mean_and_deviation, sorted};
 use crate::support::random::Random;
 
 /// A client needs a mean and a deviation of its own to borrow scores.
@@ -15,34 +15,35 @@ const BORROWED: usize = 499;
 /// The scores of known samples that were used for nothing else, by class.
 pub type KnownScores = BTreeMap<String, Vec<f64>>;
 
-/// What a client's threshold for unknown inputs is worth.
+/// The guarantee behind a client's threshold for unknown inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Threshold {
-    /// It keeps the false-alarm promise.
+    /// The threshold keeps the expected false-alarm rate within the target.
     Exact,
-    /// The client had too few calibration samples, so it rests on its training samples or on others' scores too, and promises nothing.
+    /// The threshold has no guarantee. The client had too few calibration samples, so it also rests on training samples
+    /// or on other clients' scores.
     Approximate,
     /// There are too few calibration samples to call anything unknown.
     None,
 }
 
-/// An input is unknown if it stands out in every group of scores.
+/// The calibration scores of one detector. An input is unknown if its p-value is low in every group of them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Calibration {
-    /// One of all classes, or one per class.
+    /// One group for all classes, or one per class.
     groups: Vec<Group>,
-    /// Whether some scores are of training samples, each left out in turn.
+    /// Whether some scores are leave-one-out scores of training samples.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub left_out: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Group {
-    /// In ascending order, as are the borrowed ones.
+    /// The client's own scores, in ascending order.
     own: Vec<f64>,
-    /// What stands in where the own are too few, and the number of real scores behind it.
+    /// If `own` has too few: simulated scores in ascending order, and the number of real scores behind them.
     borrowed: Option<(Vec<f64>, usize)>,
 }
 
@@ -52,22 +53,18 @@ impl Group {
     }
 }
 
-fn sorted(mut scores: Vec<f64>) -> Vec<f64> {
-    scores.sort_by(f64::total_cmp);
-    scores
-}
-
 /// Groups of clients' scores, for a client that has too few of its own.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Vec<Vec<f64>>", into = "Vec<Vec<f64>>")]
 pub struct Pool {
-    /// Those that are large enough to lend.
+    /// The groups that are large enough to borrow from.
     groups: Vec<Vec<f64>>,
     scores: usize,
 }
 
 impl Pool {
-    /// Where no site may lend its scores. It has an exponential distribution's, whose long tail errs towards fewer alarms.
+    /// The pool for runs in which no site may lend its scores: quantiles of an exponential distribution, whose long
+    /// tail errs towards fewer alarms.
     pub fn assumed() -> Self {
         vec![(1..2 * BORROWED).map(|rank| -(rank as f64 / (2 * BORROWED) as f64).ln()).collect()].into()
     }
@@ -94,10 +91,10 @@ impl From<Pool> for Vec<Vec<f64>> {
     }
 }
 
-/// Scores that one more of a client's samples might get.
+/// Simulates the scores that further samples of a client might get, and counts the real scores behind them.
 ///
-/// Clients' scores differ in level and spread, so only their shape is borrowed: how many deviations
-/// one score lies from the mean of as many others as this client has. The fewer it has, the wider that is.
+/// Clients' scores differ in level and spread, so only their shape is borrowed: how many deviations one score lies from
+/// the mean of as many others as this client has. The fewer it has, the wider the simulated scores spread.
 fn borrow(own: &[f64], pool: &Pool, fewest: usize, random: &mut Random) -> Option<(Vec<f64>, usize)> {
     let (lenders, basis) = (&pool.groups, pool.scores);
     let (mean, deviation) = mean_and_deviation(own).filter(|_| basis >= fewest)?;
@@ -108,7 +105,7 @@ fn borrow(own: &[f64], pool: &Pool, fewest: usize, random: &mut Random) -> Optio
         let (their_mean, their_deviation) = mean_and_deviation(&drawn[1..])?;
         Some(mean + deviation * ((drawn[0] - their_mean) / their_deviation.max(f64::MIN_POSITIVE)).clamp(-1e6, 1e6))
     };
-    Some((sorted((0..BORROWED.max(fewest)).map(draw).collect::<Option<_>>()?), basis))
+    Some((sorted((0..BORROWED.max(fewest)).map(draw).collect::<Option<Vec<_>>>()?), basis))
 }
 
 impl Calibration {
@@ -118,14 +115,14 @@ impl Calibration {
         if by_class { groups } else { vec![groups.concat()] }
     }
 
-    /// With nothing borrowed.
+    /// A calibration from the client's own scores alone.
     pub fn of_own(own: &[Vec<f64>]) -> Self {
         Self::new(own, &Pool::default(), 0.5, Random::new(0))
     }
 
     pub fn new(own: &[Vec<f64>], pool: &Pool, rate: f64, mut random: Random) -> Self {
         let (fewest, all) = (Self::fewest_for(rate), own.concat());
-        // A class with too few samples even to borrow goes by all of the client's.
+        // A class with too few scores for a mean and a deviation uses those of all the client's classes.
         let mut borrow = |scores: &[f64]| {
             borrow(if scores.len() < FEWEST_TO_BORROW { &all } else { scores }, pool, fewest, &mut random)
         };
@@ -136,8 +133,8 @@ impl Calibration {
         Self { groups: own.iter().filter(|_| !all.is_empty()).map(group).collect(), left_out: false }
     }
 
-    /// Marks it as resting on training samples too. Such clients can be very many, so it also keeps only six digits, and
-    /// of borrowed scores just the quantiles that `rate` needs.
+    /// Marks the calibration as including leave-one-out scores. A run can have very many such clients, so to save space
+    /// it keeps six digits of each score, and of borrowed scores just the quantiles that `rate` needs.
     pub fn with_left_out(mut self, rate: f64) -> Self {
         let fewest = Self::fewest_for(rate);
         for Group { own, borrowed } in &mut self.groups {
@@ -152,7 +149,7 @@ impl Calibration {
         Self { left_out: true, ..self }
     }
 
-    /// Drops borrowed scores that another rate does not need, or that are too few for it.
+    /// Drops borrowed scores that a new false-alarm `rate` does not need, or that are too few for it.
     pub fn adapt_to(&mut self, rate: f64) {
         let fewest = Self::fewest_for(rate);
         for Group { own, borrowed } in &mut self.groups {
@@ -185,9 +182,9 @@ impl Calibration {
         if 1.0 / guess as f64 <= rate { guess - 1 } else { guess }
     }
 
-    /// The samples in the smallest group, if there is any.
+    /// The number of scores in the smallest group, if there is any group.
     pub fn samples(&self) -> Option<usize> {
-        self.groups.iter().map(|group| group.scores().len()).min()
+        self.scores().map(<[f64]>::len).min()
     }
 
     pub fn threshold(&self, rate: f64) -> Threshold {
@@ -198,13 +195,13 @@ impl Calibration {
         }
     }
 
-    /// The largest over the groups of (1 + #{sᵢ ≥ score}) / (n + 1), or nothing without samples.
+    /// The conformal p-value: the largest over the groups of (1 + #{sᵢ ≥ score}) / (n + 1), or `None` without samples.
     pub fn p_value(&self, score: f64) -> Option<f64> {
         let within = |group: &[f64]| {
             let at_least = group.len() - group.partition_point(|&known| known < score);
             (1 + at_least) as f64 / (group.len() + 1) as f64
         };
-        self.groups.iter().map(Group::scores).map(within).reduce(f64::max)
+        self.scores().map(within).reduce(f64::max)
     }
 
     /// The share of `scores` that would be called unknown.
@@ -214,8 +211,8 @@ impl Calibration {
         (!scores.is_empty()).then(|| count as f64 / scores.len() as f64)
     }
 
-    /// The rate is promised on average over calibration sets. With k of n + 1 ranks flagged, that
-    /// of one set follows Beta(k, n + 1 − k); this is its central 90%. That holds for one exact group.
+    /// The central 90% interval of the false-alarm rate over calibration sets, if there is one exact group. With k of n
+    /// + 1 ranks flagged, that rate follows Beta(k, n + 1 − k).
     pub fn false_alarm_interval(&self, rate: f64) -> Option<[f64; 2]> {
         let ranks = self.samples().filter(|_| self.groups.len() == 1 && !self.is_approximate())? + 1;
         let flagged = (1..ranks).take_while(|&rank| rank as f64 / ranks as f64 <= rate).count();
@@ -258,10 +255,8 @@ mod tests {
                 };
                 let (pool, own, fresh) =
                     ([skewed(40, 0.0, 1.0), skewed(40, 3.0, 0.1)], skewed(samples, 50.0, 7.0), skewed(100, 50.0, 7.0));
-                rate += Calibration::new(&[own], &pool.to_vec().into(), 0.05, Random::new(trial))
-                    .flagged(&fresh, 0.05)
-                    .unwrap()
-                    / 400.0;
+                let calibration = Calibration::new(&[own], &pool.to_vec().into(), 0.05, Random::new(trial));
+                rate += calibration.flagged(&fresh, 0.05).unwrap() / 400.0;
             }
             assert!((0.03..0.075).contains(&rate), "{samples}: {rate}");
         }
@@ -277,9 +272,8 @@ mod tests {
             let known = KnownScores::from([("common".to_owned(), draw(741, 0.0)), ("rare".to_owned(), draw(39, 2.0))]);
             let rare = draw(100, 2.0);
             for (rate, by_class) in rates.iter_mut().zip([false, true]) {
-                *rate +=
-                    Calibration::of_own(&Calibration::groups(known.clone(), by_class)).flagged(&rare, 0.05).unwrap()
-                        / 300.0;
+                let calibration = Calibration::of_own(&Calibration::groups(known.clone(), by_class));
+                *rate += calibration.flagged(&rare, 0.05).unwrap() / 300.0;
             }
         }
         assert!(rates[0] > 0.4 && (rates[1] - 0.05).abs() < 0.007, "{rates:?}");

@@ -18,7 +18,7 @@ pub struct ClassGaussians {
 }
 
 impl ClassGaussians {
-    /// Fits a matrix of features per class. There must be at least one.
+    /// Fits the Gaussians to one matrix of features per class. There must be at least one class.
     pub fn fit(classes: impl IntoIterator<Item = Matrix>) -> Self {
         let (mut means, mut scatter, mut count, mut width) = (Vec::new(), Matrix::filled(1, 1, 0.0), 0, 0);
         for features in classes {
@@ -37,8 +37,8 @@ impl ClassGaussians {
 
     /// A row per class, distributed as the least likely of `draws` draws from its Gaussian.
     ///
-    /// Likelihood falls with the whitened radius alone, so that is a uniform direction at the
-    /// largest of `draws` radii, which takes one draw and not all of them.
+    /// Likelihood falls with the whitened radius alone. The least likely draw is therefore a uniform direction at the
+    /// largest of `draws` radii, which can be sampled directly.
     pub fn tail_sample(&self, draws: usize, random: &mut Random) -> Matrix {
         let [classes, width] = self.means.shape();
         let mut whitened = Vec::with_capacity(classes * width);

@@ -6,12 +6,13 @@ use crate::data::units;
 use crate::engine::Matrix;
 use crate::engine::algebra::{at_most, from_double, to_double};
 use crate::method::Profile;
+use crate::support::numbers::argsort;
 
-/// A cluster has this many minimum counts of people. Its members are alike, so fewer would be close to any of them.
+/// A cluster's least size, in minimum counts. Its members are alike, so a mean of fewer would be close to each of them.
 const COUNTS_PER_CLUSTER: usize = 3;
 const POWER_STEPS: usize = 12;
 
-/// A row of length one for each. A client with too few people for a cluster gets one row of zeros.
+/// A client's prototypes, as rows of unit length. A client with too few people for a cluster gets one row of zeros.
 pub fn prototypes(profile: &Profile) -> Matrix {
     let features = to_double(&at_most(profile.widest, &profile.features).unit_rows()).transpose();
     let rows = profile.own_part(&(0..features.ncols()).collect::<Vec<_>>(), false);
@@ -36,8 +37,7 @@ fn bisect(points: DMatrix<f64>, fewest: usize, means: &mut Vec<DVector<f64>>) {
     let start = centered.tr_mul(&centered.column(furthest));
     let places =
         (0..POWER_STEPS).fold(start, |places, _| centered.tr_mul(&(&centered * &places)) / places.norm().max(1e-300));
-    let mut order: Vec<usize> = (0..count).collect();
-    order.sort_by(|&a, &b| places[a].total_cmp(&places[b]));
+    let order = argsort(count, |point| places[point]);
     let below = places.iter().filter(|&&place| place < 0.0).count();
     let (left, right) = order.split_at(below.clamp(fewest.max(count / 8), count - fewest.max(count / 8)));
     [left, right].into_iter().for_each(|side| bisect(points.select_columns(side), fewest, means));
@@ -52,9 +52,7 @@ mod tests {
         let found = |points: &[f64]| {
             let mut means = Vec::new();
             bisect(DMatrix::from_row_slice(1, points.len(), points), 3, &mut means);
-            let mut means: Vec<f64> = means.iter().map(|mean| (mean[0] * 1e6).round() / 1e6).collect();
-            means.sort_by(f64::total_cmp);
-            means
+            crate::support::numbers::sorted(means.iter().map(|mean| (mean[0] * 1e6).round() / 1e6))
         };
         assert_eq!(found(&[1.0, 50.0, 2.0, 51.0, 3.0, 52.0, 53.0, 54.0]), [2.0, 52.0]);
         assert_eq!(found(&[1.0, 2.0, 3.0, 4.0, 5.0, 99.0]), [2.0, 36.0]);

@@ -36,13 +36,13 @@ impl Exchange for ClassStatistics {
         CLASS_STATISTICS.to_owned()
     }
 
-    fn shapes(&self, layout: &Layout) -> Option<Shapes> {
+    fn shapes(&self, layout: &Layout) -> Shapes {
         let mut shapes = layout.by_class("count", [1, 1]);
         shapes.extend(layout.by_class("people", [1, 1]));
         shapes.extend(layout.by_class("sum", [1, layout.descriptors]));
         shapes.extend([("scatter".into(), [layout.descriptors; 2]), ("cubes".into(), [1, layout.descriptors])]);
         shapes.insert("all people".into(), [1, 1]);
-        Some(shapes)
+        shapes
     }
 
     fn contribute(&self, profile: &Profile, _: &Tensors, privately: bool, _: Random) -> Result<Tensors> {
@@ -237,7 +237,7 @@ pub fn view(classes: &[String], statistics: &Tensors) -> Option<Tensors> {
     let own: Vec<usize> =
         classes.iter().map(|class| names.binary_search(&class.as_str()).ok()).collect::<Option<_>>()?;
     let rows: Vec<usize> = own.iter().copied().chain((0..names.len()).filter(|row| !own.contains(row))).collect();
-    // Statistics of format version 1 lack them.
+    // The whitened means are worked out where the statistics lack them.
     let means = statistics.get(MEANS).cloned().or_else(|| with_whitened_means(statistics.clone()).remove(MEANS))?;
     let common = ["center", "whiten"].map(|name| (name.to_owned(), statistics[name].clone()));
     Some(common.into_iter().chain([(MEANS.to_owned(), means.select_rows(&rows))]).collect())

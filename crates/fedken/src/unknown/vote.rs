@@ -1,7 +1,7 @@
-//! Classifying by the federation's class statistics, beside the networks.
+//! The vote: linear discriminant analysis on the federation's class statistics, blended with the networks' logits.
 //!
-//! Under one covariance that is a linear function of the descriptors. It is fitted as a detector is,
-//! and then becomes part of the classifier.
+//! The vote is a linear function of the descriptors. It is fitted as a detector is, and then becomes part of the
+//! classifier.
 
 use std::sync::Arc;
 
@@ -21,7 +21,8 @@ impl Voter {
         Ok(Self { statistics: ClassStatistics::read(options)?, balanced: options.flag("training.balance_classes")? })
     }
 
-    /// Among the first `own` classes of a view of the statistics, with half of the answer.
+    /// The discriminant among the first `own` classes of `state`, with equal priors and a share of one half in the
+    /// blend.
     pub fn without_prior(state: &Tensors, own: usize) -> Vote {
         let means = state["means"].select_rows(&(0..own).collect::<Vec<_>>());
         let weight = state["whiten"].matmul(&means.transpose());

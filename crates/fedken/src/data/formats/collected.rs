@@ -15,31 +15,31 @@ use crate::support::text::{counted, digest, distinct, listed};
 use crate::support::{files, parallel};
 use crate::{Error, ErrorKind, Event, Result};
 
-/// It stops once it has listed so many.
+/// Reading stops once so many faults are listed.
 const MOST_FAULTS: usize = 50;
 
 pub struct Collected<'a> {
     pub settings: &'a ReadSettings,
     pub monitor: &'a Monitor,
     images: Images,
-    /// They take the place of images and texts if there is an encoder.
+    /// An encoder's features, which take the place of images and texts.
     features: Features,
     pub has_photos: bool,
     /// The bits that 16-bit images were taken to use.
     pub depths: BTreeSet<u32>,
-    /// What was said of images, with how many and the first.
+    /// Each remark on images, with the number of images that got it and the first of them.
     remarks: BTreeMap<String, (usize, String)>,
     pub origins: Origins,
     /// The array that samples now come from, and the index of its next.
     array: (String, usize),
     /// Hashes of the paths that a reader has taken.
     opened: HashSet<u64>,
-    /// Those that it has gone on from.
+    /// The faults that reading has gone on from, so as to list them all.
     faults: Vec<Error>,
     pub answering: Answering<'a>,
     table: Table,
     pub labels: Labels,
-    /// By class name.
+    /// Each class's superclass, by the class's name.
     pub superclasses: BTreeMap<String, usize>,
     pub skipped: Vec<Skipped>,
     pub notes: Vec<String>,
@@ -47,17 +47,13 @@ pub struct Collected<'a> {
 
 impl<'a> Collected<'a> {
     pub fn new(settings: &'a ReadSettings, monitor: &'a Monitor) -> Self {
+        let width = settings.encoder.as_ref().map_or(0, |encoder| encoder.width());
         let (table, labels, superclasses, skipped, notes) = Default::default();
-        let images = Images::new(settings.framing.image_size, settings.memory);
         Self {
             settings,
             monitor,
-            images,
-            features: Features {
-                width: settings.encoder.as_ref().map_or(0, |encoder| encoder.width()),
-                values: Vec::new(),
-                digests: Vec::new(),
-            },
+            images: Images::new(settings.framing.image_size, settings.memory),
+            features: Features { width, values: Vec::new(), digests: Vec::new() },
             has_photos: false,
             depths: BTreeSet::new(),
             remarks: BTreeMap::new(),
@@ -175,14 +171,11 @@ impl<'a> Collected<'a> {
         self.remarks.entry(remark).or_insert_with(|| (0, image.display().to_string())).0 += 1;
     }
 
-    /// With those on images, which hold for all that it has read.
+    /// Takes the notes, with the remarks on all images so far.
     pub fn take_notes(&mut self) -> Vec<String> {
         for (remark, (count, first)) in std::mem::take(&mut self.remarks) {
-            self.notes.push(format!(
-                "{}{}{first}: {remark}",
-                counted(count, "image"),
-                if count > 1 { ", such as " } else { ", " }
-            ));
+            let such_as = if count > 1 { "such as " } else { "" };
+            self.notes.push(format!("{}, {such_as}{first}: {remark}", counted(count, "image")));
         }
         if self.depths.len() > 1 {
             let depths = listed(&self.depths);
@@ -230,28 +223,22 @@ impl<'a> Collected<'a> {
     pub fn group_in_name(&self, file: &Path) -> Result<Option<String>, String> {
         let Grouping::Pattern(pattern) = &self.settings.grouping else { return Ok(None) };
         let name = files::name(file);
-        let found = pattern.captures(&name).and_then(|found| found.get(1).or(found.get(0)));
-        found
-            .map(|group| Some(group.as_str().to_owned()))
-            .ok_or("`data.group_pattern` finds no group in its name".into())
+        let group = pattern.captures(&name).and_then(|found| found.get(1).or(found.get(0)));
+        Ok(Some(group.ok_or("`data.group_pattern` finds no group in its name")?.as_str().to_owned()))
     }
 
     /// What was read, if it is what the model takes.
     pub fn take_inputs(&mut self) -> Result<Inputs> {
-        let images = std::mem::replace(&mut self.images, Images::new(1, 0));
-        self.images = Images::new(images.side, self.settings.memory);
+        let blank = Images::new(self.images.side, self.settings.memory);
+        let images = std::mem::replace(&mut self.images, blank);
         let table = std::mem::take(&mut self.table);
         if self.settings.encoder.is_some() {
             if !table.digests.is_empty() {
                 let takes = if self.settings.table.text_column.is_some() { "text" } else { "images" };
                 refuse!("it holds rows of a table or vectors, and the model takes {takes}");
             }
-            let Features { width, values, digests } = &mut self.features;
-            return Ok(Inputs::Features(Features {
-                width: *width,
-                values: std::mem::take(values),
-                digests: std::mem::take(digests),
-            }));
+            let blank = Features { width: self.features.width, values: Vec::new(), digests: Vec::new() };
+            return Ok(Inputs::Features(std::mem::replace(&mut self.features, blank)));
         }
         match (images.len(), table.digests.len(), &self.settings.wanted) {
             (1.., 1.., _) => refuse!("it holds both images and rows of a table; move one kind out"),
@@ -286,11 +273,10 @@ impl<'a> Collected<'a> {
             are_photos: self.has_photos,
             classes,
             sites,
-            group_digests: groups.iter().map(|group| crate::support::text::digest(group.as_bytes())).collect(),
-            latest: Default::default(),
-            earlier: None,
+            group_digests: groups.iter().map(|group| digest(group.as_bytes())).collect(),
             skipped: self.skipped,
             notes,
+            ..Dataset::default()
         })
     }
 }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use super::kind::Kind;
 use super::labels::Label;
 use super::{Collected, picture};
-use crate::data::limits::FOLDER_DEPTH;
+use crate::data::Part;
+use crate::data::limits::{FOLDER_DEPTH, IMAGE_FILE_BYTES};
 use crate::data::settings::Grouping;
-use crate::data::{Part, ReadSettings};
 use crate::support::files;
 use crate::support::spelling::from_bytes;
 use crate::support::text::{counted, listed};
@@ -18,37 +18,39 @@ use crate::{Error, Result};
 const PIECE: usize = 2048;
 
 /// Every file below a folder, in natural order.
-pub fn walk(root: &Path, settings: &ReadSettings) -> Result<Vec<(PathBuf, Kind)>> {
-    fn below(folder: &Path, depth: usize, found: &mut dyn FnMut(PathBuf)) -> Result<()> {
+pub fn walk(root: &Path) -> Result<Vec<(PathBuf, Kind)>> {
+    fn below(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
         if depth > FOLDER_DEPTH {
             let problem = format!("is over {FOLDER_DEPTH} folders deep; remove any link that leads in a circle");
             return Err(Error::in_file(folder, problem));
         }
         for entry in files::entries(folder)? {
-            if entry.is_dir() { below(&entry, depth + 1, found)? } else { found(entry) }
+            if entry.is_dir() { below(&entry, depth + 1, found)? } else { found.push(entry) }
         }
         Ok(())
     }
     let mut all = Vec::new();
-    below(root, 0, &mut |file| all.push((file.clone(), Kind::in_folder(&file, settings))))?;
-    Ok(all)
+    below(root, 0, &mut all)?;
+    Ok(all.into_iter().map(|file| (file.clone(), Kind::of(&file))).collect())
 }
 
 pub fn images_among(all: &[(PathBuf, Kind)]) -> Vec<PathBuf> {
     all.iter().filter(|(_, kind)| *kind == Kind::Image).map(|(file, _)| file.clone()).collect()
 }
 
-/// Decodes files in parallel and in order, and gives the tags of those that it could read, each with any patient.
-pub fn decode_all<T: Send>(
+/// Decodes images in parallel and in order, and gives the tags of those that it could read, each with any patient.
+/// `load` gives the bytes of an image, from its path and its tag.
+pub fn decode_all<T: Send, B: AsRef<[u8]>>(
     tagged: Vec<(PathBuf, Result<T, String>)>,
+    load: impl Fn(&Path, &T) -> Result<B, String> + Sync,
     collected: &mut Collected,
 ) -> Result<Vec<(T, Option<String>)>> {
     collected.has_photos = true;
     let (bit_depth, mut tags) = (collected.settings.bit_depth, Vec::new());
     let decode = |(file, tag): (PathBuf, Result<T, String>)| match tag
-        .and_then(|tag| Ok((tag, picture::decode(&file, bit_depth)?)))
+        .and_then(|tag| Ok((picture::decode(load(&file, &tag)?.as_ref(), &file, bit_depth)?, tag)))
     {
-        Ok((tag, (image, about))) => (Some(image), (file, Ok((tag, about)))),
+        Ok(((image, about), tag)) => (Some(image), (file, Ok((tag, about)))),
         Err(reason) => (None, (file, Err(reason))),
     };
     collected.add_images(tagged.into_iter(), 1, decode, |collected, (file, decoded)| {
@@ -66,10 +68,19 @@ pub fn decode_all<T: Send>(
     Ok(tags)
 }
 
+/// The `load` of [`decode_all`] for images on disk.
+pub fn from_disk<T>(file: &Path, _tag: &T) -> Result<Vec<u8>, String> {
+    let metadata = file.metadata().map_err(|error| error.to_string())?;
+    if !metadata.is_file() || metadata.len() > IMAGE_FILE_BYTES {
+        return Err(format!("it is not a plain file of at most {IMAGE_FILE_BYTES} bytes"));
+    }
+    std::fs::read(file).map_err(|error| error.to_string())
+}
+
 pub fn decode_unlabelled(files: &[PathBuf], collected: &mut Collected) -> Result<()> {
     collected.announce(files.len());
     files.chunks(PIECE).try_for_each(|files| {
-        decode_all(files.iter().map(|file| (file.clone(), Ok(()))).collect(), collected)?;
+        decode_all(files.iter().map(|file| (file.clone(), Ok(()))).collect(), from_disk, collected)?;
         collected.hand_on()
     })
 }
@@ -77,7 +88,7 @@ pub fn decode_unlabelled(files: &[PathBuf], collected: &mut Collected) -> Result
 /// Unless the user has named the groups, they are the patients that DICOM files name.
 pub fn decode_labelled(tagged: Vec<(PathBuf, Result<Label, String>)>, collected: &mut Collected) -> Result<()> {
     collected.announce(tagged.len());
-    let (labels, mut patients) = (decode_all(tagged, collected)?, BTreeMap::<_, BTreeSet<_>>::new());
+    let (labels, mut patients) = (decode_all(tagged, from_disk, collected)?, BTreeMap::<_, BTreeSet<_>>::new());
     for (label, patient) in labels.iter().filter(|_| matches!(collected.settings.grouping, Grouping::None)) {
         patient.iter().for_each(|patient| _ = patients.entry(label.site.clone()).or_default().insert(patient.clone()));
     }
@@ -158,15 +169,10 @@ pub fn read(root: &Path, mut images: Vec<PathBuf>, collected: &mut Collected) ->
             counted(deep, "image")
         ));
     }
-    let nested: BTreeSet<String> = places
-        .iter()
-        .filter(|place| clients && place.folders.len() > innermost + 1)
-        .map(|place| place.folders[..2].join("/"))
-        .collect();
+    let nested = places.iter().filter(|place| clients && place.folders.len() > innermost + 1);
+    let nested = listed(nested.map(|place| place.folders[..2].join("/")).collect::<BTreeSet<_>>());
     if !nested.is_empty() {
-        collected
-            .notes
-            .push(format!("these were read as CLIENT/CLASS, each with all of its subfolders (if those are patients or cameras, set `data.group_folder`): {}", listed(nested)));
+        collected.notes.push(format!("these were read as CLIENT/CLASS, each with all of its subfolders (if those are patients or cameras, set `data.group_folder`): {nested}"));
     }
     let tagged = places.into_iter().map(|Place { file, part, folders }| {
         let group = |below: &[String]| match below.first() {

@@ -4,12 +4,11 @@ use std::path::Path;
 
 use image::ImageFormat;
 
-use crate::data::{ReadSettings, Wanted};
 use crate::support::files;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
-    /// Also in a format that is not read, since a missing image is a bad file.
+    /// An image, also in a format that is not read, since a missing image is a bad file.
     Image,
     Table(TableFormat),
     Arrays,
@@ -29,8 +28,7 @@ pub enum TableFormat {
     Workbook,
 }
 
-const FIRST_IMAGES: &str = "jpg jpeg jpe jfif png webp bmp tif tiff gif dcm heic heif avif";
-const MORE_IMAGES: &str = "pbm pgm ppm pnm pam dicom ima";
+const IMAGES: &str = "jpg jpeg jpe jfif png webp bmp tif tiff gif pbm pgm ppm pnm pam dcm dicom ima";
 const FOREIGN_IMAGES: [(&str, &str); 9] = [
     ("HEIC", "heic heif"),
     ("AVIF", "avif"),
@@ -55,7 +53,7 @@ const FOREIGN_TABLES: [(&str, &str); 10] = [
     ("binary Excel", "xlsb"),
 ];
 
-/// In lower case, with the one before `gz`.
+/// A file's extension in lower case, and for a gzipped file its last two.
 fn ending(file: &Path) -> String {
     match files::extension(file).as_str() {
         "gz" => format!("{}.gz", files::extension(&file.with_extension(""))),
@@ -77,7 +75,7 @@ pub fn foreign_image(file: &Path) -> Option<&'static str> {
 }
 
 pub fn has_image_ending(file: &Path) -> bool {
-    [FIRST_IMAGES, MORE_IMAGES].iter().any(|endings| is_among(endings, &ending(file))) || foreign_image(file).is_some()
+    is_among(IMAGES, &ending(file)) || foreign_image(file).is_some()
 }
 
 pub fn is_dicom(start: &[u8]) -> bool {
@@ -111,17 +109,7 @@ impl Kind {
         }
     }
 
-    /// That of a file which was found in a folder. A run of the first release has passed over the formats that came later.
-    pub fn in_folder(file: &Path, settings: &ReadSettings) -> Self {
-        match Self::of(file) {
-            kind if !settings.table.has_first_rules || !matches!(settings.wanted, Wanted::Anything) => kind,
-            Self::Image if is_among(FIRST_IMAGES, &ending(file)) || begins_as_image(file) => Self::Image,
-            kind @ Self::Table(TableFormat::Delimited | TableFormat::Parquet) => kind,
-            _ => Self::Other,
-        }
-    }
-
-    /// What such a file is and what to do, if it was not read. It follows the file's name.
+    /// What such a file is and what to do, if it was not read. The text follows "FILE is".
     pub fn why_unread(self) -> String {
         match self {
             Self::Image => {

@@ -109,7 +109,7 @@ impl Labels {
     }
 }
 
-/// Files may spell a client in different ways. It gets the first.
+/// Gives each client its first spelling, since files may spell it in different ways.
 fn unify_sites(sites: &mut [String], notes: &mut Vec<String>) {
     let mut firsts = HashMap::new();
     for number in 0..sites.len() {

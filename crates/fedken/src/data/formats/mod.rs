@@ -1,5 +1,6 @@
 //! The readers, one file per format, and the choice among them.
 
+mod batch;
 mod cifar;
 mod collected;
 mod folders;
@@ -20,6 +21,7 @@ mod unread;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+pub use batch::{Batch, Value};
 pub use collected::Collected;
 use kind::{Kind, TableFormat};
 use labels::Label;
@@ -102,7 +104,7 @@ fn read_file(path: &Path, collected: &mut Collected) -> Result<()> {
 }
 
 fn read_folder(path: &Path, collected: &mut Collected) -> Result<()> {
-    let all = folders::walk(path, collected.settings)?;
+    let all = folders::walk(path)?;
     match packed_reader(path)? {
         Some(read) => read_packed(path, read, &mut Sink { collected, site: None, part: None })?,
         None => read_entries(path, &all, collected)?,
@@ -112,13 +114,9 @@ fn read_folder(path: &Path, collected: &mut Collected) -> Result<()> {
 
 /// A packed format has files of labels and names beside those of its samples.
 fn read_packed(path: &Path, read: Reader, sink: &mut Sink) -> Result<()> {
-    for file in files::entries(path)
-        .unwrap_or_default()
-        .iter()
-        .filter(|file| matches!(Kind::of(file), Kind::Other | Kind::Text))
-    {
-        sink.collected.open(file);
-    }
+    let entries = files::entries(path).unwrap_or_default();
+    let beside = entries.iter().filter(|file| matches!(Kind::of(file), Kind::Other | Kind::Text));
+    beside.for_each(|file| sink.collected.open(file));
     let outcome = read(path, sink);
     sink.collected.go_on_from(outcome)
 }
@@ -133,15 +131,11 @@ fn read_entries(path: &Path, all: &[(PathBuf, Kind)], collected: &mut Collected)
         }
     }
     let Some((first, _)) = packed.first() else { return read_loose_files(path, all, collected) };
-    for folder in other_folders {
-        if all.iter().any(|(file, kind)| *kind == Kind::Image && file.starts_with(&folder)) {
-            let problem = format!(
-                "holds both {} and a folder of images, {}; move one out",
-                files::name(first),
-                files::name(&folder)
-            );
-            return Err(Error::in_file(path, problem));
-        }
+    let has_images =
+        |folder: &&PathBuf| all.iter().any(|(file, kind)| *kind == Kind::Image && file.starts_with(folder));
+    if let Some(folder) = other_folders.iter().find(has_images) {
+        let (first, folder) = (files::name(first), files::name(folder));
+        return Err(Error::in_file(path, format!("holds both {first} and a folder of images, {folder}; move one out")));
     }
     // Archives unpack into a folder of their own, which is no client.
     let is_wrapper = packed.len() == 1 && first.is_dir();
@@ -167,20 +161,17 @@ fn read_loose_files(root: &Path, all: &[(PathBuf, Kind)], collected: &mut Collec
     // Images in a single folder have no classes but those that a manifest gives them, and a few beside many rows are charts.
     let has_classes = images.iter().map(|file| file.parent()).collect::<BTreeSet<_>>().len() > 1;
     let rows = || tables.iter().map(|file| table::labelled_rows(file, settings)).sum::<usize>();
-    if tables.is_empty() || (has_classes && (settings.table.has_first_rules || rows() <= 4 * images.len())) {
-        if let Some(manifest) =
-            tables.iter().find(|file| file.parent() == Some(root) && table::is_manifest(file, settings))
-        {
+    if tables.is_empty() || (has_classes && rows() <= 4 * images.len()) {
+        let is_manifest = |file: &&&PathBuf| file.parent() == Some(root) && table::is_manifest(file, settings);
+        if let Some(manifest) = tables.iter().find(is_manifest) {
             let problem =
                 "lists images with labels, and lies beside folders of images; give its own path, or move it out";
             return Err(Error::in_file(manifest, problem));
         }
-        if let (None, Some((file, kind))) =
-            (images.first(), all.iter().find(|(_, kind)| matches!(kind, Kind::Foreign(_) | Kind::Archive)))
-        {
-            return Err(Error::in_file(file, why_not_data(file, *kind)));
-        }
-        return folders::read(root, images, collected);
+        return match all.iter().find(|(_, kind)| matches!(kind, Kind::Foreign(_) | Kind::Archive)) {
+            Some((file, kind)) if images.is_empty() => Err(Error::in_file(file, why_not_data(file, *kind))),
+            _ => folders::read(root, images, collected),
+        };
     }
     for (file, (site, part)) in tables.iter().zip(naming::places(root, &tables)?) {
         collected.monitor.check_stop()?;

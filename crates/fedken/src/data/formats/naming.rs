@@ -33,7 +33,7 @@ impl Reading {
     }
 }
 
-/// Without its extension, and without the one before `gz`.
+/// A path without its extension, and for a gzipped file without its last two.
 pub fn without_ending(file: &Path) -> PathBuf {
     let bare = file.with_extension("");
     if files::extension(file) == "gz" { bare.with_extension("") } else { bare }
@@ -47,18 +47,15 @@ pub fn places(root: &Path, files: &[&PathBuf]) -> Result<Vec<Place>> {
         let has_twin = || all.iter().any(|other| other.rest == own.rest && other.part != own.part);
         own.part.is_some() && (own.rest.len() < own.whole.len() || has_twin())
     };
-    let named: Vec<Place> = all
-        .iter()
-        .map(
-            |own| if is_part(own) { (own.rest.first().cloned(), own.part) } else { (own.whole.first().cloned(), None) },
-        )
-        .collect();
+    let place = |own: &Reading| match is_part(own) {
+        true => (own.rest.first().cloned(), own.part),
+        false => (own.whole.first().cloned(), None),
+    };
+    let named: Vec<Place> = all.iter().map(place).collect();
     let odd = named.iter().position(|(site, _)| site.is_some());
     if let Some(odd) = odd.filter(|_| named.iter().any(|(site, _)| site.is_none())) {
-        return Err(Error::in_file(
-            files[odd],
-            "lies beside the files of training and test data; name it train, val or test, or move it out",
-        ));
+        let problem = "lies beside the files of training and test data; name it train, val or test, or move it out";
+        return Err(Error::in_file(files[odd], problem));
     }
     let has_sites = named.iter().map(|(site, _)| site).collect::<BTreeSet<_>>().len() > 1;
     Ok(named.into_iter().map(|(site, part)| (site.filter(|_| has_sites), part)).collect())
@@ -73,12 +70,9 @@ mod tests {
         let of = |names: &[&str]| {
             let files: Vec<PathBuf> = names.iter().map(PathBuf::from).collect();
             let places = places(Path::new(""), &files.iter().collect::<Vec<_>>()).ok()?;
-            Some(
-                places
-                    .iter()
-                    .map(|(site, part)| format!("{}:{} ", site.as_deref().unwrap_or(""), part.map_or("", Part::name)))
-                    .collect::<String>(),
-            )
+            let written =
+                |(site, part): Place| format!("{}:{} ", site.unwrap_or_default(), part.map_or("", Part::name));
+            Some(places.into_iter().map(written).collect::<String>())
         };
         assert_eq!(of(&["train_data.csv", "test_data.csv"]).unwrap(), ":train :test ");
         assert_eq!(

@@ -19,7 +19,7 @@ const PIECE_CELLS: usize = 1 << 20;
 /// An array whose header has been read.
 pub struct Array<'a> {
     shape: Vec<usize>,
-    /// In elements, so that Fortran order needs no case of its own.
+    /// The steps along each axis in elements, so that Fortran order needs no case of its own.
     strides: Vec<usize>,
     element: Element,
     reader: Box<dyn Read + 'a>,
@@ -130,16 +130,13 @@ impl<'a> Array<'a> {
         }
         let piece = PIECE_BYTES.div_ceil(image_len);
         for count in (0..count).step_by(piece).map(|start| piece.min(count - start)) {
-            let bytes = &read_up_to(&mut self.reader, (count * image_len) as u64)?;
-            if bytes.len() < count * image_len {
-                return Err(wrong_length("is cut short", &self.shape));
-            }
+            let bytes = &self.next_piece(count * image_len)?;
             Stack { bytes, count, height, width, channels, strides }.append_to(collected)?;
         }
         self.check_ended()
     }
 
-    /// NaN is a missing value.
+    /// Adds the array's vectors as rows of a table. NaN is a missing value.
     fn append_vectors(mut self, collected: &mut Collected) -> Result<()> {
         let ([rows, width], [to_row, to_column]) = match self.shape[..] {
             [rows, width] => ([rows, width], [self.strides[0], self.strides[1]]),
@@ -159,11 +156,7 @@ impl<'a> Array<'a> {
         // In Fortran order a row is spread over the whole array.
         let piece = if to_column == 1 { PIECE_CELLS.div_ceil(width) } else { rows.max(1) };
         for (first, count) in (0..rows).step_by(piece).map(|first| (first, piece.min(rows - first))) {
-            let (size, bytes) =
-                (self.element.size, read_up_to(&mut self.reader, (count * width * self.element.size) as u64)?);
-            if bytes.len() < count * width * size {
-                return Err(wrong_length("is cut short", &self.shape));
-            }
+            let (size, bytes) = (self.element.size, self.next_piece(count * width)?);
             self.element.check_numeric()?;
             let value = |at: usize| {
                 self.element.number(&bytes[(at / width * to_row + at % width * to_column) * size..][..size])
@@ -175,6 +168,12 @@ impl<'a> Array<'a> {
             collected.end_piece()?;
         }
         self.check_ended()
+    }
+
+    fn next_piece(&mut self, elements: usize) -> Result<Vec<u8>> {
+        let length = elements * self.element.size;
+        let bytes = read_up_to(&mut self.reader, length as u64)?;
+        if bytes.len() < length { Err(wrong_length("is cut short", &self.shape)) } else { Ok(bytes) }
     }
 
     fn check_ended(self) -> Result<()> {

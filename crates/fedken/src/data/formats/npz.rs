@@ -9,7 +9,6 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::Sink;
 use super::npy::Array;
-use crate::data::settings::Grouping;
 use crate::data::{Part, limits};
 use crate::support::files;
 use crate::support::text::listed;
@@ -18,7 +17,7 @@ use crate::{Error, Result};
 /// Arrays by their names in lower case, each read when it is asked for.
 pub struct Arrays {
     path: PathBuf,
-    /// The full name of each in the archive or the folder.
+    /// Each array's full name in the archive or the folder.
     files: BTreeMap<String, String>,
 }
 
@@ -78,11 +77,8 @@ fn archive(path: &Path) -> Result<ZipArchive<BufReader<std::fs::File>>> {
 
 /// The part whose samples an array of this name holds.
 fn part_of(name: &str) -> Option<Part> {
-    if name == "x" {
-        Some(Part::Train)
-    } else {
-        name.strip_prefix("x_").filter(|rest| rest.chars().all(char::is_alphabetic)).and_then(Part::named)
-    }
+    let named = || name.strip_prefix("x_").filter(|rest| rest.chars().all(char::is_alphabetic)).and_then(Part::named);
+    if name == "x" { Some(Part::Train) } else { named() }
 }
 
 pub(super) fn is_loose_member(name: &str) -> bool {
@@ -90,7 +86,7 @@ pub(super) fn is_loose_member(name: &str) -> bool {
     name.strip_suffix(".npy").and_then(part_of).is_some() || name == "train.npz"
 }
 
-/// A folder of `.npy` files, or of `train.npz` and its like.
+/// Reads a folder of `.npy` files, or of `train.npz` and its like.
 pub(super) fn read_loose(folder: &Path, sink: &mut Sink) -> Result<()> {
     let part_file = |file: PathBuf| Some((Part::named(files::name(&file).to_lowercase().strip_suffix(".npz")?)?, file));
     let mut parts: Vec<_> = files::entries(folder)?.into_iter().filter_map(part_file).collect();
@@ -117,7 +113,6 @@ fn read_parts(path: &Path, whole_file: Option<Part>, sink: &mut Sink) -> Result<
     arrays.files.values().filter(|_| path.is_dir()).for_each(|file| sink.collected.open(&path.join(file)));
     let listing = arrays.files.contains_key("classes").then(|| arrays.texts("classes")).transpose()?;
     let settings = sink.collected.settings;
-    let group_column = if let Grouping::Column(name) = &settings.grouping { Some(name) } else { None };
     for (part, name) in parts {
         let mut labels = arrays.texts(&name.replacen('x', "y", 1))?;
         if let Some(listing) = &listing {
@@ -130,7 +125,7 @@ fn read_parts(path: &Path, whole_file: Option<Part>, sink: &mut Sink) -> Result<
             }
         }
         let (part, count) = (whole_file.filter(|_| name == "x").unwrap_or(part), labels.len());
-        let beside = |column: Option<&String>, is_needed: bool| {
+        let beside = |column: Option<&str>, is_needed: bool| {
             let array = column.map(|column| name.replacen('x', column, 1));
             let Some(array) = array.filter(|array| is_needed || arrays.files.contains_key(array)) else {
                 return Ok(None);
@@ -140,7 +135,7 @@ fn read_parts(path: &Path, whole_file: Option<Part>, sink: &mut Sink) -> Result<
                 names => Err(Error::in_file(path, format!("`{array}` has {} values for {count} samples", names.len()))),
             }
         };
-        let owners = [beside(Some(&settings.table.client_column), false)?, beside(group_column, true)?];
+        let owners = [beside(Some(&settings.table.client_column), false)?, beside(settings.grouping.column(), true)?];
         sink.collected.begin_array(path, Some(name));
         arrays.with(name, |array| array.append_to(sink.collected).and_then(|()| sink.label(part, labels, owners)))?;
     }
@@ -195,17 +190,14 @@ impl Writer {
     }
 }
 
-/// A name that leads nowhere else when the archive is unpacked. What would is written as in a URL.
+/// A name that leads nowhere else when the archive is unpacked. Characters that could are escaped as in a URL.
 fn within_archive(name: &str) -> String {
-    let part = |part: &str| {
-        let is_odd = |character: char| {
-            character.is_control() || character == '\\' || (character == '.' && part.trim_matches('.').is_empty())
-        };
-        part.chars()
-            .map(
-                |character| if is_odd(character) { format!("%{:02X}", u32::from(character)) } else { character.into() },
-            )
-            .collect::<String>()
+    let is_odd = |character: char| character.is_control() || character == '\\';
+    let escaped =
+        |character: char| if is_odd(character) { format!("%{:02X}", u32::from(character)) } else { character.into() };
+    let part = |part: &str| match part.trim_matches('.') {
+        "" => "%2E".repeat(part.len()),
+        _ => part.chars().map(escaped).collect(),
     };
     name.split('/').map(part).collect::<Vec<_>>().join("/")
 }

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::data::limits;
 use crate::support::error::refuse;
 
-/// A thread frames about this many at a time.
+/// A thread frames about this many pixels at a time.
 const BATCH_PIXELS: usize = 1 << 18;
 
 pub struct Stack<'a> {
@@ -16,7 +16,7 @@ pub struct Stack<'a> {
     pub count: usize,
     pub height: usize,
     pub width: usize,
-    /// 1 for gray, 3 for RGB, 4 for RGBA.
+    /// The channels of a pixel: 1 for gray, 3 for RGB, 4 for RGBA.
     pub channels: usize,
     /// The steps in `bytes` to the next image, row, column and channel.
     pub strides: [usize; 4],

@@ -29,12 +29,8 @@ pub fn read(folder: &Path, sink: &mut Sink) -> Result<()> {
         }
         let names = class_names(folder, "class_names.txt", numbers.iter().map(|number| number - 1))?;
         let (count, strides) = (bytes.len() / IMAGE, [IMAGE, 1, SIDE, SIDE * SIDE]);
-        sink.add(
-            &images,
-            part,
-            &Stack { bytes: &bytes, count, height: SIDE, width: SIDE, channels: 3, strides },
-            names,
-        )?;
+        let stack = Stack { bytes: &bytes, count, height: SIDE, width: SIDE, channels: 3, strides };
+        sink.add(&images, part, &stack, names)?;
     }
     Ok(())
 }

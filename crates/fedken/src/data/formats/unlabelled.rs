@@ -6,7 +6,7 @@ use std::path::Path;
 use super::kind::Kind;
 use super::npy::Array;
 use super::npz::Arrays;
-use super::{Collected, check_exists, folders, packed_reader, table, unread};
+use super::{Batch, Collected, check_exists, folders, packed_reader, table, unread};
 use crate::data::settings::Wanted;
 use crate::data::{Dataset, Inputs, Origins, Part, ReadSettings, Skipped, limits};
 use crate::support::error::refuse;
@@ -30,7 +30,7 @@ type Taker<'a> = &'a (dyn Fn(Unlabelled) -> Result<()> + Sync);
 /// What only a reading of inputs keeps.
 #[derive(Default)]
 pub struct Answering<'a> {
-    /// If present, it gets each piece as soon as that is read, so that memory does not grow with the rows.
+    /// A taker gets each piece as soon as that is read, so that memory does not grow with the rows.
     pub taker: Option<Taker<'a>>,
     handed_on: usize,
     gaps: Vec<(usize, String)>,
@@ -70,7 +70,7 @@ impl Unlabelled {
         collected.answering.taker = taker;
         let takes_rows = matches!(settings.wanted, Wanted::Columns(_) | Wanted::Text);
         if path.is_dir() {
-            let all = folders::walk(path, settings)?;
+            let all = folders::walk(path)?;
             let images = if takes_rows { Vec::new() } else { folders::images_among(&all) };
             if images.is_empty() && is_packed(path)? {
                 return Self::test_part(path, settings, monitor);
@@ -86,10 +86,9 @@ impl Unlabelled {
         }
         let notes = collected.take_notes();
         if collected.answering.handed_on + collected.len() + collected.skipped.len() == 0 {
-            let problem = format!("holds no {} that can be read", if takes_rows { "row" } else { "image" });
-            return Err(notes
-                .iter()
-                .fold(Error::in_file(path, problem), |error, note| error.followed_by(&format!("It {note}"))));
+            let error =
+                Error::in_file(path, format!("holds no {} that can be read", if takes_rows { "row" } else { "image" }));
+            return Err(notes.iter().fold(error, |error, note| error.followed_by(&format!("It {note}"))));
         }
         Ok(Self { notes, ..collected.take_piece().map_err(|error| error.within(path.display()))? })
     }
@@ -99,6 +98,12 @@ impl Unlabelled {
         let mut collected = Collected::new(settings, monitor);
         Array::open(bytes)?.append_to(&mut collected)?;
         collected.take_piece()
+    }
+
+    pub fn of_batch(batch: &Batch, settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
+        let mut collected = Collected::new(settings, monitor);
+        batch.read(&mut collected)?;
+        Ok(Self { notes: collected.take_notes(), ..collected.take_piece()? })
     }
 
     fn test_part(path: &Path, settings: &ReadSettings, monitor: &Monitor) -> Result<Self> {
@@ -117,12 +122,8 @@ fn is_text(file: &Path, settings: &ReadSettings) -> bool {
 }
 
 fn is_packed(folder: &Path) -> Result<bool> {
-    let inside = files::entries(folder)?;
-    Ok(inside
-        .iter()
-        .map(|entry| entry.as_path())
-        .chain([folder])
-        .any(|path| matches!(packed_reader(path), Ok(Some(_)))))
+    let holds_packed = |path: &Path| matches!(packed_reader(path), Ok(Some(_)));
+    Ok(files::entries(folder)?.iter().any(|entry| holds_packed(entry)) || holds_packed(folder))
 }
 
 fn read_file(path: &Path, collected: &mut Collected) -> Result<()> {

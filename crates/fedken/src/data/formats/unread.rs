@@ -11,7 +11,7 @@ use crate::support::text::{counted, listed};
 
 const MOST_NAMED: usize = 5;
 
-/// `all` are the files below `root`.
+/// Names each of `all`, the files below `root`, that was not read, and stops at one that could be a site's data.
 pub fn account_for_labelled(root: &Path, all: &[(PathBuf, Kind)], collected: &mut Collected) -> Result<()> {
     let top =
         |file: &Path| Path::new(file.strip_prefix(root).unwrap_or(file).iter().next().unwrap_or_default()).to_owned();
@@ -24,7 +24,7 @@ pub fn account_for_labelled(root: &Path, all: &[(PathBuf, Kind)], collected: &mu
         silent.entry(top(&entry.0)).or_default().push(entry);
     }
     let mut named = BTreeSet::new();
-    for (name, inside) in silent.iter().filter(|_| !collected.settings.table.has_first_rules) {
+    for (name, inside) in &silent {
         let folders: BTreeSet<_> =
             inside.iter().filter(|(_, kind)| *kind == Kind::Image).map(|(file, _)| file.parent()).collect();
         let could_be_site = |(file, kind): &&&(PathBuf, Kind)| match kind {
@@ -38,10 +38,9 @@ pub fn account_for_labelled(root: &Path, all: &[(PathBuf, Kind)], collected: &mu
             Kind::Other => false,
         };
         if let Some((file, kind)) = inside.iter().find(could_be_site) {
-            let what = if let Kind::Archive | Kind::Foreign(_) = kind {
-                kind.why_unread()
-            } else {
-                "of another kind than the other sites' files".into()
+            let what = match kind {
+                Kind::Archive | Kind::Foreign(_) => kind.why_unread(),
+                _ => "of another kind than the other sites' files".into(),
             };
             collected.skip(file, format!("nothing of `{}` was read: this file is {what}", name.display()))?;
             named.insert(file);
@@ -63,10 +62,8 @@ fn note<'a>(root: &Path, unread: impl Iterator<Item = &'a (PathBuf, Kind)>, coll
     });
     for (reason, files) in by_reason {
         let names = listed(files.iter().take(MOST_NAMED).map(|file| file.display()));
-        let (such_as, each) =
-            (if files.len() > MOST_NAMED { "such as " } else { "" }, if files.len() > 1 { "each" } else { "it" });
-        collected
-            .notes
-            .push(format!("ignored {} ({such_as}{names}): {each} is {reason}", counted(files.len(), "file")));
+        let such_as = if files.len() > MOST_NAMED { "such as " } else { "" };
+        let (count, each) = (counted(files.len(), "file"), if files.len() > 1 { "each" } else { "it" });
+        collected.notes.push(format!("ignored {count} ({such_as}{names}): {each} is {reason}"));
     }
 }

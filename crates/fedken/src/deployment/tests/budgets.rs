@@ -2,6 +2,8 @@
 
 use super::protected::{Consortium, in_time};
 use super::*;
+use crate::federation::requests::columns::Columns;
+use crate::federation::requests::histograms::Histograms;
 use crate::protocol::{FIRST_VALUE, STEP};
 
 const BUDGET: [&str; 2] = ["privacy.epsilon=1", "data.classes=ill,well"];
@@ -15,7 +17,8 @@ fn each_site_adds_all_of_the_noise_and_no_two_runs_have_the_same() {
     let mut sites = Consortium::new(&[&BUDGET[..], &["privacy.ceiling=2"]].concat());
     let summary = sites.run("first", &mut in_time).unwrap();
     sites.run("second", &mut in_time).unwrap();
-    let is_first = |line: &&super::protected::Line| matches!(line.request.task, Task::Histograms { windows: None });
+    let is_first =
+        |line: &&super::protected::Line| line.request.task == "histograms" && line.request.fields["windows"].is_null();
     let answers: Vec<Vec<u64>> =
         sites.lines("histograms").into_iter().filter(is_first).map(|line| line.message().words).collect();
     let pairs = (0..5).flat_map(|site| answers[site].iter().zip(&answers[site + 5]).skip(FIRST_VALUE));
@@ -41,7 +44,7 @@ fn a_site_pays_once_through_restarts_and_refuses_to_pass_its_ceiling() {
     assert!(
         sites.run("second", &mut in_time).unwrap_err().to_string().contains("its privacy budget does not allow it")
     );
-    assert!(sites.transcript[before..].iter().all(|line| matches!(line.request.task, Task::Hello)));
+    assert!(sites.transcript[before..].iter().all(|line| line.request.task == "hello"));
     // Two runs at ε = 1 are worth 1.465, by dp-accounting.
     for (ceiling, fits) in [("1.46", false), ("1.47", true)] {
         sites.config.set("privacy.ceiling", ceiling);
@@ -63,7 +66,7 @@ fn a_coordinator_gets_no_second_answer_and_no_exact_one() {
     let mut sites = Consortium::new(&[&BUDGET[..], &["privacy.ceiling=100"]].concat());
     sites.run("run", &mut in_time).unwrap();
     let (line, hello) = (sites.lines("statistics")[0], sites.lines("hello")[0]);
-    let other_scale = |request: &mut Request| {
+    let other_scale = |request: &mut Envelope| {
         if let crate::encoder::Preprocessing::Columns(columns) = &mut request.agreement.as_mut().unwrap().preprocessing
         {
             columns[0].name = "absent".into();
@@ -72,18 +75,23 @@ fn a_coordinator_gets_no_second_answer_and_no_exact_one() {
     assert!(sites.refusal(line, other_scale).is_some());
     assert!(
         sites
-            .refusal(line, |request| request.task = Task::Columns(crate::federation::steps::columns::Request {
-                center: vec![0.0; 2],
-                summed: Vec::new(),
-                admission: Default::default()
-            }))
+            .refusal(line, |request| set_fields(
+                request,
+                "columns",
+                Columns { center: vec![0.0; 2], summed: Vec::new(), admission: Default::default() }
+            ))
             .is_some()
     );
     assert!(sites.refusal(line, |request| drop(request.agreement.as_mut().unwrap().classes.pop())).is_some());
 
-    // In a new run, a question that its data cannot answer gets noise, and is paid for.
-    let renamed = |request: &mut Request| request.run = "0".repeat(16);
+    // In a new run, a request that its data cannot answer gets noise, and is paid for. Its size is not the coordinator's choice.
+    let renamed = |request: &mut Envelope| request.run = "0".repeat(16);
     assert_eq!(sites.refusal(hello, renamed), None);
+    let too_wide = |request: &mut Envelope| {
+        renamed(request);
+        set_fields(request, "histograms", Histograms { columns: 1000, windows: None });
+    };
+    assert!(sites.refusal(hello, too_wide).is_some());
     assert_eq!(
         (
             sites.refusal(line, |request| [renamed, other_scale].iter().for_each(|change| change(request))),
@@ -121,7 +129,13 @@ fn a_refusal_or_a_change_of_data_ends_a_sites_part() {
     let mut sites = Consortium::new(&[&BUDGET[..], &["privacy.unit=group"]].concat());
     assert!(sites.run("no groups", &mut in_time).is_err());
     assert!(
-        sites.refusal(sites.lines("hello")[0], |request| request.task = Task::Histograms { windows: None }).is_some()
+        sites
+            .refusal(sites.lines("hello")[0], |request| set_fields(
+                request,
+                "histograms",
+                Histograms { columns: 2, windows: None }
+            ))
+            .is_some()
     );
 
     let (mut sites, mut left) = (Consortium::new(&BUDGET), 0..8);

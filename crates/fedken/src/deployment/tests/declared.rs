@@ -7,20 +7,24 @@ use safetensors::SafeTensors;
 use serde_json::Value;
 
 use super::*;
+use crate::engine::Shapes;
 use crate::method::{
-    ClientRound, Detector, Evidence, Exchange, Fitting, Method, Profile, Random, Regularizer, Role, Section,
-    ServerRound, Term,
+    ClientRound, Detector, Evidence, Exchange, Fitting, Method, Profile, Random, Regularizer, ServerRound, Term,
 };
 use crate::testing::method_cases;
 use crate::{DeclaredStep, Gathering, Registry, Run};
 
-/// A detector and a regularizer with nothing but what the first release's traits had.
+/// A detector and a regularizer as a user would write them.
 #[derive(Clone, Copy)]
-struct Released;
+struct Outside;
 
-impl Exchange for Released {
+impl Exchange for Outside {
     fn description(&self) -> String {
         "the size of each class".into()
+    }
+
+    fn shapes(&self, layout: &crate::method::Layout) -> Shapes {
+        layout.classes.iter().map(|class| (class.clone(), [1, 1])).collect()
     }
 
     fn contribute(&self, profile: &Profile, _: &Tensors, _: bool, _: Random) -> Result<Tensors> {
@@ -37,7 +41,7 @@ impl Exchange for Released {
     }
 }
 
-impl Detector for Released {
+impl Detector for Outside {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
         evidence.logits.map_rows(|row| f64::from(row[0]) * evidence.state.len() as f64)
     }
@@ -55,22 +59,22 @@ impl Detector for Released {
     }
 }
 
-impl Regularizer for Released {
+impl Regularizer for Outside {
     fn begin(&self, round: ClientRound) -> Result<Option<Box<dyn Term>>> {
         assert_eq!(round.broadcast.is_empty(), round.round == 0);
         Ok(None)
     }
 
-    fn observes(&self, role: Role) -> bool {
-        role.section == Section::Out
+    fn summed(&self, network: &crate::method::Network) -> Option<(String, Shapes)> {
+        Some(("its last layer".into(), [("layer".into(), network.out_layer().0.shape())].into()))
+    }
+
+    fn summand(&self, _: &crate::method::Site, network: &crate::method::Network, _: f32) -> Tensors {
+        [("layer".into(), network.out_layer().0.clone())].into()
     }
 
     fn serve(&self, round: ServerRound) -> Result<()> {
-        let has_moved = |network: &crate::method::Network| !network.out_layer().0.is_same(round.initial.out_layer().0);
-        assert!(
-            round.clients.len() >= 2
-                && round.clients.iter().all(|client| client.steps > 0 && has_moved(&client.network))
-        );
+        assert!(round.steps > 0 && round.sums["layer"].shape() == round.initial.out_layer().0.shape());
         round.broadcast.insert("seen".into(), Matrix::row(vec![1.0]));
         Ok(())
     }
@@ -91,7 +95,7 @@ fn parts_in(reply: &[u8], task: &str, steps: &[DeclaredStep]) -> Vec<String> {
         let is_exact = |bytes| bytes == frame.len() - 8 - length && declared.collect::<BTreeMap<_, _>>() == tensors;
         step.name == task
             && fields.keys().all(|field| step.sends.iter().any(|part| part.fields.contains(field)))
-            && step.tensor_bytes().map_or(tensors.keys().all(|name| name.starts_with("class ")), is_exact)
+            && is_exact(step.tensor_bytes())
     };
     let step = steps.iter().find(fits).unwrap_or_else(|| panic!("{task} sent {:?} and {tensors:?}", fields.keys()));
     let sent = step
@@ -105,8 +109,10 @@ fn check(case: &[String], variant: usize, runtime: &Runtime) {
     let folder = table_folder();
     let mut config = table_config(folder.path(), &case.iter().map(String::as_str).collect::<Vec<_>>());
     config.set("unknown.foogd.rounds", "2").set("unknown.foogd.steps", "2").set("training.rounds", "3");
-    config.set("training.clients_per_round", ["3", "2"][variant % 2]);
-    config.set("evaluation.keep", ["last", "best-validation"][variant / 2 % 2]);
+    if !case.iter().any(|key| key.ends_with("=ensemble") || key.ends_with("=gaussian")) {
+        config.set("training.clients_per_round", ["3", "2"][variant % 2]);
+        config.set("evaluation.keep", ["last", "best-validation"][variant / 2 % 2]);
+    }
     let mut sent = Vec::new();
     let mut listen = |(site, task, _): (&str, &str, usize), reply: Vec<u8>| {
         sent.push((site.to_owned(), task.to_owned(), reply.clone()));
@@ -117,7 +123,9 @@ fn check(case: &[String], variant: usize, runtime: &Runtime) {
     let has = |word: &str| case.iter().any(|assignment| assignment.ends_with(word));
     if has("pooled") || has("real-external") {
         assert!(deployed.unwrap_err().to_string().contains("only a simulation"));
-        return assert!(inspected.is_err() || inspected.unwrap().shared.iter().any(|part| part.how == "raw"));
+        return assert!(
+            inspected.is_err() || all_shared(&inspected.unwrap().steps).iter().any(|part| part.how == "raw")
+        );
     }
     let (deployed, inspected) = match (deployed, inspected) {
         (Ok(deployed), Ok(inspected)) => (deployed, inspected),
@@ -127,7 +135,7 @@ fn check(case: &[String], variant: usize, runtime: &Runtime) {
 
     let seen: BTreeSet<String> =
         sent.iter().flat_map(|(_, task, reply)| parts_in(reply, task, &inspected.steps)).collect();
-    assert_eq!(seen, inspected.shared.iter().map(|part| part.what.clone()).collect(), "{case:?}");
+    assert_eq!(seen, all_shared(&inspected.steps).iter().map(|part| part.what.clone()).collect(), "{case:?}");
     let logs =
         SITES.map(|site| std::fs::read_to_string(folder.path().join(site).join("sent/log.jsonl")).unwrap()).concat();
     let logged = logs
@@ -138,10 +146,17 @@ fn check(case: &[String], variant: usize, runtime: &Runtime) {
     let simulated = crate::train(&config, folder.path().join("simulated"), IfExists::Refuse, runtime).unwrap();
     let facts = |all: &Summary| {
         let bytes = [all.cost.bytes_uploaded, all.cost.detector_bytes_uploaded];
-        (all.weights_sha256.clone(), all.kept_round, all.test.accuracy, all.false_alarm_rate, bytes, all.shared.clone())
+        (
+            all.weights_sha256.clone(),
+            all.kept_round,
+            all.test.accuracy,
+            all.false_alarm_rate,
+            bytes,
+            all_shared(&all.steps),
+        )
     };
     assert_eq!(facts(&deployed), facts(simulated.summary()), "{case:?}");
-    assert_eq!(deployed.shared, inspected.shared, "{case:?}");
+    assert_eq!(all_shared(&deployed.steps), all_shared(&inspected.steps), "{case:?}");
     let answers = |model: Result<SiteModel>| {
         model
             .and_then(|model| model.predict(&[folder.path().join("sites.csv")], runtime))
@@ -155,8 +170,8 @@ fn check(case: &[String], variant: usize, runtime: &Runtime) {
 }
 
 fn runtime() -> Runtime {
-    let registry = Registry::default().with_detector(Method::detector("released", "", |_| Ok(Released)));
-    Runtime::new(registry.with_regularizer(Method::regularizer("released", "", |_| Ok(Released)))).with_threads(1)
+    let registry = Registry::default().with_detector(Method::detector("outside", "", |_| Ok(Outside)));
+    Runtime::new(registry.with_regularizer(Method::regularizer("outside", "", |_| Ok(Outside)))).with_threads(1)
 }
 
 fn with_and_without_hidden_layers(cases: impl IntoIterator<Item = Vec<String>>) {
@@ -177,8 +192,8 @@ fn every_algorithm_and_regularizer() {
         case(&["algorithm.name=local"]),
         case(&["algorithm.name=ensemble"]),
         case(&["algorithm.name=ensemble", "algorithm.shares=trees"]),
-        case(&["algorithm.name=fedper", "unknown.regularizer=released"]),
-        case(&["algorithm.name=fedavg", "unknown.regularizer=released", "evaluation.test_from_round=3"]),
+        case(&["algorithm.name=fedper", "unknown.regularizer=outside"]),
+        case(&["algorithm.name=fedavg", "unknown.regularizer=outside", "evaluation.test_from_round=3"]),
         case(&["algorithm.name=fedavg", "unknown.regularizer=foster", "server.aggregator=median"]),
     ];
     let with_statistics = |case: Vec<String>| [case, vec!["unknown.detector=fused".into()]].concat();
@@ -214,6 +229,6 @@ fn only_what_needs_each_sites_own_is_collected() {
             .all(|assignments| collected(assignments).is_empty())
     );
     assert_eq!(collected(&["algorithm.name=copa"]), ["model out: weights"]);
-    assert_eq!(collected(&["unknown.detector=released"]), ["the size of each class"]);
+    assert!(collected(&["unknown.detector=outside", "unknown.regularizer=outside"]).is_empty());
     assert_eq!(collected(&["server.clip=1"]).len(), 4);
 }

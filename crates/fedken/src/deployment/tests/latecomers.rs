@@ -19,7 +19,7 @@ pub struct Federation {
     pub names: Vec<String>,
     pub runtime: Runtime,
     random: Random,
-    pub requests: Vec<(String, Request)>,
+    pub requests: Vec<(String, Envelope)>,
 }
 
 struct Line<'a, 'b>(&'a mut Federation, &'a mut IsThere<'b>, PathBuf);
@@ -28,8 +28,8 @@ impl Transport for Line<'_, '_> {
     fn exchange(&mut self, requests: &[(&str, Vec<u8>)], _: Duration) -> Result<Vec<Delivery>> {
         let rounds = std::fs::read_to_string(self.2.join("rounds.jsonl")).unwrap_or_default().lines().count();
         let deliver = |(name, bytes): &(&str, Vec<u8>)| {
-            let request = unpack::<Request>(bytes)?.0;
-            if !(self.1)(name, request.task.name(), rounds)? {
+            let request = unpack::<Envelope>(bytes)?.0;
+            if !(self.1)(name, &request.task, rounds)? {
                 return Ok(Err("away".into()));
             }
             self.0.requests.push((name.to_string(), request));
@@ -91,8 +91,8 @@ impl Federation {
         crate::support::files::read_json(&self.path(site).join("summary.json")).unwrap()
     }
 
-    pub fn tasks_of(&self, site: &str) -> Vec<&'static str> {
-        self.requests.iter().filter(|(name, _)| name == site).map(|(_, request)| request.task.name()).collect()
+    pub fn tasks_of(&self, site: &str) -> Vec<&str> {
+        self.requests.iter().filter(|(name, _)| name == site).map(|(_, request)| &*request.task).collect()
     }
 }
 

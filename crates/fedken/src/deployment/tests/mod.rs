@@ -10,10 +10,14 @@ mod updates;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use super::wire::{Reply, Request, Task, pack, unpack};
+use super::wire::{Envelope, Reply, pack, unpack};
 use super::*;
 use crate::engine::{Matrix, Tensors, archive};
+use crate::federation::Request;
+use crate::federation::protected::KeyCall;
+use crate::federation::requests::parse;
 use crate::testing::{table_config, table_folder};
+use crate::unknown::statistics::CLASS_STATISTICS;
 use crate::{Error, IfExists, SiteModel, Summary};
 
 const SITES: [&str; 3] = ["c", "a", "b"];
@@ -26,7 +30,7 @@ type Spoiler<'a> = dyn Fn(Vec<u8>) -> Delivery + 'a;
 struct Wire<'a> {
     config: &'a Config,
     folder: PathBuf,
-    asked: Vec<(String, &'static str)>,
+    asked: Vec<(String, String)>,
     meddle: &'a mut Meddler<'a>,
     runtime: &'a Runtime,
 }
@@ -37,9 +41,9 @@ impl Transport for Wire<'_> {
         let deliver = |(name, request): &(&str, Vec<u8>)| {
             // Made anew each time, as in a process of its own.
             let reply = Site::new(self.config, name, self.folder.join(name), runtime)?.answer(request, runtime)?;
-            let call = (name.to_string(), unpack::<Request>(request)?.0.task.name());
+            let call = (name.to_string(), unpack::<Envelope>(request)?.0.task);
             self.asked.push(call.clone());
-            (self.meddle)((name, call.1, self.asked.iter().filter(|earlier| **earlier == call).count()), reply)
+            (self.meddle)((name, &call.1, self.asked.iter().filter(|earlier| **earlier == call).count()), reply)
         };
         requests.iter().map(deliver).collect()
     }
@@ -58,6 +62,19 @@ fn deploy_with<'a>(
 ) -> Result<Summary> {
     let mut wire = Wire { config, folder: folder.to_owned(), asked: Vec::new(), meddle, runtime };
     coordinate(config, &SITES.map(String::from), folder.join("run"), &mut wire, runtime)
+}
+
+fn set_fields(request: &mut Envelope, task: &str, asked: impl Request) {
+    (request.task, request.fields) = (task.to_owned(), asked.encode().unwrap().fields);
+}
+
+fn key_call(request: &Envelope) -> KeyCall {
+    parse(&request.fields).unwrap()
+}
+
+/// The parts of all these steps, in words.
+fn all_shared(steps: &[crate::DeclaredStep]) -> Vec<crate::Shared> {
+    steps.iter().flat_map(|step| &step.sends).map(|part| part.shared.clone()).collect()
 }
 
 fn faithful(_: (&str, &str, usize), reply: Vec<u8>) -> Result<Delivery> {
@@ -119,7 +136,7 @@ fn the_defaults_for_a_table_give_the_simulations_models_through_crashes_and_do_w
 }
 
 #[test]
-fn a_site_whose_keys_would_choose_another_algorithm_says_so_at_once() {
+fn a_site_that_names_another_algorithm_says_so_at_once() {
     let (folder, told) = (table_folder(), std::sync::Arc::new(std::sync::Mutex::new(String::new())));
     let (config, notes) = (Config::open(folder.path().join("sites.csv")).unwrap(), told.clone());
     let runtime = &Runtime::default().with_listener(move |event| {
@@ -129,7 +146,7 @@ fn a_site_whose_keys_would_choose_another_algorithm_says_so_at_once() {
     });
     // That is the default for images, so only the data shows the difference.
     let mut at_sites = config.clone();
-    at_sites.set("training.rounds", "30");
+    at_sites.set("algorithm.name", "duet");
     let mut wire =
         Wire { config: &at_sites, folder: folder.path().to_owned(), asked: Vec::new(), meddle: &mut faithful, runtime };
     assert!(coordinate(&config, &SITES.map(String::from), folder.path().join("run"), &mut wire, runtime).is_err());
@@ -304,11 +321,13 @@ fn a_site_answers_no_step_that_its_own_settings_lack() {
     struct Prying<'a>(Wire<'a>, usize);
     impl Transport for Prying<'_> {
         fn exchange(&mut self, requests: &[(&str, Vec<u8>)], timeout: Duration) -> Result<Vec<Delivery>> {
-            let (request, frame) = unpack::<Request>(&requests[0].1)?;
-            let exchange = "feature counts, sums and scatter (classes of 10 or more)".to_owned();
-            for task in [Task::Share { exchange, round: 0 }, Task::Calibrate, Task::Statistics] {
-                if let Task::Finish = request.task {
-                    let request = pack(&Request { task, ..unpack(&requests[0].1)?.0 }, frame)?;
+            let (request, frame) = unpack::<Envelope>(&requests[0].1)?;
+            for (task, key) in
+                [("share", CLASS_STATISTICS), ("calibrate", "calibrate"), ("statistics", CLASS_STATISTICS)]
+            {
+                if request.task == "finish" {
+                    let (task, fields) = (task.to_owned(), serde_json::json!([key, 0]));
+                    let request = pack(&Envelope { task, fields, ..unpack(&requests[0].1)?.0 }, frame)?;
                     let reply = self.0.exchange(&[("a", request)], timeout)?.remove(0).unwrap();
                     assert!(matches!(unpack(&reply)?, (Reply::Failed(_), None)));
                     self.1 += 1;

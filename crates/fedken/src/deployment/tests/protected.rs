@@ -8,7 +8,8 @@ pub const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 
 pub struct Line {
     pub site: usize,
-    pub request: Request,
+    pub request: Envelope,
+    tensors: Option<Vec<u8>>,
     pub reply: Vec<u8>,
 }
 
@@ -37,10 +38,10 @@ impl Transport for Carrier<'_, '_> {
     /// Each request is delivered twice, and must get the same reply.
     fn exchange(&mut self, requests: &[(&str, Vec<u8>)], _: Duration) -> Result<Vec<Delivery>> {
         let deliver = |(name, bytes): &(&str, Vec<u8>)| {
-            let (reply, request) = (self.0.ask(name, bytes), unpack::<Request>(bytes)?.0);
+            let (reply, (request, tensors)) = (self.0.ask(name, bytes), unpack::<Envelope>(bytes)?);
             assert!(reply == self.0.ask(name, bytes));
-            let (site, task) = (NAMES.iter().position(|known| known == name).unwrap(), request.task.name());
-            self.0.transcript.push(Line { site, request, reply: reply.clone() });
+            let (site, task) = (NAMES.iter().position(|known| known == name).unwrap(), &*request.task.clone().leak());
+            self.0.transcript.push(Line { site, request, tensors: tensors.map(<[u8]>::to_vec), reply: reply.clone() });
             Ok(if (self.1)(name, task)? { Ok(reply) } else { Err("too late".into()) })
         };
         requests.iter().map(deliver).collect()
@@ -87,10 +88,10 @@ impl Consortium {
     }
 
     /// Why the site refuses an earlier request with that change, if it does.
-    pub fn refusal(&self, line: &Line, change: impl FnOnce(&mut Request)) -> Option<String> {
-        let mut request: Request = unpack(&pack(&line.request, None).unwrap()).unwrap().0;
+    pub fn refusal(&self, line: &Line, change: impl FnOnce(&mut Envelope)) -> Option<String> {
+        let mut request: Envelope = unpack(&pack(&line.request, None).unwrap()).unwrap().0;
         change(&mut request);
-        match unpack(&self.ask(NAMES[line.site], &pack(&request, None).unwrap())).unwrap().0 {
+        match unpack(&self.ask(NAMES[line.site], &pack(&request, line.tensors.as_deref()).unwrap())).unwrap().0 {
             Reply::Failed(cause) => Some(cause),
             Reply::Tensors => None,
         }
@@ -102,7 +103,7 @@ impl Consortium {
     }
 
     pub fn lines(&self, task: &str) -> Vec<&Line> {
-        self.transcript.iter().filter(|line| line.request.task.name() == task).collect()
+        self.transcript.iter().filter(|line| line.request.task == task).collect()
     }
 
     pub fn summary_at(&self, site: &str) -> Summary {
@@ -110,7 +111,7 @@ impl Consortium {
     }
 }
 
-pub fn in_time(_: &str, _: &'static str) -> Result<bool> {
+pub fn in_time(_: &str, _: &str) -> Result<bool> {
     Ok(true)
 }
 
@@ -129,14 +130,16 @@ fn a_real_sites_counts_results_and_hashes_stay_at_home() {
         let mut sites = Consortium::new(&case);
         let summary = sites.run("run", &mut in_time).unwrap();
         let mut fields = std::collections::BTreeSet::new();
-        for line in sites.transcript.iter().filter(|line| !matches!(line.request.task, Task::Keys(_))) {
+        for line in
+            sites.transcript.iter().filter(|line| !crate::federation::protected::Stage::has_name(&line.request.task))
+        {
             let message = line.message();
             assert!(message.tensors.is_empty() && message.doubles.is_empty());
             assert!(
                 message
                     .fields
                     .get("categories")
-                    .is_none_or(|all| *all == serde_json::json!({ "kind": { "rouge": 1, "vert": 1 } }))
+                    .is_none_or(|all| *all == serde_json::json!({ "kind": ["rouge", "vert"] }))
             );
             fields.extend(message.fields.into_iter().map(|(field, _)| field).filter(|field| field != "round"));
         }

@@ -5,9 +5,9 @@ use x25519_dalek::{PublicKey, StaticSecret};
 
 use super::protected::{Consortium, Line, NAMES, in_time};
 use super::*;
-use crate::algorithm::gaussian::ClassSums;
+
 use crate::client::SharedState;
-use crate::federation::protected::{KeyCall, Stage, Topic};
+use crate::federation::protected::Stage;
 use crate::privacy::masking::{Advert, Blob, BySite, Survivors, unmask};
 use crate::protocol::STEP;
 
@@ -15,16 +15,11 @@ use crate::protocol::STEP;
 const GAUSSIAN: [&str; 3] = ["algorithm.name=gaussian", "privacy.min_count=1", "privacy.secure_sum=true"];
 const STAGES: [&str; 5] = ["keys", "key-shares", "statistics", "survivors", "unmask"];
 
-fn call(line: &Line) -> &KeyCall {
-    let Task::Keys(call) = &line.request.task else { panic!("it is no stage of a secure sum") };
-    call
-}
-
 fn stage<'a>(sites: &'a Consortium, name: &str) -> Vec<&'a Line> {
     sites
         .lines(name)
         .into_iter()
-        .filter(|line| name == "statistics" || call(line).subject.topic == Topic::Statistics)
+        .filter(|line| name == "statistics" || key_call(&line.request).subject.topic.name() == "statistics")
         .collect()
 }
 
@@ -32,13 +27,13 @@ fn stage<'a>(sites: &'a Consortium, name: &str) -> Vec<&'a Line> {
 fn plain_sums() -> Vec<Vec<f64>> {
     let mut sites = Consortium::new(&GAUSSIAN[..2]);
     sites.run("run", &mut in_time).unwrap();
-    let sums = |line: &&Line| ClassSums::from_doubles(&line.message().doubles).unwrap().to_doubles();
-    sites.lines("statistics").iter().map(|line| sums(line).values().flatten().copied().collect()).collect()
+    let sums = |line: &&Line| ["counts", "products", "sums"].map(|name| line.message().doubles[name].clone());
+    sites.lines("statistics").iter().map(|line| sums(line).iter().flatten().copied().collect()).collect()
 }
 
 fn stored_total(sites: &Consortium, run: &str) -> Vec<f64> {
-    let shared = SharedState::load(&sites.path(run).join("shared.safetensors"), None).unwrap();
-    shared.header.class_sums.unwrap().to_doubles().values().flatten().copied().collect()
+    let shared = SharedState::load(&sites.path(run).join("shared.safetensors"), None, false).unwrap();
+    shared.header.sums().values().flatten().copied().collect()
 }
 
 #[track_caller]
@@ -89,7 +84,7 @@ fn the_transcript_gives_the_survivors_total_and_no_sites_own_part() {
             stage(&sites, "keys")[0],
             crate::settings::Settings::new(&sites.config, sites.runtime.registry()).unwrap(),
         );
-        let circle = call(first)
+        let circle = key_call(&first.request)
             .subject
             .circle_of(0, &settings, &key_ring(&settings.privacy, &first.request.run, &[]).0)
             .unwrap();
@@ -116,15 +111,15 @@ fn the_transcript_gives_the_survivors_total_and_no_sites_own_part() {
 fn a_site_refuses_a_swapped_key_a_second_list_and_to_answer_without_masks() {
     let mut sites = Consortium::new(&GAUSSIAN);
     sites.run("run", &mut in_time).unwrap();
-    let refusal = |name: &str, change: &dyn Fn(&mut Request)| {
+    let refusal = |name: &str, change: &dyn Fn(&mut Envelope)| {
         assert_eq!(sites.refusal(stage(&sites, name)[0], |_| {}), None);
         sites.refusal(stage(&sites, name)[0], change).unwrap()
     };
     let in_stage = |change: fn(&mut Stage)| {
-        move |request: &mut Request| {
-            if let Task::Keys(call) = &mut request.task {
-                change(&mut call.stage)
-            }
+        move |request: &mut Envelope| {
+            let mut call = key_call(request);
+            change(&mut call.stage);
+            set_fields(request, call.stage.name(), call);
         }
     };
     let swap = |stage: &mut Stage| {
@@ -157,7 +152,7 @@ fn a_coordinator_that_restarts_at_any_reply_ends_with_one_right_total() {
                 .is_err()
         );
         sites.run("run", &mut in_time).unwrap();
-        let Stage::Confirm(survivors) = &call(stage(&sites, "survivors")[0]).stage else { panic!() };
+        let Stage::Confirm(survivors) = &key_call(&stage(&sites, "survivors")[0].request).stage else { panic!() };
         assert_eq!(survivors.len(), if replies < 95 { 5 } else { 4 }, "{replies}");
         assert_is_total(&stored_total(&sites, "run"), &plain, survivors);
         assert!(NAMES.iter().all(|site| sites.path(site).join("model.safetensors").exists()));
@@ -197,9 +192,10 @@ fn too_few_sites_or_a_wrong_roster_give_no_sum() {
 
 #[test]
 fn rounds_under_masks_give_the_simulations_models() {
-    for case in
-        [&["training.rounds=2", "algorithm.name=ensemble"][..], &["training.rounds=3", "training.clients_per_round=3"]]
-    {
+    for case in [
+        &["training.rounds=2", "algorithm.name=ensemble"][..],
+        &["training.rounds=3", "training.clients_per_round=3", "algorithm.name=blend"],
+    ] {
         let mut sites = Consortium::new(&[case, &["privacy.secure_sum=true", "model.hidden=4"]].concat());
         sites.run("run", &mut in_time).unwrap();
         let simulated = simulate(&sites.config, &sites.path("simulated"));

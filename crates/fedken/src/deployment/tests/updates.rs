@@ -51,7 +51,7 @@ fn under_secure_sums_an_update_waits_for_three_sites_that_have_changed() {
     sites.requests.clear();
     let error = update(&mut sites, "first", "second").unwrap_err().to_string();
     assert!(error.contains("at 3 sites or more") && error.contains("only at a, e"), "{error}");
-    assert!(sites.requests.iter().all(|(_, request)| matches!(request.task, Task::Hello)));
+    assert!(sites.requests.iter().all(|(_, request)| request.task == "hello"));
     // Nor can a new run take the change in.
     assert!(sites.run("afresh", &mut always).unwrap_err().to_string().contains("keep failing: `a`"));
 
@@ -61,15 +61,14 @@ fn under_secure_sums_an_update_waits_for_three_sites_that_have_changed() {
     sites
         .run("second", &mut |site, task, _| Ok(site != "b" || task != "statistics" || stalls.next().is_none()))
         .unwrap();
-    let counts = Run::open(sites.path("second")).unwrap().shared().unwrap().class_sums.unwrap().counts;
+    let counts = Run::open(sites.path("second")).unwrap().shared().unwrap().sums()["counts"].clone();
     let trained: usize = sites.names.iter().map(|site| sites.own(site).clients[0].info.train).sum();
     assert!(counts.len() == 3 && (counts.sum() - trained as f64).abs() < 1e-3);
 
     // A coordinator can neither count a site that has not changed, nor do without one that has.
-    let refusal = |stage: &str, change: &dyn Fn(&mut Request)| {
-        let (_, request) =
-            sites.requests.iter().find(|(site, request)| site == "c" && request.task.name() == stage).unwrap();
-        let mut request: Request = unpack(&pack(request, None).unwrap()).unwrap().0;
+    let refusal = |stage: &str, change: &dyn Fn(&mut Envelope)| {
+        let (_, request) = sites.requests.iter().find(|(site, request)| site == "c" && request.task == stage).unwrap();
+        let mut request: Envelope = unpack(&pack(request, None).unwrap()).unwrap().0;
         change(&mut request);
         match unpack(&sites.ask("c", &pack(&request, None).unwrap()).unwrap()).unwrap().0 {
             Reply::Failed(cause) => cause,
@@ -78,10 +77,8 @@ fn under_secure_sums_an_update_waits_for_three_sites_that_have_changed() {
     };
     assert_eq!(refusal("keys", &|_| {}), "");
     assert!(refusal("keys", &|request| request.changed = vec![0, 2, 4]).contains("and it has not"));
-    let without_b = |request: &mut Request| {
-        if let Task::Keys(call) = &mut request.task {
-            call.stage = Stage::Confirm([0, 2, 3, 4].into());
-        }
+    let without_b = |request: &mut Envelope| {
+        set_fields(request, "survivors", KeyCall { stage: Stage::Confirm([0, 2, 3, 4].into()), ..key_call(request) });
     };
     assert!(refusal("survivors", &without_b).contains("3 or more sites that have changed"));
 

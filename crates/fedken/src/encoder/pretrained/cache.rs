@@ -14,7 +14,7 @@ use crate::support::text::short_hash;
 /// New features are written once there are so many, or once they took so long. No more is lost when a job is killed.
 const PIECE: usize = 1024;
 const LONGEST_UNWRITTEN: Duration = Duration::from_secs(5);
-/// Fewer than this are soon computed, and are most often the inputs of a prediction.
+/// Fewer features than this are soon computed, and are most often the inputs of a prediction.
 const FEWEST_CACHED: usize = 32;
 /// About 64 MB of pieces stay open.
 const MOST_OPEN_VALUES: usize = 16 << 20;
@@ -36,11 +36,11 @@ struct State {
     /// Each digest's piece and row, once the folder has been read.
     places: Option<HashMap<u64, (usize, usize)>>,
     pieces: Vec<PathBuf>,
-    /// Empty for a damaged piece.
+    /// The values of the pieces in use, which are empty for a damaged piece.
     open: HashMap<usize, Vec<f32>>,
     unwritten: (Vec<u64>, Vec<f32>),
     since: Option<Instant>,
-    /// In this pass.
+    /// The number of samples that were computed in this pass.
     computed: usize,
 }
 
@@ -94,7 +94,7 @@ impl FeatureCache {
         }
     }
 
-    /// At the end of a pass.
+    /// Ends a pass, and writes its last features unless it was a short one.
     pub fn flush(&self) {
         let state = &mut *self.state();
         if state.computed >= FEWEST_CACHED && !state.unwritten.0.is_empty() {

@@ -19,14 +19,14 @@ use crate::{Error, Result, Runtime};
 /// Short texts go together, so that each weight serves a few hundred tokens.
 const TEXTS_AT_ONCE: usize = 16;
 
-/// Its weights as this processor needs them, with the cache of its features.
+/// A frozen network's weights as this processor needs them, with the cache of its features.
 pub struct Running {
     engine: Engine,
     pixels: Option<Pixels>,
     width: usize,
     cache: FeatureCache,
     most_tokens: usize,
-    /// The texts that were too long, since the last pass ended.
+    /// The number of texts that were too long, since the last pass ended.
     cut: AtomicUsize,
 }
 
@@ -43,7 +43,7 @@ impl fmt::Debug for Running {
 
 impl Pretrained {
     pub fn running(&self, runtime: &Runtime) -> Result<Arc<Running>> {
-        // Not built within the lock, since a thread that waits on a pool may come back here.
+        // The engine is built outside the lock, since a thread that waits on a pool may come back here.
         if let Some(running) = self.running.get() {
             return Ok(running.clone());
         }
@@ -71,7 +71,7 @@ impl Pretrained {
 }
 
 impl Running {
-    /// Features, with no look at the cache.
+    /// Computes features, with no look at the cache.
     pub fn compute(&self, samples: &[&[u8]]) -> Result<Vec<f32>> {
         let normalized = |images: &[&[u8]]| {
             let mut values = Vec::with_capacity(images.len() * images[0].len());

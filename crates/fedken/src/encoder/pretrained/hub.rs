@@ -53,7 +53,7 @@ pub struct Snapshot<'a> {
     repository: &'a str,
     revision: &'a str,
     folder: PathBuf,
-    /// All files come from it, whatever is pushed in the meantime. Some mirrors name none.
+    /// The commit that all files come from, whatever is pushed in the meantime. Some mirrors name none.
     commit: Option<String>,
     monitor: &'a Monitor,
 }
@@ -82,10 +82,8 @@ impl<'a> Snapshot<'a> {
                 return Ok(Some(bytes));
             }
             if is_offline {
-                return Err(Error::in_file(
-                    &path,
-                    "is damaged, and HF_HUB_OFFLINE is set; unset that to download it again",
-                ));
+                let problem = "is damaged, and HF_HUB_OFFLINE is set; unset that to download it again";
+                return Err(Error::in_file(&path, problem));
             }
             self.monitor.tell(&[format!("{} is damaged, and is downloaded again", path.display())]);
         } else if self.place(".no_exist", name).exists() {
@@ -111,11 +109,8 @@ impl<'a> Snapshot<'a> {
 
     fn download(&mut self, name: &str) -> Result<Option<Vec<u8>>> {
         let patience = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse::<u16>().ok());
-        let downloader = Downloader::new(
-            token(),
-            patience.map_or(PATIENCE, |seconds| Duration::from_secs(seconds.max(1).into())),
-            self.monitor,
-        );
+        let patience = patience.map_or(PATIENCE, |seconds| Duration::from_secs(seconds.max(1).into()));
+        let downloader = Downloader::new(token(), patience, self.monitor);
         let endpoint = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
         let address = |own: &Self| {
             let revision = own.commit.clone().unwrap_or(own.revision.replace('/', "%2F"));
@@ -147,7 +142,7 @@ impl<'a> Snapshot<'a> {
         let tag = header(&about, "X-Linked-ETag").or(header(&about, "ETag")).filter(|_| about.status().as_u16() < 400);
         let tag = tag.unwrap_or_default().trim_start_matches("W/").trim_matches('"');
         let _lock = files::lock(&cache().join(".locks").join(files::name(&self.folder)), true)?;
-        // Named after the version, so that no other is ever added to it.
+        // A partial file is named after its tag, so that bytes of other content are never added to it.
         let partial = self.folder.join("blobs").join(format!("{}.incomplete", short_hash(&format!("{name}{tag}"))));
         if tag.is_empty() {
             let _ = fs::remove_file(&partial);
@@ -180,7 +175,7 @@ impl<'a> Snapshot<'a> {
     }
 }
 
-/// Where no SHA-256 is known, it at least tells a proxy's error page from the file.
+/// Whether a file matches its SHA-256, or where none is known, is at least no error page of a proxy.
 fn is_sound(name: &str, bytes: &[u8], tag: &str) -> bool {
     match name.ends_with(".json") {
         _ if is_hex(tag, SHA256_DIGITS) => hex(&Sha256::digest(bytes)).eq_ignore_ascii_case(tag),

@@ -30,7 +30,7 @@ pub struct Pretrained {
     pub files: Files,
     /// A ResNet, which can also be trained. Only its body means anything.
     pub network: Option<Network>,
-    /// Of the weights and the preprocessing.
+    /// A hash of the weights and the preprocessing.
     pub hash: String,
     running: OnceLock<Arc<Running>>,
 }
@@ -57,9 +57,8 @@ impl Pretrained {
                 Some(Network::from_tensors(architecture, preprocessing.checked()?.shape(), 1, &tensors)?)
             }
             BodyHeader::Encoder { encoder, preprocessing, .. } => {
-                if encoder.side()
-                    != preprocessing.map(Pixels::checked).transpose()?.map(|pixels| pixels.framing.image_size)
-                {
+                let pixels = preprocessing.map(Pixels::checked).transpose()?;
+                if encoder.side() != pixels.map(|pixels| pixels.framing.image_size) {
                     refuse!("its preprocessing does not go with its encoder");
                 }
                 None
@@ -85,7 +84,7 @@ impl Pretrained {
         }
     }
 
-    /// None if it takes text.
+    /// How images are prepared for the network; none if it takes text.
     pub fn pixels(&self) -> Option<Pixels> {
         match self.header {
             BodyHeader::Network { preprocessing, .. } => Some(preprocessing),

@@ -8,7 +8,7 @@ use crate::model::{Architecture, Layer, Network, Shape, resnet::stem_and_blocks}
 use crate::support::random::Random;
 use crate::{Error, Result};
 
-/// With all tensors of a network that has one output, which is zero.
+/// The architecture and all tensors of the ResNet, with a last layer of one output, which is zero.
 pub fn read(bytes: &[u8], files: &Files) -> Result<(Architecture, Tensors)> {
     let (stem, blocks) = resnet::read(bytes, files).map_err(Error::input)?;
     let conv = |unit: &Unit| Layer::conv_without_bias(unit.channels, unit.size, unit.stride, unit.size / 2);

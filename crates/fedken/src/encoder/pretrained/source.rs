@@ -21,7 +21,7 @@ const GRAPH_IN_FOLDER: &str = "model.onnx";
 #[derive(Clone, Debug)]
 pub enum WeightSource {
     File(PathBuf),
-    /// `OWNER/NAME`, and a revision.
+    /// A repository on Hugging Face as `OWNER/NAME`, and a revision of it.
     Hub(String, String),
 }
 
@@ -63,11 +63,6 @@ impl WeightSource {
 }
 
 fn from_hub(repository: &str, revision: &str, adjustments: Adjustments, runtime: &Runtime) -> Result<Pretrained> {
-    // The first release downloaded to this place.
-    let earlier = files::cache_folder().join("weights").join(repository).join(revision).join(WEIGHTS);
-    if earlier.is_file() {
-        return from_disk(&earlier, adjustments, runtime);
-    }
     let mut snapshot = Snapshot::new(repository, revision, &runtime.monitor);
     let mut beside = |name: &str| match snapshot.read(name)? {
         None if name == WEIGHTS => refuse!(
@@ -122,11 +117,8 @@ fn from_safetensors(weights: &str, beside: &mut Beside, adjustments: Adjustments
     let (pixels, bytes) = (adjustments.pixels(recipe)?, beside(weights)?.unwrap_or_default());
     if family == Family::ResNet {
         let (architecture, tensors) = resnet::read(&bytes, &found)?;
-        return Pretrained::from_parts(
-            BodyHeader::Network { architecture, preprocessing: pixels },
-            tensors,
-            Files::new(),
-        );
+        let header = BodyHeader::Network { architecture, preprocessing: pixels };
+        return Pretrained::from_parts(header, tensors, Files::new());
     }
     let parts = family.read(&bytes, &found, pixels.framing.image_size).map_err(Error::input)?;
     drop(bytes);
@@ -153,12 +145,8 @@ fn from_graph(name: &str, beside: &mut Beside, adjustments: Adjustments, runtime
     }
     let pixels =
         Adjustments { image_size: Some(design.side), ..adjustments }.pixels(recipe.unwrap_or(Recipe::USUAL))?;
-    of_parts(
-        "onnx".into(),
-        Parts { design: Design::Graph(design), tensors: Default::default(), files },
-        Some(pixels),
-        Precision::F32,
-    )
+    let parts = Parts { design: Design::Graph(design), tensors: Default::default(), files };
+    of_parts("onnx".into(), parts, Some(pixels), Precision::F32)
 }
 
 fn of_parts(name: String, parts: Parts, preprocessing: Option<Pixels>, precision: Precision) -> Result<Pretrained> {
@@ -172,11 +160,7 @@ impl Adjustments {
     fn pixels(self, Recipe { side, crop, bicubic, mean, deviation, rounds_down }: Recipe) -> Result<Pixels> {
         let like =
             self.exact_resizing.then_some(if rounds_down { Resizing::Transformers } else { Resizing::Torchvision });
-        Pixels {
-            framing: Framing { image_size: self.image_size.unwrap_or(side), crop, bicubic, like },
-            mean,
-            deviation,
-        }
-        .checked()
+        let framing = Framing { image_size: self.image_size.unwrap_or(side), crop, bicubic, like };
+        Pixels { framing, mean, deviation }.checked()
     }
 }

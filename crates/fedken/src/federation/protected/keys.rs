@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Subject, Vault};
+use super::{KeyStore, Subject};
 use crate::Result;
+use crate::federation::{Encoded, Participant, Request, Scope};
 use crate::privacy::masking::{Advert, Blob, BySite, Party, Survivors};
-use crate::protocol::Gathering::Collect;
-use crate::protocol::{Declared, DeclaredStep, Message};
+use crate::protocol::{Declared, DeclaredStep, Message, Release};
 use crate::settings::Settings;
 use crate::support::error::refuse;
 
@@ -16,7 +16,7 @@ pub enum Stage {
     Advertise,
     Share(BySite<Advert>),
     Confirm(Survivors),
-    /// With the sites' signatures.
+    /// Holds the sites' signatures on the list of survivors.
     Unmask(BySite<Blob>),
 }
 
@@ -44,6 +44,10 @@ impl Stage {
         }]
     }
 
+    pub fn has_name(name: &str) -> bool {
+        Self::PARTS.iter().any(|[own, ..]| *own == name)
+    }
+
     pub fn name(&self) -> &'static str {
         self.part()[0]
     }
@@ -53,7 +57,7 @@ impl Stage {
     }
 
     fn declare_part([name, field, what]: [&str; 3]) -> DeclaredStep {
-        DeclaredStep::new(name, [Declared::new(Collect, what, "observed").with_fields(&[field])])
+        DeclaredStep::new(name, [Declared::fields(what, &[field], Release::WithMasks)])
     }
 
     pub fn declare(&self) -> DeclaredStep {
@@ -65,26 +69,40 @@ impl Stage {
     }
 }
 
+impl Request for KeyCall {
+    fn encode(&self) -> Result<Encoded> {
+        Encoded::of(self, None)
+    }
+
+    fn declare(&self, _: Scope) -> Result<DeclaredStep> {
+        Ok(self.stage.declare())
+    }
+
+    fn answer(&self, site: &Participant, _: &DeclaredStep) -> Result<Message> {
+        self.message(site.scope.settings, site.keys)
+    }
+}
+
 impl KeyCall {
-    pub fn answer(&self, settings: &Settings, vault: &dyn Vault) -> Result<Vec<u8>> {
+    /// The answer needs no data, so a real site gives it without loading any.
+    pub fn message(&self, settings: &Settings, keys: &dyn KeyStore) -> Result<Message> {
         if !settings.privacy.secure_sum {
             refuse!("under this site's settings there are no secure sums, so it does not answer");
         }
-        let ((ring, site, key), Subject { topic, .. }) = (vault.identity()?, &self.subject);
+        let ((ring, site, key), Subject { topic, .. }) = (keys.identity()?, &self.subject);
         let circle = self.subject.circle_of(site, settings, &ring)?;
-        let mut party = Party::new(&circle, site, &key, vault.secrets(topic)?)?;
+        let mut party = Party::new(&circle, site, &key, keys.secrets(topic)?)?;
         let (message, field) = (Message::default(), self.stage.field());
         let message = match &self.stage {
             Stage::Advertise => message.with(field, party.advertise()),
             Stage::Share(adverts) => message.with(field, party.share(adverts)?),
             Stage::Confirm(survivors) => {
-                vault.check_company(&self.subject, survivors)?;
+                keys.check_company(&self.subject, survivors)?;
                 let signature = party.confirm(survivors)?;
-                vault.vouch(&self.subject, survivors).map(|()| message.with(field, signature))?
+                keys.vouch(&self.subject, survivors).map(|()| message.with(field, signature))?
             }
             Stage::Unmask(signatures) => message.with(field, party.unmask(signatures)?),
         };
-        vault.keep_secrets(topic, &party.secrets)?;
-        self.stage.declare().seal(message, None)
+        keys.keep_secrets(topic, &party.secrets).map(|()| message)
     }
 }

@@ -1,4 +1,4 @@
-//! A step whose sums get masks, noise or both. The steps themselves know nothing of either.
+//! A step whose sums get masks, noise or both. The requests themselves know nothing of either.
 
 mod answer;
 mod keys;
@@ -11,7 +11,7 @@ pub use answer::answer;
 use ed25519_dalek::{SigningKey, VerifyingKey};
 pub use keys::{KeyCall, Stage};
 pub use secure_sum::{Journal, secure_sum};
-pub use topic::{Subject, Topic};
+pub use topic::{Audience, Basis, Subject, Topic};
 
 use crate::Result;
 use crate::privacy::masking::{Secrets, Survivors};
@@ -21,18 +21,18 @@ use crate::protocol::Mechanism;
 #[derive(Clone)]
 pub struct KeyRing {
     pub run: String,
-    /// By site.
+    /// Each site's public key.
     pub keys: Arc<[VerifyingKey]>,
     /// In an update of real sites, those that are said to have changed. Each of them checks that it has.
     pub changed: Vec<usize>,
 }
 
 /// Where a backend keeps one site's keys, and what it has let out.
-pub trait Vault {
+pub trait KeyStore {
     /// Whether the site is one of a deployment, which keeps its results to itself.
     fn is_real(&self) -> bool;
 
-    /// With the site's own number and key.
+    /// The key ring, with the site's own number and key.
     fn identity(&self) -> Result<(KeyRing, usize, SigningKey)>;
 
     fn secrets(&self, topic: &Topic) -> Result<Option<Secrets>>;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{KeyCall, Stage, Subject};
 use crate::Result;
-use crate::federation::{Attendance, Backend, Question, Step};
+use crate::federation::{Backend, Call, Quorum, Scope};
 use crate::privacy::masking::{Advert, Blob, BySite, Circle, LETTER_BYTES, SHARE_BYTES, Survivors, unmask};
 use crate::protocol::{Message, add_words, from_bytes, to_bytes};
 use crate::support::error::refuse;
@@ -17,7 +17,7 @@ type Collect<'a> = dyn FnMut(usize, Message) -> Result<()> + Send + 'a;
 /// it must go on with that. Until then it begins again, with whoever is there.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Journal {
-    /// That were begun.
+    /// How many times the sum was begun.
     attempts: usize,
     adverts: BySite<Advert>,
     /// The sites that sent letters.
@@ -28,7 +28,7 @@ pub struct Journal {
 }
 
 struct Asker<'a, 'b> {
-    step: &'a Step<'b>,
+    call: &'a Call<'b>,
     subject: Subject,
     circle: Circle,
 }
@@ -53,22 +53,23 @@ impl Asker<'_, '_> {
         (sites, fewest): (Vec<usize>, usize),
         check: impl Fn(usize, &T) -> Result<()> + Sync,
     ) -> Result<BySite<T>> {
-        let (declared, field, label) =
-            (stage.declare(), stage.field(), format!("{} ({})", self.step.label, stage.name()));
-        let (call, mut answers) = (KeyCall { subject: self.subject.clone(), stage }, BySite::new());
-        let step = Step::new(&declared, &label, sites, Question::Keys(&call))
-            .screened(|site, message| check(site, &message.field(field)?));
-        let step = Step { attendance: Attendance::AtLeast(fewest), ..step };
-        backend.ask(&step, &mut |site, message, _| {
+        let (field, label, mut answers) =
+            (stage.field(), format!("{} ({})", self.call.label, stage.name()), BySite::new());
+        // These stages need no agreement, so none travels with them.
+        let scope = Scope { plan: None, ..self.call.scope };
+        let call = Call::new(scope, &label, sites, KeyCall { subject: self.subject.clone(), stage })?
+            .screened(|site, message| check(site, &message.field(field)?))
+            .waiting_for(Quorum::AtLeast(fewest));
+        backend.ask(&call, &mut |site, message, _| {
             message.field(field).map(|answer| drop(answers.insert(site, answer)))
         })?;
         Ok(answers)
     }
 
-    /// The first three stages.
+    /// The stages up to the masked answers.
     fn gather(&self, backend: &mut dyn Backend, collect: &mut Collect) -> Result<Journal> {
-        let (Self { step, circle, .. }, sites) = (self, keys_of(&self.circle.members));
-        let fewest = backend.needed(step.attendance, sites.len()).max(circle.threshold);
+        let (Self { call, circle, .. }, sites) = (self, keys_of(&self.circle.members));
+        let fewest = backend.needed(call.quorum, sites.len()).max(circle.threshold);
         let adverts =
             self.ask(backend, Stage::Advertise, (sites, fewest), |site, advert| circle.check_advert(site, advert))?;
         let sites = keys_of(&adverts);
@@ -76,13 +77,18 @@ impl Asker<'_, '_> {
         let letters: BySite<BySite<Blob>> =
             self.ask(backend, Stage::Share(adverts.clone()), (sites.clone(), fewest), check)?;
 
-        let question = |site: usize| {
-            let letters = letters.iter().map(|(&sender, letters)| (sender, letters[&site].clone())).collect();
-            Ok(Question::Masked(Box::new((step.question)(site)?), letters))
+        let letters_for = |site: usize| letters.iter().map(|(&sender, own)| (sender, own[&site].clone())).collect();
+        let masked = Call {
+            scope: call.scope,
+            declared: call.declared.clone(),
+            label: call.label.clone(),
+            sites: keys_of(&letters),
+            quorum: Quorum::AtLeast(fewest),
+            request: Box::new(|site| (call.request)(site).map(|request| request as _)),
+            letters: Box::new(|site| Some(letters_for(site))),
+            weight: Box::new(|_| 1.0),
+            screen: Box::new(|_, _| Ok(())),
         };
-        let masked = Step::new(step.declared, &step.label, keys_of(&letters), Question::Hello);
-        let masked =
-            Step { plan: step.plan, attendance: Attendance::AtLeast(fewest), question: Box::new(question), ..masked };
         let (mut total, mut sent) = (Vec::new(), BySite::new());
         backend.ask(&masked, &mut |site, mut message, bytes| {
             add_words(&mut total, &std::mem::take(&mut message.words));
@@ -93,7 +99,7 @@ impl Asker<'_, '_> {
         Ok(Journal { attempts, adverts, sharers, sent, masked_total: Blob(to_bytes(&total)) })
     }
 
-    /// The last two.
+    /// The stages that take the masks off the total.
     fn open(&self, backend: &mut dyn Backend, journal: &Journal) -> Result<Vec<u64>> {
         let (circle, survivors): (_, Survivors) = (&self.circle, journal.sent.keys().copied().collect());
         let check = |site, signature: &_| circle.check_confirmation(site, &survivors, signature);
@@ -112,16 +118,17 @@ impl Asker<'_, '_> {
 /// The total of the words of those of `sites` that answered, and the bytes that each of them sent.
 pub fn secure_sum(
     backend: &mut dyn Backend,
-    step: &Step,
+    call: &Call,
     sites: &[usize],
     collect: &mut Collect,
 ) -> Result<(Vec<u64>, BySite<u64>)> {
-    let subject = Subject::of(&(step.question)(sites[0])?, step.plan.map(|plan| &**plan))?;
+    let subject = Subject::of(&*(call.request)(sites[0])?, call.scope)?;
     let name = format!("{}-{}", subject.topic.name(), sites[0]);
     let mut journal = backend.journal(&name)?;
     let is_gathered = !journal.sent.is_empty();
     let subject = Subject { attempt: journal.attempts.saturating_sub(is_gathered.into()), ..subject };
-    let asker = Asker { step, circle: subject.circle(backend.privacy(), &backend.key_ring()?, sites)?, subject };
+    let asker =
+        Asker { call, circle: subject.circle(&call.scope.settings.privacy, &backend.key_ring()?, sites)?, subject };
     if !is_gathered {
         journal.attempts += 1;
         backend.keep_journal(&name, &journal)?;

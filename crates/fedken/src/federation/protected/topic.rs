@@ -4,9 +4,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::KeyRing;
-use crate::client::RunPlan;
-use crate::federation::Question;
-use crate::federation::steps::validate;
+use crate::federation::requests::validate;
+use crate::federation::{Encoded, Request, Scope};
 use crate::privacy::Privacy;
 use crate::privacy::masking::Circle;
 use crate::settings::Settings;
@@ -15,47 +14,81 @@ use crate::support::text::{hex, short_hash};
 use crate::{Error, Result};
 
 /// A place in a run at which a site answers once.
+///
+/// The stages of keys take it from the coordinator. A forged one gains nothing: the masks are bound to a hash of the
+/// topic, and a site masks its answer only for the topic that it works out from the request itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Topic {
-    Count { stage: usize },
-    Columns { again: bool },
-    Train { round: usize },
-    Validate { round: usize },
-    Statistics,
-    Share { exchange: String, round: usize },
+pub struct Topic {
+    name: String,
+    /// The round, or the turn of a step that is asked several times.
+    pub turn: Option<usize>,
+    pub basis: Basis,
+    pub audience: Audience,
+}
+
+/// What a total depends on. A site is in no two totals of other sites that have the same basis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Basis {
+    /// The data alone, so that all turns count as one.
+    Data,
+    /// The data, and how the networks were trained.
+    Training,
+    /// The data, how the networks were trained, and the weights in the request.
+    Weights,
+}
+
+/// Which sites are asked. That follows from the settings, so that no coordinator can pick a site's company.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Audience {
+    All,
+    Training,
+    Validating,
 }
 
 impl Topic {
-    /// Fit for a file's name.
-    pub fn name(&self) -> String {
-        match self {
-            Self::Count { stage } => format!("count-{stage}"),
-            Self::Columns { again } => format!("columns-{}", u8::from(*again)),
-            Self::Train { round } => format!("train-{round}"),
-            Self::Validate { round } => format!("validate-{round}"),
-            Self::Statistics => "statistics".to_owned(),
-            Self::Share { exchange, round } => format!("share-{}-{round}", short_hash(exchange)),
+    pub fn new(name: &str, basis: Basis) -> Self {
+        Self { name: name.to_owned(), turn: None, basis, audience: Audience::All }
+    }
+
+    pub fn at(self, turn: Option<usize>) -> Self {
+        Self { turn, ..self }
+    }
+
+    pub fn of_round(name: &str, round: usize, audience: Audience) -> Self {
+        Self { audience, ..Self::new(name, Basis::Weights).at(Some(round)) }
+    }
+
+    /// Its name without the turn, in a form that is safe in a file's name.
+    pub fn stem(&self) -> String {
+        let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+        if self.name.len() <= 64 && self.name.bytes().all(is_plain) {
+            self.name.clone()
+        } else {
+            short_hash(&self.name)
         }
     }
 
-    /// It follows from the settings, so that no coordinator can pick a site's company.
+    pub fn name(&self) -> String {
+        self.turn.map_or(self.stem(), |turn| format!("{}-{turn}", self.stem()))
+    }
+
     pub fn invited(&self, settings: &Settings, sites: usize) -> Vec<usize> {
-        match *self {
-            Self::Train { round } if round < settings.training.rounds => settings.drawn_for(round, sites),
-            Self::Validate { round } if round <= settings.training.rounds => validate::asked(settings, round, sites),
-            Self::Train { .. } | Self::Validate { .. } => Vec::new(),
-            _ => (0..sites).collect(),
+        let rounds = settings.training.rounds;
+        match (self.audience, self.turn) {
+            (Audience::All, _) => (0..sites).collect(),
+            (Audience::Training, Some(round)) if round < rounds => settings.drawn_for(round, sites),
+            (Audience::Validating, Some(round)) if round <= rounds => validate::asked(settings, round, sites),
+            _ => Vec::new(),
         }
     }
 }
 
-/// A topic, with a hash of all that its question holds.
+/// A topic, with a hash of all that its request holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subject {
     pub topic: Topic,
     pub digest: String,
-    /// Of its secure sum.
+    /// How many secure sums of this topic were begun before this one.
     pub attempt: usize,
 }
 
@@ -64,30 +97,15 @@ fn json(value: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 impl Subject {
-    pub fn of(question: &Question, plan: Option<&RunPlan>) -> Result<Self> {
-        let (topic, contents) = match *question {
-            Question::Count(request) => (Topic::Count { stage: request.stage() }, json(request)?),
-            Question::Columns(request) => {
-                (Topic::Columns { again: request.center.iter().any(|&center| center != 0.0) }, json(request)?)
-            }
-            Question::Histograms { windows } => (Topic::Columns { again: windows.is_some() }, json(&windows)?),
-            Question::Train(ref download) => (Topic::Train { round: download.round }, download.encode()?),
-            Question::Validate(result) => (Topic::Validate { round: result.round }, result.encode()?),
-            Question::Statistics => (Topic::Statistics, Vec::new()),
-            Question::Share { shared, exchange, round } => {
-                (Topic::Share { exchange: exchange.to_owned(), round }, shared.encode()?)
-            }
-            _ => refuse!("that step has no sum to protect"),
-        };
-        let about = json(&(&topic, plan.map(RunPlan::agreement)))?;
-        Ok(Self {
-            digest: hex(&Sha256::new().chain_update(about).chain_update(contents).finalize()),
-            topic,
-            attempt: 0,
-        })
+    pub fn of(request: &dyn Request, scope: Scope) -> Result<Self> {
+        let Some(topic) = request.topic() else { refuse!("that step has no sum to protect") };
+        let Encoded { fields, tensors } = request.encode()?;
+        let about = json(&(&topic, scope.plan.map(|plan| plan.agreement()), fields))?;
+        let digest = Sha256::new().chain_update(about).chain_update(tensors.unwrap_or_default()).finalize();
+        Ok(Self { digest: hex(&digest), topic, attempt: 0 })
     }
 
-    /// The sum of these sites. Sites that were sent different questions, or go by different rules, refuse each other's keys.
+    /// The sum of these sites. Sites that were sent different requests, or go by different rules, refuse each other's keys.
     pub fn circle(&self, privacy: &Privacy, ring: &KeyRing, sites: &[usize]) -> Result<Circle> {
         let threshold = privacy.threshold(sites.len())?;
         let about = (
@@ -104,7 +122,7 @@ impl Subject {
         Ok(Circle { context: Sha256::digest(json(&about)?).into(), attempt: self.attempt, members, threshold })
     }
 
-    /// The one that this site belongs in.
+    /// The sum that this site belongs in.
     pub fn circle_of(&self, site: usize, settings: &Settings, ring: &KeyRing) -> Result<Circle> {
         let circles = Privacy::circles(&self.topic.invited(settings, ring.keys.len()));
         match circles.iter().find(|circle| circle.contains(&site)) {

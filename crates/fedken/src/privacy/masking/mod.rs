@@ -30,9 +30,9 @@ use x25519_dalek::{PublicKey, StaticSecret};
 use crate::Result;
 use crate::support::error::refuse;
 
-/// A share is its holder's place, and as many bytes as the secret.
+/// The size of a Shamir share: one byte for its holder's index, and 32 for the secret.
 pub const SHARE_BYTES: usize = 33;
-/// Two shares, and the tag that authenticates them.
+/// The size of the encrypted message to one peer: two shares and an authentication tag.
 pub const LETTER_BYTES: usize = 2 * SHARE_BYTES + 16;
 const WORDS_AT_ONCE: usize = 1024;
 
@@ -73,18 +73,18 @@ pub fn read_public_key(text: &str) -> Option<VerifyingKey> {
 /// A site's public keys for one sum.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Advert {
-    /// For the shares that it sends and gets.
+    /// The key that encrypts the shares which the site sends and receives.
     pub sealing: Blob,
-    /// For the masks that it has in common with each peer.
+    /// The key from which the site's pairwise masks are agreed.
     pub masking: Blob,
     pub signature: Blob,
 }
 
-/// What all sites of one sum, and the coordinator, must see alike.
+/// The parameters of one secure sum, on which all its sites and the coordinator must agree.
 pub struct Circle {
     /// A hash of the run, the question and the rules. Every signature and every key is bound to it.
     pub context: [u8; 32],
-    /// A sum that no site has confirmed can be begun again, with fresh keys.
+    /// The number of this attempt. A sum that no site has confirmed can be begun again, with fresh keys.
     pub attempt: usize,
     /// The sites that are asked, with their keys from the roster.
     pub members: BySite<VerifyingKey>,
@@ -92,11 +92,11 @@ pub struct Circle {
 }
 
 impl Circle {
-    fn about_keys(&self, site: usize, sealing: &Blob, masking: &Blob) -> Vec<u8> {
+    fn keys_statement(&self, site: usize, sealing: &Blob, masking: &Blob) -> Vec<u8> {
         [b"keys", &self.context[..], &(site as u64).to_le_bytes(), &sealing.0, &masking.0].concat()
     }
 
-    fn about_survivors(&self, survivors: &Survivors) -> Vec<u8> {
+    fn survivors_statement(&self, survivors: &Survivors) -> Vec<u8> {
         let sites: Vec<u8> = survivors.iter().flat_map(|&site| (site as u64).to_le_bytes()).collect();
         [b"survivors", &self.context[..], &sites].concat()
     }
@@ -111,11 +111,11 @@ impl Circle {
 
     pub fn check_advert(&self, site: usize, Advert { sealing, masking, signature }: &Advert) -> Result<()> {
         sealing.key().and(masking.key())?;
-        self.check_signature(site, &self.about_keys(site, sealing, masking), signature, "these keys for this sum")
+        self.check_signature(site, &self.keys_statement(site, sealing, masking), signature, "these keys for this sum")
     }
 
     pub fn check_confirmation(&self, site: usize, survivors: &Survivors, signature: &Blob) -> Result<()> {
-        self.check_signature(site, &self.about_survivors(survivors), signature, "this list of survivors")
+        self.check_signature(site, &self.survivors_statement(survivors), signature, "this list of survivors")
     }
 
     fn derive(&self, secret: &[u8], purpose: &str) -> [u8; 32] {
@@ -149,7 +149,7 @@ struct Mask {
 fn add_masks(words: &mut [u64], masks: &[Mask]) {
     let mut streams: Vec<ChaCha20Rng> = masks.iter().map(|mask| ChaCha20Rng::from_seed(mask.seed)).collect();
     let mut bytes = [[0; 8]; WORDS_AT_ONCE];
-    // A piece at a time, so that it stays in the cache for all masks.
+    // The words are masked in chunks, so that each chunk stays in the cache for all masks.
     for words in words.chunks_mut(WORDS_AT_ONCE) {
         for (stream, mask) in streams.iter_mut().zip(masks) {
             stream.fill_bytes(bytes[..words.len()].as_flattened_mut());

@@ -1,5 +1,5 @@
-//! A site's half. Each answer follows from one secret seed and from what the site was told, and it lets itself be told
-//! each thing in only one way. So a repeated request gets the same answer, and a changed one gets none.
+//! A site's half of secure aggregation. Each answer follows from one secret seed and from the coordinator's messages,
+//! of which the site accepts one version per stage. So a repeated request gets the same answer, and a changed one none.
 
 use chacha20::ChaCha20Rng;
 use chacha20poly1305::aead::Aead;
@@ -19,14 +19,14 @@ const SEALING_KEY: &str = "sealing key";
 const MASKING_KEY: &str = "masking key";
 const OWN_MASK: &str = "own mask";
 
-/// All that a site remembers of one sum. It must be stored before an answer leaves.
+/// All of a site's state for one secure sum. It must be stored before an answer leaves the site.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Secrets {
     seed: Blob,
     context: Blob,
     pub attempt: usize,
     adverts: Option<BySite<Advert>>,
-    /// By sender.
+    /// The encrypted shares that the site received, by sender.
     letters: Option<BySite<Blob>>,
     survivors: Option<Survivors>,
 }
@@ -38,7 +38,7 @@ pub struct Party<'a> {
     pub secrets: Secrets,
 }
 
-fn settle<T: Clone + PartialEq>(known: &mut Option<T>, told: &T, what: &str) -> Result<()> {
+fn accept_once<T: Clone + PartialEq>(known: &mut Option<T>, told: &T, what: &str) -> Result<()> {
     if known.get_or_insert_with(|| told.clone()) != told {
         refuse!("this site was told other {what} for the same sum before, and answers for only one set");
     }
@@ -50,8 +50,8 @@ fn reached<T>(stage: &Option<T>) -> Result<&T> {
 }
 
 impl<'a> Party<'a> {
-    /// `known` is what it stored of this question, if it was asked before. It confirms in just one attempt, and any two
-    /// sets of the threshold's size share an honest site. So at most one attempt is ever unmasked.
+    /// `known` is the state that the site stored if it was asked for this sum before. A site confirms in just one
+    /// attempt, and any two sets of the threshold's size share an honest site. So at most one attempt is ever unmasked.
     pub fn new(circle: &'a Circle, site: usize, identity: &'a SigningKey, known: Option<Secrets>) -> Result<Self> {
         let (seed, context, attempt) = (Blob(secret_bytes()?.into()), Blob(circle.context.into()), circle.attempt);
         let known = known.filter(|known| known.attempt >= attempt || known.survivors.is_some());
@@ -81,25 +81,24 @@ impl<'a> Party<'a> {
     pub fn advertise(&self) -> Advert {
         let [sealing, masking] = [SEALING_KEY, MASKING_KEY]
             .map(|purpose| Blob(PublicKey::from(&StaticSecret::from(self.secret(purpose))).to_bytes().into()));
-        Advert { signature: self.sign(&self.circle.about_keys(self.site, &sealing, &masking)), sealing, masking }
+        Advert { signature: self.sign(&self.circle.keys_statement(self.site, &sealing, &masking)), sealing, masking }
     }
 
-    /// Each direction of each pair has a key of its own that seals one letter, so the nonce can be fixed.
+    /// The cipher for shares between two sites. Each direction has its own key, used once, so the nonce can be fixed.
     fn cipher(&self, peer: usize, [from, to]: [usize; 2]) -> Result<ChaCha20Poly1305> {
         let (own, advert) = (StaticSecret::from(self.secret(SEALING_KEY)), &reached(&self.secrets.adverts)?[&peer]);
-        Ok(ChaCha20Poly1305::new(
-            &self.circle.agree(&own, &advert.sealing, &format!("letter from {from} to {to}"))?.into(),
-        ))
+        let key = self.circle.agree(&own, &advert.sealing, &format!("letter from {from} to {to}"))?;
+        Ok(ChaCha20Poly1305::new(&key.into()))
     }
 
-    /// A letter for each site that advertised, itself included.
+    /// Splits the site's two secrets, and encrypts a share of each for every site that advertised, itself included.
     pub fn share(&mut self, adverts: &BySite<Advert>) -> Result<BySite<Blob>> {
         self.check_enough(adverts.len(), "the keys")?;
         adverts.iter().try_for_each(|(&site, advert)| self.circle.check_advert(site, advert))?;
         if adverts.get(&self.site) != Some(&self.advertise()) {
             refuse!("the keys lack this site's own");
         }
-        settle(&mut self.secrets.adverts, adverts, "keys")?;
+        accept_once(&mut self.secrets.adverts, adverts, "keys")?;
         let mut stream = ChaCha20Rng::from_seed(self.secret("sharing"));
         let mut split = |purpose| {
             let shares =
@@ -115,7 +114,7 @@ impl<'a> Party<'a> {
         self.circle.members.keys().zip(shares).filter(|(peer, _)| adverts.contains_key(peer)).map(seal).collect()
     }
 
-    /// Its shares of the sender's own mask and of the sender's key.
+    /// Decrypts this site's shares of the sender's self-mask and of the sender's masking key.
     fn open(&self, sender: usize, letter: &Blob) -> Result<[Blob; 2]> {
         let opened = self.cipher(sender, [sender, self.site])?.decrypt(&Nonce::default(), &letter.0[..]);
         match opened.ok().filter(|shares| shares.len() == 2 * SHARE_BYTES) {
@@ -124,7 +123,7 @@ impl<'a> Party<'a> {
         }
     }
 
-    /// Takes the letters that were sent to it. Their senders are the peers that it masks with.
+    /// Checks and stores the encrypted shares sent to this site. Their senders are the peers that it masks with.
     pub fn receive(&mut self, letters: &BySite<Blob>) -> Result<()> {
         self.check_enough(letters.len(), "the shares")?;
         let adverts = reached(&self.secrets.adverts)?;
@@ -132,10 +131,11 @@ impl<'a> Party<'a> {
             refuse!("the shares are not of the sites whose keys this one was given");
         }
         letters.iter().try_for_each(|(&sender, letter)| self.open(sender, letter).map(drop))?;
-        settle(&mut self.secrets.letters, letters, "shares")
+        accept_once(&mut self.secrets.letters, letters, "shares")
     }
 
-    /// The caller must let no two different results of this leave.
+    /// Adds the site's masks to `words`. The caller must never send two different results, whose difference is
+    /// unmasked.
     pub fn mask(&self, words: &mut [u64]) -> Result<()> {
         let (adverts, key) = (reached(&self.secrets.adverts)?, StaticSecret::from(self.secret(MASKING_KEY)));
         let peers = reached(&self.secrets.letters)?.keys().filter(|&&peer| peer != self.site);
@@ -151,11 +151,11 @@ impl<'a> Party<'a> {
         if !survivors.contains(&self.site) || survivors.iter().any(|site| !letters.contains_key(site)) {
             refuse!("the survivors are not among the sites that this one masked with");
         }
-        settle(&mut self.secrets.survivors, survivors, "survivors")?;
-        Ok(self.sign(&self.circle.about_survivors(survivors)))
+        accept_once(&mut self.secrets.survivors, survivors, "survivors")?;
+        Ok(self.sign(&self.circle.survivors_statement(survivors)))
     }
 
-    /// One share for each peer, once enough sites have signed the very list that this one did.
+    /// Reveals one share for each peer, once enough sites have signed the same list of survivors as this one.
     pub fn unmask(&self, signatures: &BySite<Blob>) -> Result<BySite<Blob>> {
         let survivors = reached(&self.secrets.survivors)?;
         self.check_enough(signatures.keys().filter(|site| survivors.contains(site)).count(), "the signatures")?;

@@ -1,4 +1,4 @@
-//! A coordinator that cheats. `deployment/tests/secure_sums.rs` has one that is honest, and what it can read.
+//! Secure aggregation against a malicious coordinator. `deployment/tests/secure_sums.rs` covers an honest one.
 
 use ed25519_dalek::SigningKey;
 
@@ -26,7 +26,7 @@ fn advertised<'a>(circle: &'a Circle, keys: &'a [SigningKey]) -> (Vec<Party<'a>>
     (parties, adverts)
 }
 
-/// By receiver, and then by sender.
+/// The encrypted shares of all parties, by receiver and then by sender.
 fn post(parties: &mut [Party], adverts: &BySite<Advert>) -> Vec<BySite<Blob>> {
     let sent: Vec<BySite<Blob>> = parties.iter_mut().map(|party| party.share(adverts).unwrap()).collect();
     (0..SITES).map(|site| sent.iter().map(|letters| letters[&site].clone()).enumerate().collect()).collect()
@@ -85,7 +85,7 @@ fn a_coordinator_that_tells_two_stories_gets_no_share_for_the_second() {
     let circle = circle(&keys, 0);
     let (mut parties, adverts) = advertised(&circle, &keys);
     post(&mut parties, &adverts).iter().zip(&mut parties).for_each(|(letters, party)| party.receive(letters).unwrap());
-    // It wants the own mask of site 0 from some, and that site's key from the others.
+    // The coordinator wants the self-mask of site 0 from some sites, and its masking key from the others.
     let (with, without): (Survivors, Survivors) = ((0..5).collect(), (1..5).collect());
     let signatures: BySite<Blob> = (0..SITES)
         .map(|site| (site, parties[site].confirm(if site < 3 { &with } else { &without }).unwrap()))

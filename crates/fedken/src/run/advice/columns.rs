@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::client::RunPlan;
 use crate::data::{Cell, Division, Part};
-use crate::encoder::wild_cells;
+use crate::encoder::outliers;
 use crate::support::random::Random;
 use crate::support::text::{counted, listed};
 
@@ -38,27 +38,24 @@ pub fn about_columns(division: &Division) -> Vec<String> {
 }
 
 /// Numbers that are so far from a client's others that they are most likely mistakes, or codes for a missing value.
-pub fn about_wild_cells(division: &Division, is_robust: bool) -> Option<String> {
+pub fn about_outliers(division: &Division) -> Option<String> {
     const MOST_NAMED: usize = 3;
     let table = division.dataset.inputs.table()?;
-    let outcome = match is_robust {
-        true => "Training rows like that do not set the column's scale, and count as merely far",
-        false => "Under `data.scaling` = \"plain\", training rows like that ruin the column's scale",
-    };
+    let outcome = "Training rows like that do not set the column's scale, and count as merely far";
     let about = |(column, heading): (usize, &crate::data::Heading)| {
-        let (mut clients, mut wild) = (Vec::new(), Vec::new());
+        let (mut clients, mut far) = (Vec::new(), Vec::new());
         for client in division.clients.iter().filter(|client| client.part(Part::Train).len() >= FEWEST_ROWS) {
             let number =
                 |&row: &usize| if let Cell::Number(number) = table.cell(row, column) { Some(number) } else { None };
-            let found = wild_cells(&client.parts.iter().flatten().filter_map(number).collect::<Vec<_>>());
+            let found = outliers(&client.parts.iter().flatten().filter_map(number).collect::<Vec<_>>());
             if !found.is_empty() {
                 clients.push(&client.name);
-                wild.extend(found);
+                far.extend(found);
             }
         }
-        let furthest = *wild.iter().max_by(|a, b| a.abs().total_cmp(&b.abs()))?;
+        let furthest = *far.iter().max_by(|a, b| a.abs().total_cmp(&b.abs()))?;
         let example = if furthest.abs() < 1e15 { (furthest as f32).to_string() } else { format!("{furthest:.3e}") };
-        let about = format!("`{}` has {}, such as {example} (at {})", heading.name, wild.len(), listed(clients));
+        let about = format!("`{}` has {}, such as {example} (at {})", heading.name, far.len(), listed(clients));
         Some((furthest, about))
     };
     let numeric = table.columns.iter().enumerate().filter(|(_, heading)| heading.categories.is_none());

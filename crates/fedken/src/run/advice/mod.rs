@@ -7,14 +7,13 @@ mod sites;
 mod update;
 
 pub use clients::after_training;
-pub use columns::{about_columns, about_mistaken_columns, about_wild_cells};
+pub use columns::{about_columns, about_mistaken_columns, about_outliers};
 pub use samples::about_samples;
 pub use sites::{about_codes, about_own_columns};
 pub use update::{about_changes, about_update};
 
 use std::collections::BTreeSet;
 
-use crate::algorithm::ensemble::{Family, Growth};
 use crate::client::RunPlan;
 use crate::data::{Division, Part};
 use crate::evaluation::TestSets;
@@ -31,7 +30,7 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
     notes.extend(about_columns(division));
     notes.extend(sites::about_sites(division, settings.privacy.min_count));
     notes.extend(about_codes(division));
-    notes.extend(about_wild_cells(division, settings.data.scales_robustly));
+    notes.extend(about_outliers(division));
     let samples: usize = division.clients.iter().map(|client| client.part(Part::Train).len()).sum();
     if division.dataset.are_photos && settings.model.weights.is_none() && samples < LITTLE_DATA {
         notes.push(format!(
@@ -39,7 +38,7 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
              ({FOR_IMAGES}, 88 MB) and learn from its features, which on photos is most often far better"
         ));
     }
-    if !division.held_out.is_empty() && !plan.has_global_model() {
+    if !division.held_out.is_empty() && !plan.strategy().has_global_model(plan) {
         notes.push(format!(
             "under `{}` the sites share no whole model, so those that are held out test nothing",
             settings.algorithm.name
@@ -58,7 +57,7 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
         ),
         _ => {}
     }
-    notes.extend(about_ensemble(plan));
+    notes.extend(plan.strategy().advice(plan));
     let (detection, input) = (&settings.detection, plan.initial.input());
     let width = plan.initial.feature_width().max(if input.is_vector() { input.size() } else { 0 });
     let reads_features = detection.voter.is_some() || detection.detectors.iter().any(|named| named.detector.learns());
@@ -75,10 +74,4 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
         ));
     }
     notes
-}
-
-fn about_ensemble(plan: &RunPlan) -> Option<String> {
-    let (ensemble, classes) = (plan.settings.ensemble()?, plan.classes.len());
-    let lacks_trees = ensemble.shares(Family::Trees) && Growth::shared(plan.initial.input().size(), classes).is_none();
-    lacks_trees.then(|| format!("{classes} classes are too many for shared trees, so each client has only its own"))
 }

@@ -1,4 +1,4 @@
-//! Classes and copies that will hurt the results.
+//! Warnings about tiny classes, classes at one site only, and duplicate samples.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,7 +8,7 @@ use crate::support::text::{counted, folded, listed};
 
 /// A class with fewer training samples than this is tiny.
 const FEWEST_OF_CLASS: u32 = 5;
-/// A table whose labels are measurements has a class for each row.
+/// The most class names that are searched for a lookalike. A table whose labels are measurements has one for each row.
 const MOST_COMPARED: usize = 200;
 
 pub fn about_samples(division: &Division, test_sets: &TestSets) -> Vec<String> {
@@ -36,40 +36,34 @@ fn about_classes(division: &Division) -> Vec<String> {
             holders.iter().filter(move |(_, count)| are_real && total >= FEWEST_OF_CLASS && *count < FEWEST_OF_CLASS);
         overall.into_iter().chain(few.map(move |&(client, count)| format!("`{class}` at {} ({count})", name(client))))
     });
+    let hint = |class: &str| {
+        lookalike(class, &dataset.classes).map(|other| format!(" (is it `{other}`?)")).unwrap_or_default()
+    };
     let lone = dataset.classes.iter().zip(&holders).filter_map(|(class, holders)| match holders[..] {
-        [(client, _)] if are_real && division.clients.len() > 1 => Some(match lookalike(class, &dataset.classes) {
-            Some(other) => format!("`{class}` at {} (is it `{other}`?)", name(client)),
-            None => format!("`{class}` at {}", name(client)),
-        }),
+        [(client, _)] if are_real && division.clients.len() > 1 => {
+            Some(format!("`{class}` at {}{}", name(client), hint(class)))
+        }
         _ => None,
     });
     let tested: HashSet<usize> =
         division.all_test_samples().into_iter().map(|sample| dataset.class_of(sample)).collect();
-    let untrained = dataset
-        .classes
-        .iter()
-        .zip(&holders)
-        .enumerate()
-        .filter(|(class, (_, holders))| holders.is_empty() && tested.contains(class));
-    let untrained = listed(untrained.map(|(_, (class, _))| match lookalike(class, &dataset.classes) {
-        Some(other) => format!("`{class}` (is it `{other}`?)"),
-        None => format!("`{class}`"),
-    }));
+    let untrained = (0..holders.len()).filter(|class| holders[*class].is_empty() && tested.contains(class));
+    let untrained =
+        listed(untrained.map(|class| format!("`{}`{}", dataset.classes[class], hint(&dataset.classes[class]))));
     let (tiny, lone) = (listed(tiny), listed(lone));
     let note = |found: String, problem: &str| (!found.is_empty()).then(|| format!("{problem}: {found}"));
     let are_measurements = dataset.classes.len() > 20.max(dataset.records.len() / 5)
         && dataset.classes.iter().all(|class| class.replace(',', ".").parse::<f64>().is_ok());
+    let count = dataset.classes.len();
+    let too_tiny =
+        format!("tiny classes, with under {FEWEST_OF_CLASS} training samples, are learned and measured poorly");
     let notes = [
         are_measurements.then(|| {
             format!(
-                "the {} labels look like measurements, and fedken predicts classes; put them into a few ranges",
-                dataset.classes.len()
+                "the {count} labels look like measurements, and fedken predicts classes; put them into a few ranges"
             )
         }),
-        note(
-            tiny,
-            &format!("tiny classes, with under {FEWEST_OF_CLASS} training samples, are learned and measured poorly"),
-        ),
+        note(tiny, &too_tiny),
         note(
             untrained,
             "no client trained on these classes of the test data, so they count as mistakes; test data needs the training data's labels",
@@ -86,7 +80,7 @@ fn lookalike<'a>(class: &str, all: &'a [String]) -> Option<&'a String> {
     all.iter().take(MOST_COMPARED).find(|other| *other != class && stem(other) == own)
 }
 
-/// Counts samples that are scored although they were trained on. Images match at the model's size.
+/// Warns of duplicates between training and held-out data, or across classes. Images are compared at the model's size.
 fn about_copies(division: &Division, test_sets: &TestSets) -> Vec<String> {
     let (dataset, digests) = (&division.dataset, division.dataset.inputs.exact_digests());
     let of_part = |part| division.clients.iter().flat_map(move |client| client.part(part)).copied();
@@ -95,34 +89,23 @@ fn about_copies(division: &Division, test_sets: &TestSets) -> Vec<String> {
     let noun = if dataset.are_images { "image" } else { "row" };
 
     let parts = [Part::Test, Part::Validation, Part::Calibration].map(|part| {
-        (
-            format!("the {} data", part.name()),
-            of_part(part).filter(|&sample| trained.contains(&digests[sample])).count(),
-        )
+        let copies = of_part(part).filter(|&sample| trained.contains(&digests[sample])).count();
+        (format!("the {} data", part.name()), copies)
     });
     let sets = test_sets.given().map(|(name, set)| {
-        (
-            format!("the unknown set `{name}`"),
-            set.exact_digests().iter().filter(|digest| trained.contains(digest)).count(),
-        )
+        let copies = set.exact_digests().iter().filter(|digest| trained.contains(digest)).count();
+        (format!("the unknown set `{name}`"), copies)
     });
     let found = parts.into_iter().chain(sets).filter(|(_, copies)| *copies > 0);
     let found: Vec<String> = found.map(|(place, copies)| format!("{place} has {}", counted(copies, noun))).collect();
     let mut notes = Vec::new();
     if !found.is_empty() {
-        let mut held_out = division
-            .clients
-            .iter()
-            .flat_map(|client| client.parts[1..].iter().flatten().map(move |&sample| (client, sample)));
-        let first = held_out.find(|&(_, sample)| trained.contains(&digests[sample]));
-        let example = first.map(|(client, sample)| {
-            format!(", such as one of `{}` at {}", dataset.classes[dataset.class_of(sample)], client.name)
+        let example = division.clients.iter().find_map(|client| {
+            let &sample = client.parts[1..].iter().flatten().find(|&&sample| trained.contains(&digests[sample]))?;
+            Some(format!(", such as one of `{}` at {}", dataset.classes[dataset.class_of(sample)], client.name))
         });
-        notes.push(format!(
-            "duplicates across splits distort the scores: {} that training has too{}",
-            listed(found),
-            example.unwrap_or_default()
-        ));
+        let (found, example) = (listed(found), example.unwrap_or_default());
+        notes.push(format!("duplicates across splits distort the scores: {found} that training has too{example}"));
     }
     let mut first_class = HashMap::new();
     let disputed = (0..digests.len()).filter(|&sample| {

@@ -1,18 +1,19 @@
-//! Columns that mean something else at one site than at the others.
+//! Warnings about columns that differ between sites, and about codes for missing values.
 
 use crate::client::RunPlan;
 use crate::data::{Cell, ClientData, Division, Heading, Part};
 use crate::encoder::{Column, ColumnNames, Preprocessing, Strangeness};
 use crate::privacy::MinCount;
-use crate::support::numbers::thinned;
+use crate::support::numbers::{sorted, thinned};
 use crate::support::text::{listed, shortened};
 
 const MOST_SITES: usize = 50;
-/// Of one site, or of all others.
+/// The most cells that are sampled from one site, or from all other sites together.
 const MOST_CELLS: usize = 1 << 18;
 const MOST_NAMED: usize = 6;
 
-/// A note stands in the summary, so it quotes only categories that enough of the site's people have.
+/// A note on a site's unusual columns. It goes into the summary, so it quotes only categories that meet the minimum
+/// count.
 fn note(site: &ClientData, columns: &[Column], others: &str, rule: MinCount) -> Option<String> {
     let table = site.dataset.inputs.table().filter(|table| table.has_names())?;
     let rows = thinned(site.part(Part::Train), MOST_CELLS / table.columns.len());
@@ -25,7 +26,7 @@ fn note(site: &ClientData, columns: &[Column], others: &str, rule: MinCount) -> 
     (!findings.is_empty()).then(|| format!("columns differ at {}: {}", site.name, findings.join("; ")))
 }
 
-/// Each site against the coding that the others would choose.
+/// Compares each site's columns with the coding that the other sites would choose.
 pub fn about_sites(division: &Division, rule: MinCount) -> Vec<String> {
     let (clients, inputs) = (&division.clients, &division.dataset.inputs);
     let Some(table) = inputs.table().filter(|table| table.has_names() && !division.is_dealt && clients.len() > 1)
@@ -36,18 +37,18 @@ pub fn about_sites(division: &Division, rule: MinCount) -> Vec<String> {
     let about = |(index, site): (usize, &ClientData)| {
         let others = clients.iter().enumerate().filter(|(other, _)| *other != index).take(MOST_SITES);
         let rows: Vec<usize> = others.flat_map(|(_, other)| thinned(other.part(Part::Train), each)).collect();
-        note(site, &ColumnNames::own_columns(&division.dataset, &rows, rule, true)?, "the other clients", rule)
+        note(site, &ColumnNames::own_columns(&division.dataset, &rows, rule)?, "the other clients", rule)
     };
     clients.iter().enumerate().take(MOST_SITES).filter_map(about).collect()
 }
 
-/// A real site knows of the others only the agreed coding.
+/// Compares a deployed site's columns with the agreed coding, which is all that it knows of the other sites.
 pub fn about_own_columns(plan: &RunPlan, division: &Division) -> Option<String> {
     let Preprocessing::Columns(columns) = &plan.preprocessing else { return None };
     note(&division.clients[0], columns, "the federation", plan.settings.privacy.min_count)
 }
 
-/// A value that many rows have, and that lies apart from all others of a measurement.
+/// Warns of likely codes for a missing value: a frequent extreme of a numeric column, far from its other values.
 pub fn about_codes(division: &Division) -> Option<String> {
     const FEWEST_VALUES: usize = 20;
     let table = division.dataset.inputs.table().filter(|table| table.has_names())?;
@@ -55,8 +56,7 @@ pub fn about_codes(division: &Division) -> Option<String> {
     let about = |(column, heading): (usize, &Heading)| {
         let number =
             |&row: &usize| if let Cell::Number(number) = table.cell(row, column) { Some(number) } else { None };
-        let mut numbers: Vec<f64> = rows.iter().filter_map(number).collect();
-        numbers.sort_by(f64::total_cmp);
+        let numbers = sorted(rows.iter().filter_map(number));
         let runs: Vec<&[f64]> = numbers.chunk_by(|a, b| a == b).collect();
         let last = runs.len().checked_sub(1).filter(|&last| last >= FEWEST_VALUES)?;
         let ends = [
@@ -72,12 +72,8 @@ pub fn about_codes(division: &Division) -> Option<String> {
         let has_it =
             |client: &&ClientData| client.parts.iter().flatten().take(20_000).any(|row| number(row) == Some(run[0]));
         let sites = listed(division.clients.iter().take(MOST_SITES).filter(has_it).map(|client| &client.name));
-        Some(format!(
-            "{} in `{}` ({}% of the rows, at {sites})",
-            run[0] as f32,
-            shortened(&heading.name),
-            100 * run.len() / rows.len()
-        ))
+        let (name, percent) = (shortened(&heading.name), 100 * run.len() / rows.len());
+        Some(format!("{} in `{name}` ({percent}% of the rows, at {sites})", run[0] as f32))
     };
     let found = listed(table.columns.iter().enumerate().filter_map(about));
     (!found.is_empty()).then(|| {

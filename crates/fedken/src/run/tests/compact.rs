@@ -23,7 +23,11 @@ fn every_method_exports_the_same_bytes_and_needs_no_checkpoint_for_that() {
     let folder = table_folder();
     for (index, case) in method_cases().into_iter().chain([vec!["algorithm.name=gaussian".into()]]).enumerate() {
         let mut config = table_config(folder.path(), &case.iter().map(String::as_str).collect::<Vec<_>>());
-        config.set("training.clients_per_round", "2").set("evaluation.keep", ["last", "best-validation"][index % 2]);
+        if case != ["algorithm.name=gaussian"] {
+            config
+                .set("training.clients_per_round", "2")
+                .set("evaluation.keep", ["last", "best-validation"][index % 2]);
+        }
         let [whole, compact] = ["false", "true"].map(|form| {
             resume(config.set("storage.compact", form), &folder.path().join(format!("{form}{index}"))).unwrap()
         });

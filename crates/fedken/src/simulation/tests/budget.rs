@@ -8,13 +8,16 @@ use super::*;
 use crate::client::Agreement;
 use crate::data::{Dataset, Features};
 use crate::encoder::{Preprocessing, Scaling};
-use crate::federation::steps::{histograms, statistics, train};
-use crate::federation::{Participant, Question};
+use crate::federation::requests::decode;
+use crate::federation::requests::hello::Hello;
+use crate::federation::requests::histograms::Histograms;
+use crate::federation::requests::train::{self, Train};
+use crate::federation::{Call, Participant, Request, Scope, protected};
 use crate::method::Random;
 use crate::privacy::noise::sensitivity;
 use crate::protocol::{DeclaredStep, FIRST_VALUE, STEP, Totals};
 use crate::run::divide;
-use crate::simulation::{SimulatedSite, SimulatedVault};
+use crate::simulation::{SimulatedKeyStore, SimulatedSite};
 use crate::testing::settings;
 
 /// A row of a group, with now and then a wild number, a gap, a category of its own or a class of its own.
@@ -40,12 +43,29 @@ fn read(settings: &Settings, folder: &Path, rows: &[String]) -> Division {
 }
 
 /// What the first site sends, but for its noise.
-fn exact(division: &Division, program: &Program, declared: &DeclaredStep, question: &Question) -> Vec<u8> {
+fn exact(division: &Division, program: &Program, declared: &DeclaredStep, request: &dyn Request) -> Vec<u8> {
     let (settings, runtime) = (&program.plan.settings, &Runtime::default());
     let simulator = &Simulator::new(settings, division, runtime);
-    let premises = &SimulatedSite { simulator, index: 0, settle: None };
-    let vault = &SimulatedVault { keys: &simulator.keys, site: 0, sites: 2, asked: &[1, 0] };
-    question.answer(declared, &Participant { premises, vault, settings, plan: Some(&program.plan), runtime }).unwrap()
+    let host = &SimulatedSite { simulator, index: 0, settle: None };
+    let keys = &SimulatedKeyStore { keys: &simulator.keys, site: 0, sites: 2, asked: &[1, 0] };
+    protected::answer(request, None, declared, &Participant { host, keys, scope: Scope::of(&program.plan), runtime })
+        .unwrap()
+}
+
+/// A request with its declaration.
+fn step(program: &Program, request: Box<dyn Request>) -> (DeclaredStep, Box<dyn Request>) {
+    (Scope::of(&program.plan).declare(&*request).unwrap(), request)
+}
+
+fn histograms(windows: Option<Vec<Option<crate::encoder::Window>>>) -> Box<dyn Request> {
+    Box::new(Histograms { columns: 3, windows })
+}
+
+fn statistics(plan: &Arc<RunPlan>) -> Box<dyn Request> {
+    let nothing =
+        crate::client::Download { round: 0, participation: 1.0, peers: Vec::new(), tensors: Default::default() };
+    let shared = crate::client::SharedState::new(plan.agreement(), nothing).encode().unwrap();
+    decode("statistics", &serde_json::json!([plan.queries()[0].key(), 0]), &shared, Scope::of(plan)).unwrap()
 }
 
 /// As a share of the step's sensitivity.
@@ -67,19 +87,20 @@ fn no_sample_or_group_moves_a_message_by_more_than_its_sensitivity() {
             settings(&[&common[..], &[&format!("privacy.unit={unit}"), &format!("{columns}=patient")]].concat());
         let rows: Vec<String> = (0..120).map(|index| row(&format!("p{}", index % 30 * 2), random)).collect();
         let division = read(&settings, folder.path(), &rows);
-        let program =
-            Program::agree(&mut Simulator::new(&settings, &division, runtime).backend(), &settings, &[], runtime)
-                .unwrap();
+        let program = Program::agree(
+            &mut Simulator::new(&settings, &division, runtime).backend(),
+            &settings.clone().into(),
+            &[],
+            runtime,
+        )
+        .unwrap();
         let windows: Vec<_> = serde_json::from_str(
             r#"[null, {"low": 0, "width": 1, "bins": 12}, {"low": -1e9, "width": 0, "bins": 999}]"#,
         )
         .unwrap();
-        let steps = [
-            (histograms::declare(&settings, 3, false).unwrap(), Question::Histograms { windows: None }),
-            (histograms::declare(&settings, 3, true).unwrap(), Question::Histograms { windows: Some(&windows) }),
-            (statistics::declare(&program.plan).unwrap(), Question::Statistics),
-        ];
-        let hello = |division: &Division| exact(division, &program, &program.declarations()[0], &Question::Hello);
+        let steps = [histograms(None), histograms(Some(windows)), statistics(&program.plan)]
+            .map(|request| step(&program, request));
+        let hello = |division: &Division| exact(division, &program, &step(&program, Box::new(Hello)).0, &Hello);
         let mut largest = [0.0_f64; 3];
         for attempt in 0..80 {
             let mut other = rows.clone();
@@ -93,7 +114,7 @@ fn no_sample_or_group_moves_a_message_by_more_than_its_sensitivity() {
             assert_eq!(hello(&division), hello(&neighbor));
             for ((declared, question), largest) in steps.iter().zip(&mut largest) {
                 let [one, other] = [&division, &neighbor]
-                    .map(|data| declared.open(&exact(data, &program, declared, question), None).unwrap().words);
+                    .map(|data| declared.open(&exact(data, &program, declared, &**question), None).unwrap().words);
                 *largest = largest.max(distance(declared, [&one, &other]));
             }
         }
@@ -116,19 +137,21 @@ fn no_site_moves_a_message_by_more_than_its_sensitivity() {
     for algorithm in ["fedavg", "scaffold", "fedper", "gaussian"] {
         let settings = settings(&[&common[..], &[&format!("algorithm.name={algorithm}")]].concat());
         let division = read(&settings, folder.path(), &(0..300).map(|_| row("p", random)).collect::<Vec<_>>());
-        let program =
-            Program::agree(&mut Simulator::new(&settings, &division, runtime).backend(), &settings, &[], runtime)
-                .unwrap();
-        let (declared, question, least) = match train::declare(&program.plan) {
-            Some(declared) => (declared, Question::Train(program.start().latest.download(0).unwrap()), 0.999),
-            None => (statistics::declare(&program.plan).unwrap(), Question::Statistics, 0.1),
+        let program = Program::agree(
+            &mut Simulator::new(&settings, &division, runtime).backend(),
+            &settings.clone().into(),
+            &[],
+            runtime,
+        )
+        .unwrap();
+        let learning: (Box<dyn Request>, _) = match settings.training.rounds {
+            0 => (statistics(&program.plan), 0.1),
+            _ => (Box::new(Train(program.start().latest.download(0).unwrap())), 0.999),
         };
-        for (declared, question, least) in [
-            (declared, question, least),
-            (histograms::declare(&settings, 3, false).unwrap(), Question::Histograms { windows: None }, 0.1),
-        ] {
+        for (request, least) in [learning, (histograms(None), 0.1)] {
+            let (declared, question) = step(&program, request);
             let words =
-                declared.open(&exact(&division, &program, &declared, &question), question.round()).unwrap().words;
+                declared.open(&exact(&division, &program, &declared, &*question), question.round()).unwrap().words;
             let moved = distance(&declared, [&words, &declared.blank_words()]);
             assert!((least..=1.0).contains(&moved), "{algorithm}: {moved}");
         }
@@ -158,18 +181,14 @@ fn total_with(is_in: &[bool], protection: &[&str]) -> (Totals, DeclaredStep) {
     };
     let (plan, runtime) = (Arc::new(RunPlan::new(&settings, agreement).unwrap()), &Runtime::default());
     let division = Division::new(Arc::new(data), &settings.data, &settings.partition, &settings.random()).unwrap();
-    let (declared, member) = (
-        statistics::declare(&plan).unwrap(),
-        crate::federation::Member { name: String::new(), classes: Vec::new(), samples: 0 },
-    );
-    let totals = statistics::run(
-        &mut Simulator::new(&settings, &division, runtime).backend(),
-        &declared,
-        &plan,
-        &vec![member; 6],
-        runtime,
-    );
-    (totals.unwrap(), declared)
+    let simulator = Simulator::new(&settings, &division, runtime);
+    let request = Arc::<dyn Request>::from(statistics(&plan));
+    let call = Call {
+        declared: Scope::of(&plan).declare(&*request).unwrap(),
+        request: Box::new(|_| Ok(request.clone())),
+        ..Call::new(Scope::of(&plan), "", (0..6).collect(), Hello).unwrap()
+    };
+    (call.run(&mut simulator.backend(), |_, _, _| Ok(())).unwrap(), call.declared.clone())
 }
 
 #[test]
@@ -246,6 +265,9 @@ fn under_a_budget_no_site_trains_more_often_than_is_paid_for() {
         (0..settings.training.rounds)
             .flat_map(|round| settings.drawn_for(round, sites))
             .for_each(|site| turns[site] += 1);
-        assert_eq!(turns.into_iter().max(), train::declare(&plan).unwrap().noise.map(|noise| noise.count));
+        assert_eq!(
+            turns.into_iter().max(),
+            plan.settings.privacy.cover(train::declare(&plan)).noise.map(|noise| noise.count)
+        );
     }
 }

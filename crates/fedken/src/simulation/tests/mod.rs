@@ -69,8 +69,13 @@ fn federation(settings: &Settings, clients: usize) -> (Program, Division) {
     division.clients.truncate(clients);
 
     let runtime = &Runtime::default();
-    let mut program =
-        Program::agree(&mut Simulator::new(settings, &division, runtime).backend(), settings, &[], runtime).unwrap();
+    let mut program = Program::agree(
+        &mut Simulator::new(settings, &division, runtime).backend(),
+        &settings.clone().into(),
+        &[],
+        runtime,
+    )
+    .unwrap();
     let plan = Arc::get_mut(&mut program.plan).unwrap();
     let mut values = (0..).map(|index| (scatter(index) - 0.5) as f32);
     plan.initial = plan.initial.combine(&plan.initial, |role, matrix, _| match (role.kind, matrix.shape()) {
@@ -101,7 +106,10 @@ fn finish((program, division): (Program, Division)) -> Finished {
         (progress.latest.result().unwrap(), progress.history.traces.iter().map(|trace| trace.loss as f32));
     let clients: Vec<_> =
         (0..division.clients.len()).map(|index| simulator.client(&plan, index, result.round)).collect();
-    let models = clients.iter().map(|client| client.finish(&result, runtime).unwrap()).collect();
+    let models = clients
+        .iter()
+        .map(|client| plan.rounds().unwrap().interim_model(client, &result, true, runtime).unwrap())
+        .collect();
     Finished { losses: losses.collect(), models, clients, plan }
 }
 

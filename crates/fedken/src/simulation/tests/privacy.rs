@@ -2,10 +2,10 @@
 
 use super::*;
 use crate::engine::Tensors;
-use crate::federation::steps::train as round;
-use crate::federation::{Participant, Question};
+use crate::federation::requests::train::{self as round, Train};
+use crate::federation::{Participant, Scope, protected};
 use crate::method::{Algorithm, ModelSpec, Network, Phase, Role, Section, Sharing, Site, Step, Trained};
-use crate::simulation::premises::SimulatedSite;
+use crate::simulation::{SimulatedKeyStore, SimulatedSite};
 
 fn marker(model: usize, tensor: usize) -> f32 {
     1234.567 + (100 * model + tensor) as f32
@@ -47,11 +47,10 @@ impl Algorithm for Marking {
 
 fn first_upload(program: &Program, division: &Division) -> Vec<u8> {
     let (plan, runtime) = (&program.plan, &Runtime::default());
-    let premises =
-        &SimulatedSite { simulator: &Simulator::new(&plan.settings, division, runtime), index: 0, settle: None };
-    let vault = &crate::simulation::SimulatedVault { keys: &premises.simulator.keys, site: 0, sites: 1, asked: &[0] };
-    let site = Participant { premises, vault, settings: &plan.settings, plan: Some(plan), runtime };
-    Question::Train(program.start().latest.download(0).unwrap()).answer(&round::declare(plan).unwrap(), &site).unwrap()
+    let host = &SimulatedSite { simulator: &Simulator::new(&plan.settings, division, runtime), index: 0, settle: None };
+    let keys = &SimulatedKeyStore { keys: &host.simulator.keys, site: 0, sites: 1, asked: &[0] };
+    let site = Participant { host, keys, scope: Scope::of(plan), runtime };
+    protected::answer(&Train(program.start().latest.download(0).unwrap()), None, &round::declare(plan), &site).unwrap()
 }
 
 #[test]
@@ -79,9 +78,13 @@ fn private_tensors_never_reach_an_upload_and_all_others_do() {
         (&["algorithm.name=ditto"], |model, _| model == 1),
         (&["algorithm.name=scaffold"], |model, role| model == 0 || (model == 1 && role.is_learned())),
     ];
+    let marking = crate::algorithm::built_in()
+        .into_iter()
+        .map(|method| method.map::<dyn Algorithm>(|own| Arc::new(Marking(own))));
+    let registry = marking.fold(crate::Registry::default(), crate::Registry::with_algorithm);
     for (assignments, leaves) in cases {
         let mut settings = tiny_settings(assignments);
-        settings.algorithm.method = Arc::new(Marking(settings.algorithm.method.clone()));
+        settings.algorithm = crate::testing::settings_in(&registry, assignments).unwrap().algorithm;
         let (program, division) = federation(&settings, 3);
         let upload = first_upload(&program, &division);
         let holds = |marker: f32| upload.windows(4).any(|bytes| bytes == marker.to_le_bytes());
@@ -99,6 +102,6 @@ fn private_tensors_never_reach_an_upload_and_all_others_do() {
         }
         // FOSTER adds the last layer times the client's claim to each class, and those claims.
         values += usize::from(assignments.contains(&"unknown.regularizer=foster")) * (6 + 1 + 1) * 3;
-        assert_eq!(round::declare(plan).unwrap().tensor_bytes(), Some(4 * values));
+        assert_eq!(round::declare(plan).tensor_bytes(), 4 * values);
     }
 }

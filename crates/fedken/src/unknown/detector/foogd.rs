@@ -1,8 +1,8 @@
 //! The score model of FOOGD: Liao et al., "FOOGD: Federated Collaboration for Both
 //! Out-of-distribution Generalization and Detection", 2024, equations 4 to 9.
 //!
-//! It is trained by federated averaging on the finished network's features, and not alongside that
-//! network, so that it can be scored on any run.
+//! The score model is trained by federated averaging on the finished network's features, and not alongside that
+//! network, so that it can be fitted to any run.
 
 use std::sync::Arc;
 
@@ -43,13 +43,14 @@ struct ScoreModel {
     steps: usize,
 }
 
-/// Features with a mean square of 1. Unknown inputs tend to have short ones, which would otherwise lie
-/// in the midst of the density.
+/// Scales each row of features to a mean square of 1. Unknown inputs tend to have short feature vectors, which would
+/// otherwise lie in the midst of the density.
 fn on_sphere(features: &Matrix) -> Matrix {
     features.unit_rows() * (features.columns() as f32).sqrt()
 }
 
-/// Its output is σ times the score, which has unit scale. All clients start from the same weights.
+/// The score network, whose output is σ times the score and so has unit scale. Empty `tensors` give the initial
+/// weights, which are the same for all clients.
 fn network(width: usize, tensors: &Tensors) -> Result<Network> {
     let architecture =
         Architecture::new([], [Layer::dense(HIDDEN), Layer::relu(), Layer::dense(HIDDEN), Layer::relu()]);
@@ -60,7 +61,7 @@ fn network(width: usize, tensors: &Tensors) -> Result<Network> {
 }
 
 /// The squared maximum mean discrepancy, under a Gaussian kernel as wide as the real rows are apart.
-fn discrepancy(real: &Matrix, generated: &Matrix) -> Matrix {
+fn squared_mmd(real: &Matrix, generated: &Matrix) -> Matrix {
     let bandwidth = squared_distances(real, real).mean() + 1e-6;
     let similarity = |a: &Matrix, b: &Matrix| (-(squared_distances(a, b) / &bandwidth)).exp().mean();
     similarity(real, real) - similarity(real, generated) * 2.0 + similarity(generated, generated)
@@ -79,7 +80,7 @@ impl ScoreModel {
         let generated = (0..LANGEVIN_STEPS).fold(noise(), |point, _| {
             network.forward(&point).logits * (LANGEVIN_STEP / 2.0 / self.sigma) + point + noise() * LANGEVIN_STEP.sqrt()
         });
-        denoising * (1.0 - self.mmd_weight) + discrepancy(real, &generated) * self.mmd_weight
+        denoising * (1.0 - self.mmd_weight) + squared_mmd(real, &generated) * self.mmd_weight
     }
 }
 
@@ -92,16 +93,11 @@ impl Exchange for ScoreModel {
         self.rounds
     }
 
-    fn shapes(&self, layout: &Layout) -> Option<Shapes> {
+    fn shapes(&self, layout: &Layout) -> Shapes {
         let width = at_most(layout.widest, &Matrix::filled(1, layout.features, 0.0)).columns();
-        let tensors = network(width, &Tensors::new()).ok()?.to_tensors();
-        Some(
-            tensors
-                .into_iter()
-                .map(|(name, matrix)| (name, matrix.shape()))
-                .chain([(COUNT.to_owned(), [1, 1])])
-                .collect(),
-        )
+        let tensors = network(width, &Tensors::new()).map(|network| network.to_tensors()).unwrap_or_default();
+        let shapes = tensors.into_iter().map(|(name, matrix)| (name, matrix.shape()));
+        shapes.chain([(COUNT.to_owned(), [1, 1])]).collect()
     }
 
     fn contribute(&self, profile: &Profile, last: &Tensors, privately: bool, mut random: Random) -> Result<Tensors> {
@@ -122,11 +118,8 @@ impl Exchange for ScoreModel {
     }
 
     fn combine(&self, sums: Tensors) -> Result<Tensors> {
-        Ok(sums
-            .iter()
-            .filter(|(name, _)| *name != COUNT)
-            .map(|(name, sum)| (name.clone(), sum / &sums[COUNT]))
-            .collect())
+        let weights = sums.iter().filter(|(name, _)| *name != COUNT);
+        Ok(weights.map(|(name, sum)| (name.clone(), sum / &sums[COUNT])).collect())
     }
 }
 
@@ -134,9 +127,8 @@ impl Detector for ScoreModel {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
         let features = on_sphere(&evidence.classifier.within_limit(evidence.features));
         let length = |row: &[f32]| f64::from(row.iter().map(|value| value * value).sum::<f32>().sqrt() / self.sigma);
-        network(features.columns(), evidence.state)
-            .map(|network| network.forward(&features).logits.map_rows(length))
-            .unwrap_or_default()
+        let network = network(features.columns(), evidence.state);
+        network.map(|network| network.forward(&features).logits.map_rows(length)).unwrap_or_default()
     }
 
     fn learns(&self) -> bool {
@@ -160,7 +152,7 @@ mod tests {
     #[test]
     fn the_discrepancy_matches_a_hand_calculation() {
         // The real points 0 and 2 are a mean squared distance of 2 apart, counting each with itself.
-        let found = discrepancy(&Matrix::new(2, 1, vec![0.0, 2.0]), &Matrix::new(1, 1, vec![1.0]));
+        let found = squared_mmd(&Matrix::new(2, 1, vec![0.0, 2.0]), &Matrix::new(1, 1, vec![1.0]));
         assert_close(&found.to_vec(), &[(1.0 + (-2.0_f32).exp()) / 2.0 - 2.0 * (-0.5_f32).exp() + 1.0], 1e-5);
     }
 

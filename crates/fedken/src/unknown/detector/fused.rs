@@ -1,7 +1,7 @@
 //! Three scores that miss different things, joined by summing the logarithms of their p-values.
 //!
-//! `posterior` notices what resembles another client's class, `mahalanobis` on the client's own
-//! statistics what looks unlike its images, and the distance to its nearest prototype what lies between its classes.
+//! `posterior` notices inputs that resemble another client's class. `mahalanobis` on the client's own statistics
+//! notices inputs unlike its images. The distance to the nearest prototype notices inputs between its classes.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::method::{Detector, Evidence, Exchange, Fitting, Matrix, Method, Tenso
 use crate::unknown::prototypes::prototypes;
 use crate::unknown::statistics::{ClassStatistics, adds_a_class, distances, gaussians, nearest_own, own_statistics};
 
-/// Each part's mean and deviation on known data.
+/// The name of the matrix with each of the three scores' mean and deviation on known data.
 const REFERENCE: &str = "reference";
 /// The prefix of the client's own statistics.
 const OWN: &str = "own";
@@ -44,7 +44,7 @@ struct Fused {
 }
 
 impl Fused {
-    /// Each on a scale where known data is roughly Gaussian.
+    /// The three scores, each on a scale where it is roughly Gaussian on known data.
     fn parts(&self, state: &Tensors, (features, descriptors): (&Matrix, &Matrix), own: usize) -> [Vec<f64>; 3] {
         let neighbors = references(state).map_or(vec![0.0; features.rows()], |bank| cosine_distances(bank, features));
         [
@@ -55,14 +55,15 @@ impl Fused {
     }
 }
 
-/// What the third part measures from, and which nearest of those counts. Models before format version 3 have neighbors.
+/// The rows that the third score measures from, and the rank of the nearest that counts. A stored model has either
+/// prototypes or the features of single training samples.
 pub fn references(state: &Tensors) -> Option<(&Matrix, usize)> {
     state.get(PROTOTYPES).map(|bank| (bank, 1)).or(state.get(NEIGHBORS).map(|bank| (bank, 5)))
 }
 
-/// −ln of the chance that a standard Gaussian exceeds `z`. Ranks among a few dozen reference
-/// samples would tie everything beyond the last of them.
-fn surprise(z: f64) -> f64 {
+/// −ln of the chance that a standard Gaussian exceeds `z`. An empirical p-value from a few dozen reference samples
+/// would tie all scores beyond the largest of them.
+fn neg_log_tail(z: f64) -> f64 {
     if z < 30.0 {
         -(0.5 * erfc(z / std::f64::consts::SQRT_2)).ln()
     } else {
@@ -75,7 +76,7 @@ impl Detector for Fused {
         let parts = self.parts(evidence.state, (evidence.features, evidence.descriptors), evidence.logits.columns());
         let reference = evidence.state[REFERENCE].map_rows(|row| [row[0], row[1]].map(f64::from));
         let term = |part: usize, row: usize| {
-            self.weights[part] * surprise((parts[part][row] - reference[part][0]) / reference[part][1])
+            self.weights[part] * neg_log_tail((parts[part][row] - reference[part][0]) / reference[part][1])
         };
         (0..evidence.features.rows()).map(|row| (0..parts.len()).map(|part| term(part, row)).sum()).collect()
     }

@@ -23,9 +23,9 @@ impl Exchange for GlobalHead {
         "its last layer".to_owned()
     }
 
-    fn shapes(&self, layout: &Layout) -> Option<Shapes> {
+    fn shapes(&self, layout: &Layout) -> Shapes {
         let columns = layout.by_class("column", [layout.features + 1, 1]);
-        Some(layout.by_class("count", [1, 1]).into_iter().chain(columns).collect())
+        layout.by_class("count", [1, 1]).into_iter().chain(columns).collect()
     }
 
     fn contribute(&self, profile: &Profile, _: &Tensors, privately: bool, _: Random) -> Result<Tensors> {
@@ -57,12 +57,10 @@ impl Detector for GlobalHead {
 
     fn fit(&self, fitting: &Fitting) -> Result<Tensors> {
         let (profile, mut columns) = (fitting.training, fitting.shared.clone());
-        let own = profile
-            .classes
-            .iter()
-            .enumerate()
-            .map(|(class, name)| columns.remove(name).unwrap_or_else(|| profile.head.select_columns(&[class])));
-        let own: Vec<Matrix> = own.collect();
+        let column = |(class, name): (usize, &String)| {
+            columns.remove(name).unwrap_or_else(|| profile.head.select_columns(&[class]))
+        };
+        let own: Vec<Matrix> = profile.classes.iter().enumerate().map(column).collect();
         let head = own.into_iter().chain(columns.into_values()).reduce(|left, column| left.beside(&column));
         Ok(head.map(|head| (HEAD.to_owned(), head)).into_iter().collect())
     }

@@ -85,10 +85,8 @@ pub trait Exchange: Send + Sync {
     }
 
     /// The name and the shape of all that a share may hold in any round. A client sends zeros for what its own
-    /// lacks, and the server learns only the totals. Without them, each client's share is collected as it is.
-    fn shapes(&self, _layout: &Layout) -> Option<Shapes> {
-        None
-    }
+    /// lacks, and the server learns only the totals.
+    fn shapes(&self, layout: &Layout) -> Shapes;
 
     /// A client's share. `last` is the previous round's result, and empty in the first. `privately`
     /// says that the share will not leave the client.

@@ -5,23 +5,23 @@ use crate::Result;
 use crate::engine::algebra::at_most;
 use crate::method::{Detector, Evidence, Fitting, Matrix, Method, Tensors};
 
-/// The features of single training samples, each of length one.
+/// The name of the stored features of single training samples, each of unit length.
 pub const NEIGHBORS: &str = "neighbors";
 
 pub fn method() -> Method<dyn Detector> {
-    Method::detector(
-        "knn",
-        "a large cosine distance to the client's own training features, which it keeps",
-        |options| Ok(Knn { rank: options.count("k", 1..)? }),
+    let description = "a large cosine distance to the client's own training features, which it keeps";
+    Method::detector("knn", description, |options| Ok(Knn { rank: options.count("k", 1..)? })).key(
+        "k",
+        "5",
+        "which nearest neighbor counts",
     )
-    .key("k", "5", "which nearest neighbor counts")
 }
 
 struct Knn {
     rank: usize,
 }
 
-/// For each row of `features`, the cosine distance to the row of `bank` that is the nearest but `rank` − 1.
+/// For each row of `features`, the cosine distance to its `rank`-th nearest row of `bank`.
 pub fn cosine_distances((bank, rank): (&Matrix, usize), features: &Matrix) -> Vec<f64> {
     at_most(bank.columns(), features).unit_rows().matmul(&bank.transpose()).map_rows(|cosines| {
         let (mut cosines, index) = (cosines.to_vec(), rank.min(cosines.len()) - 1);

@@ -7,48 +7,59 @@ use std::sync::Arc;
 use super::Formula;
 use super::interface::OfDistances;
 use crate::Result;
-use crate::method::{Detector, Evidence, Exchange, Fitting, Method, Tensors};
+use crate::method::{Detector, Evidence, Exchange, Fitting, Matrix, Method, Options, Tensors};
 use crate::unknown::statistics::{
     BACKGROUND, ClassStatistics, distances, gaussians, nearest_own, useful_statistics, view,
 };
 
 pub fn plain() -> Method<dyn Detector> {
     Method::detector("mahalanobis", "a large Mahalanobis distance to the nearest own class", |options| {
-        Ok(Mahalanobis { statistics: ClassStatistics::read(options)?, relative: false })
+        Mahalanobis::new(options, Formula::Mahalanobis { relative: false }, nearest_own)
     })
 }
 
 pub fn relative() -> Method<dyn Detector> {
     Method::detector("relative-mahalanobis", "that distance, less the one to all classes together", |options| {
-        Ok(Mahalanobis { statistics: ClassStatistics::read(options)?, relative: true })
+        Mahalanobis::new(options, Formula::Mahalanobis { relative: true }, nearest_own)
     })
 }
 
-struct Mahalanobis {
+/// A detector that scores an input by its squared Mahalanobis distances to the federation's classes.
+pub struct Mahalanobis<F> {
     statistics: Arc<dyn Exchange>,
-    relative: bool,
+    formula: Formula,
+    score: F,
 }
 
-impl Mahalanobis {
+impl<F: Fn(&Matrix, usize) -> Vec<f64>> Mahalanobis<F> {
+    /// `score` gets a row of distances for each input, and the number of own classes, whose columns come first.
+    pub fn new(options: &Options, formula: Formula, score: F) -> Result<Self> {
+        Ok(Self { statistics: ClassStatistics::read(options)?, formula, score })
+    }
+
+    fn is_relative(&self) -> bool {
+        matches!(self.formula, Formula::Mahalanobis { relative: true })
+    }
+
     fn with_background(&self, mut state: Tensors, statistics: &Tensors) -> Tensors {
-        state.extend(self.relative.then(|| (BACKGROUND.to_owned(), statistics[BACKGROUND].clone())));
+        state.extend(self.is_relative().then(|| (BACKGROUND.to_owned(), statistics[BACKGROUND].clone())));
         state
     }
 }
 
-impl Detector for Mahalanobis {
+impl<F: Fn(&Matrix, usize) -> Vec<f64> + Send + Sync> Detector for Mahalanobis<F> {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
         let Evidence { state, descriptors, logits, .. } = *evidence;
         let mut distances = distances(state, descriptors);
-        if self.relative {
+        if self.is_relative() {
             let whitened = (descriptors - &state["center"]).matmul(&state[BACKGROUND]);
             distances = distances - (&whitened * &whitened).row_sums();
         }
-        nearest_own(&distances, logits.columns())
+        (self.score)(&distances, logits.columns())
     }
 
     fn of_distances(&self) -> Option<OfDistances<'_>> {
-        (!self.relative).then(|| Box::new(nearest_own) as OfDistances)
+        (!self.is_relative()).then(|| Box::new(&self.score) as OfDistances)
     }
 
     fn learns(&self) -> bool {
@@ -56,7 +67,10 @@ impl Detector for Mahalanobis {
     }
 
     fn fit(&self, fitting: &Fitting) -> Result<Tensors> {
-        let statistics = useful_statistics(fitting, self.relative)?;
+        if let Formula::ClassDistance { .. } = self.formula {
+            return Ok(gaussians(fitting.training, fitting.shared));
+        }
+        let statistics = useful_statistics(fitting, self.is_relative())?;
         Ok(self.with_background(gaussians(fitting.training, &statistics), &statistics))
     }
 
@@ -69,6 +83,6 @@ impl Detector for Mahalanobis {
     }
 
     fn formula(&self) -> Option<Formula> {
-        Some(Formula::Mahalanobis { relative: self.relative })
+        Some(self.formula)
     }
 }

@@ -1,4 +1,4 @@
-//! Scores of how unknown an input is, one file per paper.
+//! Out-of-distribution detectors, which score how unknown an input is, one file per paper.
 
 mod class_distance;
 mod energy;
@@ -8,6 +8,7 @@ mod generalized_entropy;
 mod global_head;
 mod interface;
 mod knn;
+mod logits;
 mod mahalanobis;
 mod max_logit;
 mod msp;

@@ -1,7 +1,7 @@
 //! ODIN: Liang, Li and Srikant, "Enhancing the Reliability of Out-of-distribution Image Detection
 //! in Neural Networks", 2018.
 
-use super::msp::doubt;
+use super::msp::neg_log_confidence;
 use crate::method::{Detector, Evidence, Matrix, Method};
 use crate::support::numbers::place_of_largest;
 
@@ -29,6 +29,6 @@ impl Detector for Odin {
             .gradient_of(|input| -(classifier.own_logits(input) / self.temperature as f32).cross_entropy(likeliest));
         let signs = uphill.to_vec().iter().map(|&slope| if slope == 0.0 { 0.0 } else { slope.signum() }).collect();
         let nudge = Matrix::new(input.rows(), input.columns(), signs) * (evidence.input_range * self.epsilon);
-        classifier.own_logits(&(input + nudge)).map_rows(|logits| doubt(logits, self.temperature))
+        classifier.own_logits(&(input + nudge)).map_rows(|logits| neg_log_confidence(logits, self.temperature))
     }
 }

@@ -1,10 +1,11 @@
-//! The energy of the last layer on features that were reshaped.
+//! Activation shaping: the energy score of the last layer on clipped or pruned features.
 //!
 //! ReAct: Sun, Guo and Li, "ReAct: Out-of-distribution Detection With Rectified Activations", 2021.
 //! ASH-S: Djurisic et al., "Extremely Simple Activation Shaping for Out-of-Distribution Detection", 2023.
 
 use crate::Result;
 use crate::method::{Detector, Evidence, Fitting, Matrix, Method, Tensors};
+use crate::support::numbers::argsort;
 
 const CEILING: &str = "ceiling";
 /// ASH's factor is an exponential, which must stay finite.
@@ -56,8 +57,7 @@ struct Ash(f64);
 impl Detector for Ash {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
         energy(evidence, |row| {
-            let mut order: Vec<usize> = (0..row.len()).collect();
-            order.sort_by(|&a, &b| row[a].total_cmp(&row[b]));
+            let order = argsort(row.len(), |place| row[place].into());
             let mut kept = row.to_vec();
             order[..(self.0 * row.len() as f64).round_ties_even() as usize].iter().for_each(|&place| kept[place] = 0.0);
             let [before, after] = [row, &kept].map(|values| values.iter().sum::<f32>());

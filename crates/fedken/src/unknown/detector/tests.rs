@@ -1,4 +1,4 @@
-//! Against SciPy and scikit-learn, whose answers `scripts/make_detector_reference.py` wrote down.
+//! The detectors against SciPy and scikit-learn, whose answers `scripts/make_detector_reference.py` recorded.
 
 use std::collections::BTreeMap;
 
@@ -9,8 +9,8 @@ use crate::Registry;
 use crate::data::Source;
 use crate::method::{Architecture, Classifier, Matrix, Network, Random, Shape, Tensors};
 use crate::privacy::MinCount;
-use crate::protocol::add_by_name;
-use crate::testing::{assert_close, settings};
+
+use crate::testing::{assert_close, settings, total};
 
 #[derive(Deserialize)]
 struct Reference {
@@ -53,14 +53,12 @@ fn reference() -> (Reference, Vec<Profile>) {
 }
 
 fn shared(exchange: &dyn Exchange, profiles: &[Profile]) -> Tensors {
-    let mut sums = Tensors::new();
-    for profile in profiles {
-        add_by_name(&mut sums, exchange.contribute(profile, &Tensors::new(), false, Random::new(0)).unwrap()).unwrap();
-    }
+    let sums =
+        total(profiles.iter().map(|own| exchange.contribute(own, &Tensors::new(), false, Random::new(0)).unwrap()));
     exchange.combine(sums).unwrap()
 }
 
-/// The first client's state.
+/// Fits the detector for the first client, and returns its state.
 fn fit(detector: &dyn Detector, profiles: &[Profile]) -> Tensors {
     let shared = &detector.exchange().map_or(Tensors::new(), |exchange| shared(&*exchange, profiles));
     detector.fit(&Fitting { training: &profiles[0], validation: None, shared }).unwrap()
@@ -78,7 +76,7 @@ fn detectors_on_features_give_scipys_scores() {
     .config;
     let probe = &rows(&reference.probe, 4);
     let network = Network::new(&Architecture::new([], []), Shape::vector(4), 3, &mut Random::new(0)).unwrap();
-    let classifier = &Classifier::of(network, Default::default());
+    let classifier = &Classifier::of(network, crate::model::Describing { widest: 512, adds_input: true });
     for (name, expected) in reference.scores.iter().filter(|(name, _)| *name != "vote") {
         println!("{name}");
         let detector = Registry::default().detector(name, &config).unwrap().detector;

@@ -4,7 +4,7 @@ use super::Formula;
 use crate::Result;
 use crate::engine::algebra::{at_most, from_double, to_double};
 use crate::method::{Detector, Evidence, Fitting, Matrix, Method, Tensors};
-use crate::support::numbers::largest;
+use crate::support::numbers::{argsort, largest};
 
 const ORIGIN: &str = "origin";
 /// The projection on the directions outside the principal subspace, scaled so that a length in them is a logit.
@@ -27,10 +27,8 @@ fn lengths(matrix: &Matrix) -> Matrix {
 
 impl Detector for Vim {
     fn score(&self, evidence: &Evidence) -> Vec<f64> {
-        let outside = evidence
-            .classifier
-            .within_limit(&(evidence.features - &evidence.state[ORIGIN]))
-            .matmul(&evidence.state[RESIDUAL]);
+        let centered = evidence.features - &evidence.state[ORIGIN];
+        let outside = evidence.classifier.within_limit(&centered).matmul(&evidence.state[RESIDUAL]);
         (lengths(&outside) - evidence.logits.log_sum_exp()).map_rows(|score| score[0].into())
     }
 
@@ -41,18 +39,17 @@ impl Detector for Vim {
     fn fit(&self, fitting: &Fitting) -> Result<Tensors> {
         let (training, head) = (fitting.training, to_double(&fitting.training.head));
         let (weight, bias) = (head.rows(0, head.nrows() - 1).into_owned(), head.rows(head.nrows() - 1, 1));
-        // The point whose logits are all zero.
+        // The origin is the feature vector whose logits are all zero.
         let origin = from_double(&-(bias * weight.pseudo_inverse(1e-6).map_err(crate::Error::system)?));
         let centered = at_most(training.widest, &(&training.features - &origin));
         let eigen = to_double(&centered.transpose().matmul(&centered)).symmetric_eigen();
-        let mut order: Vec<usize> = (0..centered.columns()).collect();
-        order.sort_by(|&a, &b| eigen.eigenvalues[b].total_cmp(&eigen.eigenvalues[a]));
-        // Few samples span few directions, and some must be left to measure the scale on.
+        let order = argsort(centered.columns(), |direction| -eigen.eigenvalues[direction]);
+        // Few samples span few directions, and some of those must stay outside the subspace to measure the scale on.
         let principal = (self.principal_share * centered.columns().min(centered.rows()) as f64) as usize;
         let people = training.people(&(0..centered.rows()).collect::<Vec<_>>());
         let outside =
             eigen.eigenvectors.select_columns(&order[principal.min(training.min_count.directions(people as f64))..]);
-        // As a projection, since the single directions would show which of them the samples reach.
+        // Only the projection is stored, since single eigenvectors would show which directions the samples reach.
         let residual = from_double(&(&outside * outside.transpose()));
 
         let best_logits: f32 = training.logits.map_rows(largest).iter().sum();

@@ -16,11 +16,9 @@ pub fn given_images() -> Method<dyn Regularizer> {
 
 pub fn external_images() -> Method<dyn Regularizer> {
     let description = "doubt other clients' real images; a control that only a simulation can run";
-    Method::regularizer("real-external", description, |options| Exposure::new(options, Outliers::ExternalClasses)).key(
-        "weight",
-        "0.5",
-        WEIGHT_HELP,
-    )
+    let method =
+        Method::regularizer("real-external", description, |options| Exposure::new(options, Outliers::ExternalClasses));
+    method.key("weight", "0.5", WEIGHT_HELP)
 }
 
 #[derive(Clone)]
@@ -36,10 +34,6 @@ impl Exposure {
 }
 
 impl Regularizer for Exposure {
-    fn reads_clients(&self) -> bool {
-        false
-    }
-
     fn begin(&self, _: ClientRound) -> Result<Option<Box<dyn Term>>> {
         Ok(Some(Box::new(self.clone())))
     }

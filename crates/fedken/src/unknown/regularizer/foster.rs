@@ -1,8 +1,8 @@
 //! FOSTER: Yu et al., "Turning the Curse of Heterogeneity in Federated Learning into a Blessing for
 //! Out-of-Distribution Detection", 2023.
 //!
-//! The server learns to generate features of every class from the clients' last layers. A client
-//! generates those of the classes that it lacks, and learns to be undecided about them.
+//! The server learns to generate features of every class from the clients' last layers. A client generates features of
+//! the classes that it lacks, and learns to give them uniform probabilities.
 
 use crate::Result;
 use crate::method::{
@@ -14,7 +14,7 @@ const NOISE: usize = 64;
 const GENERATOR_RATE: f32 = 1e-4;
 const GENERATOR_RATE_DECAY: f32 = 0.98;
 const GENERATOR_WEIGHT_DECAY: f32 = 1e-2;
-/// The filter keeps the least likely of this many draws.
+/// The density filter keeps the least likely of this many draws.
 const DRAWS: usize = 10_000;
 const HEAD: [&str; 2] = ["head.weight", "head.bias"];
 /// For each class, the weight of the clients that hold it.
@@ -50,7 +50,7 @@ pub fn method() -> Method<dyn Regularizer> {
 struct Foster {
     weight: f32,
     decay: f32,
-    /// Zero for one-hot labels.
+    /// The softness of the generator's labels; zero for one-hot labels.
     delta: f32,
     density_filter: bool,
     generator_width: usize,
@@ -74,10 +74,6 @@ impl Regularizer for Foster {
             .into()
     }
 
-    fn reads_clients(&self) -> bool {
-        false
-    }
-
     fn needs_external_classes(&self) -> bool {
         true
     }
@@ -95,7 +91,7 @@ impl Regularizer for Foster {
         learner.restore_optimizer(round.memory);
         for _ in 0..round.steps {
             let labels: Vec<usize> = (0..self.generator_batch).map(|_| round.random.below(head.outputs())).collect();
-            let input = conditions(&labels, head.outputs(), 0.0, &mut round.random);
+            let input = generator_input(&labels, head.outputs(), 0.0, &mut round.random);
             let features = learner.forward(&input, &mut round.random).logits;
             learner.step(head.section(Section::Out, &features).cross_entropy(labels.into_iter().map(Some)));
         }
@@ -115,18 +111,18 @@ impl Regularizer for Foster {
         let generator = self.generator(round.network, round.broadcast, &mut round.random)?;
         let generated = external.iter().map(|&class| {
             let labels = vec![class; self.samples_per_class];
-            generator.forward(&conditions(&labels, round.network.outputs(), self.delta, &mut round.random)).logits
+            generator.forward(&generator_input(&labels, round.network.outputs(), self.delta, &mut round.random)).logits
         });
         let outliers = match self.density_filter {
             true => Source::Filtered(Box::new(ClassGaussians::fit(generated))),
             false => Source::AsGenerated(generated.collect()),
         };
         let weight = self.weight * self.decay.powi(round.round as i32);
-        Ok(Some(Box::new(Doubt { outliers, weight, random: round.random })))
+        Ok(Some(Box::new(FosterTerm { outliers, weight, random: round.random })))
     }
 }
 
-/// Each class's column is averaged over the clients that hold the class, or kept if none does.
+/// The global last layer. Each class's column is averaged over the clients that hold the class, or kept if none does.
 fn global_head(previous: &Network, sums: &Tensors) -> Network {
     let kept = Matrix::row(sums[CLAIMS].to_vec().into_iter().map(|claim| f32::from(claim == 0.0)).collect());
     let mean = |name: &str, previous: &Matrix| (&sums[name] + previous * &kept) / (&sums[CLAIMS] + &kept);
@@ -146,7 +142,7 @@ impl Foster {
 }
 
 /// A row of noise and a unit-length label for each of `labels`: 1 − δ at the class and U(0, δ) elsewhere.
-fn conditions(labels: &[usize], classes: usize, delta: f32, random: &mut Random) -> Matrix {
+fn generator_input(labels: &[usize], classes: usize, delta: f32, random: &mut Random) -> Matrix {
     let mut values = Vec::with_capacity(labels.len() * (NOISE + classes));
     for &label in labels {
         values.extend((0..NOISE).map(|_| random.normal()));
@@ -165,13 +161,13 @@ enum Source {
     AsGenerated(Vec<Matrix>),
 }
 
-struct Doubt {
+struct FosterTerm {
     outliers: Source,
     weight: f32,
     random: Random,
 }
 
-impl Term for Doubt {
+impl Term for FosterTerm {
     fn loss(&mut self, step: &Step) -> Option<Matrix> {
         let logits = step.network.section(Section::Out, &self.made_up_features()?);
         Some(uniformity_loss(&logits.select_columns(step.site.classes.own())) * self.weight)
@@ -216,8 +212,10 @@ mod tests {
 
     #[test]
     fn a_class_is_averaged_over_its_holders_or_kept() {
-        let mut sums = summand(&[0, 1], 1.0, &head([1.0, 2.0, 99.0]));
-        crate::protocol::add_by_name(&mut sums, summand(&[0], 3.0, &head([5.0, 99.0, 99.0]))).unwrap();
+        let sums = crate::testing::total([
+            summand(&[0, 1], 1.0, &head([1.0, 2.0, 99.0])),
+            summand(&[0], 3.0, &head([5.0, 99.0, 99.0])),
+        ]);
         let global = global_head(&head([7.0; 3]), &sums);
         assert_eq!(global.out_layer().0.to_vec(), [4.0, 2.0, 7.0]);
         assert_eq!(global.out_layer().1.to_vec(), [40.0, 20.0, 70.0]);
@@ -226,11 +224,11 @@ mod tests {
     #[test]
     fn soft_labels_have_unit_length_and_the_stated_proportions() {
         let random = &mut Random::new(1);
-        for label in conditions(&[2; 50], 4, 0.2, random).map_rows(|row| row[NOISE..].to_vec()) {
+        for label in generator_input(&[2; 50], 4, 0.2, random).map_rows(|row| row[NOISE..].to_vec()) {
             assert_close(&[label.iter().map(|value| value * value).sum()], &[1.0], 1e-6);
             assert!([0, 1, 3].iter().all(|&other| label[other] > 0.0 && label[other] / label[2] < 0.25));
         }
-        assert_eq!(conditions(&[1], 3, 0.0, random).to_vec()[NOISE..], [0.0, 1.0, 0.0]);
+        assert_eq!(generator_input(&[1], 3, 0.0, random).to_vec()[NOISE..], [0.0, 1.0, 0.0]);
     }
 
     #[test]
@@ -247,19 +245,15 @@ mod tests {
             [(); 2].map(|()| Network::new(&Architecture::new([], []), Shape::vector(16), 3, random).unwrap());
         let (mut memory, mut broadcast) = (Tensors::new(), Tensors::new());
         for round in 0..8 {
-            let (clients, sums) = (&[], &summand(&[0, 1, 2], 1.0, &trained));
+            let sums = &summand(&[0, 1, 2], 1.0, &trained);
             let (memory, broadcast, random) = (&mut memory, &mut broadcast, random.stream(round));
-            FOSTER
-                .serve(ServerRound { round, initial: &initial, clients, sums, steps: 60, memory, broadcast, random })
-                .unwrap();
+            let round = ServerRound { round, initial: &initial, sums, steps: 60, memory, broadcast, random };
+            FOSTER.serve(round).unwrap();
         }
         assert_eq!(memory["optimizer.0.steps"].to_vec(), [480.0]);
         let labels: Vec<usize> = (0..300).map(|index| index % 3).collect();
-        let features = FOSTER
-            .generator(&initial, &broadcast, random)
-            .unwrap()
-            .forward(&conditions(&labels, 3, 0.2, random))
-            .logits;
+        let generator = FOSTER.generator(&initial, &broadcast, random).unwrap();
+        let features = generator.forward(&generator_input(&labels, 3, 0.2, random)).logits;
         let loss = trained.section(Section::Out, &features).cross_entropy(labels.into_iter().map(Some)).to_vec()[0];
         assert!(loss < 0.5 * 3.0_f32.ln(), "{loss}");
     }

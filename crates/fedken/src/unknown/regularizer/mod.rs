@@ -1,4 +1,4 @@
-//! Terms that teach a model in training to doubt what it does not know, one file per paper.
+//! Regularizers: terms of the training loss that lower a model's confidence on outliers, one file per paper.
 
 mod exposure;
 mod foster;
@@ -20,9 +20,5 @@ struct Unregularized;
 impl Regularizer for Unregularized {
     fn begin(&self, _: ClientRound) -> Result<Option<Box<dyn Term>>> {
         Ok(None)
-    }
-
-    fn reads_clients(&self) -> bool {
-        false
     }
 }

@@ -38,10 +38,6 @@ struct Vos {
 }
 
 impl Regularizer for Vos {
-    fn reads_clients(&self) -> bool {
-        false
-    }
-
     fn parameters(&self, network: &Network) -> Tensors {
         let entries = [(LOG_CLASS_WEIGHTS, network.outputs(), 0.0), (SLOPE, 1, 1.0), (OFFSET, 1, 0.0)];
         entries.into_iter().map(|(name, columns, value)| (name.to_owned(), Matrix::filled(1, columns, value))).collect()
@@ -51,7 +47,7 @@ impl Regularizer for Vos {
         let kept = |name: &str| round.memory.get(name).map(Matrix::to_vec);
         let queues =
             round.site.classes.own().iter().map(|&class| (class, kept(&class.to_string()).unwrap_or_default()));
-        Ok(Some(Box::new(Synthesis {
+        Ok(Some(Box::new(VosTerm {
             settings: *self,
             width: round.network.feature_width(),
             queues: queues.collect(),
@@ -62,24 +58,24 @@ impl Regularizer for Vos {
     }
 }
 
-struct Synthesis {
+struct VosTerm {
     settings: Vos,
     width: usize,
-    /// Rows of features by class, oldest first.
+    /// Each class's recent feature rows, oldest first.
     queues: BTreeMap<usize, Vec<f32>>,
     steps: usize,
     late: bool,
     random: Random,
 }
 
-impl Synthesis {
+impl VosTerm {
     fn filled_queues(&self) -> impl Iterator<Item = (usize, Matrix)> {
         let filled = self.queues.iter().filter(|(_, rows)| !rows.is_empty());
         filled.map(|(&class, rows)| (class, Matrix::new(rows.len() / self.width, self.width, rows.clone())))
     }
 }
 
-impl Term for Synthesis {
+impl Term for VosTerm {
     fn loss(&mut self, step: &Step) -> Option<Matrix> {
         for (row, label) in step.output.features.to_vec().chunks_exact(self.width).zip(step.labels) {
             self.queues.get_mut(label)?.extend(row);
@@ -98,7 +94,7 @@ impl Term for Synthesis {
         let energy =
             (logits + &step.parameters[LOG_CLASS_WEIGHTS]).select_columns(step.site.classes.own()).log_sum_exp();
         let realness = energy * &step.parameters[SLOPE] + &step.parameters[OFFSET];
-        // Binary cross-entropy is that of the two logits (0, z).
+        // Binary cross-entropy of z equals the cross-entropy of the two logits (0, z).
         let is_real = (0..realness.rows()).map(|row| Some(usize::from(row < step.labels.len())));
         Some(Matrix::filled(realness.rows(), 1, 0.0).beside(&realness).cross_entropy(is_real) * self.settings.weight)
     }

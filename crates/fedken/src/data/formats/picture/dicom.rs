@@ -88,16 +88,13 @@ fn mark_plain_colors(object: &mut DefaultDicomObject) {
     });
 }
 
-/// Without the bits that an overlay or a sign may fill.
+/// The pixels' values, without the bits that an overlay or a sign may fill.
 fn stored_values(decoded: &DecodedPixelData) -> Option<Vec<f32>> {
     let spare = 32_u32.checked_sub(decoded.bits_stored().into()).filter(|&spare| spare < 32)?;
+    let is_signed = decoded.pixel_representation() == PixelRepresentation::Signed;
     let value = |bytes: &[u8]| {
         let bits = bytes.iter().rev().fold(0_u32, |bits, &byte| bits << 8 | u32::from(byte)) << spare;
-        if decoded.pixel_representation() == PixelRepresentation::Signed {
-            (bits as i32 >> spare) as f32
-        } else {
-            (bits >> spare) as f32
-        }
+        if is_signed { (bits as i32 >> spare) as f32 } else { (bits >> spare) as f32 }
     };
     Some(decoded.data().chunks_exact(usize::from(decoded.bits_allocated()) / 8).map(value).collect())
 }
@@ -107,26 +104,20 @@ fn stored_values(decoded: &DecodedPixelData) -> Option<Vec<f32>> {
 fn brightness<'a>(decoded: &'a DecodedPixelData, stored: &[f32]) -> Box<dyn Fn(f32) -> f64 + 'a> {
     let rescale = decoded.rescale().ok().and_then(|all| all.first().copied());
     let rescaled = move |value: f32| rescale.map_or(value.into(), |rescale| rescale.apply(value.into()));
-    if let Some(table) =
-        decoded.voi_lut_sequence().ok().flatten().and_then(|all| all.first()).filter(|table| !table.data.is_empty())
-    {
-        let place =
-            move |value| ((rescaled(value) - f64::from(table.min_pixel_value)) as usize).min(table.data.len() - 1);
-        return Box::new(move |value| {
-            f64::from(table.data[place(value)]) / (2_f64.powi(table.bits_stored.into()) - 1.0)
-        });
+    let table = decoded.voi_lut_sequence().ok().flatten().and_then(|all| all.first());
+    if let Some(table) = table.filter(|table| !table.data.is_empty()) {
+        let (first, white) = (f64::from(table.min_pixel_value), 2_f64.powi(table.bits_stored.into()) - 1.0);
+        let place = move |value| ((rescaled(value) - first) as usize).min(table.data.len() - 1);
+        return Box::new(move |value| f64::from(table.data[place(value)]) / white);
     }
-    if let Some(&window) =
-        decoded.window().ok().flatten().and_then(|all| all.first()).filter(|window| window.width > 0.0)
-    {
+    let window = decoded.window().ok().flatten().and_then(|all| all.first());
+    if let Some(&window) = window.filter(|window| window.width > 0.0) {
         let function = decoded.voi_lut_function().ok().flatten().and_then(|all| all.first().copied());
         let transform = WindowLevelTransform::new(function.unwrap_or_default(), window);
         return Box::new(move |value| transform.apply(rescaled(value), 1.0));
     }
-    let (low, high) = stored
-        .iter()
-        .map(|&value| rescaled(value))
-        .fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
+    let values = stored.iter().map(|&value| rescaled(value));
+    let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
     Box::new(move |value| (rescaled(value) - low) / (high - low).max(f64::MIN_POSITIVE))
 }
 

@@ -15,7 +15,7 @@ use crate::data::limits;
 pub const DAMAGED: &str = "it is DICOM, and damaged or cut short";
 pub const CONVERT: &str = "convert it to PNG, as with `dcmj2pnm --write-png IN OUT.png`";
 const MOST_ELEMENTS: usize = 1 << 22;
-/// The preamble and the mark.
+/// The length of a DICOM file's preamble and mark.
 const START: usize = 132;
 
 pub fn open(bytes: &[u8]) -> Result<DefaultDicomObject, String> {
@@ -42,7 +42,7 @@ pub fn open(bytes: &[u8]) -> Result<DefaultDicomObject, String> {
     Ok(InMemDicomObject::read_dataset_with_ts(rest, syntax).map_err(|_| DAMAGED)?.with_exact_meta(meta))
 }
 
-/// From the elements of group 2, with all that follows them.
+/// The transfer syntax that the elements of group 2 name, and all bytes that follow those elements.
 fn transfer_syntax(mut bytes: &[u8]) -> Option<(String, &[u8])> {
     let mut uid = None;
     while let Some(&[2, 0, low, high, a, b, short @ ..]) = bytes.first_chunk::<8>() {

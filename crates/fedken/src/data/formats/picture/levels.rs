@@ -55,10 +55,9 @@ pub fn of_numbers(
             (0.0.., ..=1.0) => (0.0, 65_535.0),
             (0.0.., ..=65_535.0) if high > 16.0 || finite().all(|value| value.fract() == 0.0) => (0.0, 1.0),
             _ => {
-                about.remarks.push(
-                    "the values are in no usual range, so each image's lowest became black and its highest white"
-                        .into(),
-                );
+                let remark =
+                    "the values are in no usual range, so each image's lowest became black and its highest white";
+                about.remarks.push(remark.into());
                 (low, 65_535.0 / (high - low))
             }
         };
@@ -100,7 +99,7 @@ fn opaque(image: DynamicImage) -> RgbImage {
     RgbImage::from_fn(image.width(), image.height(), |x, y| Rgb(on_white(image.get_pixel(x, y).0)))
 }
 
-/// By ITU-R BT.601, at full range.
+/// Converts YCbCr to RGB by ITU-R BT.601, at full range.
 pub fn from_luma_and_chroma(&[luma, blue, red]: &[u8; 3]) -> [u8; 3] {
     let (luma, blue, red) = (f32::from(luma), f32::from(blue) - 128.0, f32::from(red) - 128.0);
     [luma + 1.402 * red, luma - 0.344_136 * blue - 0.714_136 * red, luma + 1.772 * blue]

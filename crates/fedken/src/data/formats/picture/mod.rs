@@ -14,34 +14,29 @@ use image::{AnimationDecoder, DynamicImage, ImageDecoder, ImageFormat, ImageRead
 pub use levels::on_white;
 
 use super::kind;
-use crate::data::limits::{IMAGE_FILE_BYTES, PIXELS};
+use crate::data::limits::PIXELS;
 use crate::support::error::contained;
 
 /// What was found out about an image on the way to its pixels.
 #[derive(Default)]
 pub struct About {
-    /// The bits that it was taken to use, if it has more than eight.
+    /// The bits that the image was taken to use, if it has more than eight.
     pub depth: Option<u32>,
     pub remarks: Vec<String>,
     /// A hash of the patient's ID.
     pub patient: Option<String>,
 }
 
-/// The upright image, or why it cannot be read.
-pub fn decode(file: &Path, bit_depth: Option<u32>) -> Result<(RgbImage, About), String> {
-    let (metadata, mut about) = (file.metadata().map_err(|error| error.to_string())?, About::default());
-    if !metadata.is_file() || metadata.len() > IMAGE_FILE_BYTES {
-        return Err(format!("it is not a plain file of at most {IMAGE_FILE_BYTES} bytes"));
-    }
-    let bytes = std::fs::read(file).map_err(|error| error.to_string())?;
-    let format = image::guess_format(&bytes).ok().filter(ImageFormat::reading_enabled);
-    let image = contained(|| match (format, kind::foreign_image(file)) {
-        _ if kind::is_dicom(&bytes) => dicom::decode(&bytes, &mut about),
+/// The upright image, or why it cannot be read. Its `name` only serves to tell formats that are not read.
+pub fn decode(bytes: &[u8], name: &Path, bit_depth: Option<u32>) -> Result<(RgbImage, About), String> {
+    let (format, mut about) = (image::guess_format(bytes).ok().filter(ImageFormat::reading_enabled), About::default());
+    let image = contained(|| match (format, kind::foreign_image(name)) {
+        _ if kind::is_dicom(bytes) => dicom::decode(bytes, &mut about),
         // Slides and raw files are TIFF inside, and their first page is not the picture.
         (None | Some(ImageFormat::Tiff), Some(name)) => {
             Err(format!("its format is not read ({name}); convert it to PNG, as with `magick IN OUT.png`"))
         }
-        (Some(format), _) => decode_as(format, &bytes, &mut about),
+        (Some(format), _) => decode_as(format, bytes, &mut about),
         (None, None) => {
             Err("it is not a JPEG, PNG, WebP, BMP, TIFF, GIF or PNM image, nor DICOM with its header".into())
         }

@@ -18,7 +18,7 @@ pub fn pages(bytes: &[u8]) -> usize {
     1 + (1..MOST_PAGES).take_while(|_| decoder.more_images() && decoder.next_image().is_ok()).count()
 }
 
-/// Nothing if it is damaged, too large or of yet another kind.
+/// The image, or nothing if it is damaged, too large or of yet another kind.
 pub fn decode(bytes: &[u8], about: &mut About) -> Option<DynamicImage> {
     let as_gray = palette_as_gray(bytes);
     let mut limits = Limits::default();

@@ -5,11 +5,11 @@ use std::collections::{BTreeSet, HashMap};
 use super::dates;
 use super::missing::{Missing, is_doubtful};
 use super::numbers::{self, Marks};
-use super::sheet::Sheet;
-use crate::data::table::{Heading, check_categories};
+use super::sheet::{CellType, Sheet};
+use crate::data::table::{Heading, check_categories, quoted};
 use crate::data::{DatePart, TableSettings, limits};
 use crate::support::spelling::{key, plain_number};
-use crate::support::text::{folded, listed, shortened};
+use crate::support::text::{folded, shortened};
 
 /// With so many different numbers among a few words, a column is a measurement.
 const MANY_NUMBERS: usize = 10;
@@ -25,7 +25,7 @@ pub enum Reading {
 #[derive(Clone, Copy, Default)]
 pub struct Habits {
     marks: Marks,
-    /// Whether some date needs the day first, and the month.
+    /// Whether some date can only have the day first, and whether some can only have the month first.
     orders: [bool; 2],
 }
 
@@ -45,10 +45,10 @@ impl Habits {
 /// Why a column cannot be read.
 pub struct Complaint {
     pub column: usize,
-    /// Those whose cells are at fault.
+    /// The rows whose cells are at fault.
     pub rows: Vec<usize>,
     pub problem: String,
-    /// Whether the rest can be read without those rows.
+    /// Whether the column can be read without the rows at fault.
     pub is_of_cells: bool,
 }
 
@@ -85,19 +85,22 @@ impl<'a> ColumnReader<'a> {
         let [mut numbers, mut limits, mut dates, mut texts] = [0; 4];
         for (row, cell) in rows.iter().map(|&row| (row, sheet.cell(row, column))).filter(|(_, cell)| !missing.has(cell))
         {
-            if habits.marks.add(cell) && (sheet.has_semicolons || cell.contains(',')) {
+            let cell_type = sheet.cell_type(row, column);
+            if habits.marks.add(cell, cell_type) && (sheet.has_semicolons || cell.contains(',')) {
                 doubtful.get_or_insert(row);
             }
-            let with_either =
-                |read: fn(&str, char) -> Option<f64>| read(cell, '.').or_else(|| read(cell, ',')).is_some();
-            match () {
-                () if with_either(numbers::parse) => numbers += 1,
-                () if settings.has_first_rules => texts += 1,
-                () if with_either(numbers::beyond_limit) => limits += 1,
-                () => match dates::readings(cell).map(|reading| reading.is_some()) {
+            let spells = |read: fn(&str, char) -> Option<f64>| read(cell, '.').or_else(|| read(cell, ',')).is_some();
+            match cell_type {
+                CellType::Number => numbers += 1,
+                CellType::Truth => texts += 1,
+                CellType::Text if spells(numbers::parse) => numbers += 1,
+                _ if settings.reads_cells_literally => texts += 1,
+                CellType::Text if spells(numbers::beyond_limit) => limits += 1,
+                CellType::Text | CellType::Date => match dates::readings(cell).map(|reading| reading.is_some()) {
                     [false, false] => texts += 1,
                     [day, month] => {
-                        (dates, habits.orders) = (dates + 1, [habits.orders[0] || !month, habits.orders[1] || !day])
+                        dates += 1;
+                        habits.orders = [habits.orders[0] || !month, habits.orders[1] || !day];
                     }
                 },
             }
@@ -112,16 +115,19 @@ impl<'a> ColumnReader<'a> {
 
     /// Each row with its cell, or with none where the value is missing.
     fn cells(&self) -> impl Iterator<Item = (usize, Option<&'a str>)> {
-        self.rows
-            .iter()
-            .map(|&row| (row, Some(self.sheet.cell(row, self.column)).filter(|cell| !self.missing.has(cell))))
+        let present = |row| Some(self.sheet.cell(row, self.column)).filter(|cell| !self.missing.has(cell));
+        self.rows.iter().map(move |&row| (row, present(row)))
     }
 
     fn complaint(&self, rows: Vec<usize>, is_of_cells: bool, problem: &str) -> Complaint {
         Complaint { column: self.column, rows, problem: problem.to_owned(), is_of_cells }
     }
 
-    /// `everywhere` are the habits of the whole file.
+    fn check_cells(&self, faulty_rows: Vec<usize>, problem: &str) -> Result<(), Complaint> {
+        if faulty_rows.is_empty() { Ok(()) } else { Err(self.complaint(faulty_rows, true, problem)) }
+    }
+
+    /// The column's heading and values. `everywhere` are the habits of the whole file.
     pub fn read(
         &self,
         name: &str,
@@ -134,7 +140,7 @@ impl<'a> ColumnReader<'a> {
         let values = match self.reading {
             Reading::Categories => return self.categories(name, mark),
             Reading::Numbers => {
-                let limit = |cell| numbers::beyond_limit(cell, mark).filter(|_| !self.settings.has_first_rules);
+                let limit = |cell| numbers::beyond_limit(cell, mark).filter(|_| !self.settings.reads_cells_literally);
                 // Adding zero turns −0 into 0.
                 let values =
                     self.values("a number", |cell| Some(numbers::parse(cell, mark).or_else(|| limit(cell))? + 0.0))?;
@@ -147,8 +153,9 @@ impl<'a> ColumnReader<'a> {
             Reading::Dates(_) => {
                 let day_first = self.habits.day_first().or(self.settings.day_first).or(everywhere.day_first());
                 let is_open = |cell: &str| matches!(dates::readings(cell), [one, other] if one != other);
-                if let Some((row, _)) =
-                    day_first.is_none().then(|| self.cells().find(|(_, cell)| cell.is_some_and(is_open))).flatten()
+                let mut open = self.cells().filter(|(_, cell)| cell.is_some_and(is_open));
+                if day_first.is_none()
+                    && let Some((row, _)) = open.next()
                 {
                     let problem = ", and does not show whether the day or the month comes first; set `data.date_order` to \"day-first\" or \"month-first\"";
                     return Err(self.complaint(vec![row], false, problem));
@@ -158,55 +165,35 @@ impl<'a> ColumnReader<'a> {
                 })?
             }
         };
-        let large: Vec<usize> = values
-            .iter()
-            .zip(self.rows)
-            .filter(|(value, _)| value.abs() > limits::NUMBER)
-            .map(|(_, &row)| row)
-            .collect();
-        match large.is_empty() {
-            true => Ok((Heading { name: name.to_owned(), categories: None }, values)),
-            false => {
-                Err(self.complaint(large, true, ", which is too large to compute with; mend it, or leave it empty"))
-            }
-        }
+        let large = values.iter().zip(self.rows).filter(|(value, _)| value.abs() > limits::NUMBER);
+        let large = large.map(|(_, &row)| row).collect();
+        self.check_cells(large, ", which is too large to compute with; mend it, or leave it empty")?;
+        Ok((Heading { name: name.to_owned(), categories: None }, values))
     }
 
     fn values(&self, what: &str, read: impl Fn(&'a str) -> Option<f64>) -> Result<Vec<f64>, Complaint> {
-        let mut others = Vec::new();
-        let value = |(row, cell): (usize, Option<&'a str>)| {
-            cell.map_or(Some(f64::NAN), &read).unwrap_or_else(|| {
-                others.push(row);
-                f64::NAN
-            })
-        };
-        let values = self.cells().map(value).collect();
-        let ways = match self.is_given {
-            true => "or leave it empty",
-            false => {
-                "add it to `data.missing_values`, or list the column in `data.categorical_columns` or `data.ignore_columns`"
+        let (mut values, mut others) = (Vec::with_capacity(self.rows.len()), Vec::new());
+        for (row, cell) in self.cells() {
+            match cell.map_or(Some(f64::NAN), &read) {
+                Some(value) => values.push(value),
+                None => others.push(row),
             }
-        };
-        if others.is_empty() {
-            Ok(values)
-        } else {
-            Err(self.complaint(others, true, &format!(" where {what} belongs; mend it, {ways}")))
         }
+        let more = "add it to `data.missing_values`, or list the column in `data.categorical_columns` or `data.ignore_columns`";
+        let ways = if self.is_given { "or leave it empty" } else { more };
+        self.check_cells(others, &format!(" where {what} belongs; mend it, {ways}")).map(|()| values)
     }
 
     fn categories(&self, name: &str, mark: char) -> Result<(Heading, Vec<f64>), Complaint> {
         let (mut categories, mut indices, mut of_cells) = (Vec::new(), HashMap::new(), HashMap::new());
         let mut index_of = |cell: &'a str| {
             *of_cells.entry(cell).or_insert_with(|| {
-                let category = match self.settings.has_first_rules {
+                let category = match self.settings.reads_cells_literally {
                     true => folded(numbers::without_zero_decimals(cell)),
                     false => key(cell),
                 };
-                let category = if mark == ',' && numbers::parse(cell, mark).is_some() {
-                    category.replace(',', ".")
-                } else {
-                    category
-                };
+                let has_decimal_comma = mark == ',' && numbers::parse(cell, mark).is_some();
+                let category = if has_decimal_comma { category.replace(',', ".") } else { category };
                 *indices.entry(category).or_insert_with_key(|category| {
                     categories.push(category.clone());
                     (categories.len() - 1) as f64
@@ -219,12 +206,12 @@ impl<'a> ColumnReader<'a> {
         Ok((Heading { name: name.to_owned(), categories: Some(categories) }, values))
     }
 
-    /// Each is a sentence, and what it says of this column.
+    /// What a user should know of how the column was read: each a general sentence, with this column's examples.
     pub fn remarks(&self) -> Vec<(&'static str, String)> {
         let name = shortened(&self.sheet.names[self.column]);
         let all = || self.rows.iter().map(|&row| self.sheet.cell(row, self.column));
         let about = |sentence, cells: &mut dyn Iterator<Item = &str>| {
-            let cells = listed(cells.take(3).map(|cell| format!("`{}`", shortened(cell))));
+            let cells = quoted(cells.take(3).map(shortened));
             (!cells.is_empty()).then(|| (sentence, format!("{cells} in `{name}`")))
         };
         let is_blank = self.cells().all(|(_, cell)| cell.is_none());

@@ -44,10 +44,8 @@ fn date(text: &str, day_first: bool) -> Option<Date> {
     let [first, second, third] =
         <[&[u8]; 3]>::try_from(fields).ok()?.map(|field| str::from_utf8(field).unwrap_or_default());
     let named = |field: &str| {
-        MONTHS
-            .iter()
-            .position(|month| field.len() >= 3 && month.starts_with(&field.to_lowercase()))
-            .map(|index| index as i8 + 1)
+        let index = MONTHS.iter().position(|month| field.len() >= 3 && month.starts_with(&field.to_lowercase()))?;
+        Some(index as i8 + 1)
     };
     // With dots the day always comes first, and 1.2.10 is a version.
     let has_dots = gaps == [b".", b"."];
@@ -69,7 +67,7 @@ fn date(text: &str, day_first: bool) -> Option<Date> {
     Date::new(year, month, day.parse().ok()?).ok()
 }
 
-/// Without a part, the days since 1970.
+/// A part of a date as a number, or without a part, the days since 1970.
 pub fn number(time: DateTime, part: Option<DatePart>) -> f64 {
     match part {
         None => time.duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0)).as_secs() as f64 / 86_400.0,
@@ -102,11 +100,8 @@ mod tests {
             ("08:30:00", [""; 2]),
         ];
         for (cell, expected) in cases {
-            assert_eq!(
-                readings(cell).map(|time| time.map(|time| time.to_string()).unwrap_or_default()),
-                expected,
-                "{cell}"
-            );
+            let found = readings(cell).map(|time| time.map(|time| time.to_string()).unwrap_or_default());
+            assert_eq!(found, expected, "{cell}");
         }
         // By Python's datetime.
         let (time, parts) = (readings("2024-03-05 18:00")[0].unwrap(), DatePart::ALL.map(|(part, _)| Some(part)));

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use csv::StringRecord;
 
-use super::header::{Header, SEPARATORS, records};
-use super::sheet::{Fault, Sheet, Wishes};
+use super::header::{Header, records, unquoted};
+use super::sheet::{CellType, Sheet, Take};
+use super::source::ReadOptions;
 use super::stray_rows;
 use crate::data::limits;
 use crate::support::decoding::TextReader;
@@ -14,38 +15,33 @@ use crate::{Error, Result};
 
 /// A table is judged by so many of its first rows.
 const TOP_ROWS: usize = 200;
-/// Where a table is read in pieces, a row may be as long as so many of them.
+/// Where a table is read in pieces, one row may span this many pieces before its quote is taken to be unclosed.
 const LONGEST_ROW: usize = 32;
 
-/// Hands the rows to `take`, a piece at a time. The text of a workbook has commas, and counts rows and not lines.
-pub fn read(
-    mut source: TextReader,
-    is_workbook: bool,
-    wishes: &Wishes,
-    take: &mut dyn FnMut(Sheet) -> Result<()>,
-) -> Result<()> {
+/// Hands the rows to `take`, a piece at a time. The format has no types, so every cell is text.
+pub fn read(mut source: TextReader, options: &ReadOptions, take: Take) -> Result<()> {
     let mut text = String::new();
-    let mut has_ended = source.fill(&mut text, wishes.piece_bytes)?;
+    let mut has_ended = source.fill(&mut text, options.piece_bytes)?;
     if text.contains('\0') {
         refuse!(
             "it is not text, or is UTF-16 without a byte-order mark; save it as CSV in UTF-8, or set `data.encoding` to utf-16le"
         );
     }
-    let header = Header::find(&text, if is_workbook { b"," } else { &SEPARATORS }, &wishes.expected)?;
+    let header = Header::find(&text, &options.expected)?;
     let first = records(&text, header.separator).nth(header.above + 1).and_then(Result::ok);
     let start = first.map_or(text.len(), |record| start_of(&record, &text));
-    let line = if is_workbook { header.above as u64 + 2 } else { 1 + line_ends(&text[..start]) };
+    let line = 1 + line_ends(&text[..start]);
     text.drain(..start);
-    let mut rows = Rows { has_gaps_at_end: None, header, is_workbook, wishes, line, next_index: 0 };
+    let mut rows = Rows { has_gaps_at_end: None, header, options, line, next_index: 0 };
     while !has_ended {
         let end = records(&text, rows.header.separator).flatten().last().map_or(0, |last| start_of(&last, &text));
         if end > 0 {
             take(rows.sheet(&text[..end])?)?;
-        } else if text.len() / LONGEST_ROW > wishes.piece_bytes {
-            return Err(rows.unclosed(rows.line));
+        } else if text.len() / LONGEST_ROW > options.piece_bytes {
+            return Err(unclosed(rows.line));
         }
         text.drain(..end);
-        let length = text.len() + wishes.piece_bytes;
+        let length = text.len() + options.piece_bytes;
         has_ended = source.fill(&mut text, length)?;
     }
     let last = rows.sheet(&text)?;
@@ -54,7 +50,7 @@ pub fn read(
     take(last)
 }
 
-/// The parser puts it before any blank lines, and within `\r\n`.
+/// The byte at which a record's text begins. The parser's position lies before any blank lines, or within `\r\n`.
 fn start_of(record: &StringRecord, text: &str) -> usize {
     let start = record.position().map_or(0, |position| position.byte() as usize);
     text.len() - text[start..].trim_start_matches(['\n', '\r']).len()
@@ -66,33 +62,25 @@ fn line_ends(text: &str) -> u64 {
 
 struct Rows<'a> {
     header: Header,
-    is_workbook: bool,
-    wishes: &'a Wishes<'a>,
+    options: &'a ReadOptions<'a>,
     line: u64,
     next_index: usize,
     /// Whether rows mostly end with the header, and some of them in an empty cell, into which a cell too many would shift.
     has_gaps_at_end: Option<bool>,
 }
 
-impl Rows<'_> {
-    fn unclosed(&self, line: u64) -> Error {
-        Error::input(format!(
-            "line {line} opens a quote that is not closed on that line or soon after; close or remove it"
-        ))
-    }
+fn unclosed(line: u64) -> Error {
+    Error::input(format!("line {line} opens a quote that is not closed on that line or soon after; close or remove it"))
+}
 
+impl Rows<'_> {
     fn sheet(&mut self, text: &str) -> Result<Sheet> {
         let (separator, lines) = (self.header.separator, text.bytes().filter(|&byte| byte == b'\n').count());
         limits::check_samples(lines.saturating_sub(1) as u64)?;
-        // A space before a quote hides the quote from the parser.
-        let mut sheet = Sheet::new(
-            self.header.cells.iter().map(unquoted),
-            if self.is_workbook { "row" } else { "line" },
-            self.wishes,
-        )?;
+        let mut sheet = Sheet::new(self.header.cells.iter().map(unquoted), "line", self.options)?;
         sheet.reserve(lines + 1, text.len());
         (sheet.has_semicolons, sheet.next_index) = (separator == b';', self.next_index);
-        let (width, prose) = (sheet.names.len(), self.wishes.text_column.and_then(|name| sheet.find(name)));
+        let (width, prose) = (sheet.names.len(), self.options.text_column().and_then(|name| sheet.find(name)));
         let named = sheet.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         if self.has_gaps_at_end.is_none() {
             let top: Vec<StringRecord> = records(text, separator).take(TOP_ROWS).flatten().collect();
@@ -105,44 +93,36 @@ impl Rows<'_> {
         for record in records(text, separator) {
             let record = record.map_err(|error| Error::input(format!("it cannot be read as a table ({error})")))?;
             let start = start_of(&record, text).max(reached);
-            self.line += if self.is_workbook { u64::from(start > 0) } else { line_ends(&text[reached..start]) };
+            self.line += line_ends(&text[reached..start]);
             reached = start;
             let line = self.line;
-            let filled = record.len() - record.iter().rev().take_while(|cell| cell.trim().is_empty()).count();
-            if (filled == 0 && !(prose.is_some() && width == 1)) || record == self.header.cells {
-                sheet.next_index += usize::from(filled == 0 && record.len() > 1);
+            if self.header.skips(&record, &mut sheet, self.options) {
                 continue;
             }
             for (column, cell) in record.iter().enumerate().filter(|(_, cell)| cell.contains(['\n', '\r'])) {
                 let (is_prose, has_rows) = (prose == Some(column), holds_rows(cell, separator, named));
                 if (is_prose || has_rows) && !is_quoted(cell, &text.as_bytes()[start..], &record, separator) {
-                    return Err(self.unclosed(line));
+                    return Err(unclosed(line));
                 }
-                if has_rows && !is_prose && !self.is_workbook && sheet.notes.is_empty() {
+                if has_rows && !is_prose && sheet.notes.is_empty() {
                     sheet.notes.push(format!("line {line} has a quoted cell whose further lines look like rows; if they are, remove the quotes"));
                 }
             }
+            let filled = record.len() - record.iter().rev().take_while(|cell| cell.trim().is_empty()).count();
             let may_have_shifted = record.len() > width && filled == width && self.has_gaps_at_end == Some(true);
             if record.len() < named || filled > width || may_have_shifted {
-                let cause = if record.len() < named {
-                    ""
-                } else {
-                    " (a value with the separator in it needs quotes, and a column of row names a cell in the header)"
-                };
+                let advice =
+                    " (a value with the separator in it needs quotes, and a column of row names a cell in the header)";
+                let cause = if record.len() < named { "" } else { advice };
                 let problem = format!("line {line} has {} cells, and the header {named}{cause}", record.len());
-                sheet.faults.push(Fault {
-                    index: sheet.next_index,
-                    problem,
-                    cells: record.iter().map(|cell| cell.trim().to_owned()).collect(),
-                });
-                sheet.next_index += 1;
+                sheet.push_fault(problem, record.iter());
             } else {
-                sheet.push(line, record.iter().map(unquoted))?;
+                sheet.push(line, record.iter().map(|cell| (CellType::Text, unquoted(cell))))?;
             }
         }
-        self.line += if self.is_workbook { 1 } else { line_ends(&text[reached..]) };
+        self.line += line_ends(&text[reached..]);
         self.next_index = sheet.next_index;
-        sheet.notes.extend(stray_rows::notes(&sheet).collect::<Vec<_>>());
+        sheet.notes.extend(stray_rows::notes(&sheet));
         Ok(sheet)
     }
 }
@@ -171,10 +151,6 @@ fn check_row_names(rows: &[StringRecord], names: &[String], prose: Option<usize>
         );
     }
     Ok(())
-}
-
-fn unquoted(cell: &str) -> &str {
-    cell.strip_prefix(' ').and_then(|rest| rest.trim().strip_prefix('"')?.strip_suffix('"')).unwrap_or(cell)
 }
 
 /// Whether a cell of the record that `rest` begins with is written as CSV demands. The parser lets other quotes pass.

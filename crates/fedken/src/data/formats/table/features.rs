@@ -15,7 +15,7 @@ const CELLS_AT_ONCE: usize = 1 << 23;
 /// A column of the sheet, with how to read it if that is known.
 pub type Choice = (usize, Option<Reading>);
 
-/// With its notes. `habits` are those of the file's earlier pieces, and take in this one's.
+/// A table of the `chosen` columns, with notes on them. `habits` gathers those of all pieces of the file.
 pub fn read(
     sheet: &Sheet,
     rows: &[usize],
@@ -35,22 +35,19 @@ pub fn read(
             (None, Reading::Dates(_)) => own.is_none() || sheet.find(name).is_none(),
             _ => *own == part,
         };
-        outputs.extend(
-            parts.into_iter().chain([(None, name.clone())]).filter(is_wanted).map(|(part, name)| (reader, part, name)),
-        );
+        let all = parts.into_iter().chain([(None, name.clone())]);
+        outputs.extend(all.filter(is_wanted).map(|(part, name)| (reader, part, name)));
     }
     outputs.sort_by_cached_key(|(_, _, name)| natural_order(name));
 
-    // A few columns at a time, so that a large table is not held twice.
+    // Columns are read a few at a time, so that a large table is not held twice.
     let (width, at_once) = (outputs.len(), (CELLS_AT_ONCE / rows.len().max(1)).max(rayon::current_num_threads()));
     let (mut headings, mut values, mut complaints) = (Vec::new(), Cells::blank(rows.len() * width), Vec::new());
     for outputs in outputs.chunks(at_once) {
         let columns: Vec<_> =
             outputs.par_iter().map(|(reader, part, name)| reader.read(name, *part, *habits)).collect();
-        let (more, columns): (Vec<_>, Vec<Vec<f64>>) = columns
-            .into_iter()
-            .filter_map(|column| column.map_err(|complaint| complaints.push(complaint)).ok())
-            .unzip();
+        let sound = columns.into_iter().filter_map(|column| column.map_err(|fault| complaints.push(fault)).ok());
+        let (more, columns): (Vec<_>, Vec<Vec<f64>>) = sound.unzip();
         for row in 0..rows.len() {
             (row * width + headings.len()..).zip(&columns).for_each(|(place, column)| values.set(place, column[row]));
         }

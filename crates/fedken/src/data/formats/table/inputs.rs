@@ -22,6 +22,11 @@ pub fn read_unlabelled(path: &Path, collected: &mut Collected) -> Result<()> {
     })
 }
 
+/// Reads rows that come from no file. `name` stands for one in messages.
+pub fn read_in_memory(name: &Path, sheet: &Sheet, collected: &mut Collected) -> Result<()> {
+    read_sheet(name, sheet, &Finder::beside(name), &mut Habits::default(), collected)
+}
+
 fn read_sheet(
     path: &Path,
     sheet: &Sheet,
@@ -31,7 +36,7 @@ fn read_sheet(
 ) -> Result<()> {
     let (settings, in_file) = (collected.settings, |error: Error| error.within(path.display()));
     collected.notes.extend(sheet.notes.iter().map(|note| format!("{}: {note}", files::name(path))));
-    // By index in the file.
+    // Each row's place in the sheet or its fault, by its index in the file.
     let mut all: BTreeMap<usize, Result<usize, String>> =
         sheet.indices.iter().enumerate().map(|(row, &index)| (index, Ok(row))).collect();
     all.extend(sheet.faults.iter().map(|fault| (fault.index, Err(fault.problem.clone()))));
@@ -51,7 +56,7 @@ fn read_sheet(
             Err(reason) => (path.to_owned(), Err(reason)),
         };
         collected.announce(all.len());
-        return folders::decode_all(all.into_values().map(tag).collect(), collected).map(drop);
+        return folders::decode_all(all.into_values().map(tag).collect(), folders::from_disk, collected).map(drop);
     }
     let chosen = choose(sheet, &columns, collected).map_err(in_file)?;
     let (table, notes) = loop {
@@ -83,20 +88,16 @@ fn list(path: &Path, all: &BTreeMap<usize, Result<usize, String>>, collected: &m
     Ok(())
 }
 
-/// Of a row with too few or too many cells, those at the same places.
+/// Keeps the cells that go with the answers. A row with too few or too many gives the cells at the same places.
 fn keep_cells(sheet: &Sheet, collected: &mut Collected) -> Result<()> {
     let names = &collected.settings.kept_columns;
     let columns = names.iter().map(|name| sheet.require(name, "--keep")).collect::<Result<Vec<usize>>>()?;
-    let whole = sheet
-        .indices
-        .iter()
-        .enumerate()
-        .map(|(row, &index)| (index, columns.iter().map(|&column| sheet.cell(row, column).to_owned()).collect()));
-    let broken = sheet.faults.iter().map(|fault| {
-        (fault.index, columns.iter().map(|&column| fault.cells.get(column).cloned().unwrap_or_default()).collect())
-    });
+    let whole = |row| columns.iter().map(|&column| sheet.cell(row, column).to_owned()).collect();
+    let broken = |cells: &[String]| columns.iter().map(|&at| cells.get(at).cloned().unwrap_or_default()).collect();
     if !columns.is_empty() {
-        collected.answering.kept.extend(whole.chain(broken).collect::<BTreeMap<usize, Vec<String>>>().into_values());
+        let mut kept: BTreeMap<usize, Vec<String>> = sheet.indices.iter().copied().zip((0..).map(whole)).collect();
+        kept.extend(sheet.faults.iter().map(|fault| (fault.index, broken(&fault.cells))));
+        collected.answering.kept.extend(kept.into_values());
     }
     Ok(())
 }

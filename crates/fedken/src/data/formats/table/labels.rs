@@ -6,8 +6,8 @@ use super::missing::Missing;
 use super::numbers::without_zero_decimals;
 use super::sheet::Sheet;
 use crate::data::formats::labels::Label;
-use crate::data::settings::{Grouping, Wanted};
-use crate::data::{Part, ReadSettings, TableSettings};
+use crate::data::settings::{CLIENT_COLUMN, PART_COLUMN};
+use crate::data::{Part, ReadSettings, TableSettings, Wanted};
 use crate::support::spelling::{key, plain_number};
 use crate::support::text::{counted, folded, shortened};
 use crate::{Error, Result};
@@ -28,29 +28,21 @@ struct Names<'a> {
 
 impl<'a> Roles<'a> {
     pub fn find(sheet: &'a Sheet, settings: &'a ReadSettings, notes: &mut Vec<String>) -> Result<Self> {
-        let (names, usual) = (&settings.table, TableSettings::default());
+        let names = &settings.table;
         // A column that the user named must be there, and one of the usual name may be.
         let optional = |name: &str, usual: &str, key| match name {
             "" => Ok(None),
             _ if name == usual || !matches!(settings.wanted, Wanted::Anything) => Ok(sheet.find(name)),
             _ => sheet.require(name, key).map(Some),
         };
-        let class = Names::new(
-            sheet,
-            sheet.require(&names.label_column, "data.label_column").map_err(Error::without_labels)?,
-            names,
-            notes,
-        );
-        let site = optional(&names.client_column, &usual.client_column, "data.client_column")?;
-        let part = optional(&names.part_column, &usual.part_column, "data.part_column")?.filter(|&column| {
-            names.part_column != usual.part_column || sheet.filled(column).any(|cell| Part::named(cell).is_some())
+        let class = sheet.require(&names.label_column, "data.label_column").map_err(Error::without_labels)?;
+        let class = Names::new(sheet, class, names, notes);
+        let site = optional(&names.client_column, CLIENT_COLUMN, "data.client_column")?;
+        let part = optional(&names.part_column, PART_COLUMN, "data.part_column")?.filter(|&column| {
+            names.part_column != PART_COLUMN || sheet.filled(column).any(|cell| Part::named(cell).is_some())
         });
-        let group = match &settings.grouping {
-            Grouping::Column(name) => {
-                Some((sheet.require(name, "data.group_column")?, Missing::in_column(name, names)))
-            }
-            _ => None,
-        };
+        let group = |name| sheet.require(name, "data.group_column").map(|at| (at, Missing::in_column(name, names)));
+        let group = settings.grouping.column().map(group).transpose()?;
         Ok(Self { sheet, class, site: site.map(|column| Names::new(sheet, column, names, notes)), part, group })
     }
 
@@ -61,13 +53,8 @@ impl<'a> Roles<'a> {
     }
 
     pub fn uses(&self, column: usize) -> bool {
-        [
-            Some(self.class.column),
-            self.site.as_ref().map(|site| site.column),
-            self.part,
-            self.group.as_ref().map(|group| group.0),
-        ]
-        .contains(&Some(column))
+        let (site, group) = (self.site.as_ref().map(|site| site.column), self.group.as_ref().map(|group| group.0));
+        [Some(self.class.column), site, self.part, group].contains(&Some(column))
     }
 
     /// `site` and `part` are those of the whole file, for which a column stands in.
@@ -90,14 +77,11 @@ impl<'a> Roles<'a> {
             let cell = Some(self.sheet.cell(row, column)).filter(|cell| !missing.is_word(cell));
             cell.map(|cell| folded(without_zero_decimals(cell))).ok_or_else(|| fault(column, "and needs a group"))
         };
+        let class = name(&self.class, "and needs a class")?;
+        let own_site = self.site.as_ref().map(|names| name(names, "and needs a client")).transpose()?;
         Ok(Label {
-            class: name(&self.class, "and needs a class")?,
-            site: self
-                .site
-                .as_ref()
-                .map(|names| name(names, "and needs a client"))
-                .transpose()?
-                .or(site.map(String::from)),
+            class,
+            site: own_site.or(site.map(String::from)),
             part: self.part.map(own_part).transpose()?.unwrap_or(part),
             group: self.group.as_ref().map(group).transpose()?,
         })
@@ -109,7 +93,7 @@ impl<'a> Names<'a> {
     fn new(sheet: &'a Sheet, column: usize, settings: &TableSettings, notes: &mut Vec<String>) -> Self {
         let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
         let missing = Missing::in_column(&sheet.names[column], settings);
-        // These are common names of a class.
+        // These words for a missing value are also common names of a class.
         let is_usual = |cell: &str| ["none", "-", "missing", "nat"].iter().any(|word| word.eq_ignore_ascii_case(cell));
         let is_name = |cell: &&str| !missing.is_code(cell) && (!missing.is_word(cell) || is_usual(cell));
         sheet.filled(column).filter(is_name).for_each(|cell| *counts.entry(cell).or_default() += 1);
@@ -119,7 +103,9 @@ impl<'a> Names<'a> {
             let key = match name.chars().count() {
                 1 => name.to_owned(),
                 // Side by side, 1.1 and 1.10 may be two codes.
-                _ if settings.has_first_rules || plain_number(name).is_some() => folded(name.trim_end_matches('.')),
+                _ if settings.reads_cells_literally || plain_number(name).is_some() => {
+                    folded(name.trim_end_matches('.'))
+                }
                 _ => key(name),
             };
             spellings.entry(key).or_default().push(cell);

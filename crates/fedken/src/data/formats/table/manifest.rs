@@ -34,19 +34,15 @@ impl<'a> Finder<'a> {
         let index = || {
             let mut all = files::entries(&Path::new(".").join(self.folder)).unwrap_or_default();
             let folders: Vec<PathBuf> = all.extract_if(.., |entry| entry.is_dir()).collect();
-            all.extend(
-                folders
-                    .iter()
-                    .filter(|_| folders.len() <= MOST_FOLDERS)
-                    .flat_map(|folder| files::entries(folder).unwrap_or_default()),
-            );
+            if folders.len() <= MOST_FOLDERS {
+                all.extend(folders.iter().flat_map(|folder| files::entries(folder).unwrap_or_default()));
+            }
             let mut nearby = HashMap::<String, Vec<PathBuf>>::new();
-            for file in
-                all.iter().filter(|file| has_image_ending(file)).map(|file| file.strip_prefix(".").unwrap_or(file))
-            {
-                [files::name(file), files::name(&file.with_extension(""))]
-                    .into_iter()
-                    .for_each(|name| nearby.entry(name).or_default().push(file.to_owned()));
+            for file in all.iter().filter(|file| has_image_ending(file)) {
+                let file = file.strip_prefix(".").unwrap_or(file);
+                for name in [files::name(file), files::name(&file.with_extension(""))] {
+                    nearby.entry(name).or_default().push(file.to_owned());
+                }
             }
             nearby
         };
@@ -55,9 +51,8 @@ impl<'a> Finder<'a> {
 
     /// A path is relative to the manifest, and may be written as on Windows. A bare name must be that of just one image.
     pub fn file(&self, sheet: &Sheet, row: usize, column: usize) -> Result<PathBuf, String> {
-        let (cell, place) = (sheet.cell(row, column), || {
-            format!("{} lists `{}`", sheet.place(row), shortened(sheet.cell(row, column)))
-        });
+        let cell = sheet.cell(row, column);
+        let place = || format!("{} lists `{}`", sheet.place(row), shortened(cell));
         let found =
             [self.folder.join(cell), self.folder.join(cell.replace('\\', "/"))].into_iter().find(|file| file.is_file());
         found.map(Ok).unwrap_or_else(|| match self.named(cell) {
@@ -68,7 +63,7 @@ impl<'a> Finder<'a> {
     }
 }
 
-/// Whether it has labels and a column of image files.
+/// Whether a table has labels and a column of image files.
 pub fn is_manifest(path: &Path, settings: &ReadSettings) -> bool {
     peek(path, settings).is_ok_and(|sheet| {
         let images = image_column(path, &sheet, &(0..sheet.names.len()).collect::<Vec<_>>(), settings, &mut Vec::new());
@@ -90,17 +85,13 @@ pub fn image_column(
     let whose = |lists: &dyn Fn(&str) -> bool, are_distinct: bool| {
         let lists_images = |&column: &usize| {
             let top = || sheet.filled(column).take(TOP_CELLS);
-            let listing = if are_distinct {
-                top().filter(|cell| lists(cell)).collect::<HashSet<_>>().len()
-            } else {
-                top().filter(|cell| lists(cell)).count()
-            };
-            2 * listing > top().count()
+            let listing = top().filter(|cell| lists(cell));
+            2 * if are_distinct { listing.collect::<HashSet<_>>().len() } else { listing.count() } > top().count()
         };
         candidates.iter().copied().filter(lists_images).collect::<Vec<usize>>()
     };
     let mut found = whose(&|cell| has_image_ending(Path::new(cell)), false);
-    if found.is_empty() && settings.table.image_column.is_none() && !settings.table.has_first_rules {
+    if found.is_empty() && settings.table.image_column.is_none() {
         let finder = Finder::beside(path);
         match whose(&|cell| !finder.named(cell).is_empty(), true) {
             bare if candidates.len() == 1 || matches!(settings.wanted, Wanted::Images) => found = bare,

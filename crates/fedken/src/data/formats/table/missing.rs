@@ -5,14 +5,14 @@ use crate::data::TableSettings;
 use crate::support::spelling;
 use crate::support::text::folded;
 
-/// In lower case.
-const FIRST_WORDS: [&str; 12] = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "–"];
-/// From SAS, Stata, SPSS, Excel, pandas, Julia and databases.
-const MORE_WORDS: [&str; 17] = [
+/// The words that are missing under every reading.
+const USUAL_WORDS: [&str; 12] = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "–"];
+/// The marks of SAS, Stata, SPSS, Excel, pandas, Julia and databases, which a literal reading takes for values.
+const PROGRAM_MARKS: [&str; 17] = [
     ".", "..", "._", "--", "—", "#null!", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#nv", "nat", "-nan",
     "\\n", "(null)", "missing",
 ];
-/// Among categories, these may as well be one.
+/// Words for a missing value that may as well be a category.
 const DOUBTFUL: [&str; 6] = ["na", "none", "null", "-", "nat", "missing"];
 
 /// What counts as missing in one column.
@@ -35,22 +35,22 @@ impl<'a> Missing<'a> {
         self.is_word(cell) || self.is_code(cell)
     }
 
-    /// Whether it is what some program writes.
+    /// Whether a cell is what some program writes for a missing value.
     pub fn is_word(&self, cell: &str) -> bool {
         let is_among = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(cell));
         // Stata and SAS have .a to .z.
-        let is_later =
-            || is_among(&MORE_WORDS) || matches!(cell.as_bytes(), [b'.', letter] if letter.is_ascii_alphabetic());
+        let is_mark =
+            || is_among(&PROGRAM_MARKS) || matches!(cell.as_bytes(), [b'.', letter] if letter.is_ascii_alphabetic());
         cell.len() <= 7
             && !cell.starts_with(|first: char| first.is_ascii_digit())
-            && (is_among(&FIRST_WORDS) || (!self.settings.has_first_rules && is_later()))
+            && (is_among(&USUAL_WORDS) || (!self.settings.reads_cells_literally && is_mark()))
             && !self.settings.not_missing.iter().any(|word| word.eq_ignore_ascii_case(cell))
     }
 
-    /// Whether it is one of the user's own.
+    /// Whether a cell is one of the user's own codes for a missing value.
     pub fn is_code(&self, cell: &str) -> bool {
         let is_listed = |key: String| self.codes.contains(&key);
-        match self.settings.has_first_rules {
+        match self.settings.reads_cells_literally {
             _ if self.codes.is_empty() => false,
             true => [cell, without_zero_decimals(cell)].map(folded).into_iter().any(is_listed),
             false => is_listed(spelling::key(&folded(cell))),

@@ -21,23 +21,24 @@ use std::path::Path;
 
 use column::{Habits, Reading};
 use features::Choice;
-pub use inputs::read_unlabelled;
+pub use inputs::{read_in_memory, read_unlabelled};
 use labels::Roles;
 pub use manifest::is_manifest;
 use manifest::{Finder, image_column};
-use sheet::Sheet;
-pub use source::{among, labelled_rows};
+pub use sheet::{CellType, Sheet};
+pub use source::{ReadOptions, among, labelled_rows};
 pub use text::Content;
 
 use super::labels::Label;
 use super::{Collected, folders};
+use crate::data::table::quoted;
 use crate::data::{DatePart, Part, ReadSettings, Wanted};
 use crate::support::error::refuse;
 use crate::support::files;
-use crate::support::text::listed;
+use crate::support::text::distinct;
 use crate::{Error, Result};
 
-/// `place` is the site and the part that the file's name gives all its rows.
+/// Reads a labelled table. `place` is the site and the part that the file's name gives all its rows.
 pub fn read(path: &Path, place: (Option<&str>, Part), collected: &mut Collected) -> Result<()> {
     collected.open(path);
     source::each_sheet(path, collected.settings, usize::MAX, &mut |sheet| read_sheet(path, &sheet, place, collected))
@@ -55,19 +56,13 @@ fn read_sheet(path: &Path, sheet: &Sheet, (site, part): (Option<&str>, Part), co
         |&column: &usize| !roles.uses(column) && !settings.table.ignore_columns.contains(&sheet.names[column]);
     let others: Vec<usize> = (0..sheet.names.len()).filter(is_feature).collect();
     let texts = text_column(sheet, settings).map_err(in_file)?;
-    let images = if texts.is_some() {
-        None
-    } else {
-        image_column(path, sheet, &others, settings, &mut collected.notes).map_err(in_file)?
-    };
+    let images = texts.is_none().then(|| image_column(path, sheet, &others, settings, &mut collected.notes));
+    let images = images.transpose().map_err(in_file)?.flatten();
     // The labels of a manifest wait until its images are read.
     let (mut rows, mut waiting, file) = (Vec::new(), Vec::new(), path.display().to_string());
     for row in 0..sheet.rows() {
-        match texts
-            .iter()
-            .try_for_each(|&column| text::check(sheet, row, column))
-            .and_then(|()| roles.label(row, site, part))
-        {
+        let has_text = texts.map_or(Ok(()), |column| text::check(sheet, row, column));
+        match has_text.and_then(|()| roles.label(row, site, part)) {
             Ok(label) if images.is_some() => waiting.push((row, label)),
             Ok(label) => {
                 rows.push(row);
@@ -87,7 +82,7 @@ fn read_sheet(path: &Path, sheet: &Sheet, (site, part): (Option<&str>, Part), co
         };
     };
     let unused = others.iter().filter(|&&column| column != samples).map(|&column| &sheet.names[column]);
-    let unused = listed(unused.filter(|name| !name.is_empty()).map(|name| format!("`{name}`")));
+    let unused = quoted(unused.filter(|name| !name.is_empty()));
     if !unused.is_empty() {
         let does = if texts.is_some() { "is read as text" } else { "lists images" };
         collected.notes.push(format!("{} {does}, so its other columns are not used: {unused}", files::name(path)));
@@ -114,22 +109,16 @@ fn text_column(sheet: &Sheet, settings: &ReadSettings) -> Result<Option<usize>> 
 fn choose(sheet: &Sheet, candidates: &[usize], collected: &mut Collected) -> Result<Vec<Choice>> {
     let settings = &collected.settings.table;
     if let Wanted::Columns(columns) = &collected.settings.wanted {
-        let dates: Vec<&str> = columns
-            .iter()
-            .filter_map(|(name, _)| Some(DatePart::of(name)?.0))
-            .filter(|_| !settings.has_first_rules)
-            .collect();
+        let parts = columns.iter().filter_map(|(name, _)| DatePart::of(name));
+        let dates: Vec<&str> = parts.filter(|_| !settings.reads_cells_literally).map(|(date, _)| date).collect();
         let choice = |(name, categorical): &(String, bool)| match (sheet.find(name), DatePart::of(name)) {
             (Some(column), _) if *categorical => Some((column, Some(Reading::Categories))),
             (Some(column), _) if dates.contains(&name.as_str()) => Some((column, Some(Reading::Dates(None)))),
             (Some(column), _) => Some((column, Some(Reading::Numbers))),
             (None, found) => found.and_then(|(date, part)| Some((sheet.find(date)?, Some(Reading::Dates(Some(part)))))),
         };
-        let lacking = columns
-            .iter()
-            .filter(|column| choice(column).is_none())
-            .map(|(name, _)| DatePart::of(name).map_or(name.as_str(), |(date, _)| date));
-        let lacking = listed(crate::support::text::distinct(lacking.map(|name| format!("`{name}`")).collect()));
+        let lacking = columns.iter().filter(|column| choice(column).is_none());
+        let lacking = quoted(distinct(lacking.map(|(name, _)| DatePart::source(name).to_owned()).collect()));
         if !lacking.is_empty() {
             refuse!("it lacks columns that the model needs: {lacking}. It has {}", sheet.listing());
         }
@@ -144,7 +133,7 @@ fn choose(sheet: &Sheet, candidates: &[usize], collected: &mut Collected) -> Res
     for name in settings.ignore_columns.iter().filter(|name| sheet.find(name).is_none()) {
         collected.notes.push(format!("`data.ignore_columns` lists `{name}`, and a table has no such column"));
     }
-    // The last two are what pandas calls the row numbers that it saved.
+    // The two prefixes are what pandas calls the row numbers that it saved.
     let is_unnamed =
         |name: &str| name.is_empty() || name.starts_with("unnamed: ") || name.starts_with("__index_level_");
     let (unnamed, named): (Vec<usize>, Vec<usize>) =

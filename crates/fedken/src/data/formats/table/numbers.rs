@@ -1,6 +1,8 @@
 //! Numbers as people write them.
 
-/// `1.0` is how a column of whole numbers comes back from many programs.
+use super::sheet::CellType;
+
+/// A whole number without the `.0` that many programs give it.
 pub fn without_zero_decimals(cell: &str) -> &str {
     let is_whole = |(whole, zeros): &(&str, &str)| whole.parse::<i64>().is_ok() && matches!(*zeros, "0" | "00");
     cell.split_once(['.', ',']).filter(is_whole).map_or(cell, |(whole, _)| whole)
@@ -49,11 +51,14 @@ pub struct Marks {
 
 impl Marks {
     /// Counts a cell, and says whether it is a different number with each mark, as `1,234` is.
-    pub fn add(&mut self, cell: &str) -> bool {
+    pub fn add(&mut self, cell: &str, cell_type: CellType) -> bool {
         if !cell.contains(['.', ',']) {
             return false;
         }
-        let readings = ['.', ','].map(|mark| parse(cell, mark).or_else(|| beyond_limit(cell, mark)).is_some());
+        let readings = match cell_type {
+            CellType::Text => ['.', ','].map(|mark| parse(cell, mark).or_else(|| beyond_limit(cell, mark)).is_some()),
+            typed => [typed == CellType::Number, false],
+        };
         if readings[0] != readings[1] {
             self.votes[usize::from(readings[1])] += 1;
         }

@@ -1,80 +1,78 @@
-//! A table as text, whichever format it came from.
+//! A table's typed cells, whichever format they came from.
 
 use std::collections::BTreeSet;
 
+use super::source::ReadOptions;
 use crate::Result;
 use crate::data::limits;
+use crate::data::table::quoted;
 use crate::support::error::refuse;
-use crate::support::text::{folded, listed, shortened};
+use crate::support::text::{folded, shortened};
 
-/// A line that is no whole row.
+/// The type that a format gives a cell. Only text is searched for what else it may spell. An empty cell is empty text.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CellType {
+    Text,
+    Number,
+    Date,
+    Truth,
+}
+
+impl CellType {
+    /// NaN and infinity are left to the rules for those words.
+    pub fn of_float(number: f64) -> Self {
+        if number.is_finite() { Self::Number } else { Self::Text }
+    }
+}
+
+/// A row with too few or too many cells.
 pub struct Fault {
     pub index: usize,
     pub problem: String,
     pub cells: Vec<String>,
 }
 
-/// What a reader of a table looks for in it.
-pub struct Wishes<'a> {
-    /// The names by which a header is known.
-    pub expected: BTreeSet<&'a str>,
-    pub is_needed: &'a dyn Fn(&str) -> bool,
-    pub text_column: Option<&'a str>,
-    /// A sheet is handed on once it holds about so many bytes.
-    pub piece_bytes: usize,
-}
+/// What a reader hands each piece of a table to.
+pub type Take<'a> = &'a mut dyn FnMut(Sheet) -> Result<()>;
 
+/// Some rows of a table. A cell of any type keeps its spelling, which names it as a class, a category or in a message.
+#[derive(Default)]
 pub struct Sheet {
-    /// Folded. One may be empty.
+    /// The columns' folded names, any of which may be empty.
     pub names: Vec<String>,
     /// The decimal mark, where the format fixes it.
     pub decimal: Option<char>,
-    /// Whether it may come from a country that writes 1.234 for a thousand and more.
+    /// Semicolons between cells hint at a country that writes 1.234 for a thousand and more.
     pub has_semicolons: bool,
     pub faults: Vec<Fault>,
     pub notes: Vec<String>,
-    /// The most that its cells may hold.
+    /// The limit on the text of all cells.
     pub most_bytes: u64,
-    /// That of the next row.
+    /// The index that the next row gets.
     pub next_index: usize,
     /// Each row's index among all rows of the file.
     pub indices: Vec<usize>,
-    /// `line` or `row`.
+    /// What messages call a row: `line` or `row`.
     unit: &'static str,
-    /// All cells, trimmed, one after another.
+    /// The spellings of all cells, trimmed, one after another.
     text: String,
     ends: Vec<u32>,
+    /// Each cell's type, up to the last that is not text, so that delimited text needs no room here.
+    types: Vec<CellType>,
     lines: Vec<u64>,
 }
 
 impl Sheet {
-    pub fn new<'a>(names: impl Iterator<Item = &'a str>, unit: &'static str, wishes: &Wishes) -> Result<Self> {
+    pub fn new<'a>(names: impl Iterator<Item = &'a str>, unit: &'static str, options: &ReadOptions) -> Result<Self> {
         let names: Vec<String> = names.map(folded).collect();
         limits::check_table(1, names.len())?;
         let mut seen = BTreeSet::new();
-        if let Some(name) =
-            names.iter().find(|name| !name.is_empty() && !seen.insert(*name) && (wishes.is_needed)(name))
+        if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name) && options.is_needed(name))
         {
-            refuse!(
-                "it has two columns named `{}`; rename one, or list the name in `data.ignore_columns`",
-                shortened(name)
-            );
+            let name = shortened(name);
+            refuse!("it has two columns named `{name}`; rename one, or list the name in `data.ignore_columns`");
         }
-        let (faults, notes, text, lines) = Default::default();
-        Ok(Self {
-            names,
-            decimal: None,
-            has_semicolons: false,
-            most_bytes: limits::TABLE_BYTES,
-            next_index: 0,
-            notes,
-            indices: Vec::new(),
-            faults,
-            unit,
-            text,
-            ends: vec![0],
-            lines,
-        })
+        Ok(Self { names, most_bytes: limits::TABLE_BYTES, unit, ends: vec![0], ..Self::default() })
     }
 
     /// Makes room at once, since growing would hold a large table twice.
@@ -83,15 +81,21 @@ impl Sheet {
         self.ends.reserve((rows * self.names.len()).min(bytes + 1));
     }
 
-    /// Cells past the last name are dropped, and missing ones are empty.
-    pub fn push(&mut self, line: u64, mut cells: impl Iterator<Item = impl AsRef<str>>) -> Result<()> {
+    /// Adds a row. Cells past the last name are dropped, and missing ones are empty.
+    pub fn push(&mut self, line: u64, mut cells: impl Iterator<Item = (CellType, impl AsRef<str>)>) -> Result<()> {
         limits::check_table(self.lines.len() as u64 + 1, self.names.len())?;
+        let most = self.most_bytes;
         for _ in &self.names {
-            self.text.push_str(cells.next().as_ref().map_or("", |cell| cell.as_ref().trim()));
-            if self.text.len() as u64 > self.most_bytes {
+            if let Some((cell_type, spelling)) = cells.next() {
+                self.text.push_str(spelling.as_ref().trim());
+                if cell_type != CellType::Text {
+                    self.types.resize(self.ends.len() - 1, CellType::Text);
+                    self.types.push(cell_type);
+                }
+            }
+            if self.text.len() as u64 > most {
                 refuse!(
-                    "its cells hold over {} bytes, which is the limit for a file of its size; give a part of it",
-                    self.most_bytes
+                    "its cells hold over {most} bytes, which is the limit for a file of its size; give a part of it"
                 );
             }
             self.ends.push(self.text.len() as u32);
@@ -102,17 +106,34 @@ impl Sheet {
         Ok(())
     }
 
-    pub fn bytes(&self) -> usize {
-        self.text.len() + size_of::<u32>() * self.ends.len()
+    pub fn push_fault(&mut self, problem: String, cells: impl Iterator<Item = impl AsRef<str>>) {
+        let cells = cells.map(|cell| cell.as_ref().trim().to_owned()).collect();
+        self.faults.push(Fault { index: self.next_index, problem, cells });
+        self.next_index += 1;
+    }
+
+    /// Gives the rows so far to `take` once they fill a piece, and goes on without them.
+    pub fn hand_on_if_full(&mut self, options: &ReadOptions, take: Take) -> Result<()> {
+        if self.text.len() + size_of::<u32>() * self.ends.len() <= options.piece_bytes {
+            return Ok(());
+        }
+        let (names, &Self { decimal, most_bytes, next_index, unit, .. }) = (self.names.clone(), &*self);
+        let next = Self { names, decimal, most_bytes, next_index, unit, ends: vec![0], ..Self::default() };
+        take(std::mem::replace(self, next))
     }
 
     pub fn rows(&self) -> usize {
         self.lines.len()
     }
 
+    /// A cell's spelling.
     pub fn cell(&self, row: usize, column: usize) -> &str {
         let index = row * self.names.len() + column;
         &self.text[self.ends[index] as usize..self.ends[index + 1] as usize]
+    }
+
+    pub fn cell_type(&self, row: usize, column: usize) -> CellType {
+        self.types.get(row * self.names.len() + column).copied().unwrap_or(CellType::Text)
     }
 
     pub fn filled(&self, column: usize) -> impl Iterator<Item = &str> {
@@ -128,7 +149,7 @@ impl Sheet {
         self.names.iter().position(|own| own == name)
     }
 
-    /// The column that a key names.
+    /// The column that the setting `key` names.
     pub fn require(&self, name: &str, key: &str) -> Result<usize> {
         match self.find(name) {
             Some(column) => Ok(column),
@@ -137,6 +158,6 @@ impl Sheet {
     }
 
     pub fn listing(&self) -> String {
-        listed(self.names.iter().filter(|name| !name.is_empty()).map(|name| format!("`{}`", shortened(name))))
+        quoted(self.names.iter().filter(|name| !name.is_empty()).map(|name| shortened(name)))
     }
 }

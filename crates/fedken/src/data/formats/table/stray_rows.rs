@@ -1,12 +1,12 @@
-//! Rows that are part of a table's layout, and no samples. They are named and still read, since that is never certain.
+//! Rows that seem to be a table's layout, such as totals. They are named and still read, since that is never certain.
 
 use super::sheet::Sheet;
 
 /// Under fewer rows, a sum may well be chance.
 const FEWEST_ADDED: usize = 5;
 
-pub fn notes(sheet: &Sheet) -> impl Iterator<Item = String> {
-    let (rows, columns) = (sheet.indices.len(), 0..sheet.names.len());
+pub fn notes(sheet: &Sheet) -> Vec<String> {
+    let (rows, columns) = (sheet.rows(), 0..sheet.names.len());
     let number = |row: usize, column: usize| {
         sheet.cell(row, column).replace(',', ".").parse::<f64>().ok().filter(|value| value.is_finite())
     };
@@ -21,5 +21,5 @@ pub fn notes(sheet: &Sheet) -> impl Iterator<Item = String> {
     let has_value = |row: usize| columns.clone().any(|column| sheet.cell(row, column).contains(char::is_alphanumeric));
     let empty = (0..rows).find(|&row| columns.len() > 1 && !has_value(row)).map(|row| (row, "no value"));
     let note = |(row, what)| format!("{} holds {what}; if it is no sample, remove it", sheet.place(row));
-    [totals.map(note), empty.map(note)].into_iter().flatten()
+    totals.into_iter().chain(empty).map(note).collect()
 }

@@ -7,22 +7,21 @@ use super::sheet::Sheet;
 use super::source::{among, peek};
 use crate::Result;
 use crate::data::formats::{Kind, folders};
-use crate::data::table::is_free_text;
-use crate::data::{Grouping, ReadSettings, Wanted};
+use crate::data::table::{is_free_text, quoted};
+use crate::data::{ReadSettings, Wanted};
 use crate::support::error::refuse;
-use crate::support::text::listed;
 
 /// What kind of encoder some data needs.
 pub enum Content {
     Images,
-    /// With the name of its column.
+    /// Texts, in the column of this name.
     Text(String),
-    /// Numbers and categories, which need none.
+    /// Numbers and categories, which need no encoder.
     Columns,
 }
 
 impl Content {
-    /// From the first table at `path`. What is no table, or cannot be found, counts as images.
+    /// Judges by the first table at `path`. What is no table, or cannot be found, counts as images.
     pub fn of(path: &Path, settings: &ReadSettings) -> Result<Self> {
         if let Some(column) = &settings.table.text_column {
             return Ok(Self::Text(column.clone()));
@@ -31,15 +30,16 @@ impl Content {
         let all = if path.is_file() {
             vec![(path.to_owned(), Kind::of(path))]
         } else {
-            folders::walk(path, settings).unwrap_or_default()
+            folders::walk(path).unwrap_or_default()
         };
         let tables = if folders::images_among(&all).is_empty() { among(&all, settings) } else { Vec::new() };
         let Some(table) = tables.first() else { return Ok(Self::Images) };
         let sheet = peek(table, settings)?;
-        let group = if let Grouping::Column(name) = &settings.grouping { name } else { &settings.table.label_column };
-        let roles = [&settings.table.label_column, &settings.table.client_column, &settings.table.part_column, group];
+        let names = &settings.table;
+        let roles = [&names.label_column, &names.client_column, &names.part_column];
         let is_free = |&column: &usize| {
-            !roles.contains(&&sheet.names[column]) && !settings.table.ignore_columns.contains(&sheet.names[column])
+            let name = &sheet.names[column];
+            !roles.contains(&name) && !names.ignore_columns.contains(name) && settings.grouping.column() != Some(name)
         };
         let candidates: Vec<usize> = (0..sheet.names.len()).filter(is_free).collect();
         let find = || {
@@ -51,10 +51,9 @@ impl Content {
                 _ if image_column(table, &sheet, &candidates, settings, &mut Vec::new())?.is_some() => Ok(Self::Images),
                 [] => Ok(Self::Columns),
                 [only] => Ok(Self::Text(only.clone())),
-                ref several => refuse!(
-                    "the columns {} all hold text; choose one with `data.text_column`",
-                    listed(several.iter().map(|name| format!("`{name}`")))
-                ),
+                ref several => {
+                    refuse!("the columns {} all hold text; choose one with `data.text_column`", quoted(several))
+                }
             }
         };
         find().map_err(|error| error.within(table.display()))

@@ -1,24 +1,36 @@
-//! A sheet of an Excel or OpenDocument workbook, as the CSV that means the same.
+//! A sheet of an Excel or OpenDocument workbook.
 
 use std::io::{BufReader, Cursor, Read};
 use std::path::Path;
 
 use calamine::{Data, Ods, Reader, SheetType, SheetVisible, Sheets, Xls, XlsOptions, Xlsx};
+use csv::StringRecord;
 use quick_xml::events::{BytesStart, Event};
 use zip::ZipArchive;
 
-use super::header::Header;
-use super::sheet::Wishes;
+use super::header::{Header, TOP_ROWS, unquoted};
+use super::sheet::{CellType, Sheet, Take};
+use super::source::ReadOptions;
+use super::stray_rows;
 use crate::data::limits::{self, WORKBOOK_CELLS};
+use crate::data::table::quoted;
 use crate::support::error::{contained, refuse};
 use crate::support::files;
-use crate::support::text::{folded, listed};
+use crate::support::text::folded;
 use crate::{Error, Result};
 
 const LARGEST_FILE: u64 = 1 << 28;
 const LARGEST_TEXT: usize = 1 << 28;
 
 type Book<'a> = Sheets<Cursor<&'a [u8]>>;
+
+/// The filled cells of a worksheet, each at its row and column, in the order of reading.
+#[derive(Default)]
+struct Grid {
+    cells: Vec<((usize, usize), CellType, String)>,
+    height: usize,
+    width: usize,
+}
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::input(format!("it is damaged, locked with a password, or no workbook ({cause}); save its sheet as CSV"))
@@ -30,13 +42,25 @@ fn too_large() -> Error {
     ))
 }
 
-/// The sheet that is `named`, or else the one that has the most of the expected columns, with a note on any others.
-pub fn read(path: &Path, named: Option<&str>, wishes: &Wishes) -> Result<(String, Option<String>)> {
+pub fn read(path: &Path, options: &ReadOptions, take: Take) -> Result<()> {
     if files::size(path)? > LARGEST_FILE {
         return Err(too_large());
     }
-    let bytes = files::read(path)?;
-    contained(|| choose(open(&bytes)?, named, wishes)).unwrap_or_else(|| Err(damaged("its decoder gave up")))
+    let chosen = contained(|| choose(open(&files::read(path)?)?, options));
+    let (grid, mut note) = chosen.unwrap_or_else(|| Err(damaged("its decoder gave up")))?;
+    let header = grid.header(options)?;
+    let mut sheet = Sheet::new(header.cells.iter().map(unquoted), "row", options)?;
+    let take = &mut |mut sheet: Sheet| {
+        sheet.notes = stray_rows::notes(&sheet).into_iter().chain(note.take()).collect();
+        take(sheet)
+    };
+    for ((types, row), line) in grid.rows().zip(1..).skip(header.above + 1) {
+        if !header.skips(&row, &mut sheet, options) {
+            sheet.hand_on_if_full(options, take)?;
+            sheet.push(line, types.into_iter().zip(row.iter().map(unquoted)))?;
+        }
+    }
+    take(sheet)
 }
 
 fn open(bytes: &[u8]) -> Result<Book<'_>> {
@@ -45,7 +69,7 @@ fn open(bytes: &[u8]) -> Result<Book<'_>> {
         options.max_cells = WORKBOOK_CELLS;
         return Xls::new_with_options(Cursor::new(bytes), options).map(Sheets::Xls).map_err(damaged);
     };
-    // The sizes that it states may be false.
+    // The entries are unpacked to measure them, since the sizes that an archive states may be false.
     let (most, mut unpacked) = (limits::unpacked_bytes(bytes.len() as u64).min(limits::TABLE_BYTES), 0);
     for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(damaged)?;
@@ -107,87 +131,106 @@ fn check_repeats(content: impl Read) -> Result<()> {
     }
 }
 
-fn choose(mut book: Book, named: Option<&str>, wishes: &Wishes) -> Result<(String, Option<String>)> {
+/// The sheet that `data.sheet` names, or else the one with the most of the expected columns and a note on any others.
+fn choose(mut book: Book, options: &ReadOptions) -> Result<(Grid, Option<String>)> {
+    let named = options.settings.table.sheet.as_deref();
     let all = book.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet);
-    let names: Vec<String> = all
-        .filter(|sheet| named.is_some() || sheet.visible == SheetVisible::Visible)
-        .map(|sheet| sheet.name.clone())
-        .collect();
-    let quoted = |names: &mut dyn Iterator<Item = &String>| listed(names.map(|name| format!("`{name}`")));
+    let shown = all.filter(|sheet| named.is_some() || sheet.visible == SheetVisible::Visible);
+    let names: Vec<String> = shown.map(|sheet| sheet.name.clone()).collect();
     if let Some(named) = named {
-        // Another site's workbook may have just the one, under any name.
+        // Another site's workbook may have just the one sheet, under any name.
         return match names.iter().find(|name| folded(name) == named || names.len() == 1) {
-            Some(name) => Ok((as_csv(&mut book, name)?, None)),
-            None => refuse!("it has no sheet `{named}`; set `data.sheet` to one of {}", quoted(&mut names.iter())),
+            Some(name) => Ok((Grid::read(&mut book, name)?, None)),
+            None => refuse!("it has no sheet `{named}`; set `data.sheet` to one of {}", quoted(&names)),
         };
     }
-    let (mut filled, mut best) = (Vec::new(), (0, String::new()));
+    let (mut filled, mut best) = (Vec::new(), (0, Grid::default()));
     for name in &names {
-        let text = as_csv(&mut book, name)?;
-        let known = 1 + Header::find(&text, b",", &wishes.expected).map_or(0, |header| header.known);
-        if !text.is_empty() {
+        let grid = Grid::read(&mut book, name)?;
+        let known = 1 + grid.header(options).map_or(0, |header| header.known);
+        if !grid.cells.is_empty() {
             filled.push((name, known));
-            best = if known > best.0 { (known, text) } else { best };
+            best = if known > best.0 { (known, grid) } else { best };
         }
     }
     let (chosen, others): (Vec<_>, Vec<_>) = filled.into_iter().partition(|&(_, known)| known == best.0);
-    let [chosen_names, other_names] =
-        [&chosen, &others].map(|sheets| quoted(&mut sheets.iter().map(|&(name, _)| name)));
+    let [chosen_names, other_names] = [&chosen, &others].map(|sheets| quoted(sheets.iter().map(|&(name, _)| name)));
     if chosen.len() > 1 {
         refuse!("its sheets {chosen_names} could each be the table; choose one with `data.sheet`");
     }
-    Ok((
-        best.1,
-        (!others.is_empty())
-            .then(|| format!("the sheet {chosen_names} was read, and not {other_names}; `data.sheet` chooses")),
-    ))
+    let note = format!("the sheet {chosen_names} was read, and not {other_names}; `data.sheet` chooses");
+    Ok((best.1, (!others.is_empty()).then_some(note)))
 }
 
-fn as_csv(book: &mut Book, name: &str) -> Result<String> {
-    let (mut cells, mut bytes) = (Vec::new(), 0);
-    let mut add = |(row, column): (u32, u32), value: &Data| {
-        let cell = text(value);
-        bytes += cell.len();
-        cells.extend((!cell.is_empty()).then_some((row as usize, column as usize, cell)));
-        if bytes > LARGEST_TEXT || cells.len() > WORKBOOK_CELLS { Err(too_large()) } else { Ok(()) }
-    };
-    if let Sheets::Xlsx(book) = book {
-        let mut reader = book.worksheet_cells_reader(name).map_err(damaged)?;
-        while let Some(cell) = reader.next_cell().map_err(damaged)? {
-            add(cell.get_position(), &cell.get_value().clone().into())?;
+impl Grid {
+    fn read(book: &mut Book, name: &str) -> Result<Self> {
+        let (mut cells, mut bytes) = (Vec::new(), 0);
+        let mut add = |(row, column): (u32, u32), value: &Data| {
+            let (cell_type, spelling) = cell(value);
+            bytes += spelling.len();
+            cells.extend((!spelling.is_empty()).then_some(((row as usize, column as usize), cell_type, spelling)));
+            if bytes > LARGEST_TEXT || cells.len() > WORKBOOK_CELLS { Err(too_large()) } else { Ok(()) }
+        };
+        if let Sheets::Xlsx(book) = book {
+            let mut reader = book.worksheet_cells_reader(name).map_err(damaged)?;
+            while let Some(cell) = reader.next_cell().map_err(damaged)? {
+                add(cell.get_position(), &cell.get_value().clone().into())?;
+            }
+        } else {
+            let range = book.worksheet_range(name).map_err(damaged)?;
+            let (top, left) = range.start().unwrap_or_default();
+            for (row, column, value) in range.used_cells() {
+                add((top + row as u32, left + column as u32), value)?;
+            }
         }
-    } else {
-        let range = book.worksheet_range(name).map_err(damaged)?;
-        let (top, left) = range.start().unwrap_or_default();
-        range.used_cells().try_for_each(|(row, column, value)| add((top + row as u32, left + column as u32), value))?;
+        cells.sort_by_key(|&(place, ..)| place);
+        // A sheet that was imported from CSV may still begin with that file's byte-order mark.
+        if let Some(((0, 0), _, first)) = cells.first_mut() {
+            *first = first.trim_start_matches('\u{feff}').to_owned();
+        }
+        let height = cells.last().map_or(0, |((row, _), ..)| row + 1);
+        let width = cells.iter().map(|((_, column), ..)| column + 1).max().unwrap_or(0);
+        if height.saturating_mul(width) > WORKBOOK_CELLS { Err(too_large()) } else { Ok(Self { cells, height, width }) }
     }
-    cells.sort_by_key(|&(row, column, _)| (row, column));
-    let (height, width) =
-        (cells.last().map_or(0, |last| last.0 + 1), cells.iter().map(|cell| cell.1 + 1).max().unwrap_or(0));
-    if height.saturating_mul(width) > WORKBOOK_CELLS {
-        return Err(too_large());
+
+    /// The types and the spellings of each row's cells, blank rows and cells included.
+    fn rows(&self) -> impl Iterator<Item = (Vec<CellType>, StringRecord)> {
+        let mut cells = self.cells.iter().peekable();
+        (0..self.height).map(move |row| {
+            let cell = |column| match cells.next_if(|&&(place, ..)| place <= (row, column)) {
+                Some((_, cell_type, spelling)) => (*cell_type, spelling.as_str()),
+                None => (CellType::Text, ""),
+            };
+            (0..self.width).map(cell).unzip()
+        })
     }
-    let (mut writer, mut cells) = (csv::Writer::from_writer(Vec::new()), cells.into_iter().peekable());
-    for row in 0..height {
-        let cell =
-            |column| cells.next_if(|cell| (cell.0, cell.1) <= (row, column)).map(|cell| cell.2).unwrap_or_default();
-        writer.write_record((0..width).map(cell)).map_err(damaged)?;
+
+    fn header(&self, options: &ReadOptions) -> Result<Header> {
+        let top: Vec<StringRecord> = self.rows().take(TOP_ROWS).map(|(_, row)| row).collect();
+        let first_line = top.iter().take(1).flatten().collect::<Vec<_>>().join(",");
+        Header::best([(b',', top)], first_line.trim_start(), &options.expected)
     }
-    String::from_utf8(writer.into_inner().map_err(damaged)?).map_err(damaged)
 }
 
-fn text(value: &Data) -> String {
+fn cell(value: &Data) -> (CellType, String) {
     match value {
-        Data::Float(number) => {
-            // A spreadsheet shows 15 digits. A fourth decimal tells 1.234 from a thousand and more.
-            let shown = format!("{number:.14e}").parse::<f64>().unwrap_or(*number).to_string();
-            if shown.split_once('.').is_some_and(|(_, decimals)| decimals.len() == 3) { shown + "0" } else { shown }
+        &Data::Float(number) => {
+            // A spreadsheet shows 15 digits. Three decimals get a fourth, as in the names of stored classes.
+            let shown = format!("{number:.14e}").parse::<f64>().unwrap_or(number).to_string();
+            let has_three = shown.split_once('.').is_some_and(|(_, decimals)| decimals.len() == 3);
+            (CellType::of_float(number), if has_three { shown + "0" } else { shown })
         }
         Data::DateTime(time) if time.is_datetime() => {
             let (year, month, day, hour, minute, second, _) = time.to_ymd_hms_milli();
             let clock = format!("{hour:02}:{minute:02}:{second:02}");
-            if time.as_f64() < 1.0 { clock } else { format!("{year:04}-{month:02}-{day:02} {clock}") }
+            match time.as_f64() < 1.0 {
+                true => (CellType::Text, clock),
+                false => (CellType::Date, format!("{year:04}-{month:02}-{day:02} {clock}")),
+            }
         }
-        other => other.to_string(),
+        Data::DateTimeIso(time) => (CellType::Date, time.clone()),
+        Data::Int(number) => (CellType::Number, number.to_string()),
+        Data::Bool(truth) => (CellType::Truth, truth.to_string()),
+        other => (CellType::Text, other.to_string()),
     }
 }

@@ -1,0 +1,197 @@
+//! A real site's data and models while it answers one request, and its results at the end.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::site_keys::SiteKeyStore;
+use super::site_store::Store;
+use crate::client::ClientStore;
+use crate::client::{Client, OutlierSamples, RunPlan};
+use crate::data::{ClientData, Division, Part};
+use crate::evaluation::{ClientSummary, Guarantee, Record, Summary, Suspects, Tabulation, TestSets};
+use crate::federation::{Host, Program, usual_steps};
+use crate::predictor::{Fitted, Provenance, SiteModel};
+use crate::report;
+use crate::run::{SideRuns, Trial, advice, alone_at_site};
+use crate::settings::Settings;
+use crate::support::files;
+use crate::support::memo::Memo;
+use crate::support::text::listed;
+use crate::{Result, Runtime};
+
+const MODEL: &str = "model.safetensors";
+const FOLD_RESULTS: &str = "results.json";
+
+/// The test sets, with the notes on the data.
+pub fn test_sets(settings: &Settings, division: &Division, runtime: &Runtime) -> Result<(TestSets, Vec<String>)> {
+    let reader = settings.reader().beside(&division.dataset.inputs);
+    let test_sets = TestSets::new(&settings.detection, division, &reader, &settings.random(), runtime)?;
+    let skipped = test_sets.skipped.iter().map(ToString::to_string).collect();
+    let notes = [
+        division.dataset.notes.clone(),
+        skipped,
+        advice::about_samples(division, &test_sets),
+        advice::about_columns(division),
+        advice::about_codes(division).into_iter().collect(),
+        advice::about_outliers(division).into_iter().collect(),
+    ];
+    Ok((test_sets, notes.concat()))
+}
+
+/// A site while it answers one request.
+pub struct OnDisk<'a> {
+    pub folder: &'a Path,
+    pub settings: &'a Settings,
+    pub plan: Option<&'a Arc<RunPlan>>,
+    pub division: Division,
+    pub store: &'a Store,
+    pub keys: &'a SiteKeyStore<'a>,
+    pub best_round: Option<usize>,
+    /// If it came too late for the rounds, the client that it has trained by itself.
+    pub newcomer: Option<Arc<Client>>,
+
+    /// A hash of the weights that its model is made of.
+    pub result: String,
+    pub memo: Memo,
+    pub runtime: &'a Runtime,
+}
+
+impl ClientStore for OnDisk<'_> {
+    fn data(&self) -> &ClientData {
+        &self.division.clients[0]
+    }
+
+    fn client(&self, plan: &Arc<RunPlan>, rounds_done: usize) -> Result<Arc<Client>> {
+        if let Some(newcomer) = &self.newcomer {
+            return Ok(newcomer.clone());
+        }
+        let mut client =
+            Client::new(plan.clone(), self.data().clone(), OutlierSamples::given(self.division.outliers.clone()));
+        self.store.restore(&mut client, rounds_done).map(|()| Arc::new(client))
+    }
+
+    fn model(&self, plan: &RunPlan, make: &dyn Fn() -> Result<SiteModel>, needed_again: bool) -> Result<SiteModel> {
+        let path = self.store.path(&format!("personal-{}.safetensors", self.result));
+        if path.exists() {
+            return SiteModel::read(&path, self.settings.model.frozen_body(), &self.runtime.registry);
+        }
+        let model = make()?;
+        if needed_again && plan.settings.training.rounds > 0 {
+            model.write(&path, false)?;
+        }
+        Ok(model)
+    }
+
+    fn memo(&self) -> Option<&Memo> {
+        Some(&self.memo)
+    }
+}
+
+impl Host for OnDisk<'_> {
+    fn has_changed(&self) -> Result<bool> {
+        self.keys.totals().has_changed()
+    }
+
+    fn train(
+        &self,
+        plan: &Arc<RunPlan>,
+        rounds_done: usize,
+        train: &mut dyn FnMut(&mut Client) -> Result<()>,
+    ) -> Result<()> {
+        self.store.check_not_past(rounds_done)?;
+        let mut client = Arc::unwrap_or_clone(self.client(plan, rounds_done)?);
+        train(&mut client)?;
+        self.store.keep(&client, rounds_done + 1, self.best_round)
+    }
+
+    fn settle(&self, model: &SiteModel, detectors: &[Fitted], own_weight: Option<f64>) -> Result<ClientSummary> {
+        let Self { settings, division, runtime, .. } = self;
+        let (test_sets, mut notes) = test_sets(settings, division, runtime)?;
+        notes.extend(model.warning());
+        notes.extend(self.plan.and_then(|plan| advice::about_mistaken_columns(plan, division)));
+        notes.extend(self.plan.and_then(|plan| advice::about_own_columns(plan, division)));
+        let client = self.plan.map(|plan| self.client(plan, model.rounds)).transpose()?;
+        let rounds_trained = client.map_or(0, |client| client.site.rounds_trained);
+        notes.extend(self.plan.iter().flat_map(|plan| advice::about_update(plan, division)));
+        if self.newcomer.is_some() {
+            notes.push(
+                "this site came too late to add to what is shared, and made its model from the others' result".into(),
+            );
+        } else if rounds_trained == 0 && settings.training.rounds > 0 {
+            notes.push(
+                "this site took part in no round, or has lost its `state` folder; any private layers are untrained"
+                    .into(),
+            );
+            runtime.tell(&notes[notes.len() - 1..]);
+        }
+        // Rounds that it missed, or that an update left out, must not weaken what it is compared with.
+        let is_drawn = settings.training.clients_per_round.is_some() && settings.earlier.is_none();
+        let rounds_alone = if is_drawn { rounds_trained } else { usize::MAX };
+        let alone = alone_at_site(settings, division, rounds_alone, runtime)?;
+        let (results, answers) = test_sets.examine(0, (model, detectors), self.data(), runtime)?;
+        let (mut results, mut side_runs) =
+            (ClientSummary { own_weight, ..results }, SideRuns { alone, ..SideRuns::default() });
+        side_runs.add_to(&mut results);
+        if self.keys.fold.is_some() {
+            let trials = (Trial::of(&results, answers), side_runs.alone);
+            return files::write_json(&self.store.path(FOLD_RESULTS), &trials).map(|()| results);
+        }
+        let mut missed = Vec::new();
+        for fold in 0..settings.evaluation.folds.unwrap_or(0) {
+            let path = self.keys.of_run.of_fold(Some(fold)).path(FOLD_RESULTS);
+            match path.exists().then(|| files::read_json::<(Trial, Option<Trial>)>(&path)).transpose()? {
+                Some((federated, alone)) => {
+                    side_runs.folds.push(federated);
+                    side_runs.folds_alone.extend(alone);
+                }
+                None => {
+                    side_runs.folds.push(Trial::default());
+                    missed.push(fold + 1);
+                }
+            }
+        }
+        notes.extend(
+            (!missed.is_empty())
+                .then(|| format!("this site missed the folds {}, so their samples were not tested", listed(&missed))),
+        );
+        side_runs.add_folds_to(&mut results);
+        let (dataset, name) = (&*division.dataset, self.data().name.as_str());
+        let sites = vec![(name, side_runs.weigh(&mut results, answers, dataset, true))];
+        let record = Record { dataset, sites, false_alarm_rate: model.false_alarm_rate };
+        results.column_importance = model.column_importance(dataset, self.data().part(Part::Test), runtime)?;
+        if let Some(ledger) = self.keys.ledger()? {
+            notes.push(ledger.note());
+            runtime.tell(&notes[notes.len() - 1..]);
+        }
+        let privacy = self.plan.and_then(|plan| {
+            let (sites, columns) = (
+                plan.sites.unwrap_or(settings.privacy.roster.len()),
+                division.dataset.inputs.rows().map(|(width, _)| width),
+            );
+            let later = Program::steps_after_agreement(plan, plan.queries().iter().map(|query| &**query));
+            Guarantee::of(settings, &[usual_steps(settings, &plan.preprocessing, columns), later].concat(), sites, true)
+        });
+        let training = Summary {
+            notes,
+            privacy,
+            update: division.changes(),
+            skipped: test_sets.skipped,
+            ..Summary::of_model(model)
+        };
+        let (summary, _) = Tabulation::of([results.clone()]).finish(training, &settings.detection);
+        let (folds, classification) =
+            (side_runs.folds([&results.info.name].into_iter()), results.classification.as_deref().cloned());
+        let summary = Summary { folds, classification, ..summary };
+        let made = Provenance::now().of_data(&settings.data.path, dataset.fingerprint(), Some(results.info.train));
+        let model = SiteModel { provenance: Some(made), ..model.clone() };
+        // A later run replaces the files at the top, so each run keeps its own too.
+        for folder in [self.store.path(""), self.folder.to_owned()] {
+            model.write(&folder.join(MODEL), true)?;
+            files::write_json(&folder.join("summary.json"), &summary)?;
+            record.save(&folder, runtime)?;
+            report::write_site(&folder, &summary, &Suspects::of(&record))?;
+        }
+        runtime.tell(&[format!("this site's model is {}", self.folder.join(MODEL).display())]);
+        Ok(results)
+    }
+}

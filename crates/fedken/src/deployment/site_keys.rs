@@ -1,0 +1,205 @@
+//! A real site's signing key, and its memory of every protected answer.
+
+use std::path::{Path, PathBuf};
+
+use ed25519_dalek::SigningKey;
+use serde::{Deserialize, Serialize};
+
+use super::key_ring;
+use super::ledger::Ledger;
+use super::site_store::{EARLIER, Store};
+use super::site_totals::SiteTotals;
+use super::wire::federation_name;
+use crate::config::Meaning;
+use crate::federation::protected::{Audience, Basis};
+use crate::federation::protected::{KeyRing, KeyStore, Subject, Topic};
+use crate::federation::requests::count;
+use crate::privacy::masking::{Blob, Secrets, Survivors};
+use crate::privacy::{Privacy, secret_bytes};
+use crate::protocol::Mechanism;
+use crate::settings::Settings;
+use crate::support::error::refuse;
+use crate::support::files;
+use crate::support::text::short_hash;
+use crate::{Error, Result};
+
+const KEY: &str = "signing.key";
+/// The folder, among a run's state, that is there once the site has taken part in a protected sum.
+pub const SUMS: &str = "sums";
+
+/// What a topic was asked with.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Asked {
+    digest: String,
+    attempt: usize,
+}
+
+/// The note that a topic was answered.
+#[derive(Serialize, Deserialize)]
+struct Receipt {
+    subject: Asked,
+    /// What the ledger knows the answer by.
+    ticket: String,
+}
+
+fn signing_key(folder: &Path) -> Result<SigningKey> {
+    let path = folder.join(KEY);
+    let key = Blob::try_from(files::read_text(&path)?.trim().to_owned()).ok().and_then(|key| key.key().ok());
+    key.map(|key| SigningKey::from_bytes(&key)).ok_or_else(|| Error::in_file(&path, "is damaged; restore it"))
+}
+
+/// The public key with which the site in `folder` takes part in secure sums, as `privacy.roster.NAME` takes it. The
+/// private half is made if the folder has none, and stays there.
+pub fn public_key(folder: impl AsRef<Path>) -> Result<String> {
+    let folder = folder.as_ref();
+    if !folder.join(KEY).exists() {
+        files::write(&folder.join(KEY), (String::from(Blob(secret_bytes()?.into())) + "\n").as_bytes())?;
+    }
+    Ok(Blob(signing_key(folder)?.verifying_key().to_bytes().into()).into())
+}
+
+pub struct SiteKeyStore<'a> {
+    pub name: &'a str,
+    pub folder: &'a Path,
+    /// The store of the run, and not of a fold.
+    pub of_run: &'a Store,
+    pub store: &'a Store,
+    pub settings: &'a Settings,
+    pub run: &'a str,
+    pub fold: Option<usize>,
+    /// The sites that the request says have changed.
+    pub changed: &'a [usize],
+}
+
+impl SiteKeyStore<'_> {
+    pub fn ledger(&self) -> Result<Option<Ledger<'_>>> {
+        Ledger::open(self.folder, self.settings, self.run, self.fold)
+    }
+
+    pub fn totals(&self) -> SiteTotals<'_> {
+        SiteTotals { folder: self.folder, of_run: self.of_run, run: self.run }
+    }
+
+    fn is_update(&self) -> bool {
+        self.of_run.path(EARLIER).exists()
+    }
+
+    fn path(&self, topic: &Topic, kind: &str) -> PathBuf {
+        self.store.path(SUMS).join(format!("{}.{kind}", topic.name()))
+    }
+
+    /// A coordinator repeats at most the round that was under way, so the large answers of earlier ones can go. The
+    /// note that they were given stays.
+    fn forget_answers_before(&self, round: usize) {
+        for path in files::entries(&self.store.path(SUMS)).unwrap_or_default() {
+            let earlier =
+                files::name(&path).strip_prefix("train-").and_then(|name| name.strip_suffix(".answer")?.parse().ok());
+            if earlier.is_some_and(|earlier: usize| earlier < round) {
+                let _ = std::fs::remove_file(path);
+            }
+        }
+    }
+}
+
+impl KeyStore for SiteKeyStore<'_> {
+    fn is_real(&self) -> bool {
+        true
+    }
+
+    fn identity(&self) -> Result<(KeyRing, usize, SigningKey)> {
+        let (privacy, key) = (&self.settings.privacy, signing_key(self.folder)?);
+        let (ring, names) = key_ring(privacy, &federation_name(self.run, self.fold), self.changed);
+        let own =
+            names.iter().position(|name| name == self.name).filter(|&site| ring.keys[site] == key.verifying_key());
+        let Some(site) = own else {
+            refuse!("`privacy.roster.{}` is not the public half of this site's {KEY}", self.name)
+        };
+        // Its signature then vouches for the list.
+        if self.changed.contains(&site) && !self.totals().has_changed()? {
+            refuse!("the request counts this site among those that have changed, and it has not");
+        }
+        if !self.is_update() && privacy.budget.is_none() {
+            self.totals().check_unchanged()?;
+        }
+        Ok((ring, site, key))
+    }
+
+    fn secrets(&self, topic: &Topic) -> Result<Option<Secrets>> {
+        let path = self.path(topic, "secrets");
+        path.exists().then(|| files::read_json(&path)).transpose()
+    }
+
+    fn keep_secrets(&self, topic: &Topic, secrets: &Secrets) -> Result<()> {
+        files::write_json(&self.path(topic, "secrets"), secrets)
+    }
+
+    fn check_company(&self, subject: &Subject, survivors: &Survivors) -> Result<()> {
+        let (privacy, sites) = (&self.settings.privacy, self.settings.privacy.roster.len());
+        // Rounds that draw their sites differ from each other in any case.
+        let is_of_all = subject.topic.invited(self.settings, sites).len() == sites;
+        let changed = survivors.iter().filter(|site| self.changed.contains(site)).count();
+        if self.is_update() && (is_of_all && changed < privacy.smallest_sum() || !Privacy::are_one_sum(sites)) {
+            refuse!(
+                "a total of an update must be one sum, with {} or more sites that have changed",
+                privacy.smallest_sum()
+            );
+        }
+        Ok(())
+    }
+
+    fn vouch(&self, subject: &Subject, survivors: &Survivors) -> Result<()> {
+        let (privacy, (_, names)) = (&self.settings.privacy, key_ring(&self.settings.privacy, self.run, &[]));
+        // With fresh noise in each, the difference of two totals is paid for.
+        if privacy.budget.is_some() {
+            return Ok(());
+        }
+        // A coordinator could make one question look like two, so only what truly differs counts. Folds add up to the whole.
+        let training = self
+            .settings
+            .config
+            .only(|key| Meaning::Rounds.of(key) || key == "algorithm.name" || key == "seed")
+            .to_toml();
+        let question = match subject.topic.basis {
+            Basis::Data => subject.topic.stem(),
+            Basis::Training => subject.topic.name() + &training,
+            Basis::Weights => subject.topic.name() + &training + &subject.digest,
+        };
+        let sites = survivors.iter().map(|&site| names[site].clone()).collect();
+        self.totals().vouch(&short_hash(&question), sites, self.is_update())
+    }
+
+    fn release(
+        &self,
+        subject: &Subject,
+        noise: Option<&Mechanism>,
+        make: &dyn Fn() -> Result<Vec<u8>>,
+    ) -> Result<Vec<u8>> {
+        let (mut ledger, [asked, stored]) =
+            (self.ledger()?, ["asked", "answer"].map(|kind| self.path(&subject.topic, kind)));
+        let earlier: Option<Receipt> = asked.exists().then(|| files::read_json(&asked)).transpose()?;
+        let now = Asked { digest: subject.digest.clone(), attempt: subject.attempt };
+        let receipt = match earlier {
+            Some(receipt) if receipt.subject == now && stored.exists() => receipt,
+            Some(receipt) if receipt.subject.attempt >= subject.attempt => {
+                refuse!("this site has answered that step before, and gives no second answer to it")
+            }
+            // Of all attempts at a secure sum just one is unmasked, so they are paid for once.
+            earlier => {
+                let ticket = earlier
+                    .map_or_else(|| secret_bytes().map(|bytes| short_hash(&bytes)), |receipt| Ok(receipt.ticket))?;
+                files::write(&stored, &make()?)?;
+                let receipt = Receipt { subject: now, ticket };
+                files::write_json(&asked, &receipt).map(|()| receipt)?
+            }
+        };
+        ledger.iter_mut().zip(noise).try_for_each(|(ledger, noise)| ledger.charge(noise, &receipt.ticket))?;
+        // An update that the counts of classes stop has given nothing else, and can be tried again with more samples.
+        if self.settings.privacy.secure_sum && subject.topic != count::first_topic() {
+            self.totals().note_answer()?;
+        }
+        if let (Audience::Training, Some(round)) = (subject.topic.audience, subject.topic.turn) {
+            self.forget_answers_before(round);
+        }
+        files::read(&stored)
+    }
+}

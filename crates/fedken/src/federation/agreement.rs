@@ -1,0 +1,201 @@
+//! How sites come to agree on the classes, and on how their samples become inputs.
+
+use super::requests::hello::{self, Introductions};
+use super::requests::{columns, histograms};
+use super::roster::{places_among, renumbered};
+use super::{Backend, Call, Member, Presence, Program, Quorum, Request, Roster, Scope};
+use crate::client::Agreement;
+use crate::data::Admission;
+use crate::encoder::{Coding, ColumnNames, Pixels, Preprocessing, Scaling};
+use crate::privacy::Privacy;
+use crate::protocol::{DeclaredStep, Message, Totals};
+use crate::settings::{Choices, DataKind, Settings};
+use crate::support::error::refuse;
+use crate::support::text::{counted, listed};
+use crate::{Result, Runtime};
+
+/// Where every small site can lend, a seeded choice of so many does.
+const MOST_LENDERS: usize = 200;
+
+/// The coordinator while the sites agree. Each request of that time adds its own half.
+pub struct Negotiation<'a> {
+    backend: &'a mut dyn Backend,
+    pub settings: &'a Settings,
+    pub admission: Admission,
+    /// The steps that were asked, in order.
+    steps: Vec<DeclaredStep>,
+    /// Notes on what the minimum count leaves out.
+    pub notes: Vec<String>,
+}
+
+impl Program {
+    /// `names` are those that real sites must give.
+    pub fn agree(backend: &mut dyn Backend, choices: &Choices, names: &[String], runtime: &Runtime) -> Result<Self> {
+        choices.any().check_sites(backend.sites())?;
+        let Introductions { mut arrivals, mut columns, mut lenders, someone_borrows, presence, .. } =
+            hello::run(backend, choices.any(), names)?;
+        let settings = choices.suited_to(if columns.is_some() { DataKind::Table } else { DataKind::Images })?;
+        if let Some(wanted) = settings.training.clients_per_round.filter(|&wanted| wanted > backend.sites()) {
+            let sites = counted(backend.sites(), "client");
+            refuse!("`training.clients_per_round` is {wanted}, but there is data for only {sites}");
+        }
+        let public = settings.data.reading.classes.as_ref();
+        public.into_iter().for_each(|classes| arrivals.expect(classes));
+        let (mut members, mut classes) = arrivals.close(backend.is_real() && public.is_none(), runtime);
+        if let Some(earlier) = &settings.earlier {
+            check_company(&settings.privacy, &presence, &members)?;
+            let own = std::mem::replace(&mut classes, earlier.classes.clone());
+            let places = places_among(&mut classes, &own);
+            if let Some(lost) = public.and_then(|public| classes.iter().find(|class| !public.contains(class))) {
+                refuse!("`data.classes` lacks `{lost}`, and an update can only add classes");
+            }
+            for member in &mut members {
+                member.classes.iter_mut().for_each(|class| *class = places[*class]);
+                member.classes.sort_unstable();
+            }
+        }
+        if let [only] = classes.as_slice() {
+            refuse!(
+                "all training data is of the one class `{only}`, so there is nothing to tell apart; check `data.layout`"
+            );
+        }
+        backend.follow(&presence);
+        // Of two sites, each can work out the other's part of a total. A budget's noise covers that part.
+        let is_pair = members.len() - presence.late.len() == 2 && settings.privacy.budget.is_none();
+        let admission = Admission {
+            fewest_in_part: if is_pair { settings.privacy.min_count.0 } else { 1 },
+            ..Admission::default()
+        };
+        let mut negotiation = Negotiation { backend, settings, admission, steps: Vec::new(), notes: Vec::new() };
+        negotiation.admit_classes(&classes)?;
+        // A public list stays whole, and so do the outputs that an update's weights have.
+        let is_fixed = |class| public.is_some() || settings.earlier.iter().any(|own| own.classes.contains(class));
+        let kept = classes.iter().filter(|class| is_fixed(class) || !negotiation.admission.left_out.contains(class));
+        let kept: Vec<String> = kept.cloned().collect();
+        let (members, classes) = (renumbered(members, &classes, &kept), kept);
+        let width = columns
+            .as_ref()
+            .map(|columns| columns.names.len())
+            .or(settings.model.frozen_body().map(|body| body.width()));
+        let preprocessing = match settings.kept_preprocessing() {
+            Some(kept) => {
+                ColumnNames::check_fit(columns.as_ref(), kept)?;
+                let counts = columns.as_mut().map(|table| negotiation.count_columns(table)).transpose()?;
+                let table = columns.filter(|_| counts.flatten().is_some());
+                kept.clone()
+                    .naming_only(|column, category| table.as_ref().is_none_or(|table| table.has(column, category)))
+            }
+            None => negotiation.agree_on_inputs(columns, width)?,
+        };
+        if !preprocessing.is_sound() {
+            refuse!("the numbers of some column are too large to scale");
+        }
+        lenders.retain(|_| someone_borrows);
+        if settings.detection.leaves_out {
+            lenders = settings.random().stream("lenders").subset(&lenders, MOST_LENDERS);
+            lenders.sort_unstable();
+        }
+        let (sites, Negotiation { admission, mut steps, notes, .. }) =
+            (settings.privacy.budget.map(|_| members.len()), negotiation);
+        steps.insert(0, introduction(settings, &preprocessing));
+        let agreement = Agreement { classes, preprocessing, sites, admission };
+        Self::new(
+            settings,
+            Roster { members: members.into(), agreement, lenders, columns: width, presence, steps, notes },
+        )
+    }
+}
+
+/// The difference between an update's totals and the earlier ones is a sum over the sites that have changed.
+fn check_company(privacy: &Privacy, presence: &Presence, members: &[Member]) -> Result<()> {
+    if privacy.secure_sum && !Privacy::are_one_sum(members.len()) {
+        refuse!("so many sites form several secure sums, which an update could set against the earlier ones");
+    }
+    if privacy.secure_sum && presence.changed.len() < privacy.smallest_sum() {
+        let changed = match &presence.changed[..] {
+            [] => "none has".to_owned(),
+            sites => format!("there are some only at {}", listed(sites.iter().map(|&site| &members[site].name))),
+        };
+        refuse!(
+            "under secure sums an update needs new training samples at {} sites or more, since the difference from the \
+             earlier totals would give away fewer, and {changed}. Wait for more; until then, `fedken join` gives a site \
+             a model without sending anything",
+            privacy.smallest_sum()
+        );
+    }
+    Ok(())
+}
+
+/// The first step, with just the parts that the sites' kind of data has.
+fn introduction(settings: &Settings, preprocessing: &Preprocessing) -> DeclaredStep {
+    let table = if let Preprocessing::Columns(columns) = preprocessing { Some(columns) } else { None };
+    let has_categories = table.into_iter().flatten().any(|column| matches!(column.coding, Coding::Category { .. }));
+    settings.privacy.cover(hello::declare(settings, table.is_some(), has_categories))
+}
+
+/// The steps of an agreement apart from its counts, for whoever has no record of them. `width` is that of the table
+/// or of a frozen network's features.
+pub fn usual_steps(settings: &Settings, preprocessing: &Preprocessing, width: Option<usize>) -> Vec<DeclaredStep> {
+    let sums = |width| {
+        [
+            columns::declare(settings, width),
+            histograms::declare(settings, width, false),
+            histograms::declare(settings, width, true),
+        ]
+    };
+    let sums = width.filter(|_| settings.kept_preprocessing().is_none()).into_iter().flat_map(sums);
+    let sums = sums.map(|step| settings.privacy.cover(step)).filter(|step| !step.sends.is_empty());
+    [introduction(settings, preprocessing)].into_iter().chain(sums).collect()
+}
+
+impl Negotiation<'_> {
+    pub fn ask(&mut self, label: &str, request: impl Request) -> Result<Option<Totals>> {
+        self.ask_screened(label, request, |_| Ok(()), |_| Ok(()))
+    }
+
+    /// Asks every site, unless the protections leave nothing of the step.
+    pub fn ask_screened(
+        &mut self,
+        label: &str,
+        request: impl Request,
+        screen: impl Fn(&Message) -> Result<()> + Sync,
+        mut collect: impl FnMut(Message) -> Result<()> + Send,
+    ) -> Result<Option<Totals>> {
+        let (scope, sites) = (Scope { settings: self.settings, plan: None }, (0..self.backend.sites()).collect());
+        let call = Call::new(scope, label, sites, request)?
+            .screened(|_, message| screen(message))
+            .waiting_for(Quorum::Everyone);
+        if call.declared.sends.is_empty() {
+            return Ok(None);
+        }
+        self.steps.push(call.declared.clone());
+        call.run(self.backend, |_, _, message| collect(message)).map(Some)
+    }
+
+    /// `width` is that of the table, or of a frozen network's features.
+    fn agree_on_inputs(&mut self, table: Option<ColumnNames>, width: Option<usize>) -> Result<Preprocessing> {
+        let (settings, rule) = (self.settings, self.settings.privacy.min_count);
+        let Some(width) = width else {
+            let pixels = settings.model.pretrained.as_ref().and_then(|body| body.pixels());
+            return Ok(Preprocessing::Images(
+                pixels.unwrap_or(Pixels::plain(settings.data.reading.framing.image_size)),
+            ));
+        };
+        let Some(mut table) = table else {
+            return Ok(Preprocessing::Features(match self.sum_columns(&vec![true; width])? {
+                Some(sums) => sums.into_scaling(),
+                None if settings.algorithm.method.standardizes_features() => Scaling::UnitValues(width),
+                None => Scaling::UnitLength(width),
+            }));
+        };
+        if let Some(columns) = self.code_from_histograms(&table.names)? {
+            return Ok(Preprocessing::Columns(columns));
+        }
+        let counts = self.count_columns(&mut table)?;
+        let sums = counts.as_ref().map(|counts| self.sum_columns(&table.summed(counts, rule))).transpose()?.flatten();
+        match sums.zip(counts).map(|(sums, counts)| table.into_columns(&sums, &counts, rule)) {
+            Some(columns) if !columns.is_empty() => Ok(Preprocessing::Columns(columns)),
+            _ => Err(self.nothing_to_learn("in each column, the numbers or the categories are of")),
+        }
+    }
+}

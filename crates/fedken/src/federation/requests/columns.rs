@@ -1,0 +1,79 @@
+//! The sums from which a table's numbers, or a frozen network's features, are scaled.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::data::Admission;
+use crate::encoder::{CellKind, ColumnSums, Named, People};
+use crate::federation::agreement::Negotiation;
+use crate::federation::protected::{Basis, Topic};
+use crate::federation::{Encoded, Participant, Request, Scope};
+use crate::protocol::{Declared, DeclaredStep, Message, Release};
+use crate::settings::Settings;
+use crate::support::error::refuse;
+
+pub const NAME: &str = "columns";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Columns {
+    pub admission: Admission,
+    pub center: Vec<f64>,
+    /// By column, whether enough people have a number in it.
+    pub summed: Vec<bool>,
+}
+
+pub fn declare(settings: &Settings, width: usize) -> DeclaredStep {
+    let is_table = settings.model.frozen_body().is_none();
+    let what = match is_table {
+        true => "each column's mean and deviation, with and without outliers",
+        false => "the mean and deviation of each pretrained feature",
+    };
+    let part = Declared::doubles(what, ColumnSums::shapes(width, is_table), Release::Optional);
+    let is_asked = is_table || settings.algorithm.method.standardizes_features();
+    DeclaredStep::new(NAME, is_asked.then_some(Declared { is_unscaled: true, ..part }))
+}
+
+impl Request for Columns {
+    fn encode(&self) -> Result<Encoded> {
+        Encoded::of(self, None)
+    }
+
+    fn declare(&self, scope: Scope) -> Result<DeclaredStep> {
+        Ok(declare(scope.settings, self.center.len()))
+    }
+
+    fn answer(&self, site: &Participant, _: &DeclaredStep) -> Result<Message> {
+        let Self { admission, center, summed } = self;
+        let data = site.host.data().clone().admitted(admission);
+        if data.dataset.inputs.rows().is_none_or(|(width, _)| width != center.len() || width != summed.len()) {
+            refuse!("the request is for {} columns, and this site has another number", center.len());
+        }
+        let (rows, mut summed) = (data.shareable(admission), summed.clone());
+        if let Some(people) = (admission.fewest_in_part > 1).then(|| People::of(&data.dataset, &rows)).flatten() {
+            let counts = people.by_kind(&Named::new());
+            for (is_summed, &people) in summed.iter_mut().zip(&counts.row(CellKind::Number as usize)) {
+                *is_summed &= people >= admission.fewest_in_part as f64;
+            }
+        }
+        Ok(Message::of_doubles(ColumnSums::of(&data.dataset.inputs, &rows, (center, &summed))))
+    }
+
+    fn topic(&self) -> Option<Topic> {
+        let is_second = self.center.iter().any(|&center| center != 0.0);
+        Some(Topic::new(NAME, Basis::Data).at(Some(is_second.into())))
+    }
+}
+
+impl Negotiation<'_> {
+    /// The totals, if the settings have this step. It asks a second time if some column has a large offset.
+    pub fn sum_columns(&mut self, summed: &[bool]) -> Result<Option<ColumnSums>> {
+        let mut ask = |center: Vec<f64>| {
+            let request =
+                Columns { admission: self.admission.clone(), center: center.clone(), summed: summed.to_vec() };
+            let totals = self.ask("the columns' sums", request)?;
+            Ok(totals.map(|totals| ColumnSums::from_totals(&totals.doubles, center)))
+        };
+        let sums: Result<_> = ask(vec![0.0; summed.len()]);
+        sums.and_then(|sums| sums.as_ref().and_then(ColumnSums::better_center).map_or(Ok(sums), ask))
+    }
+}

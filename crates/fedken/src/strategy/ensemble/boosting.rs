@@ -1,0 +1,259 @@
+//! Gradient boosting from histograms, which add up over sites.
+//!
+//! Growing one tree after another would take an exchange for each level of each. Here a step begins one tree and
+//! takes each unfinished one a level deeper, and every split counts at once. So one exchange yields a tree's worth.
+
+use super::FOLDS;
+use super::bins::{Bins, SPAN};
+use crate::model::Forest;
+use crate::model::forest::{DEPTH, FORKS, LEAVES, Tree};
+use crate::privacy::MinCount;
+use crate::support::random::Random;
+use crate::target::{Outputs, Target};
+
+/// The most values that a site's histograms of all folds hold in one round.
+const MOST_SHARED_VALUES: usize = 1 << 19;
+const MOST_CHOICES: usize = 32;
+/// No one split moves a logit further than this, before the rate.
+const LARGEST_STEP: f32 = 4.0;
+
+/// How trees are grown, on rows of a given width and for so many classes.
+#[derive(Clone, Copy, Debug)]
+pub struct Growth {
+    width: usize,
+    classes: usize,
+    /// The inputs that each fork chooses among.
+    choices: usize,
+    /// A power of two.
+    bins: usize,
+    rate: f32,
+    /// Added to a leaf's curvature.
+    penalty: f32,
+    /// The least curvature in a leaf.
+    least: f32,
+    /// The fewest people in a leaf.
+    fewest: usize,
+}
+
+/// An input that a fork may ask for, and the code that its first bin starts at.
+#[derive(Clone, Copy)]
+struct Choice {
+    input: usize,
+    start: isize,
+}
+
+impl Growth {
+    /// None if the classes are too many for a message of a sensible size.
+    pub fn shared(width: usize, classes: usize) -> Option<Self> {
+        let growth = Self { width, classes, choices: 1, bins: 32, rate: 0.3, penalty: 3.0, least: 1.0, fewest: 1 };
+        let choices = (MOST_SHARED_VALUES / (FOLDS * growth.values())).min(width.div_ceil(2)).min(MOST_CHOICES);
+        (choices > 0).then_some(Self { choices, ..growth })
+    }
+
+    /// A site can afford many small steps, and with few rows does well to choose among few thresholds.
+    pub fn own(width: usize, classes: usize) -> Self {
+        let choices = ((1.5 * (width as f64).sqrt()).ceil() as usize).min(width).min(MOST_CHOICES);
+        Self { width, classes, choices, bins: 8, rate: 0.12, penalty: 0.4, least: 0.2, fewest: 1 }
+    }
+
+    pub fn under(self, rule: MinCount) -> Self {
+        Self { fewest: rule.0, ..self }
+    }
+
+    /// Of two classes, one needs no logit.
+    fn first_class(self) -> usize {
+        usize::from(self.classes == 2)
+    }
+
+    /// A slope and a curvature for each class that has a logit. Then the people whose lowest bin it is, and those whose
+    /// highest, from which follows how many are on each side of any split.
+    fn channels(self) -> usize {
+        2 * (self.classes - self.first_class()) + 2
+    }
+
+    /// The number of values in the histograms of one step.
+    pub fn values(self) -> usize {
+        FORKS * self.choices * self.bins * self.channels()
+    }
+
+    fn stride(self) -> usize {
+        SPAN / self.bins
+    }
+
+    /// Fork by fork. All who have the same stream draw the same.
+    fn draw(self, bins: &Bins, random: &mut Random) -> Vec<Choice> {
+        let (lowest, range) = match bins {
+            Bins::Agreed(_) => (SPAN as isize / 4, SPAN / 2),
+            Bins::Own(_) => (-(self.stride() as isize) / 2, self.stride()),
+        };
+        let inputs: Vec<usize> = (0..FORKS).flat_map(|_| random.choose(self.width, self.choices)).collect();
+        inputs.into_iter().map(|input| Choice { input, start: lowest + random.below(range) as isize }).collect()
+    }
+}
+
+/// One step of a forest. The trees that still grow are its last, and the very last is a level deep.
+pub struct Booster<'a> {
+    growth: Growth,
+    bins: &'a Bins,
+    choices: Vec<Choice>,
+    /// By a code's distance from its histogram's start, plus [`SPAN`]. Clamping would be a branch that is hard to predict.
+    bin_of: [u8; 4 * SPAN],
+}
+
+impl<'a> Booster<'a> {
+    pub fn new(growth: Growth, bins: &'a Bins, random: &mut Random) -> Self {
+        let bin_of =
+            std::array::from_fn(|place| (place.saturating_sub(SPAN) / growth.stride()).min(growth.bins - 1) as u8);
+        Self { growth, bins, choices: growth.draw(bins, random), bin_of }
+    }
+
+    /// The trees that the next step changes.
+    pub fn unfinished(forest: &Forest) -> &[Tree] {
+        &forest.trees[forest.trees.len().saturating_sub(DEPTH - 1)..]
+    }
+
+    /// For each fork that may be split now, the sums of slopes and curvatures by input and bin.
+    /// `rows` gives the inputs, their codes and any group for each row of `logits`. Its classes are `classes` among the forest's.
+    pub fn histograms<'r, T: Target>(
+        &self,
+        forest: &Forest,
+        rows: impl Iterator<Item = (&'r [f32], &'r [u8], Option<usize>)>,
+        outputs: &Outputs<T>,
+        classes: &[usize],
+    ) -> Vec<f32> {
+        let (growth, unfinished) = (self.growth, Self::unfinished(forest));
+        let channels = growth.channels();
+        // Most of the time goes here, and with a known length the innermost loop is a single addition.
+        let add = match channels {
+            4 => Self::add_row::<4>,
+            8 => Self::add_row::<8>,
+            10 => Self::add_row::<10>,
+            12 => Self::add_row::<12>,
+            _ => Self::add_row::<0>,
+        };
+        let (mut sums, mut terms) = (vec![0.0; growth.values()], vec![0.0; channels]);
+        let mut grouped = Vec::new();
+        for (row, ((inputs, codes, group), expected)) in
+            rows.zip(outputs.expected().chunks_exact(classes.len())).enumerate()
+        {
+            for (place, (&class, &expected)) in classes.iter().zip(expected).enumerate() {
+                if let Some(output) = class.checked_sub(growth.first_class()) {
+                    (terms[2 * output], terms[2 * output + 1]) =
+                        (expected - outputs.target.observed(row, place), T::curvature(expected));
+                }
+            }
+            terms[channels - 2..].fill(f32::from(group.is_none()));
+            let deeper = unfinished.iter().rev().zip(1..).map(|(tree, depth)| tree.node(inputs, depth));
+            for fork in std::iter::once(0).chain(deeper) {
+                add(self, &mut sums, fork, codes, &terms);
+                grouped.extend(group.map(|group| ((group, fork), codes)));
+            }
+        }
+        grouped.sort_unstable_by_key(|&(key, _)| key);
+        for rows in grouped.chunk_by(|a, b| a.0 == b.0) {
+            let first = rows[0].0.1 * growth.choices;
+            for (histogram, &choice) in (first..).zip(&self.choices[first..][..growth.choices]) {
+                let bins = || rows.iter().map(|(_, codes)| self.bin(choice, codes));
+                for (channel, bin) in (channels - 2..).zip(bins().min().into_iter().chain(bins().max())) {
+                    sums[(histogram * growth.bins + bin) * channels + channel] += 1.0;
+                }
+            }
+        }
+        sums
+    }
+
+    fn bin(&self, choice: Choice, codes: &[u8]) -> usize {
+        let place = (isize::from(codes[choice.input]) - choice.start + SPAN as isize) as usize;
+        usize::from(self.bin_of[place % (4 * SPAN)])
+    }
+
+    /// Scales histograms of a sample of the rows up to all of them. The people stay those who were counted.
+    pub fn scale(&self, histograms: &mut [f32], scale: impl Fn(f32) -> f32) {
+        let channels = self.growth.channels();
+        histograms
+            .chunks_exact_mut(channels)
+            .flat_map(|bin| &mut bin[..channels - 2])
+            .for_each(|sum| *sum = scale(*sum));
+    }
+
+    /// `CHANNELS` is the length of `terms`, or 0 for any.
+    fn add_row<const CHANNELS: usize>(&self, sums: &mut [f32], fork: usize, codes: &[u8], terms: &[f32]) {
+        let (Growth { choices, bins, .. }, channels) = (self.growth, if CHANNELS > 0 { CHANNELS } else { terms.len() });
+        let terms = &terms[..channels];
+        for (histogram, choice) in (fork * choices..).zip(&self.choices[fork * choices..][..choices]) {
+            let cell = &mut sums[(histogram * bins + self.bin(*choice, codes)) * channels..][..channels];
+            cell.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+        }
+    }
+
+    /// Begins a tree, and splits every fork that the histograms are of.
+    pub fn grow(&self, forest: &mut Forest, histograms: &[f32]) {
+        let Growth { classes, rate, penalty, .. } = self.growth;
+        // Every class moves at once, which at most doubles the curvature.
+        let rate = if classes == 2 { rate } else { rate * (classes - 1) as f32 / classes as f32 };
+        forest.trees.push(Tree::blank(classes));
+        for (tree, depth) in forest.trees.iter_mut().rev().zip(0..DEPTH) {
+            let (first, below) = ((1 << depth) - 1, LEAVES >> depth);
+            for fork in first..=2 * first {
+                let Some((input, threshold, sides)) = self.best_split(fork, histograms) else { continue };
+                (tree.inputs[fork], tree.thresholds[fork]) = (input as u32, threshold);
+                // Until a fork is split, its rows end in the leftmost leaf below it.
+                let left = (fork - first) * below * classes;
+                tree.leaves.copy_within(left..left + classes, left + below / 2 * classes);
+                for (leaf, sums) in [left, left + below / 2 * classes].into_iter().zip(sides) {
+                    for (logit, [slope, curvature]) in
+                        tree.leaves[leaf + self.growth.first_class()..].iter_mut().zip(sums.as_chunks().0)
+                    {
+                        *logit -= rate * (slope / (curvature.max(0.0) + penalty)).clamp(-LARGEST_STEP, LARGEST_STEP);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The input, the threshold, and the sums on each side of it.
+    fn best_split(&self, fork: usize, histograms: &[f32]) -> Option<(usize, f32, [Vec<f32>; 2])> {
+        let (Growth { choices, bins, penalty, least, fewest, .. }, channels) = (self.growth, self.growth.channels());
+        let histograms = &histograms[fork * choices * bins * channels..][..choices * bins * channels];
+        let add = |sums: &mut [f32], bin: &[f32]| sums.iter_mut().zip(bin).for_each(|(sum, more)| *sum += more);
+        let sum_of = |bins: &[f32]| {
+            let mut sums = vec![0.0; channels - 2];
+            bins.chunks_exact(channels).for_each(|bin| add(&mut sums, bin));
+            sums
+        };
+        let whole = sum_of(&histograms[..bins * channels]);
+        let mass: f32 = whole.iter().skip(1).step_by(2).sum();
+        let people: f32 = histograms[..bins * channels].iter().skip(channels - 1).step_by(channels).sum();
+        if mass < 2.0 * least || people < fewest as f32 {
+            return None;
+        }
+        let worth = |slope: f32, curvature: f32| slope * slope / (curvature.max(0.0) + penalty);
+        let unsplit: f32 = whole.as_chunks().0.iter().map(|&[slope, curvature]| worth(slope, curvature)).sum();
+        let (mut best, mut record, mut left) = (None, unsplit, vec![0.0; channels]);
+        for (choice, histogram) in histograms.chunks_exact(bins * channels).enumerate() {
+            left.fill(0.0);
+            let filled = histogram.chunks_exact(channels).enumerate().take(bins - 1);
+            for (bin, sums) in filled.filter(|(_, sums)| sums.iter().any(|&sum| sum != 0.0)) {
+                add(&mut left, sums);
+                let (mut gain, mut left_mass) = (0.0, 0.0);
+                for (&[slope, curvature], [all, all_curvature]) in left.as_chunks().0.iter().zip(whole.as_chunks().0) {
+                    gain += worth(slope, curvature) + worth(all - slope, all_curvature - curvature);
+                    left_mass += curvature;
+                }
+                let fewer = left[channels - 2].min(people - left[channels - 1]);
+                if gain > record && left_mass.min(mass - left_mass) >= least && fewer >= fewest as f32 {
+                    (best, record) = (Some((choice, bin)), gain);
+                }
+            }
+        }
+        let (choice, bin) = best?;
+        let (Choice { input, start }, histogram) =
+            (self.choices[fork * choices + choice], &histograms[choice * bins * channels..][..bins * channels]);
+        let (left, right) = histogram.split_at((bin + 1) * channels);
+        // In the middle of any empty bins that follow.
+        let empty = right.chunks_exact(channels).take_while(|sums| sums.iter().all(|&sum| sum == 0.0)).count();
+        let code = start + ((bin + 1 + empty / 2) * self.growth.stride()) as isize - 1;
+        let edges = self.bins.edges(input);
+        Some((input, edges[(code.max(0) as usize).min(edges.len() - 1)], [left, right].map(sum_of)))
+    }
+}

@@ -1,0 +1,248 @@
+//! Logistic regression at one site, with its coefficients drawn towards shared ones.
+//!
+//! A matrix of coefficients has a row for each input and a last one for the intercepts. Its columns are the classes of
+//! the first fold, then those of the second, and so on. The folds are separate problems that are solved side by side.
+
+use std::ops::Range;
+
+use nalgebra::{DMatrix, DVector};
+
+use super::descent::{Descent, Preconditioner};
+use super::{FOLDS, Logits, Rows};
+use crate::support::parallel;
+
+/// With more inputs than this, only the diagonal of a curvature is kept.
+pub const WIDEST_CURVATURE: usize = 256;
+const ROWS_AT_ONCE: usize = 256;
+const ROWS_PER_THREAD: usize = 8192;
+const MOST_STEPS: usize = 100;
+const TOLERANCE: f64 = 3e-4;
+
+/// For each row of coefficients, the weight of half its squared distance from an anchor.
+pub struct Penalty(pub DVector<f64>);
+
+impl Penalty {
+    pub fn new(width: usize, slopes: f64, intercepts: f64) -> Self {
+        Self(DVector::from_fn(width + 1, |row, _| if row < width { slopes } else { intercepts }))
+    }
+
+    /// The penalty on a site's departure from the shared coefficients.
+    pub fn of_own_part(width: usize, times: f64) -> Self {
+        Self::new(width, 30.0 * times, 2.0)
+    }
+
+    /// The penalty on the shared coefficients.
+    pub fn of_shared_part(width: usize) -> Self {
+        Self::new(width, 1.0, 0.1)
+    }
+
+    pub fn times(&self, coefficients: &DMatrix<f64>) -> DMatrix<f64> {
+        coefficients.map_with_location(|row, _, value| value * self.0[row])
+    }
+
+    /// `curvature` is square, or a diagonal.
+    pub fn added_to(&self, mut curvature: DMatrix<f64>) -> DMatrix<f64> {
+        let is_square = curvature.is_square();
+        self.0
+            .iter()
+            .enumerate()
+            .for_each(|(row, penalty)| curvature[(row, if is_square { row } else { 0 })] += penalty);
+        curvature
+    }
+}
+
+/// A site's rows, as seen from an origin and in units of its choice.
+pub struct Regression<'a> {
+    rows: &'a Rows,
+    /// The origin and the unit of each input.
+    scales: Vec<[f64; 2]>,
+}
+
+impl<'a> Regression<'a> {
+    /// A regression in the scale that all sites agreed on.
+    pub fn agreed(rows: &'a Rows) -> Self {
+        Self { rows, scales: vec![[0.0, 1.0]; rows.width] }
+    }
+
+    /// A regression in the scale that the site would have chosen alone. Inputs that are 0 or 1 stay as they are.
+    pub fn own(rows: &'a Rows) -> Self {
+        let mut sums = vec![([0.0; 2], true); rows.width];
+        for row in rows.inputs.chunks_exact(rows.width) {
+            for (([sum, squares], is_flag), &value) in sums.iter_mut().zip(row) {
+                (*sum, *squares) = (*sum + f64::from(value), *squares + f64::from(value).powi(2));
+                *is_flag &= value == 0.0 || value == 1.0;
+            }
+        }
+        let scale = |(sums, is_flag): ([f64; 2], bool)| {
+            let [mean, squares] = sums.map(|sum| sum / rows.len() as f64);
+            let deviation = (squares - mean * mean).max(0.0).sqrt();
+            [mean, if is_flag || deviation < 1e-4 { 1.0 } else { deviation }]
+        };
+        Self { rows, scales: sums.into_iter().map(scale).collect() }
+    }
+
+    pub fn zeros(&self) -> DMatrix<f64> {
+        DMatrix::zeros(self.rows.width + 1, FOLDS * self.rows.classes.len())
+    }
+
+    /// A column for each of these rows.
+    fn design(&self, chosen: impl ExactSizeIterator<Item = usize>) -> DMatrix<f64> {
+        let mut design = DMatrix::from_element(self.rows.width + 1, chosen.len(), 1.0);
+        let factors: Vec<f64> = self.scales.iter().map(|[_, unit]| unit.recip()).collect();
+        for (column, row) in design.as_mut_slice().chunks_exact_mut(self.rows.width + 1).zip(chosen) {
+            for ((cell, &value), ([origin, _], factor)) in
+                column.iter_mut().zip(self.rows.row(row)).zip(self.scales.iter().zip(&factors))
+            {
+                *cell = (f64::from(value) - origin) * factor;
+            }
+        }
+        design
+    }
+
+    /// The sum of what `term` makes of each few rows: of their design, and of each fold's probabilities for them.
+    fn sum(
+        &self,
+        coefficients: &DMatrix<f64>,
+        term: impl Fn(Range<usize>, DMatrix<f64>, DMatrix<f64>) -> DMatrix<f64> + Sync,
+    ) -> DMatrix<f64> {
+        let (count, by_class) = (self.rows.len(), coefficients.transpose());
+        let of_few = |start: usize| {
+            let (range, classes) = (start..count.min(start + ROWS_AT_ONCE), self.rows.classes.len());
+            let design = self.design(range.clone());
+            let mut shares = &by_class * &design;
+            for logits in shares.as_mut_slice().chunks_exact_mut(classes) {
+                let top = logits.iter().copied().fold(f64::MIN, f64::max);
+                logits
+                    .iter_mut()
+                    .for_each(|logit| *logit = if *logit == top { 1.0 } else { ((*logit - top) as f32).exp().into() });
+                let factor = logits.iter().sum::<f64>().recip();
+                logits.iter_mut().for_each(|share| *share *= factor);
+            }
+            term(range, design, shares)
+        };
+        let add = |sum, more| sum + more;
+        let of_many =
+            |start: usize| (start..count.min(start + ROWS_PER_THREAD)).step_by(ROWS_AT_ONCE).map(of_few).reduce(add);
+        parallel::helped((0..count).step_by(ROWS_PER_THREAD), of_many)
+            .into_iter()
+            .flatten()
+            .reduce(add)
+            .expect("a site has rows")
+    }
+
+    /// The gradient of the cross-entropy, each fold's over its training rows.
+    fn gradient(&self, coefficients: &DMatrix<f64>) -> DMatrix<f64> {
+        let Rows { classes, labels, folds, .. } = self.rows;
+        self.sum(coefficients, |range, design, mut errors| {
+            for (row, errors) in range.zip(errors.as_mut_slice().chunks_exact_mut(FOLDS * classes.len())) {
+                errors.iter_mut().skip(labels[row]).step_by(classes.len()).for_each(|share| *share -= 1.0);
+                errors[folds[row] * classes.len()..][..classes.len()].fill(0.0);
+            }
+            design * errors.transpose()
+        })
+    }
+
+    /// One curvature for all classes and folds. It is rough, and decides only how soon the optimum is reached.
+    fn curvature(&self, coefficients: &DMatrix<f64>) -> DMatrix<f64> {
+        let directions = (self.rows.classes.len() - 1).max(1) as f64;
+        self.sum(coefficients, |_, mut design, shares| {
+            for (mut column, shares) in design.column_iter_mut().zip(shares.column_iter()) {
+                let doubt = (1.0 - shares.norm_squared() / FOLDS as f64).max(0.02) / directions;
+                column *= (doubt * (FOLDS - 1) as f64 / FOLDS as f64).sqrt();
+            }
+            match self.rows.width {
+                ..=WIDEST_CURVATURE => &design * design.transpose(),
+                _ => {
+                    DMatrix::from_column_slice(design.nrows(), 1, design.component_mul(&design).column_sum().as_slice())
+                }
+            }
+        })
+    }
+
+    /// The coefficients with the least cross-entropy plus penalty.
+    pub fn solve(&self, anchor: &DMatrix<f64>, penalty: &Penalty, start: DMatrix<f64>) -> DMatrix<f64> {
+        self.solve_with_curvature(anchor, penalty, start).0
+    }
+
+    fn solve_with_curvature(
+        &self,
+        anchor: &DMatrix<f64>,
+        penalty: &Penalty,
+        start: DMatrix<f64>,
+    ) -> (DMatrix<f64>, Preconditioner) {
+        let precondition = |point: &DMatrix<f64>| Preconditioner::of(penalty.added_to(self.curvature(point)));
+        let (mut preconditioner, mut descent) = (precondition(&start), Descent::from(start));
+        for step in 0..MOST_STEPS {
+            // After four steps it is clear which rows are in doubt, so the preconditioner is made again.
+            if step == 4 {
+                preconditioner = precondition(&descent.point);
+            }
+            let gradient = self.gradient(&descent.point) + penalty.times(&(&descent.point - anchor));
+            if descent.step(gradient, &preconditioner) < TOLERANCE {
+                break;
+            }
+        }
+        (descent.point, preconditioner)
+    }
+
+    /// With the site's own part at its best: the whole coefficients, and the gradient and curvature of the shared part.
+    pub fn around(&self, shared: &DMatrix<f64>) -> [DMatrix<f64>; 3] {
+        let penalty = Penalty::of_own_part(self.rows.width, 1.0);
+        let (whole, preconditioner) = self.solve_with_curvature(shared, &penalty, shared.clone());
+        let (inverse, weights) = (preconditioner.inverse(), &penalty.0);
+        let taken_up = inverse.map_with_location(|row, column, value| {
+            weights[row] * value * weights[if inverse.is_square() { column } else { row }]
+        });
+        let gradient = penalty.times(&(shared - &whole));
+        [whole, gradient, penalty.added_to(-taken_up)]
+    }
+
+    /// Coefficients without what they owe to the rows of classes that too few people here have. The slopes of such a
+    /// class would point at those rows, and so would the sum of all others'.
+    pub fn without_scarce(&self, mut coefficients: DMatrix<f64>, anchor: &DMatrix<f64>) -> DMatrix<f64> {
+        let (is_common, classes) = (&self.rows.is_common, self.rows.classes.len());
+        let common = is_common.iter().filter(|&&is_common| is_common).count();
+        for (input, fold) in (0..self.rows.width)
+            .flat_map(|input| (0..FOLDS).map(move |fold| (input, fold)))
+            .filter(|_| common < classes)
+        {
+            let places = || (0..classes).map(|class| (is_common[class], (input, fold * classes + class)));
+            let departures =
+                places().filter(|(is_common, _)| *is_common).map(|(_, place)| coefficients[place] - anchor[place]);
+            let mean = departures.sum::<f64>() / common.max(1) as f64;
+            places().for_each(|(is_common, place)| {
+                coefficients[place] = if is_common { coefficients[place] - mean } else { anchor[place] }
+            });
+        }
+        coefficients
+    }
+
+    /// Each fold's logits for the rows that it left out.
+    pub fn held_out(&self, coefficients: &DMatrix<f64>) -> Logits {
+        let classes = self.rows.classes.len();
+        Logits::stacked((0..FOLDS).map(|fold| {
+            let chosen = self.rows.held_out(fold);
+            let logits =
+                coefficients.columns(fold * classes, classes).transpose() * self.design(chosen.iter().copied());
+            Logits { values: logits.iter().map(|&logit| logit as f32).collect(), ..self.rows.logits(&chosen) }
+        }))
+    }
+
+    /// The mean over folds, for inputs in the agreed scale.
+    pub fn averaged(&self, coefficients: &DMatrix<f64>) -> DMatrix<f64> {
+        let mut mean = mean_over_folds(coefficients);
+        for (input, [origin, unit]) in self.scales.iter().enumerate() {
+            let slopes = mean.row(input) / *unit;
+            mean.set_row(input, &slopes);
+            mean.set_row(self.rows.width, &(mean.row(self.rows.width) - slopes * *origin));
+        }
+        mean
+    }
+}
+
+pub fn mean_over_folds(coefficients: &DMatrix<f64>) -> DMatrix<f64> {
+    let classes = coefficients.ncols() / FOLDS;
+    let mean =
+        |row, class| (0..FOLDS).map(|fold| coefficients[(row, fold * classes + class)]).sum::<f64>() / FOLDS as f64;
+    DMatrix::from_fn(coefficients.nrows(), classes, mean)
+}

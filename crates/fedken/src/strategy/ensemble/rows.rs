@@ -1,0 +1,89 @@
+//! A site's training rows with their folds.
+
+use crate::data::units;
+use crate::support::numbers::thinned;
+use crate::support::random::Random;
+use crate::target::{ClassLabels, Logits};
+
+pub const FOLDS: usize = 5;
+/// A fold is scored on at most this many of its rows.
+const MOST_HELD_OUT: usize = 2000;
+
+pub struct Rows {
+    pub width: usize,
+    /// The inputs, row by row.
+    pub inputs: Vec<f32>,
+    /// The site's classes, among the federation's.
+    pub classes: Vec<usize>,
+    /// Each row's class, as an index into `classes`.
+    pub labels: Vec<usize>,
+    pub folds: Vec<usize>,
+    /// By row, its group if it has one.
+    pub groups: Vec<Option<usize>>,
+    /// By class, whether enough people here have it for the site's own models to learn from them.
+    pub is_common: Vec<bool>,
+}
+
+impl Rows {
+    /// Deals units to folds, class by class. A unit is a group, or a row without one.
+    pub fn deal(labels: &[usize], groups: impl Iterator<Item = Option<usize>>, random: &mut Random) -> Vec<usize> {
+        let mut units = units(groups.enumerate());
+        // One group alone would leave its fold's models nothing to learn from.
+        if units.len() == 1 {
+            units = (0..labels.len()).map(|row| vec![row]).collect();
+        }
+        random.shuffle(&mut units);
+        units.sort_by_key(|unit| labels[unit[0]]);
+        let mut folds = vec![0; labels.len()];
+        for (unit, fold) in units.into_iter().zip((0..FOLDS).cycle().skip(random.below(FOLDS))) {
+            unit.into_iter().for_each(|row| folds[row] = fold);
+        }
+        folds
+    }
+
+    pub fn len(&self) -> usize {
+        self.labels.len()
+    }
+
+    pub fn person(&self, row: usize) -> usize {
+        self.groups[row].map_or(row, |group| usize::MAX - group)
+    }
+
+    /// Whether so many people are behind them. Every round asks, so it counts no further.
+    pub fn has_people(&self, fewest: usize) -> bool {
+        let mut people = std::collections::BTreeSet::new();
+        (0..self.len()).filter(|&row| people.insert(self.person(row))).take(fewest).count() == fewest
+    }
+
+    /// Whether the site's own linear models and networks have two classes to tell apart.
+    pub fn can_learn_alone(&self) -> bool {
+        self.is_common.iter().filter(|&&is_common| is_common).count() > 1
+    }
+
+    pub fn row(&self, row: usize) -> &[f32] {
+        &self.inputs[row * self.width..][..self.width]
+    }
+
+    /// The rows that the models of this fold learn from.
+    pub fn training(&self, fold: usize) -> Vec<usize> {
+        (0..self.len()).filter(|&row| self.folds[row] != fold).collect()
+    }
+
+    /// The rows that they are scored on.
+    pub fn held_out(&self, fold: usize) -> Vec<usize> {
+        thinned(&(0..self.len()).filter(|&row| self.folds[row] == fold).collect::<Vec<_>>(), MOST_HELD_OUT)
+    }
+
+    pub fn inputs_of(&self, chosen: &[usize]) -> Vec<f32> {
+        let mut inputs = Vec::with_capacity(chosen.len() * self.width);
+        chosen.iter().for_each(|&row| inputs.extend_from_slice(self.row(row)));
+        inputs
+    }
+
+    /// Logits of zero for these rows.
+    pub fn logits(&self, chosen: &[usize]) -> Logits {
+        let classes = self.classes.len();
+        let labels = chosen.iter().map(|&row| self.labels[row]).collect();
+        Logits { values: vec![0.0; chosen.len() * classes], target: ClassLabels { classes, labels } }
+    }
+}

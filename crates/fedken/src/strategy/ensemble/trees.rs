@@ -1,0 +1,164 @@
+//! A site's histograms for the shared trees, and the trees that it grows by itself.
+
+use super::{Bins, Booster, Coordination, FOLDS, Growth, Logits, Rows, SiteEnsemble, Sum, stopping_early};
+use crate::Result;
+use crate::model::Forest;
+use crate::privacy::MinCount;
+use crate::protocol::STEP;
+use crate::support::numbers::thinned;
+use crate::support::parallel;
+use crate::support::random::Random;
+
+/// The most rows behind the histograms of one step: a shared one, and one of the site's own.
+const MOST_IN_SHARED_STEP: usize = 8192;
+const MOST_IN_OWN_STEP: usize = 4096;
+const SHARE_IN_OWN_STEP: f64 = 0.85;
+/// A site's own trees learn from at most so many of a fold's rows.
+const MOST_FOR_OWN: usize = 32_768;
+/// Steps between two looks at the held-out rows, and the most looks.
+const STRETCH: usize = 4;
+const MOST_STRETCHES: usize = 25;
+/// Up to so many rows, a fifth more of them is worth growing the trees again for.
+const MOST_TO_GROW_AGAIN: usize = 1000;
+
+/// Some rows, with their logits under all but the unfinished trees.
+type Scored = (Vec<usize>, Logits);
+
+/// One fold's own trees, which start from the logits of shared ones or of none.
+struct Grove<'a> {
+    rows: &'a Rows,
+    binned: &'a Binned,
+    forest: Forest,
+    intercepts: Vec<f32>,
+    training: Scored,
+    held_out: Scored,
+    random: Random,
+}
+
+/// A site's own bins, and its rows' codes in them.
+pub(super) struct Binned {
+    bins: Bins,
+    codes: Vec<u8>,
+    rule: MinCount,
+}
+
+impl Binned {
+    pub fn of(rows: &Rows, rule: MinCount) -> Self {
+        let bins = Bins::own(rows, rule);
+        Self { codes: bins.codes(&rows.inputs, rows.width), bins, rule }
+    }
+}
+
+impl Grove<'_> {
+    /// The logits of the rows at these places, under all trees.
+    fn logits(&self, (chosen, finished): &Scored, places: &[usize]) -> Logits {
+        let (mut logits, classes) =
+            (self.rows.logits(&places.iter().map(|&place| chosen[place]).collect::<Vec<_>>()), finished.target.classes);
+        for (&place, logits) in places.iter().zip(logits.values.chunks_exact_mut(classes)) {
+            logits.copy_from_slice(&finished.values[place * classes..][..classes]);
+            Booster::unfinished(&self.forest).iter().for_each(|tree| tree.add_to(self.rows.row(chosen[place]), logits));
+        }
+        logits
+    }
+
+    fn step(&mut self) {
+        let (rows, Binned { bins, codes, rule }, chosen) = (self.rows, self.binned, &self.training.0);
+        let classes: Vec<usize> = (0..rows.classes.len()).collect();
+        let booster = Booster::new(Growth::own(rows.width, classes.len()).under(*rule), bins, &mut self.random);
+        let count = ((chosen.len() as f64 * SHARE_IN_OWN_STEP).ceil() as usize).min(MOST_IN_OWN_STEP);
+        let places = self.random.choose(chosen.len(), count);
+        let drawn = places
+            .iter()
+            .map(|&place| chosen[place])
+            .map(|row| (rows.row(row), &codes[row * rows.width..][..rows.width], rows.groups[row]));
+        let histograms = booster.histograms(&self.forest, drawn, &self.logits(&self.training, &places), &classes);
+        booster.grow(&mut self.forest, &histograms);
+        let Some(finished) = self.forest.trees.iter().rev().nth(Booster::unfinished(&self.forest).len()) else {
+            return;
+        };
+        for (chosen, logits) in [&mut self.training, &mut self.held_out] {
+            for (&row, logits) in chosen.iter().zip(logits.values.chunks_exact_mut(classes.len())) {
+                finished.add_to(rows.row(row), logits);
+            }
+        }
+    }
+}
+
+impl SiteEnsemble<'_> {
+    /// `forest` has logits for the site's classes.
+    fn forest_logits(&self, forest: &Forest, chosen: &[usize]) -> Logits {
+        let mut logits = self.rows.logits(chosen);
+        for (chosen, values) in chosen.chunks(256).zip(logits.values.chunks_mut(256 * logits.target.classes)) {
+            forest.add_to(&self.rows.inputs_of(chosen), self.rows.width, values);
+        }
+        logits
+    }
+
+    /// A fold's histograms, with the intercepts and the held-out logits of that fold's shared trees.
+    pub(super) fn histograms(&self, growth: Growth, fold: usize) -> (Vec<f32>, (Vec<f32>, Logits)) {
+        let (rows, shared, bins) = (&self.rows, &self.shared.forests[fold], Bins::agreed());
+        let (forest, training) = (shared.select(&rows.classes, 1.0), rows.training(fold));
+        let adapted = self.adapted(fold, |chosen| self.forest_logits(&forest, chosen));
+        let chosen =
+            self.random.stream("histograms").stream(self.round).stream(fold).subset(&training, MOST_IN_SHARED_STEP);
+        let inputs = rows.inputs_of(&chosen);
+        let (codes, logits) =
+            (bins.codes(&inputs, rows.width), self.forest_logits(&forest, &chosen).shifted(&adapted.0));
+        let booster =
+            Booster::new(growth, &bins, &mut Coordination::stream(&self.plan.settings.random(), self.round, fold));
+        let mut sums = booster.histograms(
+            shared,
+            inputs
+                .chunks_exact(rows.width)
+                .zip(codes.chunks_exact(rows.width))
+                .zip(&chosen)
+                .map(|((inputs, codes), &row)| (inputs, codes, rows.groups[row])),
+            &logits,
+            &rows.classes,
+        );
+        let factor = training.len() as f32 / chosen.len().max(1) as f32;
+        // Rounding decides between splits that are equally good, so it is the same with masks and without.
+        booster.scale(&mut sums, |sum| (sum * factor / STEP as f32).round_ties_even() * STEP as f32);
+        (sums, adapted)
+    }
+
+    /// Trees that go on from `starts`, one for each fold, for as long as that helps on held-out rows.
+    pub(super) fn own_trees(&self, starts: &[Forest], binned: &Binned) -> Result<(Sum, Logits)> {
+        let rows = &self.rows;
+        let starts: Vec<Forest> = starts.iter().map(|forest| forest.select(&rows.classes, 1.0)).collect();
+        let begin = |fold: usize, training: Vec<usize>| {
+            let (intercepts, held_out) = self.adapted(fold, |chosen| self.forest_logits(&starts[fold], chosen));
+            let logits = self.forest_logits(&starts[fold], &training).shifted(&intercepts);
+            let (held_out, random) = ((rows.held_out(fold), held_out), self.random.stream("trees").stream(fold));
+            Grove {
+                rows,
+                binned,
+                forest: Forest::default(),
+                intercepts,
+                training: (training, logits),
+                held_out,
+                random,
+            }
+        };
+        let advance =
+            |grove: &mut Grove| self.runtime.monitor.check_stop().map(|()| (0..STRETCH).for_each(|_| grove.step()));
+        let look = |grove: &Grove| {
+            let all: Vec<usize> = (0..grove.held_out.0.len()).collect();
+            ((grove.forest.clone(), grove.intercepts.clone()), grove.logits(&grove.held_out, &all))
+        };
+        let groves = (0..FOLDS).map(|fold| begin(fold, thinned(&rows.training(fold), MOST_FOR_OWN))).collect();
+        let (best, held_out) = stopping_early(groves, MOST_STRETCHES, advance, look)?;
+        let sum = Sum::of_intercepts(rows.width, rows.classes.len(), best.iter().map(|(_, intercepts)| intercepts));
+        let on_all_rows = |(fold, (forest, _)): (usize, (Forest, _))| {
+            if rows.len() > MOST_TO_GROW_AGAIN || forest.trees.is_empty() {
+                return forest;
+            }
+            let mut grove = begin(fold, (0..rows.len()).collect());
+            forest.trees.iter().for_each(|_| grove.step());
+            grove.forest
+        };
+        let own = parallel::helped(best.into_iter().enumerate(), on_all_rows);
+        let trees = starts.into_iter().chain(own).flat_map(|forest| forest.trees);
+        Ok((Sum { forest: Forest { trees: trees.collect() }, ..sum }, held_out))
+    }
+}

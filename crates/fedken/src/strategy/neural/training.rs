@@ -1,0 +1,250 @@
+//! The library's one loop over batches.
+
+use std::sync::OnceLock;
+
+use crate::algorithm::{Peer, Phase, Site, Step};
+use crate::client::Effort;
+use crate::data::Inputs;
+use crate::encoder::{Augment, Preprocessing};
+use crate::engine::{Matrix, Optimizer, Tensors};
+use crate::model::{Activations, Foreign, Learner, Lesson, Network};
+use crate::settings::Training;
+use crate::support::error::refuse;
+use crate::support::random::Random;
+use crate::{Error, Result, Runtime};
+
+/// A loss above this has diverged, though it may take many more steps to overflow.
+const LARGEST_LOSS: f32 = 1e6;
+/// Running statistics are measured again on at most this many samples.
+const STATISTICS_SAMPLES: usize = 512;
+/// A data set of more values than this, 4 GiB, does not stay on a GPU, but is sent batch by batch.
+const MOST_RESIDENT: usize = 1 << 30;
+
+/// What one client trains with in one round.
+pub struct LocalTraining<'a> {
+    pub training: &'a Training,
+    pub optimizer: Optimizer,
+    /// The augmentation, once it is settled, which takes a look at all of the images.
+    pub augment: &'a OnceLock<Augment>,
+    pub preprocessing: &'a Preprocessing,
+    pub inputs: &'a Inputs,
+    /// Each training sample with its class.
+    pub samples: &'a [(usize, usize)],
+    /// The training samples on a GPU, where they stay from round to round.
+    pub resident: &'a OnceLock<Matrix>,
+    /// Samples that join each regularized batch; nearly always none.
+    pub outliers: (&'a Inputs, &'a [usize]),
+    pub site: &'a Site,
+    pub received: &'a [Network],
+    pub peers: &'a [Peer],
+    /// `received` and `peers` on the device, once a phase has begun.
+    pub on_device: OnceLock<(Vec<Network>, Vec<Peer>)>,
+    pub random: Random,
+    pub runtime: &'a Runtime,
+}
+
+impl LocalTraining<'_> {
+    /// Trains `network` and `parameters` through one phase. Every phase of a round sees the same batches.
+    pub fn run(
+        &self,
+        phase: &Phase,
+        network: &mut Network,
+        parameters: &mut Tensors,
+        mut loss_of: impl FnMut(&Step) -> Matrix,
+    ) -> Result<Effort> {
+        if let Some(body) = network.clone().foreign() {
+            return self.run_foreign(body, phase, network);
+        }
+        let (device, augment) = (&self.runtime.device, self.augment()?);
+        let moved = parameters.iter().map(|(name, matrix)| (name.clone(), matrix.on(device))).collect();
+        let mut learner = Learner::of_part(&network.on(device), phase.trains, &moved, self.optimizer);
+        let (received, peers) = self.on_device.get_or_init(|| self.moved_to_device());
+        let (mut order, mut dropout) = (self.random.stream("batches"), self.random.stream("dropout"));
+        let mut outlier_order = self.random.stream("outliers");
+        let mut places: Vec<usize> = (0..self.samples.len()).collect();
+        // Losses on a GPU are summed there, and looked at once, so that no step waits for the device.
+        let mut unseen: Option<Matrix> = None;
+        let mut effort = Effort::default();
+        for _ in 0..self.epochs(phase) {
+            order.shuffle(&mut places);
+            for batch in self.training.batches(places.len()) {
+                self.runtime.monitor.check_stop()?;
+                let labels: Vec<usize> = places[batch.clone()].iter().map(|&place| self.samples[place].1).collect();
+                let input = self.batch(&places[batch], augment, &mut order)?;
+                let extra = self.draw_outliers(phase.regularized, labels.len(), augment, &mut outlier_order)?;
+                let loss = {
+                    let (output, outliers) = forward(&mut learner, &input, extra, &mut dropout);
+                    loss_of(&Step {
+                        site: self.site,
+                        phase,
+                        input: &input,
+                        labels: &labels,
+                        output: &output,
+                        outliers: outliers.as_ref(),
+                        network: learner.network(),
+                        parameters: learner.parameters(),
+                        received,
+                        peers,
+                    })
+                };
+                match loss.shape() {
+                    [1, 1] if loss.is_on_cpu() => effort.loss += checked(&loss, 1)?,
+                    [1, 1] => unseen = Some(unseen.map_or(loss.detach(), |sum| sum + loss.detach())),
+                    shape => refuse!("the method's loss has the shape {shape:?}, and must be 1 × 1"),
+                }
+                learner.step(loss);
+                (effort.steps, effort.images) = (effort.steps + 1, effort.images + labels.len());
+            }
+        }
+        effort.loss += unseen.map_or(Ok(0.0), |sum| checked(&sum, effort.steps))?;
+        (*network, *parameters) = learner.finish();
+        if !network.tensors().map(|(_, matrix)| matrix).chain(parameters.values()).all(Matrix::is_finite) {
+            return Err(Error::diverged("and the weights are no longer finite"));
+        }
+        Ok(effort)
+    }
+
+    fn epochs(&self, phase: &Phase) -> usize {
+        phase.epochs.unwrap_or_else(|| self.training.local_epochs * self.training.repeats(self.samples.len()))
+    }
+
+    /// Hands the same batches to a body that trains itself, with its own loss.
+    fn run_foreign(&self, body: &dyn Foreign, phase: &Phase, network: &mut Network) -> Result<Effort> {
+        let (augment, visible, mut images) = (self.augment()?, self.site.classes.visible(), 0);
+        let (mut order, mut places): (_, Vec<usize>) =
+            (self.random.stream("batches"), (0..self.samples.len()).collect());
+        let ranges: Vec<_> = self.training.batches(places.len()).collect();
+        let mut batches = (0..self.epochs(phase) * ranges.len()).map(|step| {
+            self.runtime.monitor.check_stop()?;
+            if step % ranges.len() == 0 {
+                order.shuffle(&mut places);
+            }
+            let chosen = &places[ranges[step % ranges.len()].clone()];
+            images += chosen.len();
+            let labels =
+                chosen.iter().filter_map(|&place| visible.binary_search(&self.samples[place].1).ok()).collect();
+            Ok((self.batch(chosen, augment, &mut order)?, labels))
+        });
+        let (tensors, losses) = body.train(Lesson {
+            shape: network.input(),
+            tensors: &network.tensors().map(|(_, matrix)| matrix.clone()).collect::<Vec<_>>(),
+            trained: network.tensors().map(|(role, _)| role.is_learned() && (phase.trains)(role)).collect(),
+            visible,
+            optimizer: self.optimizer,
+            seed: self.random.stream("dropout").below(1 << 31) as u32,
+            batches: &mut batches,
+        })?;
+        let loss = checked(&Matrix::row(vec![losses.iter().sum()]), losses.len().max(1))?;
+        if !tensors.iter().all(Matrix::is_finite) {
+            return Err(Error::diverged("and the weights are no longer finite"));
+        }
+        *network = network.with_tensors(tensors);
+        Ok(Effort { steps: losses.len(), images, loss })
+    }
+
+    /// Of a peer's models only what it published is sent, since the rest is this client's own.
+    fn moved_to_device(&self) -> (Vec<Network>, Vec<Peer>) {
+        let device = &self.runtime.device;
+        if device.is_cpu() {
+            return (self.received.to_vec(), self.peers.to_vec());
+        }
+        let received: Vec<Network> = self.received.iter().map(|network| network.on(device)).collect();
+        let moved = |((theirs, own), there): ((&Network, &Network), &Network)| {
+            let mut there = there.tensors();
+            theirs.combine(own, |_, theirs, own| match there.next() {
+                Some((_, there)) if theirs.is_same(own) => there.clone(),
+                _ => theirs.on(device),
+            })
+        };
+        let peers = self.peers.iter().map(|peer| Peer {
+            models: peer.models.iter().zip(self.received).zip(&received).map(moved).collect(),
+            classes: peer.classes.clone(),
+        });
+        let peers = peers.collect();
+        (received, peers)
+    }
+
+    /// Measures a network's running statistics again, on batches like those that it was trained on.
+    pub fn measure_statistics(&self, network: &mut Network, settled: &[bool], regularized: bool) -> Result<()> {
+        let mut random = self.random.stream("statistics");
+        let mut samples: Vec<usize> =
+            random.subset(self.samples, STATISTICS_SAMPLES).into_iter().map(|(sample, _)| sample).collect();
+        random.shuffle(&mut samples);
+        network.measure_statistics(
+            settled,
+            self.training.batches(samples.len()).map(|batch| {
+                let extra = self.draw_outliers(regularized, batch.len(), Augment::default(), &mut random)?;
+                let input =
+                    self.preprocessing.batch(self.inputs, &samples[batch], Some((Augment::default(), &mut random)))?;
+                Ok(extra.map_or(input.clone(), |extra| input.stack(&extra)))
+            }),
+        )
+    }
+
+    fn augment(&self) -> Result<Augment> {
+        match self.augment.get() {
+            Some(&settled) => Ok(settled),
+            None => self
+                .training
+                .augment
+                .settled(self.inputs, self.samples)
+                .map(|settled| *self.augment.get_or_init(|| settled)),
+        }
+    }
+
+    /// The samples at these places in its list, augmented, on the device.
+    fn batch(&self, places: &[usize], augment: Augment, random: &mut Random) -> Result<Matrix> {
+        let (device, sample) = (&self.runtime.device, |place: usize| self.samples[place].0);
+        if device.is_cpu() || self.inputs.len() * self.preprocessing.shape().size() > MOST_RESIDENT {
+            let chosen: Vec<usize> = places.iter().copied().map(sample).collect();
+            return Ok(self.preprocessing.batch(self.inputs, &chosen, Some((augment, random)))?.on(device));
+        }
+        let all = match self.resident.get() {
+            Some(all) => all,
+            None => {
+                let all = self.preprocessing.batch(
+                    self.inputs,
+                    &(0..self.samples.len()).map(sample).collect::<Vec<_>>(),
+                    None,
+                )?;
+                self.resident.get_or_init(|| all.on(device))
+            }
+        };
+        Ok(match self.preprocessing {
+            Preprocessing::Images(pixels) => augment.apply_to_batch(&all.select_rows(places), pixels, random),
+            _ => all.select_rows(places),
+        })
+    }
+
+    fn draw_outliers(
+        &self,
+        wanted: bool,
+        count: usize,
+        augment: Augment,
+        random: &mut Random,
+    ) -> Result<Option<Matrix>> {
+        let (inputs, samples) = self.outliers;
+        let draw = || self.preprocessing.batch(inputs, &random.subset(samples, count), Some((augment, random)));
+        (wanted && !samples.is_empty()).then(draw).transpose()
+    }
+}
+
+/// The value of a sum of so many losses.
+pub fn checked(sum: &Matrix, steps: usize) -> Result<f64> {
+    match sum.to_vec()[0] {
+        sum if (sum / steps as f32).abs() <= LARGEST_LOSS => Ok(sum.into()),
+        sum => Err(Error::diverged(format!("with a loss of {:.3e}", sum / steps as f32))),
+    }
+}
+
+/// Outliers go through in the same batch, or batch norm would erase what sets them apart.
+fn forward(
+    learner: &mut Learner,
+    input: &Matrix,
+    outliers: Option<Matrix>,
+    dropout: &mut Random,
+) -> (Activations, Option<Activations>) {
+    let Some(outliers) = outliers else { return (learner.forward(input, dropout), None) };
+    let both = learner.forward(&input.stack(&outliers), dropout);
+    (both.rows(0..input.rows()), Some(both.rows(input.rows()..input.rows() + outliers.rows())))
+}
