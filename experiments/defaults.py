@@ -50,7 +50,8 @@ ALGORITHMS = [
 MANY_SITES = Case(
     defaults=Command(
         "dataset:cifar10",
-        "partition.clients=100 partition.classes_per_client=3 training.rounds=100 training.clients_per_round=10",
+        "partition.clients=100 partition.classes_per_client=3 training.rounds=100 training.clients_per_round=10 "
+        "algorithm.name=blend",
     )
 )
 CIFAR10 = MANY_SITES.plus(f"{unknown_sets(*SETS)} evaluation.detectors={','.join(DETECTORS)}")

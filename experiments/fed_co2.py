@@ -35,7 +35,7 @@ def papers_accuracy(record: Record, _: str) -> float:
 
 def full_length(name: str, partition: str, preset: str | None = None) -> Column:
     """A partition without a preset is not the paper's, and only the defaults run on it."""
-    fifth = "partition.clients=100 training.rounds=300 training.clients_per_round=5"
+    fifth = "partition.clients=100 training.rounds=300 training.clients_per_round=5 algorithm.name=blend"
     paper = Command(f"preset:fed-co2/{preset}") if preset else None
     case = Case(paper, Command("dataset:cifar10", f"{partition} {fifth}"))
     return Column(name, case, papers_accuracy, LABEL_SKEW[preset] if preset else {})

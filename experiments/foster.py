@@ -31,7 +31,7 @@ def paper(*figures: float) -> dict[str, float]:
 def cifar(name: str, classes: int, active: int, sets: Sequence[str]) -> Case:
     preset = Command(f"preset:foster/{name}", "model.name=cnn")
     shared = f"partition.classes_per_client={classes} training.clients_per_round={active} {SHORT} {unknown_sets(*sets)}"
-    return Case(preset, Command(f"dataset:{name}", "partition.clients=100")).plus(shared)
+    return Case(preset, Command(f"dataset:{name}", "partition.clients=100 algorithm.name=blend")).plus(shared)
 
 
 def with_far_sets(case: Case, accuracy: Sequence[float], auroc: Sequence[float], aupr: Sequence[float]) -> list[Column]:
