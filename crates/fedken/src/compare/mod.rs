@@ -98,19 +98,15 @@ pub fn compare(
         return Err(Error::in_file(out, "already holds a comparison; give another --out, or add --resume"));
     }
     if let Some(name) = table::FILES.into_iter().find(|name| !is_comparison && out.join(name).exists()) {
-        return Err(Error::in_file(
-            out,
-            format!("holds a `{name}` that the comparison would replace; give another --out"),
-        ));
+        let problem = format!("holds a `{name}` that the comparison would replace; give another --out");
+        return Err(Error::in_file(out, problem));
     }
     let mut cache = RunCache::new(out, columns.iter().any(Column::needs_alone), runtime);
     let table = short_hash(&format!("{}{seeds}{:?}", base.to_toml(), runtime.install(|| Ok(cache.inputs(&base)))?));
     let (earlier, others) = if is_comparison { read_finished(out, &table, &rows)? } else { Default::default() };
     if others > 0 {
-        runtime.tell(&[format!(
-            "left out of the table: {} with other shared settings, --seeds or data",
-            counted(others, "earlier row")
-        )]);
+        let others = counted(others, "earlier row");
+        runtime.tell(&[format!("left out of the table: {others} with other shared settings, --seeds or data")]);
     }
     let names = || rows.iter().map(|row| &row.name);
     let stray = grid.only.iter().find(|name| !names().any(|row| row == *name));
@@ -125,8 +121,8 @@ pub fn compare(
         let plans = wanted.iter().map(|row| plan(row, seeds, &columns, &mut cache).map_err(|error| within(error, row)));
         let plans = plans.collect::<Result<Vec<_>>>()?;
         cache.check_unused(plans.iter().flatten().flatten(), grid.only.is_empty())?;
-        runtime
-            .tell(advice::about_detectors(wanted.iter().copied().zip(plans.iter().map(|plan| &plan[0][0]))).as_slice());
+        let firsts = plans.iter().map(|plan| &plan[0][0]);
+        runtime.tell(advice::about_detectors(wanted.iter().copied().zip(firsts)).as_slice());
         [ROWS, run_cache::RUNS].into_iter().try_for_each(|name| files::create_folder(&out.join(name)))?;
         for (row, candidates) in wanted.into_iter().zip(plans) {
             let mut sweep = Vec::new();
@@ -153,11 +149,10 @@ pub fn compare(
     if !pending.is_empty() {
         runtime.tell(&[format!("not in the table until they are run with these settings: {}", listed(pending))]);
     }
-    for column in
-        comparison.columns.iter().filter(|column| comparison.rows.iter().all(|row| !row.cells.contains_key(*column)))
-    {
-        runtime
-            .tell(&[format!("no row has a value for `{column}`: these runs have no such set, no threshold, or no round from `evaluation.test_from_round` on")]);
+    let is_empty = |column: &&String| comparison.rows.iter().all(|row| !row.cells.contains_key(*column));
+    for column in comparison.columns.iter().filter(is_empty) {
+        let causes = "these runs have no such set, no threshold, or no round from `evaluation.test_from_round` on";
+        runtime.tell(&[format!("no row has a value for `{column}`: {causes}")]);
     }
     comparison.save(out)?;
     report::write(out, &comparison)?;
@@ -184,10 +179,8 @@ fn plan(row: &Row, seeds: usize, columns: &[Column], cache: &mut RunCache) -> Re
         }
         let job = cache.job(&first)?;
         columns.iter().try_for_each(|column| column.check(&job))?;
-        if row.candidates.len() > 1
-            && !first.algorithm.method.cross_validates()
-            && job.division.clients.iter().all(|client| client.part(Part::Validation).is_empty())
-        {
+        let lacks_validation = job.division.clients.iter().all(|client| client.part(Part::Validation).is_empty());
+        if row.candidates.len() > 1 && !first.algorithm.method.cross_validates() && lacks_validation {
             refuse!("its sweep is chosen on validation data, and there is none; raise `data.validation`");
         }
         let seeded = (first.seed..).take(seeds).map(|seed| cache.settings(config.set("seed", &seed.to_string())));
@@ -239,10 +232,9 @@ fn choose(
 fn read_finished(out: &Path, table: &str, rows: &[Row]) -> Result<(Vec<Finished>, usize)> {
     let (mut all, mut others) = (Vec::new(), 0);
     for path in files::entries(&out.join(ROWS))? {
-        files::read_json::<Versioned>(&path)
-            .map_err(|error| error.followed_by("Without that file, its row is made again"))?
-            .check()
-            .map_err(|error| error.within(path.display()))?;
+        let versioned: Versioned =
+            files::read_json(&path).map_err(|error| error.followed_by("Without that file, its row is made again"))?;
+        versioned.check().map_err(|error| error.within(path.display()))?;
         let finished: Finished = files::read_json(&path)?;
         let present = rows.iter().find(|row| row.name == finished.name);
         others += usize::from(finished.table != table && present.is_none());

@@ -5,17 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::Error;
 use crate::config::Config;
 use crate::data::Dataset;
 use crate::evaluation::Summary;
 use crate::run::{Job, Purpose, Run, divide};
-use crate::settings::Settings;
-use crate::settings::{Choices, DataKind};
+use crate::settings::{Choices, DataKind, Settings};
 use crate::store::Folder;
 use crate::support::files;
 use crate::support::text::short_hash;
-use crate::{Event, Result, Runtime};
+use crate::{Error, Event, Result, Runtime};
 
 pub const RUNS: &str = "runs";
 
@@ -33,7 +31,7 @@ impl<'a> RunCache<'a> {
         Self { out: out.to_owned(), always_alone, datasets: BTreeMap::new(), told: BTreeSet::new(), runtime }
     }
 
-    /// With the algorithm that suits the data, if none is named.
+    /// A configuration's settings, with the algorithm that suits the data if none is named.
     pub fn settings(&mut self, config: &Config) -> Result<Settings> {
         let choices = Choices::new(config, &self.runtime.registry)?.loaded(self.runtime)?;
         choices.suited_to(DataKind::of(&self.dataset(choices.any())?.0)).cloned()
@@ -67,10 +65,9 @@ impl<'a> RunCache<'a> {
                 |note: &&String| all.clone().all(|settings| of(settings).iter().any(|own| key(own) == key(note)));
             of(first).iter().filter(is_common).cloned().collect()
         };
-        in_all(|settings| &settings.refusals)
-            .first()
-            .filter(|_| has_all_rows)
-            .map_or(Ok(()), |refusal| Err(Error::input(refusal)))?;
+        if has_all_rows && let Some(refusal) = in_all(|settings| &settings.refusals).first() {
+            return Err(Error::input(refusal));
+        }
         self.runtime.tell(&in_all(|settings| &settings.notes));
         Ok(())
     }

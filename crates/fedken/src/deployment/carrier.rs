@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::key_ring;
 use super::roll_call::{Requests, RollCall};
 use super::wire::{Envelope, VERSION, federation_name, pack};
+use super::{key_ring, read_json_if_present};
 use crate::Result;
 use crate::federation::protected::{Journal, KeyRing, Stage};
 use crate::federation::requests::{finish, hello};
@@ -79,8 +79,7 @@ impl Backend for Carrier<'_> {
     }
 
     fn journal(&self, name: &str) -> Result<Journal> {
-        let path = self.journals.join(format!("{name}.json"));
-        if path.exists() { files::read_json(&path) } else { Ok(Journal::default()) }
+        read_json_if_present(&self.journals.join(format!("{name}.json"))).map(Option::unwrap_or_default)
     }
 
     fn keep_journal(&mut self, name: &str, journal: &Journal) -> Result<()> {

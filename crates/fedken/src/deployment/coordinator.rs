@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 use super::carrier::Carrier;
 use super::roll_call::RollCall;
 use super::run_state::RunState;
-use crate::settings::{Choices, DataKind};
-
 use super::{Transport, checked, key_ring, without_data};
 use crate::client::SharedState;
 use crate::config::Config;
@@ -17,7 +15,7 @@ use crate::privacy::secret_bytes;
 use crate::protocol::DeclaredStep;
 use crate::report;
 use crate::run::SideRuns;
-use crate::settings::PROGRESS_SITES;
+use crate::settings::{Choices, DataKind, PROGRESS_SITES};
 use crate::store::{Fingerprint, Folder, Manifest};
 use crate::support::error::refuse;
 use crate::support::files;
@@ -43,7 +41,7 @@ struct Federation {
 }
 
 impl Federation {
-    /// The sites agree, unless they have.
+    /// Loads the stored federation, or begins one by having the sites agree.
     fn open(carrier: &mut Carrier, folder: &Folder, choices: &Choices, fold: Option<usize>) -> Result<Self> {
         let path = RunState::path_in(folder, fold);
         let journals = folder.0.join(JOURNALS).join(path.file_stem().unwrap_or_default());
@@ -77,7 +75,8 @@ impl Federation {
 
     fn train(&mut self, carrier: &mut Carrier, mut log: impl FnMut(&Trace) -> Result<()>) -> Result<()> {
         self.take_over(carrier)?;
-        let (Self { path, journals, state, program, progress, latecomers, .. }, runtime) = (self, carrier.roll.runtime);
+        let Self { path, journals, state, program, progress, latecomers, .. } = self;
+        let runtime = carrier.roll.runtime;
         state.save(path, progress)?;
         program.announce_rounds(progress, "training", runtime);
         while program.has_rounds_left(progress) {
@@ -99,17 +98,16 @@ impl Federation {
     /// The steps after the rounds, for the sites that have not finished yet.
     fn close(&mut self, carrier: &mut Carrier, shared_path: &Path) -> Result<Loaded<SharedState>> {
         self.take_over(carrier)?;
-        let (Self { path, journals, state, program, progress, latecomers, .. }, RollCall { sites, runtime, .. }) =
-            (self, &carrier.roll);
-        let (sites, runtime) = (*sites, *runtime);
+        let Self { path, journals, state, program, progress, latecomers, .. } = self;
+        let RollCall { sites, runtime, .. } = carrier.roll;
+        let settings = &program.plan.settings;
         if state.closing_bytes.is_none() {
             let gathered = program.gather(carrier, progress.kept().result()?, &mut progress.history, runtime)?;
             (state.shared, state.closing_bytes) = (Some(gathered.shared.save(shared_path)?), Some(gathered.bytes));
             state.save(path, progress)?;
             let _ = std::fs::remove_dir_all(journals);
         }
-        let shared =
-            SharedState::load(shared_path, state.shared.as_ref(), program.plan.settings.model.weights.is_some())?;
+        let shared = SharedState::load(shared_path, state.shared.as_ref(), settings.model.weights.is_some())?;
         let (late, mut waiting): (Vec<usize>, Vec<usize>) = (0..sites.len())
             .filter(|&site| !state.has_finished(&sites[site]))
             .partition(|site| program.roster.presence.late.contains(site));
@@ -119,9 +117,7 @@ impl Federation {
         if !waiting.is_empty() {
             let collect = |site: usize, results| _ = state.results.insert(sites[site].clone(), results);
             let done = program.finish(carrier, &shared.header, waiting, collect, runtime)?;
-            state.silent.extend(
-                done.into_iter().filter(|_| program.plan.settings.privacy.is_on()).map(|site| sites[site].clone()),
-            );
+            state.silent.extend(done.into_iter().filter(|_| settings.privacy.is_on()).map(|site| sites[site].clone()));
             state.save(path, progress)?;
         }
         Ok(shared)
@@ -160,15 +156,13 @@ pub fn coordinate(
     // Another process may have begun there before the lock was taken.
     let mut choices = folder.choices_for(&given, true, &runtime.registry)?.map(checked)?.loaded(runtime)?;
     if let Some(earlier) = folder.inheritance()?.map(|found| found.header.earlier) {
-        choices =
-            choices.suited_to(DataKind::of_inputs(&earlier.preprocessing))?.clone().updating(earlier.into())?.into();
+        let kind = DataKind::of_inputs(&earlier.preprocessing);
+        choices = choices.suited_to(kind)?.clone().updating(earlier.into())?.into();
     }
     let (choices, settings) = (&choices, choices.any());
     if folder.is_finished() && !folder.has_reached(settings.training.rounds)? {
-        return Err(Error::in_file(
-            &folder.0,
-            "holds a finished deployment, which cannot be extended; update it, or start a new one",
-        ));
+        let problem = "holds a finished deployment, which cannot be extended; update it, or start a new one";
+        return Err(Error::in_file(&folder.0, problem));
     }
     let roll = RollCall { transport, sites: &names, log: folder.0.join("faults.jsonl"), runtime };
     let run = if settings.privacy.is_on() { lasting_name(&folder)? } else { new_name()? };
@@ -232,12 +226,8 @@ fn lasting_name(folder: &Folder) -> Result<String> {
 
 fn summary(Federation { program, progress, state, .. }: &Federation, shared: &SharedState) -> Summary {
     let (settings, history, sites) = (&program.plan.settings, &progress.history, &program.roster.members);
-    let steps = program
-        .declarations()
-        .iter()
-        .map(DeclaredStep::between_real_sites)
-        .filter(|step| !step.sends.is_empty())
-        .collect();
+    let mut steps: Vec<_> = program.declarations().iter().map(DeclaredStep::between_real_sites).collect();
+    steps.retain(|step| !step.sends.is_empty());
     let mut summary = Summary { steps, ..Summary::of_training(&program.plan, history, progress.kept().round) };
     summary.privacy = program.guarantee(true);
     summary.cost.detector_bytes_uploaded = state.closing_bytes.unwrap_or(0);

@@ -26,7 +26,7 @@ struct Entry {
     epsilon: f64,
     delta: f64,
     noise_multiplier: f64,
-    /// It names the answer, which is paid for once however often it is sent.
+    /// The name of the answer, which is paid for once however often it is sent.
     ticket: String,
 }
 
@@ -43,10 +43,10 @@ pub struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    /// Nothing without a budget. The first run's budget gives the default ceiling, and its δ for good.
+    /// A run without a budget has no ledger. The first run's budget gives the default ceiling, and its δ for good.
     pub fn open(folder: &Path, settings: &Settings, run: &'a str, fold: Option<usize>) -> Result<Option<Self>> {
         let (path, privacy, times) = (folder.join(FILE), &settings.privacy, settings.federations() as f64);
-        let entries: Vec<Entry> = if path.exists() { files::read_json(&path)? } else { Vec::new() };
+        let entries: Vec<Entry> = super::read_json_if_present(&path)?.unwrap_or_default();
         let Some(budget) = privacy.budget else {
             let problem = "counts this site's privacy, which a run without `privacy.epsilon` would give up; if that is acceptable, move the file away";
             return if entries.is_empty() { Ok(None) } else { Err(Error::in_file(&path, problem).past_ceiling()) };
@@ -85,19 +85,18 @@ impl<'a> Ledger<'a> {
         Err(Error::in_file(&self.path, problem).past_ceiling())
     }
 
-    /// It must be called before the answer leaves, and refuses one that would pass the run's budget or the ceiling.
+    /// Pays for an answer before it leaves, and refuses one that would pass the run's budget or the ceiling.
     pub fn charge(&mut self, mechanism: &Mechanism, ticket: &str) -> Result<()> {
         if self.entries.iter().any(|entry| entry.ticket == ticket) {
             return Ok(());
         }
-        if self.cost(|entry| entry.run == self.run && entry.fold == self.fold) + mechanism.cost()
-            > self.budget.cost() * (1.0 + ROUNDING)
-        {
+        let spent = self.cost(|entry| entry.run == self.run && entry.fold == self.fold);
+        if spent + mechanism.cost() > self.budget.cost() * (1.0 + ROUNDING) {
             return Err(Error::in_file(&self.path, "this run has spent its budget, and asks for more").past_ceiling());
         }
         self.check_fits(self.cost(|_| true), mechanism.cost())?;
-        let (Budget { epsilon, delta, unit, .. }, Mechanism { step, noise_multiplier, .. }) =
-            (self.budget, mechanism.clone());
+        let Budget { epsilon, delta, unit, .. } = self.budget;
+        let Mechanism { step, noise_multiplier, .. } = mechanism.clone();
         let (time, run, ticket) = (super::now(), self.run.to_owned(), ticket.to_owned());
         self.entries.push(Entry { time, run, fold: self.fold, step, unit, epsilon, delta, noise_multiplier, ticket });
         files::write_json(&self.path, &self.entries)

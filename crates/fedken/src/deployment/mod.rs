@@ -16,12 +16,12 @@ mod site_log;
 mod site_store;
 mod site_totals;
 mod site_update;
-
 #[cfg(test)]
 mod tests;
 mod update;
 mod wire;
 
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use coordinator::coordinate;
@@ -32,9 +32,9 @@ pub use update::prepare_update;
 use crate::config::Config;
 use crate::federation::protected::KeyRing;
 use crate::privacy::Privacy;
-use crate::settings::Choices;
-use crate::settings::Settings;
+use crate::settings::{Choices, Settings};
 use crate::support::error::refuse;
+use crate::support::files;
 use crate::support::text::natural_order;
 use crate::unknown::regularizer::Outliers;
 use crate::{Result, Runtime};
@@ -83,11 +83,9 @@ fn checked(settings: Settings) -> Result<Settings> {
     if settings.algorithm.method.pools_data() {
         refuse!("algorithm `{}` pools the sites' data, which only a simulation can do", settings.algorithm.name);
     }
-    if settings.regularizer.method.outliers() == Outliers::ExternalClasses {
-        refuse!(
-            "regularizer `{}` uses other sites' samples, which only a simulation can do",
-            settings.regularizer.name
-        );
+    let regularizer = &settings.regularizer;
+    if regularizer.method.outliers() == Outliers::ExternalClasses {
+        refuse!("regularizer `{}` uses other sites' samples, which only a simulation can do", regularizer.name);
     }
     let is_partial = settings.training.clients_per_round.is_some() || settings.evaluation.folds.is_some();
     if is_partial && settings.deployment.may_start_without_some() {
@@ -103,7 +101,11 @@ fn checked(settings: Settings) -> Result<Settings> {
     Ok(settings)
 }
 
-/// Seconds since 1970.
+fn read_json_if_present<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    path.exists().then(|| files::read_json(path)).transpose()
+}
+
+/// The time in seconds since 1970.
 fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }

@@ -70,12 +70,11 @@ impl RollCall<'_> {
             };
             let open: Vec<&(usize, Vec<u8>)> = requests.iter().filter(|(site, _)| is_open(site)).collect();
             if !are_enough(&|site| answers.contains_key(site) || is_open(site)) {
-                let causes = listed(
-                    faults.iter().map(|(&site, (_, cause)): (&usize, _)| format!("`{}` ({cause})", self.sites[site])),
-                );
-                return Err(Error::system(format!(
-                    "{step} needs {quorum} of the sites, and these keep failing: {causes}"
-                )));
+                let cause =
+                    |(&site, (_, cause)): (&usize, &(usize, String))| format!("`{}` ({cause})", self.sites[site]);
+                let causes = listed(faults.iter().map(cause));
+                let problem = format!("{step} needs {quorum} of the sites, and these keep failing: {causes}");
+                return Err(Error::system(problem));
             }
             self.runtime.monitor.check_stop()?;
             let named: Vec<(&str, Vec<u8>)> =
@@ -99,12 +98,10 @@ impl RollCall<'_> {
                 }
             }
             if are_enough(&|site| answers.contains_key(site)) {
-                if answers.len() < requests.len() && quorum > 0 {
-                    self.runtime.tell(&[format!(
-                        "{step} goes on with {} of {} sites; the quorum is {quorum}",
-                        answers.len(),
-                        requests.len()
-                    )]);
+                let (answered, asked) = (answers.len(), requests.len());
+                if answered < asked && quorum > 0 {
+                    let note = format!("{step} goes on with {answered} of {asked} sites; the quorum is {quorum}");
+                    self.runtime.tell(&[note]);
                 }
                 return Ok(requests.iter().filter_map(|(site, _)| answers.remove_entry(site)).collect());
             }

@@ -7,16 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::client::Agreement;
-use crate::engine::archive::Loaded;
-use crate::store::migration;
-
 use crate::engine::Tensors;
-use crate::engine::archive::{self, Checksum};
+use crate::engine::archive::{self, Checksum, Loaded};
 use crate::evaluation::{ClientSummary, History};
 use crate::federation::{Member, Presence, Program, Progress, Roster};
 use crate::protocol::DeclaredStep;
 use crate::settings::Settings;
-use crate::store::Folder;
+use crate::store::{Folder, migration};
 
 #[derive(Serialize, Deserialize)]
 pub struct RunState {
@@ -35,7 +32,7 @@ pub struct RunState {
     best: Option<(f64, usize)>,
     /// What sites sent after the rounds; none until that is all done.
     pub closing_bytes: Option<u64>,
-    /// The checksum of the file with what they worked out in those steps.
+    /// The checksum of the file with what the sites worked out after the rounds.
     #[serde(default)]
     pub shared: Option<Checksum>,
     pub results: BTreeMap<String, ClientSummary>,
@@ -114,12 +111,11 @@ impl RunState {
     }
 
     pub fn save(&mut self, path: &Path, progress: &Progress) -> Result<()> {
-        (self.history, self.best) =
-            (progress.history.clone(), progress.best.as_ref().map(|(accuracy, best)| (*accuracy, best.round)));
+        self.history = progress.history.clone();
+        self.best = progress.best.as_ref().map(|(accuracy, best)| (*accuracy, best.round));
         let mut tensors = Tensors::new();
-        for (prefix, server) in
-            [("latest", &progress.latest)].into_iter().chain(progress.best.iter().map(|(_, best)| ("best", best)))
-        {
+        let best = progress.best.iter().map(|(_, best)| ("best", best));
+        for (prefix, server) in [("latest", &progress.latest)].into_iter().chain(best) {
             tensors.extend(archive::nested(prefix, &server.state()));
             for site in 0..self.members.len() {
                 tensors.extend(archive::nested(&format!("{prefix}/{site}"), &server.published(site)?));

@@ -1,5 +1,6 @@
 //! A real site. All that it remembers between requests is on its disk.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,29 +8,23 @@ use super::site_host::{OnDisk, test_sets};
 use super::site_keys::{SUMS, SiteKeyStore};
 use super::site_log::record;
 use super::site_store::{DATA, EARLIER, SETTINGS, Store};
-use crate::client::SharedState;
+use super::wire::{Envelope, Reply, VERSION, pack, unpack};
+use crate::client::{Agreement, RunPlan, SharedState, train_newcomer};
+use crate::config::{Config, Meaning};
+use crate::data::{ClientData, Dataset, Division, Part};
 use crate::federation::protected::{self, KeyCall, KeyStore, Stage};
 use crate::federation::requests::finish::{self, Finish};
 use crate::federation::requests::{self, hello};
 use crate::federation::{Participant, Scope};
-use crate::settings::{Choices, DataKind};
-use crate::store::migration;
-use crate::support::text::shortened;
-use std::collections::BTreeMap;
-
-use super::wire::{Envelope, Reply, VERSION, pack, unpack};
-use crate::client::{Agreement, RunPlan, train_newcomer};
-use crate::config::{Config, Meaning};
-use crate::data::{ClientData, Dataset, Division, Part};
 use crate::protocol::DeclaredStep;
 use crate::run::{advice, divide_site};
-use crate::settings::{Earlier, Settings};
-use crate::store::Inheritance;
+use crate::settings::{Choices, DataKind, Earlier, Settings};
 use crate::store::settings_file::{self, StoredSettings};
+use crate::store::{Inheritance, migration};
 use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::memo::Memo;
-use crate::support::text::short_hash;
+use crate::support::text::{short_hash, shortened};
 use crate::{ErrorKind, Result, Runtime};
 
 /// One site of a deployment. Its own settings decide what it sends; a request cannot change them.
@@ -86,16 +81,14 @@ impl Site {
                 }
             },
         }?;
-        record(&self.folder, declared.as_ref().map_or(task, |declared| &declared.name), declared.as_ref(), &reply)
-            .map(|()| reply)
+        let task = declared.as_ref().map_or(task, |declared| &declared.name);
+        record(&self.folder, task, declared.as_ref(), &reply).map(|()| reply)
     }
 
     /// Which of the settings that all must have alike is not, if this is the first request.
     fn difference(&self, request: &Envelope, kind: DataKind) -> Option<String> {
-        let (own, none) = (
-            self.choices.suited_to(kind).ok().filter(|_| request.task == hello::NAME)?.common_to_sites(),
-            BTreeMap::new(),
-        );
+        let own = self.choices.suited_to(kind).ok().filter(|_| request.task == hello::NAME)?.common_to_sites();
+        let none = BTreeMap::new();
         let theirs = request.settings.get(kind as usize).unwrap_or(&none);
         let key = own.keys().chain(theirs.keys()).find(|key| own.get(*key) != theirs.get(*key))?;
         let [here, there] = [&own, theirs].map(|all| all.get(key).map_or("unset", String::as_str));
@@ -108,10 +101,10 @@ impl Site {
         let (store, is_first) = (&of_run.of_fold(fold), request.task == hello::NAME);
         if Stage::has_name(&request.task) {
             let settings = Settings::new(&self.settings_of_run(of_run, runtime)?, &runtime.registry)?;
-            let (settings, call) =
-                (&in_fold(of_run.completed(settings)?, fold, runtime)?, requests::parse::<KeyCall>(&request.fields)?);
-            let message =
-                call.message(settings, &SiteKeyStore { name, folder, of_run, store, settings, run, fold, changed })?;
+            let settings = &in_fold(of_run.completed(settings)?, fold, runtime)?;
+            let call = requests::parse::<KeyCall>(&request.fields)?;
+            let keys = &SiteKeyStore { name, folder, of_run, store, settings, run, fold, changed };
+            let message = call.message(settings, keys)?;
             return call.stage.declare().seal(message, None).map(|sealed| (call.stage.declare(), sealed));
         }
         let (settings, mut division) = match is_first && fold.is_none() {
@@ -119,9 +112,8 @@ impl Site {
             false => self.go_on(request, of_run, runtime)?,
         };
         if let Some(Agreement { classes, admission, .. }) = &request.agreement {
-            if settings.privacy.budget.is_some()
-                && (admission.left_out.len() + admission.delayed.len() > 0 || admission.fewest_in_part > 1)
-            {
+            let leaves_out = admission.left_out.len() + admission.delayed.len() > 0 || admission.fewest_in_part > 1;
+            if settings.privacy.budget.is_some() && leaves_out {
                 refuse!("under a budget no class is left out");
             }
             division.admit_late(classes, admission, settings.privacy.min_count.0);
@@ -132,46 +124,24 @@ impl Site {
         if is_first {
             ledger.iter().try_for_each(|ledger| ledger.check_room())?;
             if settings.privacy.secure_sum {
-                fold.map_or_else(|| keys.totals().begin(&division.clients[0]), |_| Ok(()))?;
+                fold.map_or_else(|| keys.note_data(&division.clients[0]), |_| Ok(()))?;
                 keys.identity()?;
             }
         }
-        let mut plan = request
-            .agreement
-            .clone()
-            .map(|agreement| {
-                RunPlan::new(&settings, agreement).map(|plan| Arc::new(plan.fitted_to(&division.dataset.inputs)))
-            })
-            .transpose()?;
-        let mut asked = requests::decode(
-            &request.task,
-            &request.fields,
-            tensors,
-            Scope { settings: &settings, plan: plan.as_ref() },
-        )?;
+        let plan = request.agreement.clone().map(|agreement| RunPlan::new(&settings, agreement)).transpose()?;
+        let mut plan = plan.map(|plan| Arc::new(plan.fitted_to(&division.dataset.inputs)));
+        let scope = Scope { settings: &settings, plan: plan.as_ref() };
+        let mut asked = requests::decode(&request.task, &request.fields, tensors, scope)?;
         let mut newcomer = None;
         if request.joins && request.task == finish::NAME {
             let mut shared = SharedState::decode(tensors)?;
             let client = Arc::new(train_newcomer(&settings, &mut shared, &division, runtime)?);
             (plan, newcomer, asked) = (Some(client.plan.clone()), Some(client), Box::new(Finish::owned(shared)));
         }
-        let result =
-            asked.shared().map(|shared| shared.download.encode()).transpose()?.map(|weights| short_hash(&weights));
-        let (plan, best_round, memo, result) =
-            (plan.as_ref(), request.best_round, Memo::new(0), result.unwrap_or_default());
-        let host = &OnDisk {
-            folder,
-            newcomer,
-            settings: &settings,
-            plan,
-            division,
-            store,
-            keys,
-            best_round,
-            result,
-            memo,
-            runtime,
-        };
+        let weights = asked.shared().map(|shared| shared.download.encode()).transpose()?;
+        let result = weights.map(|weights| short_hash(&weights)).unwrap_or_default();
+        let (plan, best_round) = (plan.as_ref(), request.best_round);
+        let host = &OnDisk { newcomer, plan, division, keys, best_round, result, memo: Memo::new(0), runtime };
         let site = Participant { host, keys, scope: Scope { settings: &settings, plan }, runtime };
         let declared = site.declare(&*asked)?;
         protected::answer(&*asked, request.letters.as_ref(), &declared, &site).map(|sealed| (declared, sealed))
@@ -195,11 +165,8 @@ impl Site {
         runtime.tell(division.changes().map(advice::about_changes).as_slice());
         settings.check_data(&division.clients[0])?;
         runtime.tell(&test_sets(&settings, &division, runtime)?.1);
-        if files::entries(&store.path(""))?
-            .iter()
-            .map(|path| files::name(path))
-            .any(|name| name == SUMS || name.starts_with("fold-"))
-        {
+        let shows_sums = |name: String| name == SUMS || name.starts_with("fold-");
+        if files::entries(&store.path(""))?.iter().any(|path| shows_sums(files::name(path))) {
             let began = store.completed(settings.clone())?.earlier.filter(|_| store.path(EARLIER).exists());
             let [began, now] = [&began, &settings.earlier].map(|earlier| earlier.as_ref().map(|earlier| &earlier.run));
             let is_same =
@@ -254,9 +221,8 @@ impl Site {
         let rules =
             |config: &Config| config.only(|key| key.starts_with("privacy.") && !Meaning::PerSite.of(key)).texts();
         let resolved = Settings::new(&config, &runtime.registry)?.config;
-        if rules(&resolved.only(|key| resolved.is_given(key) || stored.config.entries.contains_key(key)))
-            != rules(&stored.config)
-        {
+        let now = resolved.only(|key| resolved.is_given(key) || stored.config.entries.contains_key(key));
+        if rules(&now) != rules(&stored.config) {
             refuse!("the settings under `privacy` have changed since that run began; start a new run");
         }
         Ok(config)
@@ -267,11 +233,9 @@ impl Site {
         let settings = Settings::new(&self.settings_of_run(store, runtime)?, &runtime.registry)?.loaded(runtime)?;
         let settings = in_fold(store.completed(settings)?, request.fold, runtime)?;
         // By leaving classes out in turn, a coordinator could find which ones the site has.
-        let public = settings.data.reading.classes.as_ref();
-        let are_public = |(classes, public): (&Vec<String>, &Vec<String>)| {
-            classes.len() == public.len() && public.iter().all(|class| classes.contains(class))
-        };
-        if !request.agreement.as_ref().map(|agreement| &agreement.classes).zip(public).is_none_or(are_public) {
+        if let (Some(Agreement { classes, .. }), Some(public)) = (&request.agreement, &settings.data.reading.classes)
+            && !(classes.len() == public.len() && public.iter().all(|class| classes.contains(class)))
+        {
             refuse!("the request's classes are not those of `data.classes`");
         }
         let mut dataset = Dataset::stored(&store.path(DATA))?;
@@ -300,11 +264,9 @@ fn check_classes(request: &Envelope, data: &ClientData, agreed: &[String]) -> Re
 }
 
 fn in_fold(settings: Settings, fold: Option<usize>, runtime: &Runtime) -> Result<Settings> {
-    match fold {
-        None => Ok(settings),
-        Some(fold) if settings.evaluation.folds.is_some_and(|count| fold < count) => {
-            settings.for_accuracy(&runtime.registry)
-        }
-        Some(_) => refuse!("under this site's settings there is no such fold"),
+    let Some(fold) = fold else { return Ok(settings) };
+    if fold >= settings.evaluation.folds.unwrap_or(0) {
+        refuse!("under this site's settings there is no such fold");
     }
+    settings.for_accuracy(&runtime.registry)
 }

@@ -35,7 +35,6 @@ struct Index {
 #[derive(Serialize, Deserialize)]
 enum Form {
     Images { side: usize, digests: Vec<u64> },
-
     Table { table: Table, digest: u64 },
     Features { width: usize, digests: Vec<u64>, digest: u64 },
 }
@@ -71,17 +70,16 @@ impl Dataset {
                 Form::Features { width: *width, digests: digests.clone(), digest: write_values(&path, values)? }
             }
         };
-        let Self { are_images, records, origins, classes, group_digests, skipped, notes, .. } = self;
         let index = Index {
             form,
-            are_images: *are_images,
-            records: records.clone(),
-            origins: origins.clone(),
-            classes: classes.clone(),
-            group_digests: group_digests.clone(),
+            are_images: self.are_images,
+            records: self.records.clone(),
+            origins: self.origins.clone(),
+            classes: self.classes.clone(),
+            group_digests: self.group_digests.clone(),
             latest: self.latest,
-            skipped: skipped.clone(),
-            notes: notes.clone(),
+            skipped: self.skipped.clone(),
+            notes: self.notes.clone(),
         };
         archive::save(&folder.join(INDEX), &index, &Tensors::new()).map(drop)
     }

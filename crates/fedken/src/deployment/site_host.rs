@@ -1,12 +1,10 @@
 //! A real site's data and models while it answers one request, and its results at the end.
 
-use std::path::Path;
 use std::sync::Arc;
 
+use super::read_json_if_present;
 use super::site_keys::SiteKeyStore;
-use super::site_store::Store;
-use crate::client::ClientStore;
-use crate::client::{Client, OutlierSamples, RunPlan};
+use crate::client::{Client, ClientStore, OutlierSamples, RunPlan};
 use crate::data::{ClientData, Division, Part};
 use crate::evaluation::{ClientSummary, Guarantee, Record, Summary, Suspects, Tabulation, TestSets};
 use crate::federation::{Host, Program, usual_steps};
@@ -40,17 +38,13 @@ pub fn test_sets(settings: &Settings, division: &Division, runtime: &Runtime) ->
 
 /// A site while it answers one request.
 pub struct OnDisk<'a> {
-    pub folder: &'a Path,
-    pub settings: &'a Settings,
     pub plan: Option<&'a Arc<RunPlan>>,
     pub division: Division,
-    pub store: &'a Store,
     pub keys: &'a SiteKeyStore<'a>,
     pub best_round: Option<usize>,
-    /// If it came too late for the rounds, the client that it has trained by itself.
+    /// If the site came too late for the rounds, the client that it has trained by itself.
     pub newcomer: Option<Arc<Client>>,
-
-    /// A hash of the weights that its model is made of.
+    /// A hash of the weights that the site's model is made of.
     pub result: String,
     pub memo: Memo,
     pub runtime: &'a Runtime,
@@ -67,13 +61,13 @@ impl ClientStore for OnDisk<'_> {
         }
         let mut client =
             Client::new(plan.clone(), self.data().clone(), OutlierSamples::given(self.division.outliers.clone()));
-        self.store.restore(&mut client, rounds_done).map(|()| Arc::new(client))
+        self.keys.store.restore(&mut client, rounds_done).map(|()| Arc::new(client))
     }
 
     fn model(&self, plan: &RunPlan, make: &dyn Fn() -> Result<SiteModel>, needed_again: bool) -> Result<SiteModel> {
-        let path = self.store.path(&format!("personal-{}.safetensors", self.result));
+        let path = self.keys.store.path(&format!("personal-{}.safetensors", self.result));
         if path.exists() {
-            return SiteModel::read(&path, self.settings.model.frozen_body(), &self.runtime.registry);
+            return SiteModel::read(&path, self.keys.settings.model.frozen_body(), &self.runtime.registry);
         }
         let model = make()?;
         if needed_again && plan.settings.training.rounds > 0 {
@@ -89,7 +83,7 @@ impl ClientStore for OnDisk<'_> {
 
 impl Host for OnDisk<'_> {
     fn has_changed(&self) -> Result<bool> {
-        self.keys.totals().has_changed()
+        self.keys.has_changed()
     }
 
     fn train(
@@ -98,14 +92,14 @@ impl Host for OnDisk<'_> {
         rounds_done: usize,
         train: &mut dyn FnMut(&mut Client) -> Result<()>,
     ) -> Result<()> {
-        self.store.check_not_past(rounds_done)?;
+        self.keys.store.check_not_past(rounds_done)?;
         let mut client = Arc::unwrap_or_clone(self.client(plan, rounds_done)?);
         train(&mut client)?;
-        self.store.keep(&client, rounds_done + 1, self.best_round)
+        self.keys.store.keep(&client, rounds_done + 1, self.best_round)
     }
 
     fn settle(&self, model: &SiteModel, detectors: &[Fitted], own_weight: Option<f64>) -> Result<ClientSummary> {
-        let Self { settings, division, runtime, .. } = self;
+        let Self { keys: SiteKeyStore { folder, settings, store, of_run, fold, .. }, division, runtime, .. } = self;
         let (test_sets, mut notes) = test_sets(settings, division, runtime)?;
         notes.extend(model.warning());
         notes.extend(self.plan.and_then(|plan| advice::about_mistaken_columns(plan, division)));
@@ -114,14 +108,12 @@ impl Host for OnDisk<'_> {
         let rounds_trained = client.map_or(0, |client| client.site.rounds_trained);
         notes.extend(self.plan.iter().flat_map(|plan| advice::about_update(plan, division)));
         if self.newcomer.is_some() {
-            notes.push(
-                "this site came too late to add to what is shared, and made its model from the others' result".into(),
-            );
+            let note = "this site came too late to add to what is shared, and made its model from the others' result";
+            notes.push(note.into());
         } else if rounds_trained == 0 && settings.training.rounds > 0 {
-            notes.push(
-                "this site took part in no round, or has lost its `state` folder; any private layers are untrained"
-                    .into(),
-            );
+            let note =
+                "this site took part in no round, or has lost its `state` folder; any private layers are untrained";
+            notes.push(note.into());
             runtime.tell(&notes[notes.len() - 1..]);
         }
         // Rounds that it missed, or that an update left out, must not weaken what it is compared with.
@@ -129,31 +121,25 @@ impl Host for OnDisk<'_> {
         let rounds_alone = if is_drawn { rounds_trained } else { usize::MAX };
         let alone = alone_at_site(settings, division, rounds_alone, runtime)?;
         let (results, answers) = test_sets.examine(0, (model, detectors), self.data(), runtime)?;
-        let (mut results, mut side_runs) =
-            (ClientSummary { own_weight, ..results }, SideRuns { alone, ..SideRuns::default() });
+        let mut results = ClientSummary { own_weight, ..results };
+        let mut side_runs = SideRuns { alone, ..SideRuns::default() };
         side_runs.add_to(&mut results);
-        if self.keys.fold.is_some() {
+        if fold.is_some() {
             let trials = (Trial::of(&results, answers), side_runs.alone);
-            return files::write_json(&self.store.path(FOLD_RESULTS), &trials).map(|()| results);
+            return files::write_json(&store.path(FOLD_RESULTS), &trials).map(|()| results);
         }
         let mut missed = Vec::new();
         for fold in 0..settings.evaluation.folds.unwrap_or(0) {
-            let path = self.keys.of_run.of_fold(Some(fold)).path(FOLD_RESULTS);
-            match path.exists().then(|| files::read_json::<(Trial, Option<Trial>)>(&path)).transpose()? {
-                Some((federated, alone)) => {
-                    side_runs.folds.push(federated);
-                    side_runs.folds_alone.extend(alone);
-                }
-                None => {
-                    side_runs.folds.push(Trial::default());
-                    missed.push(fold + 1);
-                }
-            }
+            let trials =
+                read_json_if_present::<(Trial, Option<Trial>)>(&of_run.of_fold(Some(fold)).path(FOLD_RESULTS))?;
+            missed.extend(trials.is_none().then_some(fold + 1));
+            let (federated, alone) = trials.unwrap_or_default();
+            side_runs.folds.push(federated);
+            side_runs.folds_alone.extend(alone);
         }
-        notes.extend(
-            (!missed.is_empty())
-                .then(|| format!("this site missed the folds {}, so their samples were not tested", listed(&missed))),
-        );
+        if !missed.is_empty() {
+            notes.push(format!("this site missed the folds {}, so their samples were not tested", listed(&missed)));
+        }
         side_runs.add_folds_to(&mut results);
         let (dataset, name) = (&*division.dataset, self.data().name.as_str());
         let sites = vec![(name, side_runs.weigh(&mut results, answers, dataset, true))];
@@ -164,34 +150,26 @@ impl Host for OnDisk<'_> {
             runtime.tell(&notes[notes.len() - 1..]);
         }
         let privacy = self.plan.and_then(|plan| {
-            let (sites, columns) = (
-                plan.sites.unwrap_or(settings.privacy.roster.len()),
-                division.dataset.inputs.rows().map(|(width, _)| width),
-            );
+            let sites = plan.sites.unwrap_or(settings.privacy.roster.len());
+            let columns = division.dataset.inputs.rows().map(|(width, _)| width);
             let later = Program::steps_after_agreement(plan, plan.queries().iter().map(|query| &**query));
             Guarantee::of(settings, &[usual_steps(settings, &plan.preprocessing, columns), later].concat(), sites, true)
         });
-        let training = Summary {
-            notes,
-            privacy,
-            update: division.changes(),
-            skipped: test_sets.skipped,
-            ..Summary::of_model(model)
-        };
+        let (update, skipped) = (division.changes(), test_sets.skipped);
+        let training = Summary { notes, privacy, update, skipped, ..Summary::of_model(model) };
         let (summary, _) = Tabulation::of([results.clone()]).finish(training, &settings.detection);
-        let (folds, classification) =
-            (side_runs.folds([&results.info.name].into_iter()), results.classification.as_deref().cloned());
-        let summary = Summary { folds, classification, ..summary };
+        let folds = side_runs.folds([&results.info.name].into_iter());
+        let summary = Summary { folds, classification: results.classification.as_deref().cloned(), ..summary };
         let made = Provenance::now().of_data(&settings.data.path, dataset.fingerprint(), Some(results.info.train));
         let model = SiteModel { provenance: Some(made), ..model.clone() };
         // A later run replaces the files at the top, so each run keeps its own too.
-        for folder in [self.store.path(""), self.folder.to_owned()] {
+        for folder in [store.path(""), folder.to_path_buf()] {
             model.write(&folder.join(MODEL), true)?;
             files::write_json(&folder.join("summary.json"), &summary)?;
             record.save(&folder, runtime)?;
             report::write_site(&folder, &summary, &Suspects::of(&record))?;
         }
-        runtime.tell(&[format!("this site's model is {}", self.folder.join(MODEL).display())]);
+        runtime.tell(&[format!("this site's model is {}", folder.join(MODEL).display())]);
         Ok(results)
     }
 }

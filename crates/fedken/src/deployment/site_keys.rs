@@ -5,14 +5,12 @@ use std::path::{Path, PathBuf};
 use ed25519_dalek::SigningKey;
 use serde::{Deserialize, Serialize};
 
-use super::key_ring;
 use super::ledger::Ledger;
 use super::site_store::{EARLIER, Store};
-use super::site_totals::SiteTotals;
 use super::wire::federation_name;
+use super::{key_ring, read_json_if_present};
 use crate::config::Meaning;
-use crate::federation::protected::{Audience, Basis};
-use crate::federation::protected::{KeyRing, KeyStore, Subject, Topic};
+use crate::federation::protected::{Audience, Basis, KeyRing, KeyStore, Subject, Topic};
 use crate::federation::requests::count;
 use crate::privacy::masking::{Blob, Secrets, Survivors};
 use crate::privacy::{Privacy, secret_bytes};
@@ -76,11 +74,7 @@ impl SiteKeyStore<'_> {
         Ledger::open(self.folder, self.settings, self.run, self.fold)
     }
 
-    pub fn totals(&self) -> SiteTotals<'_> {
-        SiteTotals { folder: self.folder, of_run: self.of_run, run: self.run }
-    }
-
-    fn is_update(&self) -> bool {
+    pub fn is_update(&self) -> bool {
         self.of_run.path(EARLIER).exists()
     }
 
@@ -114,19 +108,18 @@ impl KeyStore for SiteKeyStore<'_> {
         let Some(site) = own else {
             refuse!("`privacy.roster.{}` is not the public half of this site's {KEY}", self.name)
         };
-        // Its signature then vouches for the list.
-        if self.changed.contains(&site) && !self.totals().has_changed()? {
+        // The site's signature vouches for the list of those that have changed.
+        if self.changed.contains(&site) && !self.has_changed()? {
             refuse!("the request counts this site among those that have changed, and it has not");
         }
         if !self.is_update() && privacy.budget.is_none() {
-            self.totals().check_unchanged()?;
+            self.check_unchanged()?;
         }
         Ok((ring, site, key))
     }
 
     fn secrets(&self, topic: &Topic) -> Result<Option<Secrets>> {
-        let path = self.path(topic, "secrets");
-        path.exists().then(|| files::read_json(&path)).transpose()
+        read_json_if_present(&self.path(topic, "secrets"))
     }
 
     fn keep_secrets(&self, topic: &Topic, secrets: &Secrets) -> Result<()> {
@@ -138,11 +131,9 @@ impl KeyStore for SiteKeyStore<'_> {
         // Rounds that draw their sites differ from each other in any case.
         let is_of_all = subject.topic.invited(self.settings, sites).len() == sites;
         let changed = survivors.iter().filter(|site| self.changed.contains(site)).count();
-        if self.is_update() && (is_of_all && changed < privacy.smallest_sum() || !Privacy::are_one_sum(sites)) {
-            refuse!(
-                "a total of an update must be one sum, with {} or more sites that have changed",
-                privacy.smallest_sum()
-            );
+        let fewest = privacy.smallest_sum();
+        if self.is_update() && (is_of_all && changed < fewest || !Privacy::are_one_sum(sites)) {
+            refuse!("a total of an update must be one sum, with {fewest} or more sites that have changed");
         }
         Ok(())
     }
@@ -154,18 +145,15 @@ impl KeyStore for SiteKeyStore<'_> {
             return Ok(());
         }
         // A coordinator could make one question look like two, so only what truly differs counts. Folds add up to the whole.
-        let training = self
-            .settings
-            .config
-            .only(|key| Meaning::Rounds.of(key) || key == "algorithm.name" || key == "seed")
-            .to_toml();
+        let is_of_training = |key: &str| Meaning::Rounds.of(key) || key == "algorithm.name" || key == "seed";
+        let training = self.settings.config.only(is_of_training).to_toml();
         let question = match subject.topic.basis {
             Basis::Data => subject.topic.stem(),
             Basis::Training => subject.topic.name() + &training,
             Basis::Weights => subject.topic.name() + &training + &subject.digest,
         };
         let sites = survivors.iter().map(|&site| names[site].clone()).collect();
-        self.totals().vouch(&short_hash(&question), sites, self.is_update())
+        self.note_total(&short_hash(&question), sites)
     }
 
     fn release(
@@ -174,9 +162,9 @@ impl KeyStore for SiteKeyStore<'_> {
         noise: Option<&Mechanism>,
         make: &dyn Fn() -> Result<Vec<u8>>,
     ) -> Result<Vec<u8>> {
-        let (mut ledger, [asked, stored]) =
-            (self.ledger()?, ["asked", "answer"].map(|kind| self.path(&subject.topic, kind)));
-        let earlier: Option<Receipt> = asked.exists().then(|| files::read_json(&asked)).transpose()?;
+        let mut ledger = self.ledger()?;
+        let [asked, stored] = ["asked", "answer"].map(|kind| self.path(&subject.topic, kind));
+        let earlier: Option<Receipt> = read_json_if_present(&asked)?;
         let now = Asked { digest: subject.digest.clone(), attempt: subject.attempt };
         let receipt = match earlier {
             Some(receipt) if receipt.subject == now && stored.exists() => receipt,
@@ -195,7 +183,7 @@ impl KeyStore for SiteKeyStore<'_> {
         ledger.iter_mut().zip(noise).try_for_each(|(ledger, noise)| ledger.charge(noise, &receipt.ticket))?;
         // An update that the counts of classes stop has given nothing else, and can be tried again with more samples.
         if self.settings.privacy.secure_sum && subject.topic != count::first_topic() {
-            self.totals().note_answer()?;
+            self.note_answer()?;
         }
         if let (Audience::Training, Some(round)) = (subject.topic.audience, subject.topic.turn) {
             self.forget_answers_before(round);

@@ -77,8 +77,8 @@ impl Store {
     /// Begins with the state that an earlier run had after so many rounds.
     pub fn take_over(&self, earlier: &Self, rounds_done: usize) -> Result<()> {
         let Some((Header { attendance, .. }, state)) = earlier.state(rounds_done)? else { return Ok(()) };
-        archive::save(&self.state_path(0), &Header { attendance: attendance.carried_over(), classes: Some(0) }, &state)
-            .map(drop)
+        let header = Header { attendance: attendance.carried_over(), classes: Some(0) };
+        archive::save(&self.state_path(0), &header, &state).map(drop)
     }
 
     pub fn check_not_past(&self, rounds_done: usize) -> Result<()> {
@@ -97,10 +97,9 @@ impl Store {
         let states = self.states()?;
         let needed = [Some(rounds_done), Some(rounds_done - 1), best_round]
             .map(|limit| states.iter().rfind(|&&round| Some(round) <= limit));
-        states
-            .iter()
-            .filter(|round| !needed.contains(&Some(round)))
-            .for_each(|&round| _ = fs::remove_file(self.state_path(round)));
+        for &round in states.iter().filter(|round| !needed.contains(&Some(round))) {
+            let _ = fs::remove_file(self.state_path(round));
+        }
         Ok(())
     }
 }

@@ -1,7 +1,6 @@
 //! What a real site carries from one run into the update that follows it.
 
 use super::site_store::{DATA, EARLIER, SETTINGS, Store};
-
 use crate::client::{Agreement, RunPlan};
 use crate::data::{Dataset, Latest, Merge, Placement};
 use crate::run::divide_site;
@@ -21,11 +20,8 @@ impl Store {
 
     /// All of a site's samples in an update of this run, given those that it has read now.
     pub fn updated_data(&self, name: &str, now: Dataset, settings: &Settings) -> Result<Dataset> {
-        let (memory, Some(earlier)) =
-            (settings.data.reading.memory, settings.earlier.as_ref().filter(|_| self.path(DATA).exists()))
-        else {
-            return Ok(now);
-        };
+        let Some(earlier) = settings.earlier.as_ref().filter(|_| self.path(DATA).exists()) else { return Ok(now) };
+        let memory = settings.data.reading.memory;
         let (before, now) = (Dataset::stored(&self.path(DATA))?, now.into_site(name, memory)?);
         if before.ends_with(&now) {
             // The next update must know these same samples again, and this one must find them all among the earlier.
@@ -33,13 +29,9 @@ impl Store {
         }
         let in_data = |error: Error| error.within(settings.data.path.display());
         let sources = before.into_site(name, memory)?.followed_by(now, memory).map_err(in_data)?;
-        let merge =
-            sources.merge_for(&earlier.placement, settings.update_source()?.or(earlier.source)).map_err(|error| {
-                in_data(error).followed_by(
-                    "At a site, that is `update.source` = \"append\" or \"replace\" under [set] in site.toml",
-                )
-            })?;
-        sources.merged(&[Merge::Append, merge], memory)
+        let advice = "At a site, that is `update.source` = \"append\" or \"replace\" under [set] in site.toml";
+        let merge = sources.merge_for(&earlier.placement, settings.update_source()?.or(earlier.source));
+        sources.merged(&[Merge::Append, merge.map_err(|error| in_data(error).followed_by(advice))?], memory)
     }
 
     /// Where its finished run, which ended as `earlier` says, had the samples of the site `name`. `now` are the

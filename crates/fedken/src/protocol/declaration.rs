@@ -80,7 +80,7 @@ pub struct Declared {
     pub fields: Vec<String>,
     /// Its tensors with their shapes, if those are known.
     pub tensors: Option<Shapes>,
-    /// The bits of each value in those.
+    /// The bits of each value in its tensors.
     pub bits: u8,
     /// Whether a protection keeps it at a real site, so that only a simulation reports it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -109,14 +109,10 @@ impl Totals {
             let mut next = || units.iter().zip(&mut digits).map(|(unit, digit)| unit * digit).sum::<f64>();
             part.fields.iter().for_each(|field| *self.fields.entry(field.clone()).or_default() += next());
             for (name, &[rows, columns]) in part.shapes() {
+                let (name, size) = (name.clone(), rows * columns);
                 let sums = match part.bits {
-                    32 => {
-                        let blank = || ([rows, columns], vec![0.0; rows * columns]);
-                        &mut self.tensors.entry(name.clone()).or_insert_with(blank).1[..]
-                    }
-                    _ => {
-                        self.doubles.entry(name.clone()).or_insert_with(|| DMatrix::zeros(rows, columns)).as_mut_slice()
-                    }
+                    32 => &mut self.tensors.entry(name).or_insert_with(|| ([rows, columns], vec![0.0; size])).1[..],
+                    _ => self.doubles.entry(name).or_insert_with(|| DMatrix::zeros(rows, columns)).as_mut_slice(),
                 };
                 sums.iter_mut().for_each(|sum| *sum += next());
             }
@@ -131,11 +127,10 @@ mod tests {
 
     fn total(is_unscaled: bool, values: &[f64]) -> Result<f64> {
         let part = Declared::doubles("", [("x".into(), [1, 1])].into(), Default::default());
-        let (step, mut words, mut totals) =
-            (DeclaredStep::new("test", [Declared { is_unscaled, ..part }]), Vec::new(), Totals::default());
+        let step = DeclaredStep::new("test", [Declared { is_unscaled, ..part }]);
+        let (mut words, mut totals) = (Vec::new(), Totals::default());
         for &value in values {
-            let mut message =
-                Message { doubles: [("x".into(), DMatrix::from_element(1, 1, value))].into(), ..Message::default() };
+            let mut message = Message::of_doubles([("x".into(), DMatrix::from_element(1, 1, value))].into());
             step.to_words(&mut message, 1, values.len())?;
             add_words(&mut words, &message.words);
         }

@@ -137,11 +137,9 @@ mod tests {
 
     #[test]
     fn nothing_but_what_is_declared_leaves_or_arrives() {
-        let part =
-            Declared::new(Gathering::Sum, "", "").with_fields(&["loss"]).with_tensors([("w".into(), [1, 2])].into());
-        let (step, tensors) =
-            (DeclaredStep::new("train", [part]), Tensors::from([("w".into(), Matrix::filled(1, 2, 1.0))]));
-        let sound = Message { tensors, ..Message::default() }.with("loss", 0.5);
+        let part = Declared::sum("", [("w".into(), [1, 2])].into()).with_fields(&["loss"]);
+        let step = DeclaredStep::new("train", [part]);
+        let sound = Message::from(Tensors::from([("w".into(), Matrix::filled(1, 2, 1.0))])).with("loss", 0.5);
         let bytes = step.seal(sound.clone(), Some(7)).unwrap();
         assert_eq!(step.open(&bytes, Some(7)).unwrap().tensors["w"].to_vec(), [1.0, 1.0]);
         assert!(step.open(&bytes, Some(0)).unwrap_err().to_string().contains("for round 8"));

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use super::{DeclaredStep, Gathering, Message};
-
 use crate::engine::algebra::Doubles;
 use crate::engine::{Matrix, Tensors};
 

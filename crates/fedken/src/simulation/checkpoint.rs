@@ -18,8 +18,7 @@ use crate::engine::archive::{self, Checksum, Loaded, OF_ANOTHER_RUN};
 use crate::evaluation::History;
 use crate::federation::{Program, Progress, Server};
 use crate::settings::Settings;
-use crate::store::migration;
-use crate::store::{Fingerprint, StateFile};
+use crate::store::{Fingerprint, StateFile, migration};
 use crate::support::{files, parallel};
 use crate::{Error, Result};
 
@@ -33,7 +32,6 @@ const WAIT_FACTOR: u32 = 40;
 #[serde(default)]
 pub struct Origin {
     inputs: Fingerprint,
-
     settings: BTreeMap<String, String>,
 }
 
@@ -48,14 +46,11 @@ impl Origin {
         if let Some((key, value)) = self.settings.iter().find(differs) {
             return Err(Error::in_file(path, format!("was made with `{key}` {value}, so {OF_ANOTHER_RUN}")));
         }
-
-        let is_noted = self.inputs != Fingerprint::default();
-        let advice = format!("If nothing has changed, {} is of another run", path.display());
-        if is_noted {
-            self.inputs.check_same(&now.inputs, folder).map_err(|error| error.followed_by(&advice))
-        } else {
-            Ok(())
+        if self.inputs == Fingerprint::default() {
+            return Ok(());
         }
+        let advice = format!("If nothing has changed, {} is of another run", path.display());
+        self.inputs.check_same(&now.inputs, folder).map_err(|error| error.followed_by(&advice))
     }
 }
 
@@ -205,10 +200,8 @@ impl<'a> Checkpoint<'a> {
     /// The file that holds this client's private state, if it has one.
     pub fn file_of(&self, index: usize, client: &Client) -> Result<Option<StateFile>> {
         let name = client_file(index, client.attendance());
-        let file = |checksum: &Checksum| {
-            Ok(StateFile { checksum: checksum.clone(), tensors: client.state()?, name: name.clone() })
-        };
-        self.stored.get(&name).map(file).transpose()
+        let Some(checksum) = self.stored.get(&name).cloned() else { return Ok(None) };
+        Ok(Some(StateFile { checksum, tensors: client.state()?, name }))
     }
 
     pub fn client_files(&self) -> BTreeSet<String> {
@@ -226,17 +219,14 @@ impl<'a> Checkpoint<'a> {
             return Ok(());
         }
         let (start, mut checksums) = (Instant::now(), BTreeMap::new());
-        let (latest, best) = {
-            let states = self.simulator.states();
-            (states.latest.clone(), states.best.clone())
-        };
+        let states = self.simulator.states();
+        let (latest, best) = (states.latest.clone(), states.best.clone());
+        drop(states);
         let latest = self.write(&progress.latest, &latest, &mut checksums)?;
-        let best = match progress.best.as_ref().zip(best) {
-            Some(((accuracy, server), (_, clients))) => {
-                Some((*accuracy, self.write(server, &clients, &mut checksums)?))
-            }
-            None => None,
-        };
+        let best = progress.best.as_ref().zip(best).map(|((accuracy, server), (_, clients))| {
+            self.write(server, &clients, &mut checksums).map(|snapshot| (*accuracy, snapshot))
+        });
+        let best = best.transpose()?;
         let (origin, targets, history) = (self.origin.clone(), self.targets.clone(), progress.history.clone());
         let manifest = Manifest { origin, targets, history, latest, best, checksums };
         archive::save(&self.folder.join(MANIFEST), &manifest, &Tensors::new())?;
@@ -267,10 +257,9 @@ impl<'a> Checkpoint<'a> {
             put(client_file(index, client.attendance()), &|| client.state())
         })?;
         let mut clients = vec![Default::default(); server.members.len()];
-        trained
-            .iter()
-            .zip(&files)
-            .for_each(|((&index, client), file)| clients[index] = (client.attendance(), file.is_some()));
+        for ((&index, client), file) in trained.iter().zip(&files) {
+            clients[index] = (client.attendance(), file.is_some());
+        }
         named.extend(files.into_iter().flatten().chain(of_server));
         Ok(Snapshot { round: server.round, clients })
     }
@@ -290,7 +279,6 @@ impl<'a> Checkpoint<'a> {
             if file.header.name != name {
                 return Err(Error::in_file(&path, format!("was written as {}", file.header.name)));
             }
-
             self.stored.insert(name, file.checksum);
             Ok(file.tensors)
         };

@@ -5,7 +5,7 @@ use std::sync::{Mutex, OnceLock};
 
 use ed25519_dalek::SigningKey;
 
-use super::locked;
+use super::{SimulatedSite, locked};
 use crate::Result;
 use crate::federation::protected::{KeyRing, KeyStore, Topic};
 use crate::privacy::masking::Secrets;
@@ -33,34 +33,27 @@ impl Keys {
     }
 }
 
-pub struct SimulatedKeyStore<'a> {
-    pub keys: &'a Keys,
-    pub site: usize,
-    pub sites: usize,
-    /// The sites that are asked with it.
-    pub asked: &'a [usize],
-}
-
-impl KeyStore for SimulatedKeyStore<'_> {
+impl KeyStore for SimulatedSite<'_> {
     fn is_real(&self) -> bool {
         false
     }
 
     fn identity(&self) -> Result<(KeyRing, usize, SigningKey)> {
-        self.keys.identities(self.sites).map(|(ring, own)| (ring.clone(), self.site, own[self.site].clone()))
+        let (ring, own) = self.simulator.keys.identities(self.simulator.division.clients.len())?;
+        Ok((ring.clone(), self.index, own[self.index].clone()))
     }
 
     fn secrets(&self, _: &Topic) -> Result<Option<Secrets>> {
-        Ok(locked(&self.keys.secrets).get(&self.site).cloned())
+        Ok(locked(&self.simulator.keys.secrets).get(&self.index).cloned())
     }
 
     fn keep_secrets(&self, _: &Topic, secrets: &Secrets) -> Result<()> {
-        locked(&self.keys.secrets).insert(self.site, secrets.clone());
+        locked(&self.simulator.keys.secrets).insert(self.index, secrets.clone());
         Ok(())
     }
 
     /// Exact noise is slow to draw, and no simulated site drops out. So the first draws for all, which gives the total the same noise.
     fn noise_shares(&self) -> usize {
-        if self.asked[0] == self.site { self.asked.len() } else { 0 }
+        if self.asked[0] == self.index { self.asked.len() } else { 0 }
     }
 }

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use checkpoint::{Checkpoint, Origin};
-use keys::{Keys, SimulatedKeyStore};
+use keys::Keys;
 use site::SimulatedSite;
 
 use crate::client::{Attendance, Client, OutlierSamples, RunPlan};
@@ -20,9 +20,8 @@ use crate::engine::Tensors;
 use crate::engine::spill_cache::Spillable;
 use crate::evaluation::ClientSummary;
 use crate::federation::protected::{self, KeyRing, Stage};
-use crate::federation::{Backend, Call, Participant, Progress, Receiver};
+use crate::federation::{Backend, Call, Progress, Receiver};
 use crate::predictor::{Fitted, ModelHeader, SiteModel};
-
 use crate::settings::Settings;
 use crate::support::memo::Memo;
 use crate::support::parallel;
@@ -187,25 +186,16 @@ impl Backend for Carrier<'_> {
         }
         let answer = |index: usize| {
             runtime.monitor.check_stop()?;
-            let (request, host) = ((call.request)(index)?, &SimulatedSite { simulator, index, settle });
-            let keys = &SimulatedKeyStore {
-                keys: &simulator.keys,
-                site: index,
-                sites: division.clients.len(),
-                asked: &call.sites,
-            };
-            let site = Participant { host, keys, scope: call.scope, runtime };
-            let bytes = protected::answer(&*request, (call.letters)(index).as_ref(), &call.declared, &site)?;
+            let request = (call.request)(index)?;
+            let site = SimulatedSite { simulator, index, settle, asked: &call.sites };
+            let letters = (call.letters)(index);
+            let bytes = protected::answer(&*request, letters.as_ref(), &call.declared, &site.participant(call.scope))?;
             Ok((index, call.declared.open(&bytes, request.round())?, bytes.len() as u64))
         };
-        parallel::in_order(
-            call.sites.iter(),
-            |&index| {
-                answer(index)
-                    .map_err(|error: crate::Error| error.within(format!("client `{}`", division.clients[index].name)))
-            },
-            |(index, message, bytes)| receive(index, message, bytes),
-        )
+        let within =
+            |error: crate::Error, index: usize| error.within(format!("client `{}`", division.clients[index].name));
+        let answer = |&index: &usize| answer(index).map_err(|error| within(error, index));
+        parallel::in_order(call.sites.iter(), answer, |(index, message, bytes)| receive(index, message, bytes))
     }
 
     fn end_round(&mut self, progress: &Progress) -> Result<()> {

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use super::{Settle, Simulator, locked};
-use crate::client::ClientStore;
-use crate::client::{Client, RunPlan};
+use crate::client::{Client, ClientStore, RunPlan};
 use crate::data::{ClientData, Part};
 use crate::evaluation::ClientSummary;
-use crate::federation::Host;
+use crate::federation::{Host, Participant, Scope};
 use crate::predictor::{Fitted, SiteModel};
 use crate::support::memo::Memo;
 use crate::{Error, Result};
@@ -19,6 +18,14 @@ pub struct SimulatedSite<'a> {
     pub simulator: &'a Simulator<'a>,
     pub index: usize,
     pub settle: Option<&'a Settle<'a>>,
+    /// The sites that are asked together with this one.
+    pub asked: &'a [usize],
+}
+
+impl SimulatedSite<'_> {
+    pub fn participant<'s>(&'s self, scope: Scope<'s>) -> Participant<'s> {
+        Participant { host: self, keys: self, scope, runtime: self.simulator.runtime }
+    }
 }
 
 impl ClientStore for SimulatedSite<'_> {
@@ -41,10 +48,8 @@ impl ClientStore for SimulatedSite<'_> {
             return SiteModel::from_parts(header, &tensors.get()?, settings.model.frozen_body(), &runtime.registry);
         }
         let model = make()?;
-        if needed_again
-            && plan.strategy().has_costly_models(plan)
-            && self.data().part(Part::Train).len() >= FEWEST_TO_KEEP
-        {
+        let is_large = self.data().part(Part::Train).len() >= FEWEST_TO_KEEP;
+        if needed_again && plan.strategy().has_costly_models(plan) && is_large {
             let (header, tensors) = model.to_parts(false);
             let spillable = plan.spill_cache.put(tensors)?;
             locked(models).insert(self.index, (header, spillable));

@@ -52,7 +52,7 @@ impl References {
         (references, own)
     }
 
-    /// Whether any is to a source whose name begins so.
+    /// Whether any reference is to a source whose name begins so.
     pub fn uses(&self, prefix: &str) -> bool {
         self.sources.values().any(|source| source.starts_with(prefix))
     }
@@ -121,8 +121,8 @@ mod tests {
             ("twice", private),
             ("whole", whole.clone()),
         ];
-        let (tensors, shared) =
-            (Tensors::from(tensors.map(|(name, matrix)| (name.to_owned(), matrix))), [("shared".into(), whole)].into());
+        let tensors = Tensors::from(tensors.map(|(name, matrix)| (name.to_owned(), matrix)));
+        let shared = [("shared".into(), whole)].into();
         let (references, own) = References::find(tensors.clone(), &[&shared]);
         assert_eq!(own.keys().collect::<Vec<_>>(), ["nearly", "private"]);
         let again = references.resolve(own.clone(), &[&shared]).unwrap();

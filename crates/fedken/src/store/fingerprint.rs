@@ -32,10 +32,8 @@ impl Fingerprint {
 
     /// A coordinator has read no data.
     pub fn of_deployment(settings: &Settings) -> Self {
-        Self {
-            pretrained: settings.model.pretrained.as_ref().map(|pretrained| pretrained.hash.clone()),
-            ..Self::default()
-        }
+        let pretrained = settings.model.pretrained.as_ref().map(|pretrained| pretrained.hash.clone());
+        Self { pretrained, ..Self::default() }
     }
 
     pub fn census(&self) -> &Census {
@@ -55,18 +53,16 @@ impl Fingerprint {
             _ if self.unknown_sets != now.unknown_sets => "an unknown set has changed".to_owned(),
             _ => return Ok(()),
         };
-        Err(Error::in_file(
-            folder,
-            format!("since this run began, {difference}; undo that, or start in another folder"),
-        ))
+        let problem = format!("since this run began, {difference}; undo that, or start in another folder");
+        Err(Error::in_file(folder, problem))
     }
 
     pub fn data_difference(&self, now: &Census) -> String {
         let mut places = self.census.clone();
         places.extend(now.clone());
-        let change = |place: &String| match [&self.census, now]
-            .map(|census| census.get(place).map_or((0, 0), |&(count, hash)| (count, hash % 256)))
-        {
+        let at =
+            |census: &Census, place: &String| census.get(place).map_or((0, 0), |&(count, hash)| (count, hash % 256));
+        let change = |place: &String| match [at(&self.census, place), at(now, place)] {
             [before, now] if before == now => None,
             [(before, _), (now, _)] if before == now => Some(format!("a sample of `{place}` has other content")),
             [(before, _), (now, _)] => Some(format!("`{place}` has {} and had {before}", counted(now, "sample"))),

@@ -11,17 +11,15 @@ use super::compact::CompactIndex;
 use super::migration;
 use super::settings_file::{self, StoredSettings};
 use super::{Fingerprint, Inheritance};
-use crate::Registry;
 use crate::client::SharedState;
 use crate::config::Config;
 use crate::engine::archive::{Checksum, FORMAT_VERSION, Loaded, OF_ANOTHER_RUN, Versioned};
 use crate::evaluation::{Details, Summary, Trace};
 use crate::predictor::Provenance;
-use crate::settings::Choices;
-use crate::settings::Settings;
+use crate::settings::{Choices, Settings};
 use crate::support::files;
 use crate::support::text::short_hash;
-use crate::{Error, Result};
+use crate::{Error, Registry, Result};
 
 const MANIFEST: &str = "run.json";
 const CONFIG: &str = "config.toml";
@@ -75,16 +73,8 @@ pub struct Manifest {
 impl Manifest {
     pub fn new(inputs: Fingerprint, shared: Checksum, compact: Option<CompactIndex>) -> Self {
         let (hashes, places, earlier) = Default::default();
-        Self {
-            format_version: FORMAT_VERSION,
-            inputs,
-            hashes,
-            shared: Some(shared),
-            compact,
-            places,
-            earlier,
-            made: Provenance::now(),
-        }
+        let made = Provenance::now();
+        Self { format_version: FORMAT_VERSION, inputs, hashes, shared: Some(shared), compact, places, earlier, made }
     }
 }
 
@@ -113,12 +103,8 @@ impl Folder {
         if self.is_started() {
             return Err(Error::in_file(&self.0, "already holds a run; give another --out, or add --resume"));
         }
-        match ALL.into_iter().find(|name| self.0.join(name).exists()) {
-            Some(name) => {
-                Err(Error::in_file(&self.0, format!("holds a `{name}` that a run would replace; give another --out")))
-            }
-            None => Ok(()),
-        }
+        let Some(name) = ALL.into_iter().find(|name| self.0.join(name).exists()) else { return Ok(()) };
+        Err(Error::in_file(&self.0, format!("holds a `{name}` that a run would replace; give another --out")))
     }
 
     /// Makes the folder, and keeps other processes out of it while the result lives.
@@ -162,19 +148,13 @@ impl Folder {
 
     /// Makes a finished run unfinished, before its models are replaced.
     pub fn reopen(&self, config: &Config) -> Result<()> {
+        let Some(mut manifest) = self.manifest_if_finished()? else { return self.write_config(config) };
         let path = self.0.join(MANIFEST);
-        if self.is_finished() {
-            // A kill between the next two writes leaves a finished run with the new settings.
-            let mut manifest = self.manifest()?;
-            manifest.hashes.insert(SETTINGS[1].into(), settings_file::hash(config));
-            files::write_json(&path, &manifest)?;
-        }
+        // A kill between the next two writes leaves a finished run with the new settings.
+        manifest.hashes.insert(SETTINGS[1].into(), settings_file::hash(config));
+        files::write_json(&path, &manifest)?;
         self.write_config(config)?;
-        if self.is_finished() {
-            fs::remove_file(&path).map_err(|error| Error::io("remove", &path, &error))
-        } else {
-            Ok(())
-        }
+        fs::remove_file(&path).map_err(|error| Error::io("remove", &path, &error))
     }
 
     /// Puts the files in [`Self::new_models_path`] in the place of any old models. `states` are the files of the
@@ -227,6 +207,10 @@ impl Folder {
         files::read_json(&path)
     }
 
+    fn manifest_if_finished(&self) -> Result<Option<Manifest>> {
+        self.is_finished().then(|| self.manifest()).transpose()
+    }
+
     pub fn summary(&self) -> Result<Summary> {
         self.checked(SUMMARY, migration::summary)
     }
@@ -249,12 +233,8 @@ impl Folder {
     fn checked<T: DeserializeOwned>(&self, name: &str, upgrade: fn(&mut serde_json::Value)) -> Result<T> {
         let path = self.0.join(name);
         if self.manifest()?.hashes.get(name) != Some(&short_hash(&files::read(&path)?)) {
-            return Err(Error::in_file(
-                &path,
-                format!(
-                    "is damaged, or was changed: it does not match its hash. Without {MANIFEST}, --resume writes it again"
-                ),
-            ));
+            let problem = "is damaged, or was changed: it does not match its hash";
+            return Err(Error::in_file(&path, format!("{problem}. Without {MANIFEST}, --resume writes it again")));
         }
         let mut content = files::read_json(&path)?;
         upgrade(&mut content);
@@ -265,7 +245,7 @@ impl Folder {
     pub fn settings(&self) -> Result<StoredSettings> {
         let path = self.0.join(CONFIG);
         let settings = StoredSettings::read(&path)?;
-        let Some(manifest) = self.is_finished().then(|| self.manifest()).transpose()? else { return Ok(settings) };
+        let Some(manifest) = self.manifest_if_finished()? else { return Ok(settings) };
         match SETTINGS.map(|name| manifest.hashes.get(name)) {
             noted if noted.contains(&Some(&settings_file::hash(&settings.written))) => Ok(settings),
             [None, _] => migration::check_loosely_hashed(self, &manifest, &settings.written, &path).map(|()| settings),
@@ -303,7 +283,7 @@ impl Folder {
 
     /// What the run started from, if it is an update.
     pub fn inheritance(&self) -> Result<Option<Loaded<Inheritance>>> {
-        let (path, manifest) = (self.earlier_path(), self.is_finished().then(|| self.manifest()).transpose()?);
+        let (path, manifest) = (self.earlier_path(), self.manifest_if_finished()?);
         let noted = manifest.as_ref().and_then(|manifest| manifest.earlier.as_ref());
         let is_update = if manifest.is_some() { noted.is_some() } else { path.exists() };
         is_update.then(|| Inheritance::load(&path, noted)).transpose()

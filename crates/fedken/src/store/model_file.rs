@@ -14,14 +14,11 @@ use crate::{Error, Registry, Result};
 const LARGEST_FILE: u64 = 1 << 31;
 
 impl SiteModel {
-    /// Without its frozen body, [`Self::read`] must be given that again.
+    /// If the model is written without its frozen body, [`Self::read`] must be given that again.
     pub(crate) fn write(&self, path: &Path, with_body: bool) -> Result<()> {
         let (header, tensors) = self.to_parts(with_body);
-        let contents = self
-            .body
-            .iter()
-            .filter(|_| with_body)
-            .fold(Contents::of(&tensors), |all, body| all.with_files(&body.files));
+        let body = self.body.iter().filter(|_| with_body);
+        let contents = body.fold(Contents::of(&tensors), |all, body| all.with_files(&body.files));
         archive::save_all(path, &header, contents).map(drop)
     }
 
@@ -29,10 +26,8 @@ impl SiteModel {
     pub fn load(path: impl AsRef<Path>, registry: &Registry) -> Result<Self> {
         let path = path.as_ref();
         if path.is_dir() {
-            return Err(Error::in_file(
-                path,
-                "is a folder, not a model; `fedken export` writes a run's model to a file",
-            ));
+            let problem = "is a folder, not a model; `fedken export` writes a run's model to a file";
+            return Err(Error::in_file(path, problem));
         }
         if files::extension(path) == "onnx" {
             return Err(Error::in_file(path, "is for an ONNX runtime; fedken reads a model exported as .safetensors"));

@@ -26,7 +26,7 @@ fn whole_path(folder: &Path, index: usize) -> PathBuf {
     folder.join(format!("{index}.safetensors"))
 }
 
-/// It writes beside the checkpoint, so that a finished run stays whole until all new models are there.
+/// New models are written beside the checkpoint, so that a finished run stays whole until all are there.
 pub enum ModelWriter {
     Whole(PathBuf),
     Compact(Box<CompactWriter>),

@@ -30,11 +30,8 @@ fn parse(path: &Path) -> Result<(Config, bool)> {
     let (lines, is_of_run): (Vec<&str>, _) = (text.lines().collect(), text.starts_with(MARK.trim_end()));
     let is_default =
         |line: usize| line.checked_sub(1).and_then(|line| lines.get(line)).is_some_and(|line| line.ends_with(DEFAULT));
-    config
-        .entries
-        .values_mut()
-        .filter(|entry| is_of_run && is_default(entry.line))
-        .for_each(|entry| entry.origin = None);
+    let defaults = config.entries.values_mut().filter(|entry| is_of_run && is_default(entry.line));
+    defaults.for_each(|entry| entry.origin = None);
     Ok((config, is_of_run))
 }
 
@@ -101,20 +98,17 @@ impl StoredSettings {
 
     /// `given`, with the run's own value for each key that the user has left to its default, then and now.
     pub fn continued(&self, given: &Config, registry: &Registry) -> Config {
-        let with = |is_kept: &dyn Fn(&str, &Entry) -> bool| {
-            let kept = self
-                .config
-                .entries
-                .iter()
-                .filter(|(key, entry)| !given.is_given(key) && (*key == "algorithm.name" || is_kept(key, entry)));
+        let with = |keeps_defaults: bool| {
             let mut config = given.clone();
-            config.entries.extend(kept.map(|(key, entry)| (key.clone(), Entry { origin: None, ..entry.clone() })));
+            for (key, entry) in self.config.entries.iter().filter(|(key, _)| !given.is_given(key)) {
+                if key == "algorithm.name" || (keeps_defaults && entry.origin.is_none()) {
+                    config.entries.insert(key.clone(), Entry { origin: None, ..entry.clone() });
+                }
+            }
             config
         };
         // If the user chose another method, that is what `check_same` should say, and not that its keys clash.
-        Some(with(&|_, entry| entry.origin.is_none()))
-            .filter(|config| Settings::new(config, registry).is_ok())
-            .unwrap_or_else(|| with(&|_, _| false))
+        Some(with(true)).filter(|config| Settings::new(config, registry).is_ok()).unwrap_or_else(|| with(false))
     }
 
     /// Says in what a run that goes on differs from a new one.
@@ -139,35 +133,26 @@ impl StoredSettings {
     /// Refuses to go on with other settings. `finished` is the number of rounds that the run has ended with.
     pub fn check_same(&self, settings: &Settings, finished: Option<usize>) -> Result<()> {
         let (stored, wanted) = (self.config.texts(), settings.config.texts());
-        let refuse = |key: &str, before: &str, now: &str, advice: &str| {
-            Err(Error::input(format!("holds a run with `{key}` {before}, and now it is {now}; {advice}")))
-        };
         let place = |config, key| Options::new(config, "").path(key).ok()?.canonicalize().ok();
+        let is_same_place =
+            |key| place(&self.config, key).is_some_and(|path| Some(path) == place(&settings.config, key));
         for key in stored.keys().chain(wanted.keys()).map(String::as_str) {
             let [before, now] = [&stored, &wanted].map(|texts| texts.get(key).map_or("unset", String::as_str));
-            match finished {
+            let (before, advice) = match finished {
                 _ if Length.of(key) && before != now && settings.privacy.budget.is_some() => {
-                    return refuse(
-                        key,
-                        before,
-                        now,
-                        "its budget was shared out over those rounds, so give another --out",
-                    );
+                    (before, "its budget was shared out over those rounds, so give another --out")
                 }
                 Some(done) if Length.of(key) && settings.training.rounds < done => {
-                    return refuse(key, &done.to_string(), now, "a run can only be extended, so give another --out");
+                    (&*done.to_string(), "a run can only be extended, so give another --out")
                 }
                 // A key that the file lacks is at its default.
-                _ if before == now || (!stored.contains_key(key) && !settings.config.is_given(key)) => {}
-                None if Length.of(key) => {
-                    return refuse(key, before, now, "let it finish as it began, and then extend it");
-                }
-                None if Late.of(key) => {}
-                _ if Resource.of(key) || Length.of(key) => {}
-                _ if Meaning::Path.of(key)
-                    && place(&self.config, key).is_some_and(|path| Some(path) == place(&settings.config, key)) => {}
-                _ => return refuse(key, before, now, "set it back, or give another --out"),
-            }
+                _ if before == now || (!stored.contains_key(key) && !settings.config.is_given(key)) => continue,
+                None if Length.of(key) => (before, "let it finish as it began, and then extend it"),
+                None if Late.of(key) => continue,
+                _ if Resource.of(key) || Length.of(key) || (Meaning::Path.of(key) && is_same_place(key)) => continue,
+                _ => (before, "set it back, or give another --out"),
+            };
+            refuse!("holds a run with `{key}` {before}, and now it is {now}; {advice}");
         }
         Ok(())
     }

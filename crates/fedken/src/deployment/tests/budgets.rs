@@ -1,12 +1,15 @@
 //! A real site's noise, and its ledger.
 
-use super::protected::{Consortium, in_time};
+use super::protected::{Consortium, Line, in_time};
 use super::*;
+use crate::encoder::Preprocessing;
 use crate::federation::requests::columns::Columns;
 use crate::federation::requests::histograms::Histograms;
 use crate::protocol::{FIRST_VALUE, STEP};
 
-const BUDGET: [&str; 2] = ["privacy.epsilon=1", "data.classes=ill,well"];
+fn under_budget(more: &[&str]) -> Consortium {
+    Consortium::new(&[&["privacy.epsilon=1", "data.classes=ill,well"], more].concat())
+}
 
 fn spent(sites: &Consortium) -> usize {
     crate::support::files::read_json::<Vec<serde_json::Value>>(&sites.path("a/privacy-ledger.json")).unwrap().len()
@@ -14,11 +17,10 @@ fn spent(sites: &Consortium) -> usize {
 
 #[test]
 fn each_site_adds_all_of_the_noise_and_no_two_runs_have_the_same() {
-    let mut sites = Consortium::new(&[&BUDGET[..], &["privacy.ceiling=2"]].concat());
+    let mut sites = under_budget(&["privacy.ceiling=2"]);
     let summary = sites.run("first", &mut in_time).unwrap();
     sites.run("second", &mut in_time).unwrap();
-    let is_first =
-        |line: &&super::protected::Line| line.request.task == "histograms" && line.request.fields["windows"].is_null();
+    let is_first = |line: &&Line| line.request.task == "histograms" && line.request.fields["windows"].is_null();
     let answers: Vec<Vec<u64>> =
         sites.lines("histograms").into_iter().filter(is_first).map(|line| line.message().words).collect();
     let pairs = (0..5).flat_map(|site| answers[site].iter().zip(&answers[site + 5]).skip(FIRST_VALUE));
@@ -31,19 +33,16 @@ fn each_site_adds_all_of_the_noise_and_no_two_runs_have_the_same() {
 
 #[test]
 fn a_site_pays_once_through_restarts_and_refuses_to_pass_its_ceiling() {
-    let mut sites = Consortium::new(&[&BUDGET[..], &["privacy.secure_sum=true"]].concat());
+    let mut sites = under_budget(&["privacy.secure_sum=true"]);
     for replies in [18, 24, 40] {
-        let mut left = 0..replies;
-        assert!(sites.run("first", &mut |_, _| left.next().map(|_| true).ok_or(Error::system("crashed"))).is_err());
+        sites.crash_after(replies, "first", &mut in_time);
     }
     sites.run("first", &mut in_time).unwrap();
     assert!(spent(&sites) == 3 && sites.summary_at("a").notes.iter().any(|note| note.contains("has spent ε = 1.000")));
 
     std::fs::remove_dir_all(sites.path("a/state")).unwrap();
     let before = sites.transcript.len();
-    assert!(
-        sites.run("second", &mut in_time).unwrap_err().to_string().contains("its privacy budget does not allow it")
-    );
+    assert_fails(sites.run("second", &mut in_time), "its privacy budget does not allow it");
     assert!(sites.transcript[before..].iter().all(|line| line.request.task == "hello"));
     // Two runs at ε = 1 are worth 1.465, by dp-accounting.
     for (ceiling, fits) in [("1.46", false), ("1.47", true)] {
@@ -54,34 +53,26 @@ fn a_site_pays_once_through_restarts_and_refuses_to_pass_its_ceiling() {
     sites.config.set("privacy.ceiling", "9").set("privacy.unit", "site");
     assert!(sites.run("other unit", &mut in_time).is_err());
     sites.config.set("privacy.epsilon", "none");
-    assert!(sites.run("no budget", &mut in_time).unwrap_err().to_string().contains("would pass any ceiling"));
+    assert_fails(sites.run("no budget", &mut in_time), "would pass any ceiling");
     sites.config.entries.remove("privacy.ceiling");
-    assert!(sites.run("no budget", &mut in_time).unwrap_err().to_string().contains("does not allow it"));
+    assert_fails(sites.run("no budget", &mut in_time), "does not allow it");
     sites.config.set("privacy.epsilon", "1.4").set("privacy.delta", "0.01").set("privacy.unit", "sample");
-    assert!(sites.run("looser", &mut in_time).unwrap_err().to_string().contains("does not allow it"));
+    assert_fails(sites.run("looser", &mut in_time), "does not allow it");
 }
 
 #[test]
 fn a_coordinator_gets_no_second_answer_and_no_exact_one() {
-    let mut sites = Consortium::new(&[&BUDGET[..], &["privacy.ceiling=100"]].concat());
+    let mut sites = under_budget(&["privacy.ceiling=100"]);
     sites.run("run", &mut in_time).unwrap();
     let (line, hello) = (sites.lines("statistics")[0], sites.lines("hello")[0]);
     let other_scale = |request: &mut Envelope| {
-        if let crate::encoder::Preprocessing::Columns(columns) = &mut request.agreement.as_mut().unwrap().preprocessing
-        {
+        if let Preprocessing::Columns(columns) = &mut request.agreement.as_mut().unwrap().preprocessing {
             columns[0].name = "absent".into();
         }
     };
     assert!(sites.refusal(line, other_scale).is_some());
-    assert!(
-        sites
-            .refusal(line, |request| set_fields(
-                request,
-                "columns",
-                Columns { center: vec![0.0; 2], summed: Vec::new(), admission: Default::default() }
-            ))
-            .is_some()
-    );
+    let exact = Columns { center: vec![0.0; 2], summed: Vec::new(), admission: Default::default() };
+    assert!(sites.refusal(line, |request| set_fields(request, "columns", exact)).is_some());
     assert!(sites.refusal(line, |request| drop(request.agreement.as_mut().unwrap().classes.pop())).is_some());
 
     // In a new run, a request that its data cannot answer gets noise, and is paid for. Its size is not the coordinator's choice.
@@ -92,13 +83,8 @@ fn a_coordinator_gets_no_second_answer_and_no_exact_one() {
         set_fields(request, "histograms", Histograms { columns: 1000, windows: None });
     };
     assert!(sites.refusal(hello, too_wide).is_some());
-    assert_eq!(
-        (
-            sites.refusal(line, |request| [renamed, other_scale].iter().for_each(|change| change(request))),
-            spent(&sites)
-        ),
-        (None, 4)
-    );
+    assert_eq!(sites.refusal(line, |request| [renamed, other_scale].iter().for_each(|change| change(request))), None);
+    assert_eq!(spent(&sites), 4);
 
     sites.config.set("privacy.epsilon", "8");
     assert!(sites.refusal(sites.lines("statistics")[0], |_| {}).is_some());
@@ -113,7 +99,7 @@ fn a_coordinator_gets_no_second_answer_and_no_exact_one() {
 
 #[test]
 fn a_site_with_text_where_the_others_have_numbers_still_adds_its_rows_and_gets_a_model() {
-    let mut sites = Consortium::new(&[&BUDGET[..], &["privacy.epsilon=500", "algorithm.name=gaussian"]].concat());
+    let mut sites = under_budget(&["privacy.epsilon=500", "algorithm.name=gaussian"]);
     let rows = (0..60).map(|row| format!("{},level {row},rouge\n", ["ill", "well"][row % 2]));
     sites.own_table = Some(format!("label,x,kind\n{}", rows.collect::<String>()));
     sites.run("run", &mut in_time).unwrap();
@@ -126,33 +112,24 @@ fn a_site_with_text_where_the_others_have_numbers_still_adds_its_rows_and_gets_a
 
 #[test]
 fn a_refusal_or_a_change_of_data_ends_a_sites_part() {
-    let mut sites = Consortium::new(&[&BUDGET[..], &["privacy.unit=group"]].concat());
+    let mut sites = under_budget(&["privacy.unit=group"]);
     assert!(sites.run("no groups", &mut in_time).is_err());
-    assert!(
-        sites
-            .refusal(sites.lines("hello")[0], |request| set_fields(
-                request,
-                "histograms",
-                Histograms { columns: 2, windows: None }
-            ))
-            .is_some()
-    );
+    let histograms = Histograms { columns: 2, windows: None };
+    assert!(sites.refusal(sites.lines("hello")[0], |request| set_fields(request, "histograms", histograms)).is_some());
 
-    let (mut sites, mut left) = (Consortium::new(&BUDGET), 0..8);
-    assert!(sites.run("run", &mut |_, _| left.next().map(|_| true).ok_or(Error::system("crashed"))).is_err());
+    let mut sites = under_budget(&[]);
+    sites.crash_after(8, "run", &mut in_time);
     sites.own_table =
         Some(format!("label,x,kind\n{}", "ill,1,vert\nwell,2,vert\nwell,3,rouge\nill,4,rouge\n".repeat(9)));
-    assert!(sites.run("run", &mut in_time).unwrap_err().to_string().contains("keep failing: `a`"));
+    assert_fails(sites.run("run", &mut in_time), "keep failing: `a`");
     sites.own_table = None;
     assert!(sites.run("run", &mut in_time).is_ok() && spent(&sites) == 3);
 }
 
 #[test]
 fn each_fold_spends_the_budget_again() {
-    let mut sites = Consortium::new(
-        &[&BUDGET[..], &["privacy.secure_sum=true", "evaluation.folds=3", "privacy.ceiling=2.1"]].concat(),
-    );
-    assert!(sites.run("run", &mut in_time).unwrap_err().to_string().contains("does not allow it"));
+    let mut sites = under_budget(&["privacy.secure_sum=true", "evaluation.folds=3", "privacy.ceiling=2.1"]);
+    assert_fails(sites.run("run", &mut in_time), "does not allow it");
     sites.config.set("privacy.ceiling", "2.2");
     let privacy = sites.run("run", &mut in_time).unwrap().privacy.unwrap();
     // Four runs at ε = 1 are worth 2.155, by dp-accounting.

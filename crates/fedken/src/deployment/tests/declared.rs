@@ -28,12 +28,8 @@ impl Exchange for Outside {
     }
 
     fn contribute(&self, profile: &Profile, _: &Tensors, _: bool, _: Random) -> Result<Tensors> {
-        Ok(profile
-            .classes
-            .iter()
-            .cloned()
-            .zip(profile.counts.iter().map(|&count| Matrix::row(vec![count as f32])))
-            .collect())
+        let counts = profile.counts.iter().map(|&count| Matrix::row(vec![count as f32]));
+        Ok(profile.classes.iter().cloned().zip(counts).collect())
     }
 
     fn combine(&self, sums: Tensors) -> Result<Tensors> {
@@ -98,11 +94,8 @@ fn parts_in(reply: &[u8], task: &str, steps: &[DeclaredStep]) -> Vec<String> {
             && is_exact(step.tensor_bytes())
     };
     let step = steps.iter().find(fits).unwrap_or_else(|| panic!("{task} sent {:?} and {tensors:?}", fields.keys()));
-    let sent = step
-        .sends
-        .iter()
-        .filter(|part| part.fields.is_empty() || part.fields.iter().any(|field| fields.contains_key(field)));
-    sent.map(|part| part.shared.what.clone()).collect()
+    let is_sent = |own: &[String]| own.is_empty() || own.iter().any(|field| fields.contains_key(field));
+    step.sends.iter().filter(|part| is_sent(&part.fields)).map(|part| part.shared.what.clone()).collect()
 }
 
 fn check(case: &[String], variant: usize, runtime: &Runtime) {
@@ -118,14 +111,13 @@ fn check(case: &[String], variant: usize, runtime: &Runtime) {
         sent.push((site.to_owned(), task.to_owned(), reply.clone()));
         Ok(Ok(reply))
     };
-    let (deployed, inspected) =
-        (deploy_with(runtime, &config, folder.path(), &mut listen), crate::inspect(&config, runtime));
+    let deployed = deploy_with(runtime, &config, folder.path(), &mut listen);
+    let inspected = crate::inspect(&config, runtime);
     let has = |word: &str| case.iter().any(|assignment| assignment.ends_with(word));
     if has("pooled") || has("real-external") {
-        assert!(deployed.unwrap_err().to_string().contains("only a simulation"));
-        return assert!(
-            inspected.is_err() || all_shared(&inspected.unwrap().steps).iter().any(|part| part.how == "raw")
-        );
+        assert_fails(deployed, "only a simulation");
+        let sends_raw = |steps: &[DeclaredStep]| all_shared(steps).iter().any(|part| part.how == "raw");
+        return assert!(inspected.ok().is_none_or(|inspected| sends_raw(&inspected.steps)));
     }
     let (deployed, inspected) = match (deployed, inspected) {
         (Ok(deployed), Ok(inspected)) => (deployed, inspected),
@@ -146,22 +138,14 @@ fn check(case: &[String], variant: usize, runtime: &Runtime) {
     let simulated = crate::train(&config, folder.path().join("simulated"), IfExists::Refuse, runtime).unwrap();
     let facts = |all: &Summary| {
         let bytes = [all.cost.bytes_uploaded, all.cost.detector_bytes_uploaded];
-        (
-            all.weights_sha256.clone(),
-            all.kept_round,
-            all.test.accuracy,
-            all.false_alarm_rate,
-            bytes,
-            all_shared(&all.steps),
-        )
+        let measures = (all.test.accuracy, all.false_alarm_rate);
+        (all.weights_sha256.clone(), all.kept_round, measures, bytes, all_shared(&all.steps))
     };
     assert_eq!(facts(&deployed), facts(simulated.summary()), "{case:?}");
     assert_eq!(all_shared(&deployed.steps), all_shared(&inspected.steps), "{case:?}");
     let answers = |model: Result<SiteModel>| {
-        model
-            .and_then(|model| model.predict(&[folder.path().join("sites.csv")], runtime))
-            .map(|all| format!("{:?}", all.predictions))
-            .ok()
+        let all = model.ok()?.predict(&[folder.path().join("sites.csv")], runtime).ok()?;
+        Some(format!("{:?}", all.predictions))
     };
     let own = answers(SiteModel::load(folder.path().join("a/model.safetensors"), runtime.registry()));
     assert!(own.is_some() && own == answers(simulated.model("a", runtime)), "{case:?}");
@@ -215,19 +199,15 @@ fn only_what_needs_each_sites_own_is_collected() {
     let (folder, runtime) = (table_folder(), runtime());
     let collected = |assignments: &[&str]| {
         let steps = crate::inspect(&table_config(folder.path(), assignments), &runtime).unwrap().steps;
-        let parts = steps
-            .into_iter()
-            .filter(|step| !["hello", "calibrate", "finish"].contains(&step.name.as_str()))
-            .flat_map(|step| step.sends);
+        let steps = steps.into_iter().filter(|step| !["hello", "calibrate", "finish"].contains(&step.name.as_str()));
+        let parts = steps.flat_map(|step| step.sends);
         parts.filter(|part| part.kind == Gathering::Collect).map(|part| part.shared.what).collect::<Vec<_>>()
     };
     let foster =
         ["algorithm.name=fed-co2", "unknown.regularizer=foster", "evaluation.detectors=fused,foogd,global-head"];
-    assert!(
-        [&[][..], &foster, &["algorithm.name=gaussian"], &["algorithm.name=ensemble"]]
-            .into_iter()
-            .all(|assignments| collected(assignments).is_empty())
-    );
+    for assignments in [&[][..], &foster, &["algorithm.name=gaussian"], &["algorithm.name=ensemble"]] {
+        assert!(collected(assignments).is_empty());
+    }
     assert_eq!(collected(&["algorithm.name=copa"]), ["model out: weights"]);
     assert!(collected(&["unknown.detector=outside", "unknown.regularizer=outside"]).is_empty());
     assert_eq!(collected(&["server.clip=1"]).len(), 4);

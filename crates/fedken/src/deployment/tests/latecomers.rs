@@ -22,23 +22,6 @@ pub struct Federation {
     pub requests: Vec<(String, Envelope)>,
 }
 
-struct Line<'a, 'b>(&'a mut Federation, &'a mut IsThere<'b>, PathBuf);
-
-impl Transport for Line<'_, '_> {
-    fn exchange(&mut self, requests: &[(&str, Vec<u8>)], _: Duration) -> Result<Vec<Delivery>> {
-        let rounds = std::fs::read_to_string(self.2.join("rounds.jsonl")).unwrap_or_default().lines().count();
-        let deliver = |(name, bytes): &(&str, Vec<u8>)| {
-            let request = unpack::<Envelope>(bytes)?.0;
-            if !(self.1)(name, &request.task, rounds)? {
-                return Ok(Err("away".into()));
-            }
-            self.0.requests.push((name.to_string(), request));
-            self.0.ask(name, bytes).map(Ok)
-        };
-        requests.iter().map(deliver).collect()
-    }
-}
-
 impl Federation {
     pub fn new(sites: &[&str], assignments: &[&str]) -> Self {
         // A test that fails then shows what the sites said.
@@ -79,12 +62,20 @@ impl Federation {
     pub fn ask(&self, name: &str, request: &[u8]) -> Result<Vec<u8>> {
         let mut config = self.config.clone();
         config.set("data.path", self.path(&format!("data/{name}.csv")).to_str().unwrap());
-        Site::new(&config, name, self.path(name), &self.runtime)?.answer(request, &self.runtime)
+        answer(&config, self.folder.path(), name, request, &self.runtime)
     }
 
     pub fn run(&mut self, out: &str, is_there: &mut IsThere) -> Result<Summary> {
         let (config, names, out) = (self.config.clone(), self.names.clone(), self.path(out));
-        coordinate(&config, &names, &out, &mut Line(self, is_there, out.clone()), &Runtime::default().with_threads(1))
+        let log = out.join("rounds.jsonl");
+        coordinate_through(&config, &names, out, &Runtime::default().with_threads(1), |name, bytes, _| {
+            let request = unpack::<Envelope>(bytes)?.0;
+            if !is_there(name, &request.task, std::fs::read_to_string(&log).unwrap_or_default().lines().count())? {
+                return Ok(Err("away".into()));
+            }
+            self.requests.push((name.to_owned(), request));
+            self.ask(name, bytes).map(Ok)
+        })
     }
 
     pub fn own(&self, site: &str) -> Summary {

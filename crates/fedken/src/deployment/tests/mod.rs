@@ -7,7 +7,7 @@ mod protected;
 mod secure_sums;
 mod updates;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use super::wire::{Envelope, Reply, pack, unpack};
@@ -27,41 +27,75 @@ type Meddler<'a> = dyn FnMut((&str, &str, usize), Vec<u8>) -> Result<Delivery> +
 
 type Spoiler<'a> = dyn Fn(Vec<u8>) -> Delivery + 'a;
 
-struct Wire<'a> {
-    config: &'a Config,
-    folder: PathBuf,
-    asked: Vec<(String, String)>,
-    meddle: &'a mut Meddler<'a>,
-    runtime: &'a Runtime,
-}
-
-impl Transport for Wire<'_> {
-    fn exchange(&mut self, requests: &[(&str, Vec<u8>)], _: Duration) -> Result<Vec<Delivery>> {
-        let runtime = self.runtime;
-        let deliver = |(name, request): &(&str, Vec<u8>)| {
-            // Made anew each time, as in a process of its own.
-            let reply = Site::new(self.config, name, self.folder.join(name), runtime)?.answer(request, runtime)?;
-            let call = (name.to_string(), unpack::<Envelope>(request)?.0.task);
-            self.asked.push(call.clone());
-            (self.meddle)((name, &call.1, self.asked.iter().filter(|earlier| **earlier == call).count()), reply)
-        };
-        requests.iter().map(deliver).collect()
+/// Coordinates a run whose requests are delivered one by one, each given the site, the request and the timeout.
+fn coordinate_through(
+    config: &Config,
+    sites: &[impl ToString],
+    out: PathBuf,
+    runtime: &Runtime,
+    deliver: impl FnMut(&str, &[u8], Duration) -> Result<Delivery>,
+) -> Result<Summary> {
+    struct OneByOne<F>(F);
+    impl<F: FnMut(&str, &[u8], Duration) -> Result<Delivery>> Transport for OneByOne<F> {
+        fn exchange(&mut self, requests: &[(&str, Vec<u8>)], timeout: Duration) -> Result<Vec<Delivery>> {
+            requests.iter().map(|(site, request)| self.0(site, request, timeout)).collect()
+        }
     }
+    let sites: Vec<String> = sites.iter().map(ToString::to_string).collect();
+    coordinate(config, &sites, out, &mut OneByOne(deliver), runtime)
 }
 
-fn deploy<'a>(config: &'a Config, folder: &Path, meddle: &'a mut Meddler<'a>) -> Result<Summary> {
+/// The site is made anew for each request, as in a process of its own.
+fn answer(config: &Config, folder: &Path, site: &str, request: &[u8], runtime: &Runtime) -> Result<Vec<u8>> {
+    Site::new(config, site, folder.join(site), runtime)?.answer(request, runtime)
+}
+
+fn deploy(config: &Config, folder: &Path, meddle: &mut Meddler) -> Result<Summary> {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::default().with_threads(1));
     deploy_with(&RUNTIME, config, folder, meddle)
 }
 
-fn deploy_with<'a>(
-    runtime: &'a Runtime,
-    config: &'a Config,
-    folder: &Path,
-    meddle: &'a mut Meddler<'a>,
-) -> Result<Summary> {
-    let mut wire = Wire { config, folder: folder.to_owned(), asked: Vec::new(), meddle, runtime };
-    coordinate(config, &SITES.map(String::from), folder.join("run"), &mut wire, runtime)
+fn deploy_with(runtime: &Runtime, config: &Config, folder: &Path, meddle: &mut Meddler) -> Result<Summary> {
+    let mut asked = Vec::new();
+    coordinate_through(config, &SITES, folder.join("run"), runtime, |site, request, _| {
+        let call = (site.to_owned(), unpack::<Envelope>(request)?.0.task);
+        asked.push(call.clone());
+        let count = asked.iter().filter(|earlier| **earlier == call).count();
+        meddle((site, &call.1, count), answer(config, folder, site, request, runtime)?)
+    })
+}
+
+/// A deployment whose coordinator crashes after so many replies.
+fn deploy_until(replies: usize, config: &Config, folder: &Path) -> Result<Summary> {
+    let mut left = 0..replies;
+    deploy(config, folder, &mut |_, reply| left.next().map(|_| Ok(reply)).ok_or(Error::system("crashed")))
+}
+
+/// A deployment in which the replies to the calls that are `is_lost` never arrive.
+fn deploy_losing(config: &Config, folder: &Path, is_lost: fn((&str, &str, usize)) -> bool) -> Summary {
+    deploy(config, folder, &mut |call, reply| Ok(if is_lost(call) { Err("away".into()) } else { Ok(reply) })).unwrap()
+}
+
+#[track_caller]
+fn assert_fails<T: std::fmt::Debug>(result: Result<T>, expected: &str) {
+    let error = result.unwrap_err().to_string();
+    assert!(error.contains(expected), "{error}");
+}
+
+/// Why a site refuses an earlier request with that change, if it does.
+fn refusal_of(
+    request: &Envelope,
+    tensors: Option<&[u8]>,
+    change: impl FnOnce(&mut Envelope),
+    ask: impl Fn(&[u8]) -> Vec<u8>,
+) -> Option<String> {
+    let mut request: Envelope = unpack(&pack(request, None).unwrap()).unwrap().0;
+    change(&mut request);
+    if let Reply::Failed(cause) = unpack(&ask(&pack(&request, tensors).unwrap())).unwrap().0 {
+        Some(cause)
+    } else {
+        None
+    }
 }
 
 fn set_fields(request: &mut Envelope, task: &str, asked: impl Request) {
@@ -98,9 +132,8 @@ fn a_coordinator_that_stops_at_any_reply_resumes_to_the_same_weights() {
         table_config(folder.path(), &["algorithm.name=fed-co2", "unknown.regularizer=foster", "training.rounds=2"]);
     let expected = simulate(&config, &folder.path().join("simulated")).weights_sha256;
     for replies in 0.. {
-        let (place, mut left) = (folder.path().join(replies.to_string()), 0..replies);
-        let mut crash = |_: (&str, &str, usize), reply| left.next().map(|_| Ok(reply)).ok_or(Error::system("crashed"));
-        if deploy(&config, &place, &mut crash).is_ok() {
+        let place = folder.path().join(replies.to_string());
+        if deploy_until(replies, &config, &place).is_ok() {
             return assert!(replies > 20);
         }
         assert_eq!(deploy(&config, &place, &mut faithful).unwrap().weights_sha256, expected, "after {replies} replies");
@@ -113,26 +146,18 @@ fn the_defaults_for_a_table_give_the_simulations_models_through_crashes_and_do_w
     let config = Config::open(folder.path().join("sites.csv")).unwrap();
     let expected = simulate(&config, &folder.path().join("simulated"));
     for replies in [2, 6, 20] {
-        let (place, mut left) = (folder.path().join(replies.to_string()), 0..replies);
-        let mut crash = |_: (&str, &str, usize), reply| left.next().map(|_| Ok(reply)).ok_or(Error::system("crashed"));
-        assert!(deploy(&config, &place, &mut crash).is_err());
+        let place = folder.path().join(replies.to_string());
+        assert!(deploy_until(replies, &config, &place).is_err());
         for _ in 0..2 {
             let found = deploy(&config, &place, &mut faithful).unwrap();
-            assert!(
-                found.weights_sha256 == expected.weights_sha256
-                    && found.algorithm == expected.algorithm
-                    && found.rounds == expected.rounds
-            );
+            assert_eq!(found.weights_sha256, expected.weights_sha256);
+            assert!(found.algorithm == expected.algorithm && found.rounds == expected.rounds);
         }
     }
-    let mut flaky = |(site, task, count): (&str, &str, usize), reply| {
-        Ok(if (site, task) == ("c", "train") && count % 3 == 0 { Err("away".into()) } else { Ok(reply) })
-    };
-    let found = deploy(&config, &folder.path().join("flaky"), &mut flaky).unwrap();
-    assert!(
-        found.weights_sha256 != expected.weights_sha256
-            && found.test.accuracy.unwrap() > expected.test.accuracy.unwrap() - 0.05
-    );
+    let is_lost = |(site, task, count): (&str, &str, usize)| (site, task) == ("c", "train") && count % 3 == 0;
+    let found = deploy_losing(&config, &folder.path().join("flaky"), is_lost);
+    assert_ne!(found.weights_sha256, expected.weights_sha256);
+    assert!(found.test.accuracy.unwrap() > expected.test.accuracy.unwrap() - 0.05);
 }
 
 #[test]
@@ -147,10 +172,11 @@ fn a_site_that_names_another_algorithm_says_so_at_once() {
     // That is the default for images, so only the data shows the difference.
     let mut at_sites = config.clone();
     at_sites.set("algorithm.name", "duet");
-    let mut wire =
-        Wire { config: &at_sites, folder: folder.path().to_owned(), asked: Vec::new(), meddle: &mut faithful, runtime };
-    assert!(coordinate(&config, &SITES.map(String::from), folder.path().join("run"), &mut wire, runtime).is_err());
-    assert!(wire.asked.iter().all(|(_, task)| *task == "hello"));
+    let outcome = coordinate_through(&config, &SITES, folder.path().join("run"), runtime, |site, request, _| {
+        assert_eq!(unpack::<Envelope>(request)?.0.task, "hello");
+        answer(&at_sites, folder.path(), site, request, runtime).map(Ok)
+    });
+    assert!(outcome.is_err());
     assert!(told.lock().unwrap().contains("for this kind of data, its `algorithm."), "{told:?}");
 }
 
@@ -212,46 +238,31 @@ fn rounds_wait_for_the_quorum_and_a_site_that_missed_the_end_gets_its_model_late
     let folder = table_folder();
     let mut config = table_config(folder.path(), &["algorithm.name=fed-co2", "deployment.quorum=1"]);
     let expected = simulate(&config, &folder.path().join("simulated")).weights_sha256;
-    let mut flaky = |(site, task, count): (&str, &str, usize), reply| {
-        Ok(if (site, task) == ("a", "train") && count % 3 > 0 { Err("away".into()) } else { Ok(reply) })
-    };
-    assert_eq!(deploy(&config, &folder.path().join("flaky"), &mut flaky).unwrap().weights_sha256, expected);
+    let is_lost = |(site, task, count): (&str, &str, usize)| (site, task) == ("a", "train") && count % 3 > 0;
+    assert_eq!(deploy_losing(&config, &folder.path().join("flaky"), is_lost).weights_sha256, expected);
     let mut broken = |(site, ..): (&str, &str, usize), reply| Ok(Ok(if site == "a" { Vec::new() } else { reply }));
-    assert!(
-        deploy(&config, &folder.path().join("broken"), &mut broken)
-            .unwrap_err()
-            .to_string()
-            .contains("keep failing: `a`")
-    );
+    assert_fails(deploy(&config, &folder.path().join("broken"), &mut broken), "keep failing: `a`");
 
     config.set("deployment.quorum", "0.5");
-    let mut late = |(site, task, _): (&str, &str, usize), reply| {
-        Ok(if (site, task) == ("a", "finish") { Err("away".into()) } else { Ok(reply) })
-    };
-    let partial = deploy(&config, &folder.path().join("late"), &mut late).unwrap();
+    let partial =
+        deploy_losing(&config, &folder.path().join("late"), |(site, task, _)| (site, task) == ("a", "finish"));
     assert!(partial.clients.len() == 2 && partial.notes[0].contains("no model yet at a"));
     assert_eq!(deploy(&config, &folder.path().join("late"), &mut faithful).unwrap().weights_sha256, expected);
 }
 
 #[test]
 fn a_slow_site_that_is_needed_gets_more_time_and_one_that_never_trained_is_told() {
-    struct Slow<'a>(Wire<'a>);
-    impl Transport for Slow<'_> {
-        fn exchange(&mut self, requests: &[(&str, Vec<u8>)], timeout: Duration) -> Result<Vec<Delivery>> {
-            match timeout.as_secs() {
-                ..5 => Ok(requests.iter().map(|_| Err("too late".into())).collect()),
-                _ => self.0.exchange(requests, timeout),
-            }
-        }
-    }
     let folder = table_folder();
     let config =
         table_config(folder.path(), &["deployment.timeout=1", "training.rounds=1", "training.clients_per_round=2"]);
-    let out = folder.path().join("slow");
-    let runtime = &Runtime::default();
-    let mut wire =
-        Slow(Wire { config: &config, folder: out.clone(), asked: Vec::new(), meddle: &mut faithful, runtime });
-    let summary = coordinate(&config, &SITES.map(String::from), out.join("run"), &mut wire, &Runtime::default());
+    let (out, runtime) = (folder.path().join("slow"), &Runtime::default());
+    let summary = coordinate_through(&config, &SITES, out.join("run"), runtime, |site, request, timeout| {
+        if timeout.as_secs() < 5 {
+            Ok(Err("too late".into()))
+        } else {
+            answer(&config, &out, site, request, runtime).map(Ok)
+        }
+    });
     assert_eq!(summary.unwrap().clients.len(), 3);
     let is_told =
         |site: &&&str| std::fs::read_to_string(out.join(site).join("summary.json")).unwrap().contains("no round");
@@ -262,10 +273,8 @@ fn a_slow_site_that_is_needed_gets_more_time_and_one_that_never_trained_is_told(
 fn a_median_or_clipping_withstands_a_site_that_sends_noise() {
     let folder = table_folder();
     let accuracy = |defense: &str| {
-        let config = table_config(
-            folder.path(),
-            &["algorithm.name=fedavg", "unknown.detector=msp", "training.rounds=12", defense],
-        );
+        let assignments = ["algorithm.name=fedavg", "unknown.detector=msp", "training.rounds=12", defense];
+        let config = table_config(folder.path(), &assignments);
         let random = &mut crate::method::Random::new(0);
         let mut noisy = |(site, task, _): (&str, &str, usize), reply: Vec<u8>| {
             let noise = |_: &mut _, tensors: &mut Tensors| {
@@ -295,20 +304,12 @@ fn a_site_keeps_its_faults_and_its_private_model_to_itself_and_records_what_it_s
     };
     deploy(&config, &place, &mut listen).unwrap();
     let log = std::fs::read_to_string(place.join("a/sent/log.jsonl")).unwrap();
-    let sizes: Vec<u64> = log
-        .lines()
-        .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()["bytes"].as_u64().unwrap())
-        .collect();
-    assert_eq!(sizes, sent.iter().map(|reply| reply.len() as u64).collect::<Vec<_>>());
+    let size = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["bytes"].as_u64().unwrap();
+    assert!(log.lines().map(size).eq(sent.iter().map(|reply| reply.len() as u64)), "{log}");
     assert!(log.contains("online/neck.0.weight") && !String::from_utf8_lossy(&sent.concat()).contains("offline/"));
-    assert!(
-        crate::Run::open(place.join("run"))
-            .unwrap()
-            .join("b", folder.path().join("sites.csv"), &[], &Runtime::default())
-            .is_ok()
-    );
-
     let table = folder.path().join("sites.csv");
+    assert!(crate::Run::open(place.join("run")).unwrap().join("b", &table, &[], &Runtime::default()).is_ok());
+
     std::fs::write(&table, std::fs::read_to_string(&table).unwrap() + "a,class 1,Ann Smith,0,u\n").unwrap();
     let error = deploy(&config, &folder.path().join("faulty"), &mut faithful).unwrap_err().to_string();
     assert!(error.contains("its own log") && !error.contains("Smith"), "{error}");
@@ -318,29 +319,20 @@ fn a_site_keeps_its_faults_and_its_private_model_to_itself_and_records_what_it_s
 fn a_site_answers_no_step_that_its_own_settings_lack() {
     let folder = table_folder();
     let config = table_config(folder.path(), &["algorithm.name=local", "model.hidden=[]", "unknown.small_sites=exact"]);
-    struct Prying<'a>(Wire<'a>, usize);
-    impl Transport for Prying<'_> {
-        fn exchange(&mut self, requests: &[(&str, Vec<u8>)], timeout: Duration) -> Result<Vec<Delivery>> {
-            let (request, frame) = unpack::<Envelope>(&requests[0].1)?;
-            for (task, key) in
-                [("share", CLASS_STATISTICS), ("calibrate", "calibrate"), ("statistics", CLASS_STATISTICS)]
-            {
-                if request.task == "finish" {
-                    let (task, fields) = (task.to_owned(), serde_json::json!([key, 0]));
-                    let request = pack(&Envelope { task, fields, ..unpack(&requests[0].1)?.0 }, frame)?;
-                    let reply = self.0.exchange(&[("a", request)], timeout)?.remove(0).unwrap();
-                    assert!(matches!(unpack(&reply)?, (Reply::Failed(_), None)));
-                    self.1 += 1;
-                }
-            }
-            self.0.exchange(requests, timeout)
+    let (runtime, mut refused) = (&Runtime::default(), 0);
+    let prying = |site: &str, bytes: &[u8], _| {
+        let (request, frame) = unpack::<Envelope>(bytes)?;
+        let steps = [("share", CLASS_STATISTICS), ("calibrate", "calibrate"), ("statistics", CLASS_STATISTICS)];
+        for (task, key) in steps.into_iter().filter(|_| site == "a" && request.task == "finish") {
+            let other = Envelope { task: task.to_owned(), fields: serde_json::json!([key, 0]), ..unpack(bytes)?.0 };
+            let reply = answer(&config, folder.path(), site, &pack(&other, frame)?, runtime)?;
+            assert!(matches!(unpack(&reply)?, (Reply::Failed(_), None)));
+            refused += 1;
         }
-    }
-    let (out, runtime) = (folder.path().to_owned(), &Runtime::default());
-    let mut wire =
-        Prying(Wire { config: &config, folder: out.clone(), asked: Vec::new(), meddle: &mut faithful, runtime }, 0);
-    coordinate(&config, &SITES.map(String::from), out.join("run"), &mut wire, runtime).unwrap();
-    assert_eq!(wire.1, 3);
+        answer(&config, folder.path(), site, bytes, runtime).map(Ok)
+    };
+    coordinate_through(&config, &SITES, folder.path().join("run"), runtime, prying).unwrap();
+    assert_eq!(refused, 3);
 }
 
 #[test]
@@ -351,15 +343,11 @@ fn gaussian_goes_on_without_a_site_whose_sums_are_impossible_and_that_site_adds_
     let mut inflating = |call: (&str, &str, usize), reply: Vec<u8>| {
         let (header, tensors, mut doubles): (serde_json::Value, _, _) =
             archive::decode_with_doubles(unpack::<Reply>(&reply)?.1.unwrap())?;
-        doubles
-            .get_mut("counts")
-            .filter(|_| call == ("b", "statistics", 1))
-            .into_iter()
-            .for_each(|counts| *counts *= 1000.0);
-        Ok(Ok(pack(
-            &Reply::Tensors,
-            Some(&archive::encode_all(&header, archive::Contents::of(&tensors).with_doubles(&doubles))?),
-        )?))
+        if let (("b", "statistics", 1), Some(counts)) = (call, doubles.get_mut("counts")) {
+            *counts *= 1000.0;
+        }
+        let frame = archive::encode_all(&header, archive::Contents::of(&tensors).with_doubles(&doubles))?;
+        pack(&Reply::Tensors, Some(&frame)).map(Ok)
     };
     let summary = deploy(&config, &folder.path().join("inflated"), &mut inflating).unwrap();
     assert!(summary.notes[0].contains("lack those of b"), "{:?}", summary.notes);
@@ -381,20 +369,13 @@ fn folds_at_real_sites_give_the_simulations_figures_through_crashes() {
         let config = table_config(folder.path(), &[algorithm, "evaluation.folds=3", "training.rounds=2"]);
         let (expected, place) = (simulate(&config, &folder.path().join("simulated")), folder.path().join("real"));
         for _ in 0..3 {
-            let mut left = 0..13;
-            let mut crash =
-                |_: (&str, &str, usize), reply| left.next().map(|_| Ok(reply)).ok_or(Error::system("crashed"));
-            assert!(deploy(&config, &place, &mut crash).is_err());
+            assert!(deploy_until(13, &config, &place).is_err());
         }
         let found = deploy(&config, &place, &mut faithful).unwrap();
         let own: Summary = crate::support::files::read_json(&place.join("a/summary.json")).unwrap();
         let facts = |all: &Summary| serde_json::json!([all.folds, all.clients[0].folds, all.weights_sha256]);
-        assert!(
-            facts(&found) == facts(&expected) && facts(&own)[1] == facts(&expected)[1],
-            "{} {}",
-            facts(&found),
-            facts(&expected)
-        );
+        assert_eq!(facts(&found), facts(&expected));
+        assert_eq!(facts(&own)[1], facts(&expected)[1]);
         assert_eq!(own.clients[0].folds.as_ref().unwrap().test, 45);
     }
 }

@@ -5,7 +5,6 @@ use x25519_dalek::{PublicKey, StaticSecret};
 
 use super::protected::{Consortium, Line, NAMES, in_time};
 use super::*;
-
 use crate::client::SharedState;
 use crate::federation::protected::Stage;
 use crate::privacy::masking::{Advert, Blob, BySite, Survivors, unmask};
@@ -16,11 +15,8 @@ const GAUSSIAN: [&str; 3] = ["algorithm.name=gaussian", "privacy.min_count=1", "
 const STAGES: [&str; 5] = ["keys", "key-shares", "statistics", "survivors", "unmask"];
 
 fn stage<'a>(sites: &'a Consortium, name: &str) -> Vec<&'a Line> {
-    sites
-        .lines(name)
-        .into_iter()
-        .filter(|line| name == "statistics" || key_call(&line.request).subject.topic.name() == "statistics")
-        .collect()
+    let is_of_statistics = |line: &&Line| key_call(&line.request).subject.topic.name() == "statistics";
+    sites.lines(name).into_iter().filter(|line| name == "statistics" || is_of_statistics(line)).collect()
 }
 
 /// Each site's class sums, as it sends them without masks.
@@ -46,7 +42,7 @@ fn assert_is_total(found: &[f64], plain: &[Vec<f64>], survivors: &Survivors) {
 }
 
 /// Site `b` is too late from this stage of the class statistics on, though all of its replies reach the transcript.
-fn losing_b(stage: usize) -> impl FnMut(&str, &'static str) -> Result<bool> {
+fn losing_b(stage: usize) -> impl FnMut(&str, &str) -> Result<bool> {
     let mut sums_done = 0;
     move |site, task| {
         sums_done += usize::from((site, task) == ("e", "unmask"));
@@ -66,9 +62,8 @@ fn the_transcript_gives_the_survivors_total_and_no_sites_own_part() {
         let adverts: BySite<Advert> =
             stage(&sites, "keys").iter().map(|line| (line.site, line.message().field("keys").unwrap())).collect();
         let mut opened: BySite<Vec<Vec<u8>>> = BySite::new();
-        for (site, share) in
-            stage(&sites, "unmask").iter().flat_map(|line| line.message().field::<BySite<Blob>>("shares").unwrap())
-        {
+        let shares = |line: &&Line| line.message().field::<BySite<Blob>>("shares").unwrap();
+        for (site, share) in stage(&sites, "unmask").iter().flat_map(shares) {
             opened.entry(site).or_default().push(share.0);
         }
         // All shares about one site are of one secret: its key if it dropped out, and otherwise not.
@@ -80,14 +75,10 @@ fn the_transcript_gives_the_survivors_total_and_no_sites_own_part() {
         }
 
         // With every mask taken off that those secrets give, each site's message is still noise.
-        let (first, settings) = (
-            stage(&sites, "keys")[0],
-            crate::settings::Settings::new(&sites.config, sites.runtime.registry()).unwrap(),
-        );
-        let circle = key_call(&first.request)
-            .subject
-            .circle_of(0, &settings, &key_ring(&settings.privacy, &first.request.run, &[]).0)
-            .unwrap();
+        let first = &stage(&sites, "keys")[0].request;
+        let settings = Settings::new(&sites.config, sites.runtime.registry()).unwrap();
+        let ring = key_ring(&settings.privacy, &first.run, &[]).0;
+        let circle = key_call(first).subject.circle_of(0, &settings, &ring).unwrap();
         assert_eq!(stage(&sites, "statistics").len(), if lost_at < 2 { 4 } else { 5 });
         for line in stage(&sites, "statistics") {
             let (masked, mut known) = (line.message().words, opened.clone());
@@ -135,8 +126,7 @@ fn a_site_refuses_a_swapped_key_a_second_list_and_to_answer_without_masks() {
     refusal("statistics", &|request| drop(request.letters.as_mut().unwrap().remove(&4)));
     refusal("statistics", &|request| request.agreement.as_mut().unwrap().classes.push("more".into()));
 
-    let error = sites.run("again without b", &mut losing_b(2)).unwrap_err().to_string();
-    assert!(error.contains("this site has answered the same question"), "{error}");
+    assert_fails(sites.run("again without b", &mut losing_b(2)), "this site has answered the same question");
     assert!(sites.run("again with all", &mut in_time).is_ok());
 }
 
@@ -145,12 +135,8 @@ fn a_coordinator_that_restarts_at_any_reply_ends_with_one_right_total() {
     let plain = plain_sums();
     // The introductions, the two counts and the columns take 80 replies.
     for replies in (3..50).step_by(11).chain((53..108).step_by(3)) {
-        let (mut sites, mut left, mut lose) = (Consortium::new(&GAUSSIAN), 0..replies, losing_b(2));
-        assert!(
-            sites
-                .run("run", &mut |site, task| left.next().map_or(Err(Error::system("crashed")), |_| lose(site, task)))
-                .is_err()
-        );
+        let mut sites = Consortium::new(&GAUSSIAN);
+        sites.crash_after(replies, "run", &mut losing_b(2));
         sites.run("run", &mut in_time).unwrap();
         let Stage::Confirm(survivors) = &key_call(&stage(&sites, "survivors")[0].request).stage else { panic!() };
         assert_eq!(survivors.len(), if replies < 95 { 5 } else { 4 }, "{replies}");
@@ -162,12 +148,9 @@ fn a_coordinator_that_restarts_at_any_reply_ends_with_one_right_total() {
 #[test]
 fn a_sum_that_lost_too_many_sites_is_begun_again_with_those_that_are_back() {
     let mut sites = Consortium::new(&GAUSSIAN);
-    let (mut lose, mut waits) = (losing_b(0), 0..130);
-    let mut fate = |site: &str, task| match waits.next() {
-        Some(_) => Ok(lose(site, task)? && !(task == "statistics" && site > "c")),
-        None => Err(Error::system("gave up")),
-    };
-    assert!(sites.run("run", &mut fate).is_err() && stage(&sites, "survivors").is_empty());
+    let mut lose = losing_b(0);
+    sites.crash_after(130, "run", &mut |site, task| Ok(lose(site, task)? && !(task == "statistics" && site > "c")));
+    assert!(stage(&sites, "survivors").is_empty());
     sites.run("run", &mut in_time).unwrap();
     assert_is_total(&stored_total(&sites, "run"), &plain_sums(), &(0..5).collect());
     let of_a: Vec<&Line> = stage(&sites, "statistics").into_iter().filter(|line| line.site == 0).collect();
@@ -177,17 +160,12 @@ fn a_sum_that_lost_too_many_sites_is_begun_again_with_those_that_are_back() {
 #[test]
 fn too_few_sites_or_a_wrong_roster_give_no_sum() {
     let mut sites = Consortium::new(&[&GAUSSIAN[..], &["privacy.dropouts=0"]].concat());
-    let (mut lose, mut waits) = (losing_b(2), 0..250);
-    assert!(
-        sites
-            .run("run", &mut |site, task| waits.next().map_or(Err(Error::system("gave up")), |_| lose(site, task)))
-            .is_err()
-    );
+    sites.crash_after(250, "run", &mut losing_b(2));
     assert!(stage(&sites, "statistics").len() > 100 && stage(&sites, "survivors").is_empty());
     std::fs::copy(sites.path("a/signing.key"), sites.path("b/signing.key")).unwrap();
-    assert!(sites.run("other key", &mut in_time).unwrap_err().to_string().contains("keep failing: `b`"));
+    assert_fails(sites.run("other key", &mut in_time), "keep failing: `b`");
     sites.config.entries.remove("privacy.roster.e");
-    assert!(sites.run("no key", &mut in_time).unwrap_err().to_string().contains("`privacy.roster` must hold"));
+    assert_fails(sites.run("no key", &mut in_time), "`privacy.roster` must hold");
 }
 
 #[test]
@@ -200,11 +178,8 @@ fn rounds_under_masks_give_the_simulations_models() {
         sites.run("run", &mut in_time).unwrap();
         let simulated = simulate(&sites.config, &sites.path("simulated"));
         for client in &simulated.clients {
-            assert_eq!(
-                sites.summary_at(&client.info.name).clients[0].weights_sha256,
-                client.weights_sha256,
-                "{case:?}"
-            );
+            let own = sites.summary_at(&client.info.name);
+            assert_eq!(own.clients[0].weights_sha256, client.weights_sha256, "{case:?}");
         }
     }
 }

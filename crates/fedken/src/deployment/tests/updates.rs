@@ -26,9 +26,8 @@ fn an_update_of_real_sites_gives_the_simulations_models_also_through_restarts() 
             prepare_update(sites.path(&from), &sites.config, sites.path(&to), &sites.runtime).unwrap();
             for replies in [2, 5] {
                 let mut left = 0..replies;
-                assert!(
-                    sites.run(&to, &mut |_, _, _| left.next().map(|_| true).ok_or(Error::system("crashed"))).is_err()
-                );
+                let mut crash = |_: &str, _: &str, _| left.next().map(|_| true).ok_or(Error::system("crashed"));
+                assert!(sites.run(&to, &mut crash).is_err());
             }
             let real = sites.run(&to, &mut always).unwrap();
             let out = sites.path(&format!("s{number}"));
@@ -53,14 +52,13 @@ fn under_secure_sums_an_update_waits_for_three_sites_that_have_changed() {
     assert!(error.contains("at 3 sites or more") && error.contains("only at a, e"), "{error}");
     assert!(sites.requests.iter().all(|(_, request)| request.task == "hello"));
     // Nor can a new run take the change in.
-    assert!(sites.run("afresh", &mut always).unwrap_err().to_string().contains("keep failing: `a`"));
+    assert_fails(sites.run("afresh", &mut always), "keep failing: `a`");
 
     sites.add("b", &[1], 20);
     sites.requests.clear();
     let mut stalls = 0..2;
-    sites
-        .run("second", &mut |site, task, _| Ok(site != "b" || task != "statistics" || stalls.next().is_none()))
-        .unwrap();
+    let mut is_there = |site: &str, task: &str, _| Ok((site, task) != ("b", "statistics") || stalls.next().is_none());
+    sites.run("second", &mut is_there).unwrap();
     let counts = Run::open(sites.path("second")).unwrap().shared().unwrap().sums()["counts"].clone();
     let trained: usize = sites.names.iter().map(|site| sites.own(site).clients[0].info.train).sum();
     assert!(counts.len() == 3 && (counts.sum() - trained as f64).abs() < 1e-3);
@@ -68,12 +66,7 @@ fn under_secure_sums_an_update_waits_for_three_sites_that_have_changed() {
     // A coordinator can neither count a site that has not changed, nor do without one that has.
     let refusal = |stage: &str, change: &dyn Fn(&mut Envelope)| {
         let (_, request) = sites.requests.iter().find(|(site, request)| site == "c" && request.task == stage).unwrap();
-        let mut request: Envelope = unpack(&pack(request, None).unwrap()).unwrap().0;
-        change(&mut request);
-        match unpack(&sites.ask("c", &pack(&request, None).unwrap()).unwrap()).unwrap().0 {
-            Reply::Failed(cause) => cause,
-            Reply::Tensors => String::new(),
-        }
+        refusal_of(request, None, change, |request| sites.ask("c", request).unwrap()).unwrap_or_default()
     };
     assert_eq!(refusal("keys", &|_| {}), "");
     assert!(refusal("keys", &|request| request.changed = vec![0, 2, 4]).contains("and it has not"));
@@ -83,8 +76,8 @@ fn under_secure_sums_an_update_waits_for_three_sites_that_have_changed() {
     assert!(refusal("survivors", &without_b).contains("3 or more sites that have changed"));
 
     sites.add("f", &[0, 1], 60);
-    assert!(update(&mut sites, "second", "third").unwrap_err().to_string().contains("only at f"));
-    assert!(update(&mut sites, "first", "other").unwrap_err().to_string().contains("only at f"));
+    assert_fails(update(&mut sites, "second", "third"), "only at f");
+    assert_fails(update(&mut sites, "first", "other"), "only at f");
 }
 
 #[test]
@@ -93,7 +86,7 @@ fn an_update_spends_the_budget_again_and_needs_room_under_each_ceiling() {
     sites.run("first", &mut always).unwrap();
     sites.add("a", &[0, 2], 40);
     sites.config.set("data.classes", "dead,ill,well");
-    assert!(update(&mut sites, "first", "second").unwrap_err().to_string().contains("its privacy budget"));
+    assert_fails(update(&mut sites, "first", "second"), "its privacy budget");
     sites.config.set("privacy.ceiling", "1.5");
     sites.requests.clear();
     let promised = sites.run("second", &mut always).unwrap().privacy.unwrap();
@@ -107,12 +100,7 @@ fn an_update_keeps_the_runs_model_and_names_the_defaults_that_it_began_with() {
     let mut sites = Federation::new(&["a", "b"], &["algorithm.name=fedavg", "training.rounds=1"]);
     sites.run("first", &mut always).unwrap();
     let prepare = |config: &Config| prepare_update(sites.path("first"), config, sites.path("second"), &sites.runtime);
-    assert!(
-        prepare(sites.config.clone().set("model.hidden", "3"))
-            .unwrap_err()
-            .to_string()
-            .contains("`model.hidden` is [128]")
-    );
+    assert_fails(prepare(sites.config.clone().set("model.hidden", "3")), "`model.hidden` is [128]");
     // As if an earlier release had had another default.
     let (folder, mut earlier) = (crate::store::Folder(sites.path("first")), sites.config.clone());
     earlier.set_default("training.batch_size", "8");

@@ -8,16 +8,15 @@ use super::*;
 use crate::client::Agreement;
 use crate::data::{Dataset, Features};
 use crate::encoder::{Preprocessing, Scaling};
+use crate::federation::Call;
 use crate::federation::requests::decode;
 use crate::federation::requests::hello::Hello;
 use crate::federation::requests::histograms::Histograms;
 use crate::federation::requests::train::{self, Train};
-use crate::federation::{Call, Participant, Request, Scope, protected};
 use crate::method::Random;
 use crate::privacy::noise::sensitivity;
-use crate::protocol::{DeclaredStep, FIRST_VALUE, STEP, Totals};
+use crate::protocol::{FIRST_VALUE, STEP, Totals};
 use crate::run::divide;
-use crate::simulation::{SimulatedKeyStore, SimulatedSite};
 use crate::testing::settings;
 
 /// A row of a group, with now and then a wild number, a gap, a category of its own or a class of its own.
@@ -30,10 +29,8 @@ fn row(group: &str, random: &mut Random) -> String {
     let (x, y) = (number(), number());
     let kind =
         if random.below(10) == 0 { format!("rare {}", random.below(1000)) } else { ["u", "v"][random.below(2)].into() };
-    format!(
-        "{},{group},{x},{y},{kind}\n",
-        if random.below(40) == 0 { "rare" } else { ["ill", "well"][random.below(2)] }
-    )
+    let label = if random.below(40) == 0 { "rare" } else { ["ill", "well"][random.below(2)] };
+    format!("{label},{group},{x},{y},{kind}\n")
 }
 
 fn read(settings: &Settings, folder: &Path, rows: &[String]) -> Division {
@@ -42,14 +39,10 @@ fn read(settings: &Settings, folder: &Path, rows: &[String]) -> Division {
     divide(settings, Arc::new(settings.reader().dataset(&path, runtime).unwrap()), runtime).unwrap()
 }
 
-/// What the first site sends, but for its noise.
-fn exact(division: &Division, program: &Program, declared: &DeclaredStep, request: &dyn Request) -> Vec<u8> {
-    let (settings, runtime) = (&program.plan.settings, &Runtime::default());
-    let simulator = &Simulator::new(settings, division, runtime);
-    let host = &SimulatedSite { simulator, index: 0, settle: None };
-    let keys = &SimulatedKeyStore { keys: &simulator.keys, site: 0, sites: 2, asked: &[1, 0] };
-    protected::answer(request, None, declared, &Participant { host, keys, scope: Scope::of(&program.plan), runtime })
-        .unwrap()
+fn plan_of_features(settings: &Settings, classes: Vec<String>, width: usize, sites: usize) -> Arc<RunPlan> {
+    let preprocessing = Preprocessing::Features(Scaling::UnitLength(width));
+    let agreement = Agreement { classes, preprocessing, sites: Some(sites), admission: Default::default() };
+    Arc::new(RunPlan::new(settings, agreement).unwrap())
 }
 
 /// A request with its declaration.
@@ -77,7 +70,7 @@ fn distance(declared: &DeclaredStep, [one, other]: [&[u64]; 2]) -> f64 {
 
 #[test]
 fn no_sample_or_group_moves_a_message_by_more_than_its_sensitivity() {
-    let (folder, random, runtime) = (tempfile::tempdir().unwrap(), &mut Random::new(0), &Runtime::default());
+    let (folder, random) = (tempfile::tempdir().unwrap(), &mut Random::new(0));
     let common =
         ["algorithm.name=ensemble", "partition.clients=1", "privacy.epsilon=100", "data.classes=ill,well,rare"];
     for (unit, columns) in
@@ -87,19 +80,10 @@ fn no_sample_or_group_moves_a_message_by_more_than_its_sensitivity() {
             settings(&[&common[..], &[&format!("privacy.unit={unit}"), &format!("{columns}=patient")]].concat());
         let rows: Vec<String> = (0..120).map(|index| row(&format!("p{}", index % 30 * 2), random)).collect();
         let division = read(&settings, folder.path(), &rows);
-        let program = Program::agree(
-            &mut Simulator::new(&settings, &division, runtime).backend(),
-            &settings.clone().into(),
-            &[],
-            runtime,
-        )
-        .unwrap();
-        let windows: Vec<_> = serde_json::from_str(
-            r#"[null, {"low": 0, "width": 1, "bins": 12}, {"low": -1e9, "width": 0, "bins": 999}]"#,
-        )
-        .unwrap();
-        let steps = [histograms(None), histograms(Some(windows)), statistics(&program.plan)]
-            .map(|request| step(&program, request));
+        let program = agree(&settings, &division);
+        let windows = r#"[null, {"low": 0, "width": 1, "bins": 12}, {"low": -1e9, "width": 0, "bins": 999}]"#;
+        let windowed = histograms(Some(serde_json::from_str(windows).unwrap()));
+        let steps = [histograms(None), windowed, statistics(&program.plan)].map(|request| step(&program, request));
         let hello = |division: &Division| exact(division, &program, &step(&program, Box::new(Hello)).0, &Hello);
         let mut largest = [0.0_f64; 3];
         for attempt in 0..80 {
@@ -124,7 +108,7 @@ fn no_sample_or_group_moves_a_message_by_more_than_its_sensitivity() {
 
 #[test]
 fn no_site_moves_a_message_by_more_than_its_sensitivity() {
-    let (folder, random, runtime) = (tempfile::tempdir().unwrap(), &mut Random::new(1), &Runtime::default());
+    let (folder, random) = (tempfile::tempdir().unwrap(), &mut Random::new(1));
     let common = [
         "privacy.epsilon=1e5",
         "privacy.unit=site",
@@ -137,13 +121,7 @@ fn no_site_moves_a_message_by_more_than_its_sensitivity() {
     for algorithm in ["fedavg", "scaffold", "fedper", "gaussian"] {
         let settings = settings(&[&common[..], &[&format!("algorithm.name={algorithm}")]].concat());
         let division = read(&settings, folder.path(), &(0..300).map(|_| row("p", random)).collect::<Vec<_>>());
-        let program = Program::agree(
-            &mut Simulator::new(&settings, &division, runtime).backend(),
-            &settings.clone().into(),
-            &[],
-            runtime,
-        )
-        .unwrap();
+        let program = agree(&settings, &division);
         let learning: (Box<dyn Request>, _) = match settings.training.rounds {
             0 => (statistics(&program.plan), 0.1),
             _ => (Box::new(Train(program.start().latest.download(0).unwrap())), 0.999),
@@ -173,13 +151,7 @@ fn total_with(is_in: &[bool], protection: &[&str]) -> (Totals, DeclaredStep) {
     let values = samples.iter().flat_map(|&(_, planted)| [f32::from(planted), f32::from(!planted), 0.0, 0.0]).collect();
     let inputs = Inputs::Features(Features { width: WIDTH, values, digests: (0..samples.len() as u64).collect() });
     let data = Dataset { inputs, ..dataset(1, samples.iter().map(|&(class, _)| (class % 6, Part::Train, class))) };
-    let agreement = Agreement {
-        admission: Default::default(),
-        classes: data.classes.clone(),
-        preprocessing: Preprocessing::Features(Scaling::UnitLength(WIDTH)),
-        sites: Some(6),
-    };
-    let (plan, runtime) = (Arc::new(RunPlan::new(&settings, agreement).unwrap()), &Runtime::default());
+    let (plan, runtime) = (plan_of_features(&settings, data.classes.clone(), WIDTH, 6), &Runtime::default());
     let division = Division::new(Arc::new(data), &settings.data, &settings.partition, &settings.random()).unwrap();
     let simulator = Simulator::new(&settings, &division, runtime);
     let request = Arc::<dyn Request>::from(statistics(&plan));
@@ -207,16 +179,12 @@ fn planted_samples_show_in_exact_totals_and_under_a_budget_stay_within_its_bound
     // Five standard errors.
     let chance = 2.5 / (PLANTED as f64).sqrt();
     for (epsilon, least) in [(1.0_f64, 0.0), (8.0, 0.65)] {
-        let (totals, declared) = total_with(
-            &is_in,
-            &["privacy.secure_sum=true", "privacy.dropouts=0", &format!("privacy.epsilon={epsilon}")],
-        );
+        let budget = format!("privacy.epsilon={epsilon}");
+        let (totals, declared) = total_with(&is_in, &["privacy.secure_sum=true", "privacy.dropouts=0", &budget]);
         let best = Normal::standard().cdf(0.5 / declared.noise.unwrap().noise_multiplier);
         let right = found(&totals, [0.05_f64.sqrt(), 0.55_f64.sqrt()]);
-        assert!(
-            (least..best + chance).contains(&right) && best < epsilon.exp() / (1.0 + epsilon.exp()),
-            "{epsilon}: {right} against {best}"
-        );
+        assert!((least..best + chance).contains(&right), "{epsilon}: {right} against {best}");
+        assert!(best < epsilon.exp() / (1.0 + epsilon.exp()));
     }
 }
 
@@ -226,17 +194,13 @@ fn the_noise_is_enough_without_the_sites_that_may_drop_out_or_collude() {
     for (rules, sharers) in
         [("secure_sum=false", 1.0), ("secure_sum=true", 3.0), ("dropouts=0", 5.0), ("colluding=3", 2.0)]
     {
-        let (totals, declared) = total_with(
-            &[false; PLANTED],
-            &["privacy.epsilon=1", "privacy.secure_sum=true", &format!("privacy.{rules}")],
-        );
-        let (noise, expected) =
-            (totals.doubles["sums"].columns(2, 2), declared.noise.unwrap().noise_multiplier.powi(2) * 6.0 / sharers);
+        let protection = ["privacy.epsilon=1", "privacy.secure_sum=true", &format!("privacy.{rules}")];
+        let (totals, declared) = total_with(&[false; PLANTED], &protection);
+        let noise = totals.doubles["sums"].columns(2, 2);
+        let expected = declared.noise.unwrap().noise_multiplier.powi(2) * 6.0 / sharers;
         assert!((noise.norm_squared() / noise.len() as f64 / expected - 1.0).abs() < 0.12, "{rules}");
-        assert!(
-            (totals.noise_variance / expected - 1.0).abs() < 1e-3
-                && noise.iter().all(|value| (value / STEP).fract() == 0.0)
-        );
+        assert!((totals.noise_variance / expected - 1.0).abs() < 1e-3);
+        assert!(noise.iter().all(|value| (value / STEP).fract() == 0.0));
     }
 }
 
@@ -250,24 +214,11 @@ fn under_a_budget_no_site_trains_more_often_than_is_paid_for() {
         "training.clients_per_round=7",
     ]);
     for sites in [7, 8, 20, 210, 500] {
-        let preprocessing = Preprocessing::Features(Scaling::UnitLength(2));
-        let plan = RunPlan::new(
-            &settings,
-            Agreement {
-                classes: vec!["a".into(), "b".into()],
-                preprocessing,
-                sites: Some(sites),
-                admission: Default::default(),
-            },
-        )
-        .unwrap();
+        let plan = plan_of_features(&settings, vec!["a".into(), "b".into()], 2, sites);
         let mut turns = vec![0; sites];
-        (0..settings.training.rounds)
-            .flat_map(|round| settings.drawn_for(round, sites))
-            .for_each(|site| turns[site] += 1);
-        assert_eq!(
-            turns.into_iter().max(),
-            plan.settings.privacy.cover(train::declare(&plan)).noise.map(|noise| noise.count)
-        );
+        let drawn = (0..settings.training.rounds).flat_map(|round| settings.drawn_for(round, sites));
+        drawn.for_each(|site| turns[site] += 1);
+        let noise = plan.settings.privacy.cover(train::declare(&plan)).noise;
+        assert_eq!(turns.into_iter().max(), noise.map(|noise| noise.count));
     }
 }

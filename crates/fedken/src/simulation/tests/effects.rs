@@ -42,21 +42,20 @@ fn methods_reduce_to_each_other() {
     assert_ne!(train(&["algorithm.name=fedavg"]).hashes(), train(&["algorithm.name=local"]).hashes());
 }
 
+fn single(algorithm: &str) -> Finished {
+    finish(federation(&tiny_settings(&[&format!("algorithm.name={algorithm}"), "privacy.min_count=1"]), 1))
+}
+
 #[test]
 fn a_federation_of_one_is_training_alone() {
-    let single = |name: &str| {
-        finish(federation(&tiny_settings(&[&format!("algorithm.name={name}"), "privacy.min_count=1"]), 1)).hashes()
-    };
     for name in ["fedavg", "fedper", "copa", "pooled"] {
-        assert_eq!(single(name), single("local"), "{name}");
+        assert_eq!(single(name).hashes(), single("local").hashes(), "{name}");
     }
 }
 
 #[test]
 fn scaffold_with_one_client_corrects_nothing_even_with_momentum() {
-    let [scaffold, local] = ["algorithm.name=scaffold", "algorithm.name=local"]
-        .map(|name| finish(federation(&tiny_settings(&[name, "privacy.min_count=1"]), 1)));
-    assert_close(&scaffold.losses, &local.losses, 1e-5);
+    assert_close(&single("scaffold").losses, &single("local").losses, 1e-5);
 }
 
 #[test]
@@ -95,12 +94,8 @@ fn a_client_that_sat_out_gets_statistics_of_the_present_weights() {
     let run = train(&["algorithm.name=fedbn", "training.clients_per_round=1", "training.rounds=4"]);
     for (client, model) in run.clients.iter().zip(&run.models) {
         let network = &model.classifier.members[0];
-        let input = model
-            .preprocessing
-            .batches(&client.data.dataset.inputs, client.data.part(Part::Train))
-            .next()
-            .unwrap()
-            .unwrap();
+        let (inputs, samples) = (&client.data.dataset.inputs, client.data.part(Part::Train));
+        let input = model.preprocessing.batches(inputs, samples).next().unwrap().unwrap();
         let mut learner = crate::method::Learner::new(network, crate::method::Optimizer::sgd(0.0, 0.0));
         // If the running statistics are the batch's own, a pass in training mode leaves them where they are.
         learner.forward(&input, &mut crate::method::Random::new(0));
@@ -114,11 +109,8 @@ fn a_client_that_sat_out_gets_statistics_of_the_present_weights() {
 fn averaged_statistics_stay_common_under_a_private_neck() {
     let run = train(&["algorithm.name=fedper", "algorithm.private_neck=true"]);
     let body = |client: usize| -> Vec<Vec<f32>> {
-        run.models[client].classifier.members[0]
-            .tensors()
-            .filter(|(role, _)| role.section == Body)
-            .map(|(_, matrix)| matrix.to_vec())
-            .collect()
+        let tensors = run.models[client].classifier.members[0].tensors();
+        tensors.filter(|(role, _)| role.section == Body).map(|(_, matrix)| matrix.to_vec()).collect()
     };
     assert_eq!(body(0), body(1));
 }

@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use crate::client::{Client, RunPlan};
 use crate::data::{Division, Images, Inputs, Part};
-use crate::federation::Program;
+use crate::federation::{Program, Request, Scope, protected};
 use crate::method::{Architecture, Kind, Layer, Matrix, Method};
 use crate::predictor::SiteModel;
+use crate::protocol::DeclaredStep;
 use crate::settings::Settings;
-use crate::simulation::Simulator;
+use crate::simulation::{SimulatedSite, Simulator};
 use crate::testing::{dataset, settings_in};
 use crate::{Registry, Runtime};
 
@@ -56,26 +57,30 @@ fn tiny_settings(assignments: &[&str]) -> Settings {
     settings_in(&registry, &[&COMMON, assignments].concat()).unwrap()
 }
 
+fn agree(settings: &Settings, division: &Division) -> Program {
+    let runtime = &Runtime::default();
+    let simulator = Simulator::new(settings, division, runtime);
+    Program::agree(&mut simulator.backend(), &settings.clone().into(), &[], runtime).unwrap()
+}
+
+/// What the first site sends, but for its noise: another site is asked before it, and draws for both.
+fn exact(division: &Division, program: &Program, declared: &DeclaredStep, request: &dyn Request) -> Vec<u8> {
+    let runtime = &Runtime::default();
+    let simulator = &Simulator::new(&program.plan.settings, division, runtime);
+    let site = SimulatedSite { simulator, index: 0, settle: None, asked: &[1, 0] };
+    protected::answer(request, None, declared, &site.participant(Scope::of(&program.plan))).unwrap()
+}
+
 /// The first `clients` of the three, before any round.
 fn federation(settings: &Settings, clients: usize) -> (Program, Division) {
-    let samples = LABELS
-        .iter()
-        .enumerate()
-        .flat_map(|(site, labels)| labels.iter().map(move |&class| (site, Part::Train, class)));
-    let mut data = dataset(6, samples);
+    let samples = |site: usize| LABELS[site].iter().map(move |&class| (site, Part::Train, class));
+    let mut data = dataset(6, (0..LABELS.len()).flat_map(samples));
     let pixels = (1000..).take(data.records.len() * 108).map(|index| (scatter(index) * 256.0) as u8);
     data.inputs = Inputs::Images(Images::of(6, pixels.collect()));
     let mut division = Division::new(Arc::new(data), &settings.data, &settings.partition, &settings.random()).unwrap();
     division.clients.truncate(clients);
 
-    let runtime = &Runtime::default();
-    let mut program = Program::agree(
-        &mut Simulator::new(settings, &division, runtime).backend(),
-        &settings.clone().into(),
-        &[],
-        runtime,
-    )
-    .unwrap();
+    let mut program = agree(settings, &division);
     let plan = Arc::get_mut(&mut program.plan).unwrap();
     let mut values = (0..).map(|index| (scatter(index) - 0.5) as f32);
     plan.initial = plan.initial.combine(&plan.initial, |role, matrix, _| match (role.kind, matrix.shape()) {
@@ -102,15 +107,13 @@ fn finish((program, division): (Program, Division)) -> Finished {
     let (runtime, mut progress, plan) = (&Runtime::default(), program.start(), program.plan.clone());
     let simulator = Simulator::new(&program.plan.settings, &division, runtime);
     program.run_rounds(&mut simulator.backend(), &mut progress, "", runtime, |_| Ok(())).unwrap();
-    let (result, losses) =
-        (progress.latest.result().unwrap(), progress.history.traces.iter().map(|trace| trace.loss as f32));
+    let result = progress.latest.result().unwrap();
+    let losses = progress.history.traces.iter().map(|trace| trace.loss as f32).collect();
     let clients: Vec<_> =
         (0..division.clients.len()).map(|index| simulator.client(&plan, index, result.round)).collect();
-    let models = clients
-        .iter()
-        .map(|client| plan.rounds().unwrap().interim_model(client, &result, true, runtime).unwrap())
-        .collect();
-    Finished { losses: losses.collect(), models, clients, plan }
+    let model = |client: &Arc<Client>| plan.rounds().unwrap().interim_model(client, &result, true, runtime).unwrap();
+    let models = clients.iter().map(model).collect();
+    Finished { losses, models, clients, plan }
 }
 
 fn train(assignments: &[&str]) -> Finished {

@@ -3,9 +3,7 @@
 use super::*;
 use crate::engine::Tensors;
 use crate::federation::requests::train::{self as round, Train};
-use crate::federation::{Participant, Scope, protected};
 use crate::method::{Algorithm, ModelSpec, Network, Phase, Role, Section, Sharing, Site, Step, Trained};
-use crate::simulation::{SimulatedKeyStore, SimulatedSite};
 
 fn marker(model: usize, tensor: usize) -> f32 {
     1234.567 + (100 * model + tensor) as f32
@@ -45,14 +43,6 @@ impl Algorithm for Marking {
     }
 }
 
-fn first_upload(program: &Program, division: &Division) -> Vec<u8> {
-    let (plan, runtime) = (&program.plan, &Runtime::default());
-    let host = &SimulatedSite { simulator: &Simulator::new(&plan.settings, division, runtime), index: 0, settle: None };
-    let keys = &SimulatedKeyStore { keys: &host.simulator.keys, site: 0, sites: 1, asked: &[0] };
-    let site = Participant { host, keys, scope: Scope::of(plan), runtime };
-    protected::answer(&Train(program.start().latest.download(0).unwrap()), None, &round::declare(plan), &site).unwrap()
-}
-
 #[test]
 fn private_tensors_never_reach_an_upload_and_all_others_do() {
     type Leaves = fn(usize, Role) -> bool;
@@ -86,18 +76,16 @@ fn private_tensors_never_reach_an_upload_and_all_others_do() {
         let mut settings = tiny_settings(assignments);
         settings.algorithm = crate::testing::settings_in(&registry, assignments).unwrap().algorithm;
         let (program, division) = federation(&settings, 3);
-        let upload = first_upload(&program, &division);
+        let request = Train(program.start().latest.download(0).unwrap());
+        let upload = exact(&division, &program, &round::declare(&program.plan), &request);
         let holds = |marker: f32| upload.windows(4).any(|bytes| bytes == marker.to_le_bytes());
         assert!(!holds(marker(9, 0)));
         let (plan, mut values) = (&program.plan, 0);
         for model in 0..plan.models.len() {
             for (tensor, (role, matrix)) in plan.initial.tensors().enumerate() {
-                assert_eq!(
-                    holds(marker(model, tensor)),
-                    leaves(model, role),
-                    "{assignments:?}: model {model}, {role:?}"
-                );
-                values += usize::from(leaves(model, role)) * matrix.rows() * matrix.columns();
+                let is_sent = holds(marker(model, tensor));
+                assert_eq!(is_sent, leaves(model, role), "{assignments:?}: model {model}, {role:?}");
+                values += usize::from(is_sent) * matrix.rows() * matrix.columns();
             }
         }
         // FOSTER adds the last layer times the client's claim to each class, and those claims.

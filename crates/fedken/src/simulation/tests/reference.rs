@@ -73,10 +73,8 @@ fn detectors_give_pytorchs_scores() {
     let expected = reference().runs.into_iter().find(|run| run.scores.is_some()).unwrap();
     let options = ["unknown.energy.temperature=2", "unknown.odin.temperature=10", "unknown.odin.epsilon=0.05"];
     let run = train_as(&expected, &[&options[..], &["evaluation.detectors=msp,energy,odin"]].concat());
-    let (images, detectors) = (
-        &run.clients[0].data.dataset.inputs,
-        &run.plan.settings.detection.detectors.iter().cloned().map(Fitted::blank).collect::<Vec<_>>(),
-    );
+    let images = &run.clients[0].data.dataset.inputs;
+    let detectors = &run.plan.settings.detection.detectors.iter().cloned().map(Fitted::blank).collect::<Vec<_>>();
     let outputs = run.models[2].run(images, &[0, 1], detectors, &Runtime::default()).unwrap();
     assert_eq!(detectors.len(), 3);
     for (detector, scores) in detectors.iter().zip(outputs.scores) {

@@ -15,7 +15,6 @@ use crate::federation::usual_steps;
 use crate::settings::Settings;
 use crate::store::{Folder, Manifest};
 use crate::support::files;
-
 use crate::{Error, Result};
 
 /// Whether a run's models and statistics were made under the minimum count. If not, `run/renewal.rs` makes them again.
@@ -66,11 +65,9 @@ pub fn shared(header: &mut Value, has_encoder: bool) {
 /// Version 1 listed what left a site without its steps, and the coordinator read each site's own.
 pub fn summary(summary: &mut Value) {
     let part = |shared: &Value| {
-        let Value::Object(mut part) = json!({ "kind": "collect", "fields": [], "bits": 32 }) else {
-            return Value::Null;
-        };
-        part.extend(shared.as_object().cloned().unwrap_or_default());
-        part.into()
+        let mut part = json!({ "kind": "collect", "fields": [], "bits": 32 });
+        shared.as_object().into_iter().flatten().for_each(|(field, value)| part[field] = value.clone());
+        part
     };
     let parts = |summary: &Value| summary["shared"].as_array().into_iter().flatten().map(part).collect::<Value>();
     set_if_absent(summary, "steps", |summary| json!([{ "name": "all", "sends": parts(summary) }]));
@@ -94,10 +91,9 @@ pub fn check_unnoted_shared(
     let averaged =
         archive::load::<Value>(&server).map(|(_, stored)| archive::under("averaged", &stored)).unwrap_or_default();
     if averaged.iter().any(|(name, own)| shared.download.tensors.get(name).is_some_and(|sent| !sent.is_same(own))) {
-        let problem = format!(
-            "does not go with {}, so one of the two is of another run; put this run's own file back",
-            server.display()
-        );
+        let server = server.display();
+        let problem =
+            format!("does not go with {server}, so one of the two is of another run; put this run's own file back");
         return Err(Error::in_file(&folder.shared_path(), problem));
     }
     Ok(())
