@@ -64,18 +64,11 @@ impl Aggregator {
         let Some(longest) = self.clip else { return };
         // In f64, since garbage may be near the largest f32.
         let changes = |tensors: &Tensors, name: &String| {
-            tensors[name]
-                .to_vec()
-                .into_iter()
-                .zip(current[name].to_vec())
-                .map(|(new, old)| (f64::from(old), f64::from(new) - f64::from(old)))
+            let pairs = tensors[name].to_vec().into_iter().zip(current[name].to_vec());
+            pairs.map(|(new, old)| (f64::from(old), f64::from(new) - f64::from(old)))
         };
-        let length = names
-            .clone()
-            .flat_map(|name| changes(tensors, name))
-            .map(|(_, change)| change * change)
-            .sum::<f64>()
-            .sqrt();
+        let all = names.clone().flat_map(|name| changes(tensors, name));
+        let length = all.map(|(_, change)| change * change).sum::<f64>().sqrt();
         for name in names.filter(|_| length > longest) {
             let values = changes(tensors, name).map(|(old, change)| (old + change * longest / length) as f32);
             let [rows, columns] = current[name].shape();
@@ -128,17 +121,14 @@ mod tests {
     fn each_rule_matches_a_hand_calculation() {
         let of = |trim, values: &[f32]| {
             let (rule, mut average) = (Aggregator { trim, clip: None, keeps_each: false }, Average::default());
-            values
-                .iter()
-                .zip(1..)
-                .for_each(|(&value, weight)| average.add(rule, "w", &Matrix::row(vec![value]), weight.into()));
+            for (&value, weight) in values.iter().zip(1..) {
+                average.add(rule, "w", &Matrix::row(vec![value]), weight.into());
+            }
             average.take(rule, "w", [1, 1]).unwrap().to_vec()[0]
         };
         assert_eq!(of(None, &[1.0, 4.0]), 3.0);
-        assert_eq!(
-            [of(Some(0.5), &[9e9, 1.0, 4.0]), of(Some(0.5), &[9e9, 1.0, 4.0, 2.0]), of(Some(0.5), &[7.0])],
-            [4.0, 3.0, 7.0]
-        );
+        let median = |values: &[f32]| of(Some(0.5), values);
+        assert_eq!([median(&[9e9, 1.0, 4.0]), median(&[9e9, 1.0, 4.0, 2.0]), median(&[7.0])], [4.0, 3.0, 7.0]);
         assert_eq!(of(Some(0.2), &[-9e9, 1.0, 2.0, 6.0, 9e9]), 3.0);
     }
 
@@ -152,9 +142,8 @@ mod tests {
             Aggregator { trim: None, clip: Some(5.0), keeps_each: false }.clip(&mut tensors, &current, current.keys());
             tensors.values().flat_map(Matrix::to_vec).collect::<Vec<_>>()
         };
-        assert_eq!(
-            [clipped(pair(7.0, -7.0)), clipped(pair(2.0, 3.0)), clipped(pair(3e38, 1.0))],
-            [[4.0, -3.0], [2.0, 3.0], [6.0, 1.0]]
-        );
+        assert_eq!(clipped(pair(7.0, -7.0)), [4.0, -3.0]);
+        assert_eq!(clipped(pair(2.0, 3.0)), [2.0, 3.0]);
+        assert_eq!(clipped(pair(3e38, 1.0)), [6.0, 1.0]);
     }
 }

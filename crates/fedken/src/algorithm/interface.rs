@@ -49,10 +49,9 @@ pub trait Algorithm: Send + Sync {
     fn global_network(&self, models: &[Network], _peers: &[Peer]) -> Option<Network> {
         let is_whole =
             |model: usize| models[model].tensors().all(|(role, _)| self.sharing(model, role) == Sharing::Averaged);
-        let mut specs = self.models().into_iter().enumerate();
-        specs
-            .find(|(model, spec)| spec.start != Start::Zeros && is_whole(*model))
-            .map(|(model, _)| models[model].clone())
+        let specs = self.models();
+        let model = (0..specs.len()).find(|&model| specs[model].start != Start::Zeros && is_whole(model))?;
+        Some(models[model].clone())
     }
 
     /// Whether a client fine-tunes only the first network of [`Self::predictor`], and then weighs all on validation data.
@@ -76,11 +75,10 @@ pub trait Algorithm: Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Sharing {
-    /// Nowhere.
+    /// It stays at its client.
     Private,
     /// The server averages it, and the average replaces every client's own.
     Averaged,
-
     /// Peers read it, and the client keeps its own.
     Published,
 }
@@ -167,7 +165,7 @@ pub struct Step<'a> {
     pub phase: &'a Phase,
     /// The images.
     pub input: &'a Matrix,
-    /// The class of each.
+    /// The class of each image.
     pub labels: &'a [usize],
     /// What the network in training made of them.
     pub output: &'a Activations,
@@ -206,11 +204,11 @@ impl Step<'_> {
 pub struct Trained<'a> {
     /// Its models, to be changed.
     pub models: &'a mut [Network],
-    /// The same as they were when the round began.
+    /// Its models as they were when the round began.
     pub received: &'a [Network],
     /// The steps that the first model took.
     pub steps: usize,
-    /// The optimizer that took them.
+    /// The optimizer that took those steps.
     pub optimizer: Optimizer,
     /// The share of all clients that train in this round.
     pub participation: f32,
@@ -253,9 +251,8 @@ impl Outcome<'_> {
         };
         let logits = members.iter().map(of).collect::<Option<Vec<Logits>>>();
         // Weights that are fitted to few rare samples would undo what balancing is for.
-        let weights = logits
-            .filter(|_| classes.has_plain_loss())
-            .map(|logits| weigh(&logits.iter().collect::<Vec<_>>(), &even).0);
+        let logits = logits.filter(|_| classes.has_plain_loss());
+        let weights = logits.map(|logits| weigh(&logits.iter().collect::<Vec<_>>(), &even).0);
         members.iter().zip(weights.unwrap_or(even)).map(|(member, weight)| member.with_share(weight as f32)).collect()
     }
 }

@@ -6,7 +6,6 @@ mod blend;
 mod copa;
 mod ditto;
 pub mod duet;
-
 mod fed_co2;
 mod fedavg;
 mod fedbabu;
@@ -16,7 +15,6 @@ mod fedper;
 mod fedprox;
 mod fedrep;
 mod fedrod;
-
 mod interface;
 mod local;
 mod moon;

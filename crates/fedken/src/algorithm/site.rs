@@ -40,13 +40,13 @@ pub struct Classes {
 impl Classes {
     pub(crate) fn new(mut own: Vec<usize>, total: usize, masked: bool) -> Self {
         own.sort_unstable();
-        Self {
-            visible: if masked { own.clone() } else { (0..total).collect() },
-            own,
-            total,
-            log_counts: None,
-            logit_norm: None,
-        }
+        let visible = if masked { own.clone() } else { (0..total).collect() };
+        Self { own, visible, total, log_counts: None, logit_norm: None }
+    }
+
+    /// The classes of a client that has every one.
+    pub(crate) fn all(total: usize) -> Self {
+        Self::new((0..total).collect(), total, true)
     }
 
     /// Changes the loss. With the counts of all classes it is the balanced softmax of Ren et al. (2020),
@@ -67,7 +67,7 @@ impl Classes {
         &self.own
     }
 
-    /// The others.
+    /// The classes that it lacks.
     pub fn external(&self) -> Vec<usize> {
         (0..self.total).filter(|&class| !self.contains(class)).collect()
     }
@@ -91,9 +91,9 @@ impl Classes {
         if let Some(temperature) = self.logit_norm {
             logits = logits.unit_rows() / temperature;
         }
-        self.log_counts
-            .iter()
-            .fold(logits, |logits, log_counts| logits + log_counts)
-            .cross_entropy(labels.iter().map(target))
+        if let Some(log_counts) = &self.log_counts {
+            logits = logits + log_counts;
+        }
+        logits.cross_entropy(labels.iter().map(target))
     }
 }

@@ -117,10 +117,9 @@ impl<'a> ClientContext<'a> {
     /// The training samples that may stand behind a sum, in batches: a row of inputs for each, and their classes. The
     /// minimum count has been applied to them.
     pub fn training_batches(&self) -> impl Iterator<Item = Result<(Matrix, Vec<usize>)>> {
-        let (mut labelled, settings) = (self.plan.shareable(self.data), &self.plan.settings);
-        if !settings.detection.share_statistics {
-            let scarce = self.data.scarce_classes(settings.privacy.min_count.0);
-            labelled.retain(|&(_, class)| !scarce.contains(&self.plan.classes[class]));
+        let mut labelled = self.plan.shareable(self.data);
+        if !self.plan.settings.detection.share_statistics {
+            labelled = self.plan.without_scarce(self.data, labelled);
         }
         let batches: Vec<(Vec<usize>, Vec<usize>)> =
             labelled.chunks(self.plan.preprocessing.batch_size()).map(|batch| batch.iter().copied().unzip()).collect();
@@ -155,7 +154,7 @@ impl<'a> ClientContext<'a> {
         Ok(self.statistics()?.and_then(OwnStatistics::own_weight))
     }
 
-    /// Its model, still without a detector.
+    /// The site's model, still without a detector.
     pub(crate) fn model(&self) -> Result<SiteModel> {
         self.store.model(self.plan, &|| self.plan.strategy().personalize(self), self.has_later_steps)
     }
@@ -170,10 +169,8 @@ impl<'a> ClientContext<'a> {
     pub(crate) fn profiles(&self, model: &SiteModel) -> Result<Arc<Profiles>> {
         let RunPlan { classes, admission, settings, .. } = &**self.plan;
         let rules = (settings.privacy.min_count, admission.fewest_in_part);
-        self.cached(
-            || Profiles::gather(model, self.data, (classes, rules), &settings.random(), self.runtime),
-            Profiles::bytes,
-        )
+        let gather = || Profiles::gather(model, self.data, (classes, rules), &settings.random(), self.runtime);
+        self.cached(gather, Profiles::bytes)
     }
 
     pub(crate) fn fit(&self, model: &SiteModel) -> Result<Arc<Fit>> {
@@ -239,13 +236,12 @@ impl<'a> ClientContext<'a> {
     /// The whole model, and all detectors with their thresholds. The first is the model's own.
     pub(crate) fn calibrated_model(&self) -> Result<(SiteModel, Vec<Fitted>)> {
         let mut model = self.model()?;
-        let fit = Arc::unwrap_or_clone(self.fit(&model)?);
-        let (Fit { mut detectors, vote, scores }, settings, empty) = (fit, &self.plan.settings, Pool::default());
+        let Fit { mut detectors, vote, scores } = Arc::unwrap_or_clone(self.fit(&model)?);
+        let (settings, empty) = (&self.plan.settings, Pool::default());
         let assumed = (settings.privacy.is_on() && settings.detection.pool_small_sites).then(Pool::assumed);
         for (index, (detector, own)) in detectors.iter_mut().zip(&scores).enumerate() {
-            let (pool, random) =
-                (assumed.as_ref().or(self.shared.pools.get(index)).unwrap_or(&empty), settings.random().stream("pool"));
-            let rate = settings.detection.false_alarm_rate;
+            let pool = assumed.as_ref().or(self.shared.pools.get(index)).unwrap_or(&empty);
+            let (rate, random) = (settings.detection.false_alarm_rate, settings.random().stream("pool"));
             let calibration = Calibration::new(own, pool, rate, random.stream(&self.data.name));
             let leaves_out = settings.detection.leaves_out_for(&detector.named, self.data);
             detector.calibration = if leaves_out { calibration.with_left_out(rate) } else { calibration };

@@ -2,7 +2,6 @@
 
 use super::{RunPlan, SharedState};
 use crate::Result;
-
 use crate::engine::Tensors;
 use crate::predictor::{Fitted, SiteModel};
 use crate::support::error::refuse;
@@ -30,10 +29,9 @@ impl RunPlan {
 
         let fitted = |named: &NamedDetector| {
             let detector = &named.detector;
-            let state = if detector.learns() {
-                detector.fit_to_statistics(&model.classes, statistics)?
-            } else {
-                Tensors::new()
+            let state = match detector.learns() {
+                true => detector.fit_to_statistics(&model.classes, statistics)?,
+                false => Tensors::new(),
             };
             Some(Fitted { state, ..Fitted::blank(named.clone()) })
         };

@@ -2,7 +2,6 @@
 
 use super::{Attendance, BROADCAST, Client, Download, RunPlan, STATE};
 use crate::Result;
-
 use crate::engine::{Matrix, Tensors, archive};
 
 /// The tensors of `first`, each with the values that `learned` has for it.

@@ -44,7 +44,7 @@ pub struct Client {
     pub resident: Arc<OnceLock<Matrix>>,
 }
 
-/// Samples that join its batches: of the ones given, or else other clients' in the same data set.
+/// Samples that join a client's batches: of the ones given, or else other clients' in the same data set.
 #[derive(Clone, Default)]
 pub struct OutlierSamples {
     pub inputs: Option<Arc<Inputs>>,
@@ -129,7 +129,7 @@ impl Client {
         self.restore(Attendance { last_round: Some(round), rounds: self.site.rounds_trained + 1 }, state)
     }
 
-    /// What it last published, which is among what it keeps.
+    /// What the client last published, which is among what it keeps.
     pub fn published(&self) -> Result<Tensors> {
         Ok(self.plan.routes.published_among(&archive::under(STATE[0], &self.state()?)))
     }

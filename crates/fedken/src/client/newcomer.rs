@@ -30,8 +30,8 @@ pub fn train_newcomer(
 
     shared.absent.push(data.name.clone());
     let plan = Arc::new(RunPlan::new(settings, shared.agreement.clone())?);
-    let (mut client, result) =
-        (Client::new(plan.clone(), data, OutlierSamples::given(division.outliers.clone())), &mut shared.download);
+    let mut client = Client::new(plan.clone(), data, OutlierSamples::given(division.outliers.clone()));
+    let result = &mut shared.download;
     let Ok(rounds) = plan.rounds() else { return Ok(client) };
     if added > 0 {
         for entry in plan.routes.entries.iter().filter(|entry| entry.role.section == Section::Out) {

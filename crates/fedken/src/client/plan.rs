@@ -126,12 +126,8 @@ impl RunPlan {
     }
 
     pub(crate) fn agreement(&self) -> Agreement {
-        Agreement {
-            classes: self.classes.clone(),
-            preprocessing: self.agreed.clone(),
-            sites: self.sites,
-            admission: self.admission.clone(),
-        }
+        let (classes, admission) = (self.classes.clone(), self.admission.clone());
+        Agreement { classes, preprocessing: self.agreed.clone(), sites: self.sites, admission }
     }
 
     pub(crate) fn class_index(&self, name: &str) -> Option<usize> {
@@ -153,6 +149,12 @@ impl RunPlan {
             _ => self.initial.clone(),
         };
         self.models.iter().map(start).collect()
+    }
+
+    /// The server's models, with the averages of a download.
+    pub(crate) fn shared_networks(&self, download: &Download) -> Result<Vec<Network>> {
+        let mut models = self.first_models(None);
+        self.load(&mut models, &download.tensors).map(|()| models)
     }
 
     /// Puts tensors that are named `model/tensor` into the models.
@@ -229,20 +231,18 @@ impl RunPlan {
     pub(crate) fn thin_classes(&self, shared: &SharedState) -> Vec<String> {
         const FEWEST: usize = 3;
         let privacy = &self.settings.privacy;
-        let counts =
-            (privacy.min_count.0 < FEWEST && privacy.budget.is_none()).then(|| self.class_counts(shared)).flatten();
+        if privacy.min_count.0 >= FEWEST {
+            return Vec::new();
+        }
+        let counts = privacy.budget.is_none().then(|| self.class_counts(shared)).flatten();
         let is_thin = |class: usize| counts.as_ref().is_none_or(|counts| (1.0..FEWEST as f64).contains(&counts[class]));
-        let thin = (0..self.classes.len()).filter(|&class| privacy.min_count.0 < FEWEST && is_thin(class));
-        thin.map(|class| self.classes[class].clone()).collect()
+        (0..self.classes.len()).filter(|&class| is_thin(class)).map(|class| self.classes[class].clone()).collect()
     }
 
     /// A client's training samples, each with its class among the agreed ones.
     pub(crate) fn labelled(&self, data: &ClientData) -> Vec<(usize, usize)> {
-        let agreed: BTreeMap<usize, Option<usize>> = data
-            .own_classes()
-            .into_iter()
-            .map(|class| (class, self.class_index(&data.dataset.classes[class])))
-            .collect();
+        let with_agreed = |class: usize| (class, self.class_index(&data.dataset.classes[class]));
+        let agreed: BTreeMap<usize, Option<usize>> = data.own_classes().into_iter().map(with_agreed).collect();
         let labelled = |&sample: &usize| Some((sample, agreed[&data.dataset.class_of(sample)]?));
         data.part(Part::Train).iter().filter_map(labelled).collect()
     }
@@ -251,6 +251,13 @@ impl RunPlan {
     pub(crate) fn shareable(&self, data: &ClientData) -> Vec<(usize, usize)> {
         let (mut labelled, shareable) = (self.labelled(data), data.shareable(&self.admission));
         labelled.retain(|(sample, _)| shareable.binary_search(sample).is_ok());
+        labelled
+    }
+
+    /// These samples of a client, without those of the classes that too few of its people have.
+    pub(crate) fn without_scarce(&self, data: &ClientData, mut labelled: Vec<(usize, usize)>) -> Vec<(usize, usize)> {
+        let scarce = data.scarce_classes(self.settings.privacy.min_count.0);
+        labelled.retain(|&(_, class)| !scarce.contains(&self.classes[class]));
         labelled
     }
 

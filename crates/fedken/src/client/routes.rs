@@ -6,7 +6,7 @@ use crate::model::{Network, Role};
 use crate::strategy::Strategy;
 
 pub struct Route {
-    /// `model/tensor`.
+    /// The tensor's name, as `model/tensor`.
     pub name: String,
     pub model: usize,
     pub role: Role,
@@ -21,7 +21,7 @@ impl Route {
 }
 
 pub struct Routes {
-    /// Model by model, in each network's own order.
+    /// The routes model by model, in each network's own order.
     pub entries: Vec<Route>,
 }
 
@@ -30,13 +30,8 @@ impl Routes {
         let mut entries = Vec::new();
         for (model, spec) in models.iter().enumerate() {
             for (name, role, matrix) in network.named() {
-                entries.push(Route {
-                    name: format!("{}/{name}", spec.name),
-                    model,
-                    role,
-                    shape: matrix.shape(),
-                    sharing: strategy.sharing(model, role),
-                });
+                let (name, sharing) = (format!("{}/{name}", spec.name), strategy.sharing(model, role));
+                entries.push(Route { name, model, role, shape: matrix.shape(), sharing });
             }
         }
         Self { entries }
@@ -44,10 +39,9 @@ impl Routes {
 
     /// Running statistics have a scale of their own, and noise could drive a variance below zero.
     pub fn keep_statistics_private(&mut self) {
-        self.entries
-            .iter_mut()
-            .filter(|entry| !entry.role.is_learned())
-            .for_each(|entry| entry.sharing = Sharing::Private);
+        for entry in self.entries.iter_mut().filter(|entry| !entry.role.is_learned()) {
+            entry.sharing = Sharing::Private;
+        }
     }
 
     /// The only way to the tensors of an upload.
@@ -79,11 +73,8 @@ impl Routes {
 
     /// Whether each of a model's tensors is averaged.
     pub fn averaged_in(&self, model: usize) -> Vec<bool> {
-        self.entries
-            .iter()
-            .filter(|entry| entry.model == model)
-            .map(|entry| entry.sharing == Sharing::Averaged)
-            .collect()
+        let own = self.entries.iter().filter(|entry| entry.model == model);
+        own.map(|entry| entry.sharing == Sharing::Averaged).collect()
     }
 
     /// Whether a model keeps running statistics of its own under weights that others change.
@@ -94,10 +85,7 @@ impl Routes {
     }
 
     fn pick(&self, models: &[Network], wanted: impl Fn(&Route) -> bool) -> Tensors {
-        let tensors = models.iter().flat_map(Network::tensors).zip(&self.entries);
-        tensors
-            .filter(|(_, entry)| wanted(entry))
-            .map(|((_, matrix), entry)| (entry.name.clone(), matrix.clone()))
-            .collect()
+        let tensors = models.iter().flat_map(Network::tensors).zip(&self.entries).filter(|(_, entry)| wanted(entry));
+        tensors.map(|((_, matrix), entry)| (entry.name.clone(), matrix.clone())).collect()
     }
 }

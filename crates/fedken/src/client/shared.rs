@@ -94,14 +94,8 @@ impl SharedState {
 
     pub fn of(header: SharedHeader, tensors: &Tensors, sums: Doubles) -> Self {
         let result = |(index, key): (usize, String)| (key, archive::under(&format!("exchange.{index}"), tensors));
-        Self {
-            agreement: header.agreement,
-            download: Download { tensors: archive::under(RESULT, tensors), ..header.download },
-            results: header.exchanges.into_iter().enumerate().map(result).collect(),
-            pools: header.pool,
-            sums,
-            decoded: OnceLock::new(),
-            absent: header.absent,
-        }
+        let download = Download { tensors: archive::under(RESULT, tensors), ..header.download };
+        let results = header.exchanges.into_iter().enumerate().map(result).collect();
+        Self { results, pools: header.pool, sums, absent: header.absent, ..Self::new(header.agreement, download) }
     }
 }

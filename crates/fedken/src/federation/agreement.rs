@@ -62,10 +62,8 @@ impl Program {
         backend.follow(&presence);
         // Of two sites, each can work out the other's part of a total. A budget's noise covers that part.
         let is_pair = members.len() - presence.late.len() == 2 && settings.privacy.budget.is_none();
-        let admission = Admission {
-            fewest_in_part: if is_pair { settings.privacy.min_count.0 } else { 1 },
-            ..Admission::default()
-        };
+        let fewest_in_part = if is_pair { settings.privacy.min_count.0 } else { 1 };
+        let admission = Admission { fewest_in_part, ..Admission::default() };
         let mut negotiation = Negotiation { backend, settings, admission, steps: Vec::new(), notes: Vec::new() };
         negotiation.admit_classes(&classes)?;
         // A public list stays whole, and so do the outputs that an update's weights have.
@@ -73,10 +71,8 @@ impl Program {
         let kept = classes.iter().filter(|class| is_fixed(class) || !negotiation.admission.left_out.contains(class));
         let kept: Vec<String> = kept.cloned().collect();
         let (members, classes) = (renumbered(members, &classes, &kept), kept);
-        let width = columns
-            .as_ref()
-            .map(|columns| columns.names.len())
-            .or(settings.model.frozen_body().map(|body| body.width()));
+        let features = settings.model.frozen_body().map(|body| body.width());
+        let width = columns.as_ref().map(|columns| columns.names.len()).or(features);
         let preprocessing = match settings.kept_preprocessing() {
             Some(kept) => {
                 ColumnNames::check_fit(columns.as_ref(), kept)?;
@@ -95,14 +91,11 @@ impl Program {
             lenders = settings.random().stream("lenders").subset(&lenders, MOST_LENDERS);
             lenders.sort_unstable();
         }
-        let (sites, Negotiation { admission, mut steps, notes, .. }) =
-            (settings.privacy.budget.map(|_| members.len()), negotiation);
+        let Negotiation { admission, mut steps, notes, .. } = negotiation;
         steps.insert(0, introduction(settings, &preprocessing));
-        let agreement = Agreement { classes, preprocessing, sites, admission };
-        Self::new(
-            settings,
-            Roster { members: members.into(), agreement, lenders, columns: width, presence, steps, notes },
-        )
+        let sites = settings.privacy.budget.map(|_| members.len());
+        let (members, agreement) = (members.into(), Agreement { classes, preprocessing, sites, admission });
+        Self::new(settings, Roster { members, agreement, lenders, columns: width, presence, steps, notes })
     }
 }
 
@@ -137,11 +130,8 @@ fn introduction(settings: &Settings, preprocessing: &Preprocessing) -> DeclaredS
 /// or of a frozen network's features.
 pub fn usual_steps(settings: &Settings, preprocessing: &Preprocessing, width: Option<usize>) -> Vec<DeclaredStep> {
     let sums = |width| {
-        [
-            columns::declare(settings, width),
-            histograms::declare(settings, width, false),
-            histograms::declare(settings, width, true),
-        ]
+        let [coarse, fine] = [false, true].map(|is_second| histograms::declare(settings, width, is_second));
+        [columns::declare(settings, width), coarse, fine]
     };
     let sums = width.filter(|_| settings.kept_preprocessing().is_none()).into_iter().flat_map(sums);
     let sums = sums.map(|step| settings.privacy.cover(step)).filter(|step| !step.sends.is_empty());
@@ -177,9 +167,8 @@ impl Negotiation<'_> {
         let (settings, rule) = (self.settings, self.settings.privacy.min_count);
         let Some(width) = width else {
             let pixels = settings.model.pretrained.as_ref().and_then(|body| body.pixels());
-            return Ok(Preprocessing::Images(
-                pixels.unwrap_or(Pixels::plain(settings.data.reading.framing.image_size)),
-            ));
+            let plain = Pixels::plain(settings.data.reading.framing.image_size);
+            return Ok(Preprocessing::Images(pixels.unwrap_or(plain)));
         };
         let Some(mut table) = table else {
             return Ok(Preprocessing::Features(match self.sum_columns(&vec![true; width])? {

@@ -111,11 +111,9 @@ impl<'a> Call<'a> {
     ) -> Result<Totals> {
         let (mut totals, declared, privacy) = (Totals::default(), &self.declared, &self.scope.settings.privacy);
         privacy.admit(declared)?;
-        let variance = |sites| match &declared.noise {
-            Some(mechanism) => privacy
-                .sharers(sites)
-                .map(|sharers| (noise::share(mechanism, declared.words(), sharers) * STEP).powi(2)),
-            None => Ok(0.0),
+        let variance = |sites| -> Result<f64> {
+            let Some(mechanism) = &declared.noise else { return Ok(0.0) };
+            Ok((noise::share(mechanism, declared.words(), privacy.sharers(sites)?) * STEP).powi(2))
         };
         if !declared.masked {
             backend.ask(self, &mut |site, mut message, bytes| {

@@ -7,7 +7,7 @@ use cpu_time::ProcessTime;
 
 use super::protected::Stage;
 use super::requests::{finish, train, validate};
-use super::{Backend, Query, Roster, Server, query};
+use super::{Backend, Query, Roster, Server};
 use crate::client::{Download, RunPlan, SharedState};
 use crate::data::Inputs;
 use crate::encoder::Preprocessing;
@@ -145,7 +145,6 @@ impl Program {
 
     pub fn run_round(&self, backend: &mut dyn Backend, progress: &mut Progress, runtime: &Runtime) -> Result<()> {
         let (rounds, evaluation) = (self.plan.settings.training.rounds, &self.plan.settings.evaluation);
-
         let (start, processor, mut next) = (Instant::now(), ProcessTime::now(), progress.latest.clone());
         let round = next.round + 1;
         let in_round = |error: Error| error.within(format!("round {round}"));
@@ -186,7 +185,7 @@ impl Program {
             runtime.monitor.stage(if is_training { "training" } else { "gathering statistics" }, sites * query.turns());
             for turn in 0..query.turns() {
                 let (start, processor) = (Instant::now(), ProcessTime::now());
-                let totals = query::ask(backend, (plan, &self.roster), (&query, turn), &mut shared, runtime)?;
+                let totals = self.ask(backend, &query, turn, &mut shared, runtime)?;
                 if !is_training {
                     bytes += totals.bytes.iter().sum::<u64>();
                     continue;
@@ -213,28 +212,22 @@ impl Program {
             listed(&thin)
         );
         let about_absent = format!("the class statistics lack those of {}; see faults.jsonl", listed(&shared.absent));
-        [
-            self.about_noise(shared).filter(|_| has_budget),
-            (!thin.is_empty() && self.plan.class_counts(shared).is_some() && !has_budget).then_some(about_thin),
-            (!shared.absent.is_empty()).then_some(about_absent),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
+        let mut notes = Vec::from_iter(self.about_noise(shared).filter(|_| has_budget));
+        let shows_samples = !thin.is_empty() && self.plan.class_counts(shared).is_some() && !has_budget;
+        notes.extend(shows_samples.then_some(about_thin));
+        notes.extend((!shared.absent.is_empty()).then_some(about_absent));
+        notes
     }
 
     /// What the noise has hidden.
     fn about_noise(&self, shared: &SharedState) -> Option<String> {
-        let columns = match (&self.plan.preprocessing, self.roster.columns) {
-            (Preprocessing::Columns(used), Some(all)) if used.len() < all => {
-                Some(format!("{} of the {all} columns", all - used.len()))
-            }
-            _ => None,
-        };
+        let mut hidden = Vec::new();
+        if let (Preprocessing::Columns(used), Some(all)) = (&self.plan.preprocessing, self.roster.columns) {
+            hidden.extend((used.len() < all).then(|| format!("{} of the {all} columns", all - used.len())));
+        }
         let counts = self.plan.class_counts(shared).into_iter().flatten().zip(&self.plan.classes);
         let classes = listed(counts.filter(|(count, _)| *count == 0.0).map(|(_, class)| class));
-        let hidden: Vec<String> =
-            columns.into_iter().chain((!classes.is_empty()).then(|| format!("the classes {classes}"))).collect();
+        hidden.extend((!classes.is_empty()).then(|| format!("the classes {classes}")));
         (!hidden.is_empty()).then(|| {
             format!(
                 "there are too few samples to show {} through the noise, so the shared model lacks them. A larger \

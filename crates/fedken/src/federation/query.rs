@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::protected::{Basis, Topic};
 use super::requests::{calibrate, share};
-use super::{Backend, Call, Encoded, Member, Participant, Request, Roster, Scope};
+use super::{Backend, Call, Encoded, Member, Participant, Program, Request, Roster, Scope};
 use crate::client::{ClientContext, RunPlan, SharedState};
 use crate::engine::Tensors;
 use crate::privacy::Budget;
@@ -164,23 +164,26 @@ impl Request for Ask<'_> {
     }
 }
 
-/// Asks one turn of a query, and puts its result into `shared`.
-pub fn ask(
-    backend: &mut dyn Backend,
-    (plan, roster): (&Arc<RunPlan>, &Roster),
-    (query, turn): (&Arc<dyn Query>, usize),
-    shared: &mut SharedState,
-    runtime: &Runtime,
-) -> Result<Totals> {
-    let (request, label) =
-        (Ask { query: query.clone(), turn, shared: Cow::Borrowed(shared) }, format!("the step `{}`", query.name()));
-    let sites = query.sites(roster).map_or_else(|| (0..roster.members.len()).collect(), <[usize]>::to_vec);
-    let totals = Call::new(Scope::of(plan), &label, sites, request)?
-        .screened(|site, message| query.screen(plan, &roster.members[site], message))
-        .run(backend, |totals, _, message| {
-            totals.collected.extend((!message.fields.is_empty()).then_some(message));
-            runtime.monitor.advance()
-        })
-        .map_err(|error| error.within(&label))?;
-    query.absorb(plan, &totals, shared).map(|()| totals)
+impl Program {
+    /// Asks one turn of a query, and puts its result into `shared`.
+    pub(super) fn ask(
+        &self,
+        backend: &mut dyn Backend,
+        query: &Arc<dyn Query>,
+        turn: usize,
+        shared: &mut SharedState,
+        runtime: &Runtime,
+    ) -> Result<Totals> {
+        let (Self { plan, roster }, label) = (self, format!("the step `{}`", query.name()));
+        let request = Ask { query: query.clone(), turn, shared: Cow::Borrowed(shared) };
+        let sites = query.sites(roster).map_or_else(|| (0..roster.members.len()).collect(), <[usize]>::to_vec);
+        let totals = Call::new(Scope::of(plan), &label, sites, request)?
+            .screened(|site, message| query.screen(plan, &roster.members[site], message))
+            .run(backend, |totals, _, message| {
+                totals.collected.extend((!message.fields.is_empty()).then_some(message));
+                runtime.monitor.advance()
+            })
+            .map_err(|error| error.within(&label))?;
+        query.absorb(plan, &totals, shared).map(|()| totals)
+    }
 }

@@ -68,7 +68,7 @@ pub fn renumbered(mut members: Vec<Member>, before: &[String], now: &[String]) -
 }
 
 impl Roster {
-    /// With another agreement, which may lack classes of this one.
+    /// The roster with another agreement, which may lack classes of this one.
     pub fn agreeing_on(self, agreement: Agreement) -> Self {
         let members = renumbered(self.members.to_vec(), &self.agreement.classes, &agreement.classes).into();
         Self { members, agreement, ..self }

@@ -6,18 +6,14 @@ use std::sync::Arc;
 
 use super::Member;
 use super::requests::train::SUMS;
-use crate::algorithm::{Aggregation, Uploads};
-use crate::algorithm::{Average, Sharing, Start};
-use crate::client::Route;
-use crate::client::{BROADCAST, Download, PeerHeader, RunPlan};
+use crate::algorithm::{Aggregation, Average, Sharing, Start, Uploads};
+use crate::client::{BROADCAST, Download, PeerHeader, Route, RunPlan};
 use crate::config::Named;
-use crate::engine::Matrix;
 use crate::engine::spill_cache::Spillable;
-use crate::engine::{Tensors, archive};
+use crate::engine::{Matrix, Tensors, archive};
 use crate::evaluation::Trace;
 use crate::protocol::Totals;
 use crate::support::error::refuse;
-
 use crate::{Error, Result};
 
 /// The prefix of what a user's rule keeps, beside the optimizer's.
@@ -31,7 +27,7 @@ pub struct Server {
     pub plan: Arc<RunPlan>,
     /// The sites that train.
     pub members: Arc<[Member]>,
-    /// Rounds done.
+    /// The number of rounds that are done.
     pub round: usize,
     averaged: Tensors,
     /// The tensors that each client last published.
@@ -55,7 +51,6 @@ pub struct Inbox {
 /// What a strategy's coordinator sees and may change when a round ends.
 pub struct RoundEnd<'a> {
     pub plan: &'a RunPlan,
-
     /// The round, counted from 0.
     pub round: usize,
     pub totals: &'a Totals,
@@ -70,16 +65,9 @@ pub struct RoundEnd<'a> {
 
 impl Server {
     pub fn new(plan: Arc<RunPlan>, members: Arc<[Member]>) -> Self {
-        Self {
-            averaged: plan.routes.averaged(&plan.first_models(None)),
-            plan,
-            members,
-            round: 0,
-            published: BTreeMap::new(),
-            optimizer_memory: Tensors::new(),
-            memory: Tensors::new(),
-            broadcast: Tensors::new(),
-        }
+        let averaged = plan.routes.averaged(&plan.first_models(None));
+        let (published, optimizer_memory, memory, broadcast) = Default::default();
+        Self { plan, members, round: 0, averaged, published, optimizer_memory, memory, broadcast }
     }
 
     /// A server that goes on from what an earlier run, or this one with fewer sites, ended with.
@@ -123,11 +111,8 @@ impl Server {
 
     pub fn restore(&mut self, round: usize, state: &Tensors) -> Result<()> {
         let [averaged, optimizer_memory, memory, broadcast] = STATE.map(|name| archive::under(name, state));
-        if !averaged
-            .iter()
-            .map(|(name, new)| (name, new.shape()))
-            .eq(self.averaged.iter().map(|(name, old)| (name, old.shape())))
-        {
+        let shapes = |all: &Tensors| Vec::from_iter(all.iter().map(|(name, matrix)| (name.clone(), matrix.shape())));
+        if shapes(&averaged) != shapes(&self.averaged) {
             refuse!("it holds the weights of another model");
         }
         *self = Self { round, averaged, optimizer_memory, memory, broadcast, ..self.clone() };
@@ -176,28 +161,19 @@ impl Server {
         }
 
         if rule.keeps_each {
-            inbox.each.push((
-                weight,
-                tensors
-                    .iter()
-                    .filter(|(name, _)| self.averaged.contains_key(*name))
-                    .map(|(name, own)| (name.clone(), own.clone()))
-                    .collect(),
-            ));
+            let mut averaged = tensors.clone();
+            averaged.retain(|name, _| self.averaged.contains_key(name));
+            inbox.each.push((weight, averaged));
         }
-        let mut published = Tensors::new();
-        for entry in &plan.routes.entries {
-            let Some(matrix) = tensors.get(&entry.name) else { continue };
-            match entry.sharing {
-                Sharing::Averaged => inbox.average.add(rule, &entry.name, matrix, weight),
-                Sharing::Published => drop(published.insert(entry.name.clone(), matrix.clone())),
-                Sharing::Private => {}
+        for entry in plan.routes.entries.iter().filter(|entry| entry.sharing == Sharing::Averaged) {
+            if let Some(matrix) = tensors.get(&entry.name) {
+                inbox.average.add(rule, &entry.name, matrix, weight);
             }
         }
+        let published = plan.routes.published_among(&tensors);
         if !published.is_empty() {
             inbox.published.insert(client, plan.spill_cache.put(published)?);
         }
-
         Ok(())
     }
 
@@ -215,12 +191,10 @@ impl Server {
         };
         plan.rounds()?.end_round(RoundEnd {
             plan: &plan,
-
             round: self.round,
             totals,
             sums: totals.under(&format!("{SUMS}/")),
             averaged: &self.averaged,
-
             memory: &mut self.memory,
             broadcast: &mut self.broadcast,
             trace: &mut trace,
@@ -239,17 +213,12 @@ impl Server {
             let weights = routes.entries.iter().filter(|entry| is_weight(entry)).map(|entry| &entry.name);
             self.apply(rule, &weights.collect::<Vec<_>>(), &inbox.each, &mut means)?;
         }
-        for entry in &routes.entries {
-            let Some(mut next) = means.remove(&entry.name) else { continue };
+        for entry @ Route { name, .. } in &routes.entries {
+            let Some(mut next) = means.remove(name) else { continue };
             if is_weight(entry) {
-                next = settings.server_optimizer.step(
-                    &entry.name,
-                    &self.averaged[&entry.name],
-                    next,
-                    &mut self.optimizer_memory,
-                );
+                next = settings.server_optimizer.step(name, &self.averaged[name], next, &mut self.optimizer_memory);
             }
-            self.averaged.insert(entry.name.clone(), next);
+            self.averaged.insert(name.clone(), next);
         }
         self.published.append(&mut inbox.published);
         if !self.averaged.values().chain(self.broadcast.values()).all(|matrix| matrix.is_finite()) {
@@ -268,21 +237,12 @@ impl Server {
         means: &mut Tensors,
     ) -> Result<()> {
         let of_weights = |all: &Tensors| -> Tensors {
-            weights
-                .iter()
-                .filter(|&&name| means.contains_key(name))
-                .map(|&name| (name.clone(), all[name].clone()))
-                .collect()
+            let names = weights.iter().filter(|&&name| means.contains_key(name));
+            names.map(|&name| (name.clone(), all[name].clone())).collect()
         };
-        let (current, mean, mut memory) =
-            (of_weights(&self.averaged), of_weights(means), archive::under(RULE, &self.optimizer_memory));
-        let next = rule.method.aggregate(Uploads {
-            round: self.round,
-            current: &current,
-            mean: &mean,
-            each,
-            memory: &mut memory,
-        })?;
+        let (current, mean) = (&of_weights(&self.averaged), &of_weights(means));
+        let mut memory = archive::under(RULE, &self.optimizer_memory);
+        let next = rule.method.aggregate(Uploads { round: self.round, current, mean, each, memory: &mut memory })?;
         let shape = |all: &Tensors, name: &String| all.get(name).map(Matrix::shape);
         if let Some(name) = mean.keys().chain(next.keys()).find(|name| shape(&next, name) != shape(means, name)) {
             refuse!(
@@ -301,10 +261,8 @@ impl Server {
         for (index, peer) in peers.iter().enumerate() {
             tensors.extend(archive::nested(&Download::peer_prefix(index), &self.published(*peer)?));
         }
-        let peers = peers.iter().map(|&peer| PeerHeader {
-            name: self.members[peer].name.clone(),
-            classes: self.members[peer].classes.clone(),
-        });
+        let members = peers.iter().map(|&peer| self.members[peer].clone());
+        let peers = members.map(|Member { name, classes, .. }| PeerHeader { name, classes });
         let participation = self.plan.settings.clients_per_round(self.members.len()) as f32 / self.members.len() as f32;
         Ok(Download { round: self.round, participation, peers: peers.collect(), tensors })
     }

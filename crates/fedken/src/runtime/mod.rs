@@ -57,7 +57,7 @@ impl Runtime {
         self.monitor.stop.clone()
     }
 
-    /// Its methods.
+    /// The methods that settings can name.
     pub fn registry(&self) -> &Registry {
         &self.registry
     }

@@ -61,12 +61,8 @@ impl Method<dyn Algorithm> {
         description: &str,
         build: impl Fn(&Options) -> Result<M> + Send + Sync + 'static,
     ) -> Self {
-        Self::new(
-            name,
-            description,
-            |_| "algorithm.".to_owned(),
-            Box::new(move |options| Ok(Arc::new(build(options)?))),
-        )
+        let prefix = |_: &str| "algorithm.".to_owned();
+        Self::new(name, description, prefix, Box::new(move |options| Ok(Arc::new(build(options)?))))
     }
 }
 
@@ -89,13 +85,11 @@ impl Registry {
     }
 
     pub(crate) fn detector(&self, name: &str, config: &Config) -> Result<NamedDetector> {
-        match self.detectors.iter().find(|method| method.about.name.eq_ignore_ascii_case(name)) {
-            Some(method) => NamedDetector::build(method, config),
-            None => {
-                let names = listed(self.detectors.iter().map(|method| &method.about.name));
-                refuse!("there is no detector `{name}`; choose from {names}")
-            }
-        }
+        let Some(method) = self.detectors.iter().find(|method| method.about.name.eq_ignore_ascii_case(name)) else {
+            let names = listed(self.detectors.iter().map(|method| &method.about.name));
+            refuse!("there is no detector `{name}`; choose from {names}")
+        };
+        NamedDetector::build(method, config)
     }
 
     /// The layers of a model that runs outside fedken, which a file can only name.
@@ -104,15 +98,12 @@ impl Registry {
         ForeignBody { name, keys, .. }: &ForeignBody,
         input: Shape,
     ) -> Result<Architecture> {
+        let Some(method) = self.models.iter().find(|method| method.about.name == *name) else {
+            refuse!("it needs the network `{name}`; register that in Python first, as for training")
+        };
         let mut config = Config::default();
-
-        match self.models.iter().find(|method| method.about.name == *name) {
-            Some(method) => {
-                keys.iter().for_each(|(key, value)| config.set_default(&format!("model.{key}"), value));
-                Ok(method.build(&config)?.method.architecture(input))
-            }
-            None => refuse!("it needs the network `{name}`; register that in Python first, as for training"),
-        }
+        keys.iter().for_each(|(key, value)| config.set_default(&format!("model.{key}"), value));
+        Ok(method.build(&config)?.method.architecture(input))
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &About> {

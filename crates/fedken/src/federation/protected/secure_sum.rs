@@ -53,8 +53,8 @@ impl Asker<'_, '_> {
         (sites, fewest): (Vec<usize>, usize),
         check: impl Fn(usize, &T) -> Result<()> + Sync,
     ) -> Result<BySite<T>> {
-        let (field, label, mut answers) =
-            (stage.field(), format!("{} ({})", self.call.label, stage.name()), BySite::new());
+        let (field, label) = (stage.field(), format!("{} ({})", self.call.label, stage.name()));
+        let mut answers = BySite::new();
         // These stages need no agreement, so none travels with them.
         let scope = Scope { plan: None, ..self.call.scope };
         let call = Call::new(scope, &label, sites, KeyCall { subject: self.subject.clone(), stage })?
@@ -127,8 +127,8 @@ pub fn secure_sum(
     let mut journal = backend.journal(&name)?;
     let is_gathered = !journal.sent.is_empty();
     let subject = Subject { attempt: journal.attempts.saturating_sub(is_gathered.into()), ..subject };
-    let asker =
-        Asker { call, circle: subject.circle(&call.scope.settings.privacy, &backend.key_ring()?, sites)?, subject };
+    let circle = subject.circle(&call.scope.settings.privacy, &backend.key_ring()?, sites)?;
+    let asker = Asker { call, subject, circle };
     if !is_gathered {
         journal.attempts += 1;
         backend.keep_journal(&name, &journal)?;

@@ -61,11 +61,8 @@ impl Topic {
     /// Its name without the turn, in a form that is safe in a file's name.
     pub fn stem(&self) -> String {
         let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-        if self.name.len() <= 64 && self.name.bytes().all(is_plain) {
-            self.name.clone()
-        } else {
-            short_hash(&self.name)
-        }
+        let is_safe = self.name.len() <= 64 && self.name.bytes().all(is_plain);
+        if is_safe { self.name.clone() } else { short_hash(&self.name) }
     }
 
     pub fn name(&self) -> String {
@@ -108,17 +105,9 @@ impl Subject {
     /// The sum of these sites. Sites that were sent different requests, or go by different rules, refuse each other's keys.
     pub fn circle(&self, privacy: &Privacy, ring: &KeyRing, sites: &[usize]) -> Result<Circle> {
         let threshold = privacy.threshold(sites.len())?;
-        let about = (
-            "fedken secure sum 1",
-            &ring.run,
-            &ring.changed,
-            self,
-            sites,
-            threshold,
-            privacy.colluding,
-            privacy.budget,
-        );
-        let members = sites.iter().map(|&site| (site, ring.keys[site])).collect();
+        let (KeyRing { run, changed, keys }, Privacy { colluding, budget, .. }) = (ring, privacy);
+        let about = ("fedken secure sum 1", run, changed, self, sites, threshold, colluding, budget);
+        let members = sites.iter().map(|&site| (site, keys[site])).collect();
         Ok(Circle { context: Sha256::digest(json(&about)?).into(), attempt: self.attempt, members, threshold })
     }
 

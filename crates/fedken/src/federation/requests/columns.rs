@@ -67,13 +67,13 @@ impl Request for Columns {
 impl Negotiation<'_> {
     /// The totals, if the settings have this step. It asks a second time if some column has a large offset.
     pub fn sum_columns(&mut self, summed: &[bool]) -> Result<Option<ColumnSums>> {
-        let mut ask = |center: Vec<f64>| {
+        let mut ask = |center: Vec<f64>| -> Result<_> {
             let request =
                 Columns { admission: self.admission.clone(), center: center.clone(), summed: summed.to_vec() };
             let totals = self.ask("the columns' sums", request)?;
             Ok(totals.map(|totals| ColumnSums::from_totals(&totals.doubles, center)))
         };
-        let sums: Result<_> = ask(vec![0.0; summed.len()]);
-        sums.and_then(|sums| sums.as_ref().and_then(ColumnSums::better_center).map_or(Ok(sums), ask))
+        let sums = ask(vec![0.0; summed.len()])?;
+        sums.as_ref().and_then(ColumnSums::better_center).map_or(Ok(sums), ask)
     }
 }

@@ -11,10 +11,8 @@ use crate::federation::agreement::Negotiation;
 use crate::federation::protected::{Basis, Topic};
 use crate::federation::{Encoded, Participant, Request, Scope};
 use crate::privacy::MinCount;
-use crate::support::error::refuse;
-
 use crate::protocol::{Declared, DeclaredStep, Message, Release};
-
+use crate::support::error::refuse;
 use crate::support::text::{counted, listed};
 use crate::{Error, Result};
 
@@ -101,9 +99,8 @@ impl Request for Count {
         let counts = match what {
             Counted::Classes(classes) if site.scope.settings.earlier.is_some() => {
                 let counts = by_class(&data, &samples, classes);
-                let is_few = |(place, _): &(usize, _)| {
-                    (1.0..admission.fewest_in_part as f64).contains(&counts[(CHANGED, *place)])
-                };
+                let few = 1.0..admission.fewest_in_part as f64;
+                let is_few = |(place, _): &(usize, _)| few.contains(&counts[(CHANGED, *place)]);
                 let exposed = listed(classes.iter().enumerate().filter(is_few).map(|(_, class)| class));
                 if !exposed.is_empty() {
                     let what = format!(
@@ -144,9 +141,9 @@ fn by_class(data: &ClientData, samples: &[usize], classes: &[String]) -> DMatrix
     let person = |sample: usize| dataset.records[sample].group.map_or(sample as u64, |own| dataset.group_digests[own]);
     for (sample, class) in samples.iter().filter_map(|&sample| Some((sample, places[&dataset.class_of(sample)]?))) {
         people.insert((TRAINED, class, person(sample)));
-        people.extend(
-            dataset.earlier.as_ref().filter(|_| dataset.is_fresh(sample)).map(|_| (CHANGED, class, person(sample))),
-        );
+        if dataset.earlier.is_some() && dataset.is_fresh(sample) {
+            people.insert((CHANGED, class, person(sample)));
+        }
     }
     if let Some(earlier) = &dataset.earlier {
         people.extend(data.all_samples().filter(|&own| !dataset.is_kept(own)).map(|own| (TOUCHED, 0, person(own))));
@@ -156,12 +153,9 @@ fn by_class(data: &ClientData, samples: &[usize], classes: &[String]) -> DMatrix
             let was_trained = former.place.part == Part::Train && !former.place.has_waited;
             let class = former.traits.class.and_then(|class| place_of_class(&earlier.classes[class as usize], classes));
             people.insert((TOUCHED, 0, person));
-            people.extend(
-                class
-                    .filter(|_| was_trained)
-                    .into_iter()
-                    .flat_map(|class| [CHANGED, GONE].map(|row| (row, class, person))),
-            );
+            if let Some(class) = class.filter(|_| was_trained) {
+                people.extend([CHANGED, GONE].map(|row| (row, class, person)));
+            }
         }
     }
     let mut counts = DMatrix::zeros(TOUCHED + 1, classes.len().max(1));
@@ -183,9 +177,8 @@ impl Negotiation<'_> {
             Ok(())
         };
         let request = Count { admission: self.admission.clone(), what };
-        Ok(self
-            .ask_screened("the count of people", request, screen, collect)?
-            .and_then(|mut totals| totals.doubles.remove(PEOPLE)))
+        let totals = self.ask_screened("the count of people", request, screen, collect)?;
+        Ok(totals.and_then(|mut totals| totals.doubles.remove(PEOPLE)))
     }
 
     /// The phrase for too few people, such as "fewer than 5 people over all sites".
@@ -223,11 +216,8 @@ impl Negotiation<'_> {
             return Err(shows_people(&what, rule));
         }
         if common.len() < 2 && rule.is_on() {
-            return Err(self.nothing_to_learn(if common.is_empty() {
-                "each class has"
-            } else {
-                "all classes but one have"
-            }));
+            let lack = if common.is_empty() { "each class has" } else { "all classes but one have" };
+            return Err(self.nothing_to_learn(lack));
         }
         let too_few = self.too_few();
         self.notes.extend((!left_out.is_empty() && rule.is_on()).then(|| {
@@ -249,11 +239,9 @@ impl Negotiation<'_> {
         let Some(mut counts) = self.count(Counted::Columns { width, named: named.clone() }, |_| Ok(()))? else {
             return Ok(None);
         };
-        let may_hide_one = |&column: &usize| {
-            rule.is_on()
-                && self.admission.fewest_in_part == 1
-                && rule.is_met(counts[(CellKind::Unnamed as usize, column)])
-        };
+        let looks_for_names = rule.is_on() && self.admission.fewest_in_part == 1;
+        let may_hide_one =
+            |&column: &usize| looks_for_names && rule.is_met(counts[(CellKind::Unnamed as usize, column)]);
         let mut common: Vec<(Prefix, usize)> = (0..width).filter(may_hide_one).map(|column| ((column, 0), 0)).collect();
         let mut names = BTreeMap::<usize, BTreeSet<String>>::new();
         for bytes in 0..=HASH_BYTES {

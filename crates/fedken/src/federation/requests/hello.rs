@@ -24,6 +24,7 @@ pub fn declare(settings: &Settings, has_table: bool, has_categories: bool) -> De
     let classes = if settings.data.reading.classes.is_some() { Release::Optional } else { Release::Names };
     let categories = format!("the categories of {} or more of its people", settings.privacy.min_count.0);
     let amounts = "how much it has to train on and to calibrate with";
+    let news = "whether it has anything new to train on";
     let parts = [
         (true, Declared::fields("its name", &["name"], Release::Public)),
         (true, Declared::fields("its class names", &["classes"], classes)),
@@ -32,10 +33,7 @@ pub fn declare(settings: &Settings, has_table: bool, has_categories: bool) -> De
         (has_table, Declared::fields("whether each column holds numbers or text", &["holds"], Release::Names)),
         (has_categories, Declared::fields(&categories, &["categories"], Release::Names).published()),
         (has_categories, Declared::fields("its people in each of those", &["category_counts"], Release::Optional)),
-        (
-            settings.earlier.is_some(),
-            Declared::fields("whether it has anything new to train on", &["has_changed"], Release::WithMasks),
-        ),
+        (settings.earlier.is_some(), Declared::fields(news, &["has_changed"], Release::WithMasks)),
     ];
     DeclaredStep::new(NAME, parts.into_iter().filter_map(|(is_sent, part)| is_sent.then_some(part)))
 }
@@ -103,9 +101,8 @@ impl Introduction {
         let has = |field| declared.has_field(field);
         let hello = Self::read(message)?;
         let Self { name, classes, samples, columns, holds, .. } = &hello;
-        let is_uneven = columns
-            .as_ref()
-            .is_some_and(|columns| columns.is_empty() || (has("holds") && columns.len() != holds.len()));
+        let width = columns.as_ref().map(Vec::len);
+        let is_uneven = width.is_some_and(|width| width == 0 || (has("holds") && width != holds.len()));
         let is_empty = (has("samples") && *samples == 0) || (has("classes") && classes.is_empty());
         if expected.is_some_and(|expected| expected != name) || is_empty || is_uneven {
             refuse!("it is from `{name}`, with {samples} training samples");

@@ -7,7 +7,6 @@ use crate::client::{ClientContext, RunPlan};
 use crate::engine::{Matrix, Shapes, Tensors};
 use crate::federation::protected::{Basis, Topic};
 use crate::federation::{Member, Query};
-
 use crate::protocol::{Declared, Message, Release, Totals};
 use crate::support::error::refuse;
 use crate::support::text::short_hash;

@@ -22,10 +22,8 @@ pub fn declare(settings: &Settings, round: usize) -> DeclaredStep {
     let validation = validation.with_fields(&["accuracy", "validates"]).released(Release::Reported);
     let test = Declared::fields("its correct answers on test data, in late rounds", &["test"], Release::Reported);
     let parts = [validation].into_iter().chain(settings.evaluation.tests_after(round).then_some(test));
-    DeclaredStep::new(
-        NAME,
-        parts.filter(|_| settings.training.rounds > 0 && !settings.algorithm.method.cross_validates()),
-    )
+    let is_asked = settings.training.rounds > 0 && !settings.algorithm.method.cross_validates();
+    DeclaredStep::new(NAME, parts.filter(|_| is_asked))
 }
 
 /// The sites that validate after so many rounds.
@@ -73,11 +71,8 @@ impl Request for Validate {
 fn screen(message: &Message) -> Result<()> {
     let (accuracy, validates): (f64, f64) = (message.field("accuracy")?, message.field("validates")?);
     let test: Tally = message.field::<Option<_>>("test")?.unwrap_or_default();
-    if ![0.0, 1.0].contains(&validates)
-        || !(0.0..=validates).contains(&accuracy)
-        || test.correct > test.total
-        || test.total >= 1 << 30
-    {
+    let is_share = [0.0, 1.0].contains(&validates) && (0.0..=validates).contains(&accuracy);
+    if !is_share || test.correct > test.total || test.total >= 1 << 30 {
         refuse!("it holds no counts of correct answers");
     }
     Ok(())
@@ -85,10 +80,8 @@ fn screen(message: &Message) -> Result<()> {
 
 /// Adds the accuracies of the server's present weights to the trace.
 pub fn run(backend: &mut dyn Backend, server: &Server, trace: &mut Trace) -> Result<()> {
-    let (sites, label) = (
-        asked(&server.plan.settings, server.round, backend.sites()),
-        format!("the validation of round {}", server.round),
-    );
+    let sites = asked(&server.plan.settings, server.round, backend.sites());
+    let label = format!("the validation of round {}", server.round);
     let call = Call::new(Scope::of(&server.plan), &label, sites, Validate(server.result()?))?
         .screened(|_, message| screen(message));
     if call.declared.sends.iter().all(|part| part.simulation_only && backend.is_real()) {

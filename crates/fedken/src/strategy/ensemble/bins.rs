@@ -8,7 +8,7 @@ use crate::support::numbers::thinned;
 pub const SPAN: usize = 128;
 /// The distance between two agreed edges, on the scale of the inverse hyperbolic sine.
 const AGREED_STEP: f32 = 0.025;
-/// Just short of it, so that an edge is no whole number that rows have, whose side rounding would decide.
+/// Just short of a half, so that an edge is no whole number that rows have, whose side rounding would decide.
 const HALFWAY: f32 = 0.4987;
 const MOST_FOR_QUANTILES: usize = 4096;
 

@@ -24,10 +24,10 @@ pub struct Growth {
     classes: usize,
     /// The inputs that each fork chooses among.
     choices: usize,
-    /// A power of two.
+    /// The number of a histogram's bins, which is a power of two.
     bins: usize,
     rate: f32,
-    /// Added to a leaf's curvature.
+    /// What is added to a leaf's curvature.
     penalty: f32,
     /// The least curvature in a leaf.
     least: f32,
@@ -43,7 +43,7 @@ struct Choice {
 }
 
 impl Growth {
-    /// None if the classes are too many for a message of a sensible size.
+    /// The growth of shared trees, unless the classes are too many for a message of a sensible size.
     pub fn shared(width: usize, classes: usize) -> Option<Self> {
         let growth = Self { width, classes, choices: 1, bins: 32, rate: 0.3, penalty: 3.0, least: 1.0, fewest: 1 };
         let choices = (MOST_SHARED_VALUES / (FOLDS * growth.values())).min(width.div_ceil(2)).min(MOST_CHOICES);
@@ -80,7 +80,7 @@ impl Growth {
         SPAN / self.bins
     }
 
-    /// Fork by fork. All who have the same stream draw the same.
+    /// The choices, fork by fork. All who have the same stream draw the same.
     fn draw(self, bins: &Bins, random: &mut Random) -> Vec<Choice> {
         let (lowest, range) = match bins {
             Bins::Agreed(_) => (SPAN as isize / 4, SPAN / 2),
@@ -132,14 +132,12 @@ impl<'a> Booster<'a> {
             _ => Self::add_row::<0>,
         };
         let (mut sums, mut terms) = (vec![0.0; growth.values()], vec![0.0; channels]);
-        let mut grouped = Vec::new();
-        for (row, ((inputs, codes, group), expected)) in
-            rows.zip(outputs.expected().chunks_exact(classes.len())).enumerate()
-        {
+        let (mut grouped, expected) = (Vec::new(), outputs.expected());
+        for (row, ((inputs, codes, group), expected)) in rows.zip(expected.chunks_exact(classes.len())).enumerate() {
             for (place, (&class, &expected)) in classes.iter().zip(expected).enumerate() {
                 if let Some(output) = class.checked_sub(growth.first_class()) {
-                    (terms[2 * output], terms[2 * output + 1]) =
-                        (expected - outputs.target.observed(row, place), T::curvature(expected));
+                    terms[2 * output] = expected - outputs.target.observed(row, place);
+                    terms[2 * output + 1] = T::curvature(expected);
                 }
             }
             terms[channels - 2..].fill(f32::from(group.is_none()));
@@ -170,10 +168,8 @@ impl<'a> Booster<'a> {
     /// Scales histograms of a sample of the rows up to all of them. The people stay those who were counted.
     pub fn scale(&self, histograms: &mut [f32], scale: impl Fn(f32) -> f32) {
         let channels = self.growth.channels();
-        histograms
-            .chunks_exact_mut(channels)
-            .flat_map(|bin| &mut bin[..channels - 2])
-            .for_each(|sum| *sum = scale(*sum));
+        let sums = histograms.chunks_exact_mut(channels).flat_map(|bin| &mut bin[..channels - 2]);
+        sums.for_each(|sum| *sum = scale(*sum));
     }
 
     /// `CHANNELS` is the length of `terms`, or 0 for any.
@@ -201,9 +197,8 @@ impl<'a> Booster<'a> {
                 let left = (fork - first) * below * classes;
                 tree.leaves.copy_within(left..left + classes, left + below / 2 * classes);
                 for (leaf, sums) in [left, left + below / 2 * classes].into_iter().zip(sides) {
-                    for (logit, [slope, curvature]) in
-                        tree.leaves[leaf + self.growth.first_class()..].iter_mut().zip(sums.as_chunks().0)
-                    {
+                    let logits = &mut tree.leaves[leaf + self.growth.first_class()..];
+                    for (logit, [slope, curvature]) in logits.iter_mut().zip(sums.as_chunks().0) {
                         *logit -= rate * (slope / (curvature.max(0.0) + penalty)).clamp(-LARGEST_STEP, LARGEST_STEP);
                     }
                 }
@@ -247,8 +242,8 @@ impl<'a> Booster<'a> {
             }
         }
         let (choice, bin) = best?;
-        let (Choice { input, start }, histogram) =
-            (self.choices[fork * choices + choice], &histograms[choice * bins * channels..][..bins * channels]);
+        let Choice { input, start } = self.choices[fork * choices + choice];
+        let histogram = &histograms[choice * bins * channels..][..bins * channels];
         let (left, right) = histogram.split_at((bin + 1) * channels);
         // In the middle of any empty bins that follow.
         let empty = right.chunks_exact(channels).take_while(|sums| sums.iter().all(|&sum| sum == 0.0)).count();

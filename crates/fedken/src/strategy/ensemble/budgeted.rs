@@ -16,21 +16,12 @@ use crate::predictor::SiteModel;
 use crate::strategy::gaussian::{ClassSums, Gaussian, class_sums, own_part, totals_for};
 use crate::unknown::statistics::{BACKGROUND, MEANS, with_whitened_means};
 
-const GAUSSIAN: Gaussian = Gaussian { shrinkage: None, own_weight: None };
-
-/// The classifier of these sums. A class without samples gets zeros.
-fn coefficients(sums: &ClassSums) -> DMatrix<f64> {
-    GAUSSIAN.fit(sums, sums.counts.sum().max(1.0)).coefficients()
-}
-
 /// The classifier of these sums, with each class's log count in its intercept.
 pub(super) fn with_prior(sums: &ClassSums) -> DMatrix<f64> {
-    let (mut coefficients, last) = (coefficients(sums), sums.products.ncols());
-    coefficients
-        .row_mut(last)
-        .iter_mut()
-        .zip(&sums.counts)
-        .for_each(|(intercept, count)| *intercept += count.max(1e-30).ln());
+    let (mut coefficients, last) = (Gaussian::default().fit_unweighted(sums).coefficients(), sums.products.ncols());
+    for (intercept, count) in coefficients.row_mut(last).iter_mut().zip(&sums.counts) {
+        *intercept += count.max(1e-30).ln();
+    }
     coefficients
 }
 
@@ -54,21 +45,18 @@ impl<'a> BudgetedEnsemble<'a> {
             |own: &Preprocessing| own.is_sound() && own.shape().size() <= plan.settings.detection.widest_features;
         let preprocessing =
             columns.map(Preprocessing::Columns).filter(fits).unwrap_or_else(|| plan.preprocessing.clone());
-        Ok(Self {
-            client,
-            translation: translation(&preprocessing, &plan.preprocessing),
-            own: RunPlan::new(&plan.settings, Agreement { preprocessing, ..plan.agreement() })?,
-            others: totals(plan, shared)
-                .map(|_| totals_for(client).map(|(others, _)| others.into_owned()))
-                .transpose()?,
-        })
+        let translation = translation(&preprocessing, &plan.preprocessing);
+        let own = RunPlan::new(&plan.settings, Agreement { preprocessing, ..plan.agreement() })?;
+        let others = totals(plan, shared).map(|_| totals_for(client)).transpose()?;
+        Ok(Self { client, own, translation, others: others.map(|(others, _)| others.into_owned()) })
     }
 
     /// The other sites' model has seen none of this one's rows, so its folds can score it honestly.
     pub fn model(&self, ensemble: &Ensemble) -> Result<SiteModel> {
         let ClientContext { data, shared, runtime, .. } = *self.client;
         let mut site = SiteEnsemble::new(ensemble, &self.own, data, &shared.download, runtime)?;
-        if let Some(agreed) = self.others.as_ref().map(coefficients) {
+        if let Some(others) = &self.others {
+            let agreed = Gaussian::default().fit_unweighted(others).coefficients();
             let (width, last) = (self.translation.ncols(), self.translation.nrows() - 1);
             let mut own = &self.translation * agreed.rows(0, width);
             own.set_row(last, &(own.row(last) + agreed.row(width)));
@@ -84,7 +72,7 @@ impl<'a> BudgetedEnsemble<'a> {
         let Some(others) = &self.others else { return Ok(None) };
         let own = class_sums(self.client, &own_part(self.client, false))?;
         let all = others.plus(1.0, &own.disclosable(plan.settings.privacy.min_count, plan.preprocessing.units()));
-        let mut statistics = GAUSSIAN.fit(&all, all.counts.sum().max(1.0)).to_tensors(&plan.classes);
+        let mut statistics = Gaussian::default().fit_unweighted(&all).to_tensors(&plan.classes);
         // A detector needs a mean for each own class, also where too few people have one.
         for class in data.own_class_names() {
             let center = statistics["center"].clone();

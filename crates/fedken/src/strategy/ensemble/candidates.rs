@@ -23,14 +23,10 @@ struct Candidate {
 }
 
 /// The best on held-out rows of the solutions under these penalties, which go from strong to weak.
-fn best_linear(
-    regression: &Regression,
-    anchor: &DMatrix<f64>,
-    penalties: impl Iterator<Item = Penalty>,
-) -> (Sum, Logits) {
+fn best_linear(regression: &Regression, anchor: &DMatrix<f64>, penalties: &[Penalty]) -> (Sum, Logits) {
     let mut best: Option<(f64, DMatrix<f64>, Logits)> = None;
     for penalty in penalties {
-        let solution = regression.solve(anchor, &penalty, best.as_ref().map_or(anchor, |(_, last, _)| last).clone());
+        let solution = regression.solve(anchor, penalty, best.as_ref().map_or(anchor, |(_, last, _)| last).clone());
         let solution = regression.without_scarce(solution, anchor);
         let held_out = regression.held_out(&solution);
         if best.as_ref().is_some_and(|(record, ..)| held_out.loss() >= *record) {
@@ -61,10 +57,10 @@ impl SiteEnsemble<'_> {
         if is_shared(Family::Linear) {
             let penalties = [10.0, 1.0, 0.1].map(|times| Penalty::of_own_part(rows.width, times));
             let anchor = self.shared.coefficients_of(&rows.classes);
-            add(Family::Linear, true, best_linear(&Regression::agreed(rows), &anchor, penalties.into_iter()));
+            add(Family::Linear, true, best_linear(&Regression::agreed(rows), &anchor, &penalties));
         }
         let penalties = [30.0, 6.0, 1.2, 0.25].map(|slopes| Penalty::new(rows.width, slopes, 0.5));
-        add(Family::Linear, false, best_linear(&own, &own.zeros(), penalties.into_iter()));
+        add(Family::Linear, false, best_linear(&own, &own.zeros(), &penalties));
         if is_shared(Family::Trees) {
             add(Family::Trees, true, self.own_trees(&self.shared.forests, &binned)?);
         }

@@ -13,7 +13,7 @@ const TOLERANCE: f64 = 2e-3;
 /// Trees and networks stop after so many rounds without a better loss on held-out rows.
 const PATIENCE: f32 = 4.0;
 const DESCENT: &str = "descent";
-/// The sites whose gradients that remembers.
+/// The sites whose gradients the descent remembers.
 const SITES: &str = "sites";
 const FULLEST: &str = "fullest round";
 /// By family, the rounds since its best.
@@ -21,12 +21,16 @@ const STALE: &str = "stale";
 const BEST_NETWORKS: &str = "best networks";
 const BEST_MODELS: &str = "best trees";
 
-/// What it keeps from round to round besides the shared models.
+/// What the coordinator keeps from round to round besides the shared models.
 pub struct Coordination<'a> {
     pub memory: &'a mut Tensors,
     pub width: usize,
     pub classes: usize,
     pub rule: MinCount,
+}
+
+fn stale_rounds(memory: &Tensors) -> Vec<f32> {
+    memory.get(STALE).map_or(vec![0.0; 3], Matrix::to_vec)
 }
 
 impl Coordination<'_> {
@@ -48,15 +52,12 @@ impl Coordination<'_> {
         if models.is_learning[Family::Linear as usize] {
             models.is_learning[Family::Linear as usize] = self.descend(models, sums, &sites) > TOLERANCE;
         }
-        if let Some(growth) =
-            Growth::shared(self.width, self.classes).filter(|_| models.is_learning[Family::Trees as usize])
-        {
-            let (bins, histograms) = (Bins::agreed(), sums[Summands::HISTOGRAMS].to_vec());
-            for (fold, (forest, histograms)) in
-                models.forests.iter_mut().zip(histograms.chunks_exact(growth.values())).enumerate()
-            {
-                Booster::new(growth.under(self.rule), &bins, &mut Self::stream(root, round, fold))
-                    .grow(forest, histograms);
+        let growth = Growth::shared(self.width, self.classes);
+        if let Some(growth) = growth.filter(|_| models.is_learning[Family::Trees as usize]) {
+            let (growth, bins) = (growth.under(self.rule), Bins::agreed());
+            for (fold, histograms) in sums[Summands::HISTOGRAMS].to_vec().chunks_exact(growth.values()).enumerate() {
+                let booster = Booster::new(growth, &bins, &mut Self::stream(root, round, fold));
+                booster.grow(&mut models.forests[fold], histograms);
             }
         }
     }
@@ -69,8 +70,7 @@ impl Coordination<'_> {
         if !self.memory[FULLEST].is_same(sites) {
             return;
         }
-        let (totals, mut stale) =
-            (sums[Summands::LOSSES].to_vec(), self.memory.get(STALE).map_or(vec![0.0; 3], Matrix::to_vec));
+        let (totals, mut stale) = (sums[Summands::LOSSES].to_vec(), stale_rounds(self.memory));
         let (mut intercepts, measured) = (models.intercepts.to_vec(), sums[Summands::INTERCEPTS].to_vec());
         for (index, family) in Family::ALL.into_iter().enumerate() {
             let (rows, loss) = (totals[index], f64::from(totals[3 + index] / totals[index]));
@@ -108,8 +108,8 @@ impl Coordination<'_> {
             descent = descent.with_memory(&archive::under(DESCENT, self.memory));
         }
         let gradient = to_double(&sums[Summands::GRADIENT]) + penalty.times(&descent.point);
-        let change =
-            descent.step(gradient, &Preconditioner::of(penalty.added_to(to_double(&sums[Summands::CURVATURE]))));
+        let curvature = penalty.added_to(to_double(&sums[Summands::CURVATURE]));
+        let change = descent.step(gradient, &Preconditioner::of(curvature));
         self.keep(DESCENT, &descent.memory());
         models.coefficients = descent.point;
         change
@@ -117,7 +117,7 @@ impl Coordination<'_> {
 
     /// Puts back the trees and the networks that were best on held-out rows. Those that were still improving stay.
     pub fn go_back(memory: &Tensors, networks: &mut Tensors, models: &mut Tensors) {
-        let stale = memory.get(STALE).map_or(vec![0.0; 3], Matrix::to_vec);
+        let stale = stale_rounds(memory);
         if stale[Family::Network as usize] > 0.0 {
             networks.extend(archive::under(BEST_NETWORKS, memory));
         }

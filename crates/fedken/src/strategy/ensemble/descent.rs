@@ -76,10 +76,8 @@ impl Descent {
             shares.push(step.dot(&rest) / step.dot(change));
             add(&mut rest, -shares[shares.len() - 1], change);
         }
-        let scale = self
-            .pairs
-            .last()
-            .map_or(1.0, |[step, change]| step.dot(change) / change.dot(&preconditioner.apply(change)));
+        let newest = self.pairs.last();
+        let scale = newest.map_or(1.0, |[step, change]| step.dot(change) / change.dot(&preconditioner.apply(change)));
         let mut direction = preconditioner.apply(&rest) * scale;
         for ([step, change], share) in self.pairs.iter().zip(shares.into_iter().rev()) {
             let factor = share - change.dot(&direction) / step.dot(change);
@@ -88,7 +86,7 @@ impl Descent {
         direction
     }
 
-    /// All but its point.
+    /// All of the descent but its point.
     pub fn memory(&self) -> Tensors {
         let all = self.last.iter().chain(&self.pairs).flatten().enumerate();
         all.map(|(index, matrix)| (format!("{index:02}"), from_double(matrix))).collect()

@@ -43,10 +43,9 @@ impl Penalty {
     /// `curvature` is square, or a diagonal.
     pub fn added_to(&self, mut curvature: DMatrix<f64>) -> DMatrix<f64> {
         let is_square = curvature.is_square();
-        self.0
-            .iter()
-            .enumerate()
-            .for_each(|(row, penalty)| curvature[(row, if is_square { row } else { 0 })] += penalty);
+        for (row, penalty) in self.0.iter().enumerate() {
+            curvature[(row, if is_square { row } else { 0 })] += penalty;
+        }
         curvature
     }
 }
@@ -90,9 +89,8 @@ impl<'a> Regression<'a> {
         let mut design = DMatrix::from_element(self.rows.width + 1, chosen.len(), 1.0);
         let factors: Vec<f64> = self.scales.iter().map(|[_, unit]| unit.recip()).collect();
         for (column, row) in design.as_mut_slice().chunks_exact_mut(self.rows.width + 1).zip(chosen) {
-            for ((cell, &value), ([origin, _], factor)) in
-                column.iter_mut().zip(self.rows.row(row)).zip(self.scales.iter().zip(&factors))
-            {
+            let scales = self.scales.iter().zip(&factors);
+            for ((cell, &value), ([origin, _], factor)) in column.iter_mut().zip(self.rows.row(row)).zip(scales) {
                 *cell = (f64::from(value) - origin) * factor;
             }
         }
@@ -123,11 +121,8 @@ impl<'a> Regression<'a> {
         let add = |sum, more| sum + more;
         let of_many =
             |start: usize| (start..count.min(start + ROWS_PER_THREAD)).step_by(ROWS_AT_ONCE).map(of_few).reduce(add);
-        parallel::helped((0..count).step_by(ROWS_PER_THREAD), of_many)
-            .into_iter()
-            .flatten()
-            .reduce(add)
-            .expect("a site has rows")
+        let sums = parallel::helped((0..count).step_by(ROWS_PER_THREAD), of_many);
+        sums.into_iter().flatten().reduce(add).expect("a site has rows")
     }
 
     /// The gradient of the cross-entropy, each fold's over its training rows.
@@ -150,12 +145,10 @@ impl<'a> Regression<'a> {
                 let doubt = (1.0 - shares.norm_squared() / FOLDS as f64).max(0.02) / directions;
                 column *= (doubt * (FOLDS - 1) as f64 / FOLDS as f64).sqrt();
             }
-            match self.rows.width {
-                ..=WIDEST_CURVATURE => &design * design.transpose(),
-                _ => {
-                    DMatrix::from_column_slice(design.nrows(), 1, design.component_mul(&design).column_sum().as_slice())
-                }
+            if self.rows.width <= WIDEST_CURVATURE {
+                return &design * design.transpose();
             }
+            DMatrix::from_column_slice(design.nrows(), 1, design.component_mul(&design).column_sum().as_slice())
         })
     }
 
@@ -202,10 +195,8 @@ impl<'a> Regression<'a> {
     pub fn without_scarce(&self, mut coefficients: DMatrix<f64>, anchor: &DMatrix<f64>) -> DMatrix<f64> {
         let (is_common, classes) = (&self.rows.is_common, self.rows.classes.len());
         let common = is_common.iter().filter(|&&is_common| is_common).count();
-        for (input, fold) in (0..self.rows.width)
-            .flat_map(|input| (0..FOLDS).map(move |fold| (input, fold)))
-            .filter(|_| common < classes)
-        {
+        let blocks = (0..self.rows.width).flat_map(|input| (0..FOLDS).map(move |fold| (input, fold)));
+        for (input, fold) in blocks.filter(|_| common < classes) {
             let places = || (0..classes).map(|class| (is_common[class], (input, fold * classes + class)));
             let departures =
                 places().filter(|(is_common, _)| *is_common).map(|(_, place)| coefficients[place] - anchor[place]);

@@ -27,7 +27,7 @@ use coordination::Coordination;
 use linear::{Penalty, Regression, mean_over_folds};
 use rows::{FOLDS, Rows};
 use shared::{Family, SharedModels, Summands};
-use site::{SiteEnsemble, Sum, stopping_early};
+use site::{Adapted, SiteEnsemble, Sum, stopping_early};
 
 use super::gaussian::{ClassTotals, check_width, totals};
 use super::interface::share_nothing;
@@ -199,9 +199,6 @@ impl Strategy for Ensemble {
 impl Rounds for Ensemble {
     fn sums(&self, plan: &RunPlan) -> Vec<(String, Shapes)> {
         Summands::declared(self, plan.inputs(), plan.classes.len())
-            .into_iter()
-            .map(|(what, shapes)| (what.into(), shapes))
-            .collect()
     }
 
     fn train(&self, client: &mut Client, download: &Download, runtime: &Runtime) -> Result<Update> {
@@ -209,18 +206,12 @@ impl Rounds for Ensemble {
         client.end_round(download.round, &Tensors::new()).map(|()| update)
     }
 
-    fn end_round(
-        &self,
-        RoundEnd { plan, round, totals, sums, averaged, memory, broadcast, trace, .. }: RoundEnd,
-    ) -> Result<()> {
+    fn end_round(&self, end: RoundEnd) -> Result<()> {
+        let RoundEnd { plan, round, totals, sums, averaged, memory, broadcast, trace } = end;
         let (width, classes, rule) = (plan.inputs(), plan.classes.len(), plan.settings.privacy.min_count);
         let mut shared = SharedModels::read(self, broadcast, width, classes)?;
-        Coordination { memory, width, classes, rule }.advance(
-            &mut shared,
-            averaged,
-            (&sums, &totals.sites),
-            (&plan.settings.random(), round),
-        );
+        let mut coordination = Coordination { memory, width, classes, rule };
+        coordination.advance(&mut shared, averaged, (&sums, &totals.sites), (&plan.settings.random(), round));
         (*broadcast, trace.converged) = (shared.to_tensors(), !shared.is_learning.contains(&true));
         trace.loss = shared.losses.into_iter().filter(|loss| loss.is_finite()).reduce(f64::min).unwrap_or(0.0);
         Ok(())

@@ -1,12 +1,12 @@
 //! The networks of the folds at one site: a round of training, and tuning them by itself.
 
-use super::{FOLDS, Logits, SiteEnsemble, Sum, stopping_early};
+use super::{Adapted, FOLDS, Logits, SiteEnsemble, Sum, stopping_early};
+use crate::Result;
 use crate::client::Effort;
 use crate::engine::{Matrix, Optimizer};
 use crate::model::{Learner, Network};
-use crate::strategy::neural::checked;
+use crate::strategy::neural::{check_finite, checked};
 use crate::support::random::Random;
-use crate::{Error, Result};
 
 /// The most steps that a site makes at a time. A large site makes them on a sample of its rows.
 const MOST_STEPS: usize = 32;
@@ -58,19 +58,11 @@ impl SiteEnsemble<'_> {
         fold: usize,
         optimizer: Optimizer,
         random: &Random,
-    ) -> (Trainee, (Vec<f32>, Logits)) {
+    ) -> (Trainee, Adapted) {
         let random = random.stream("network").stream(fold);
         let adapted = self.adapted(fold, |chosen| self.network_logits(network, chosen));
-        (
-            Trainee {
-                learner: Learner::new(network, optimizer),
-                intercepts: adapted.0.clone(),
-                fold,
-                training: self.rows.training(fold),
-                random,
-            },
-            adapted,
-        )
+        let (learner, training) = (Learner::new(network, optimizer), self.rows.training(fold));
+        (Trainee { learner, intercepts: adapted.0.clone(), fold, training, random }, adapted)
     }
 
     /// Makes so many passes, as far as [`MOST_STEPS`] lets it, and at least `fewest` steps.
@@ -93,18 +85,12 @@ impl SiteEnsemble<'_> {
             let chosen = &training[next..next + size];
             let logits = self.visible(learner.forward(&self.batch(chosen), random).logits) + &intercepts;
             let loss = logits.cross_entropy(chosen.iter().map(|&row| Some(self.rows.labels[row])));
-            effort = Effort {
-                steps: effort.steps + 1,
-                images: effort.images + size,
-                loss: effort.loss + checked(&loss, 1)?,
-            };
+            (effort.steps, effort.images) = (effort.steps + 1, effort.images + size);
+            effort.loss += checked(&loss, 1)?;
             learner.step(loss);
             next += size;
         }
-        match learner.network().tensors().all(|(_, matrix)| matrix.is_finite()) {
-            true => Ok(effort),
-            false => Err(Error::diverged("and the weights are no longer finite")),
-        }
+        check_finite(learner.network().tensors().map(|(_, matrix)| matrix)).map(|()| effort)
     }
 
     /// The shared networks, or else new ones, trained for as long as that helps on held-out rows.

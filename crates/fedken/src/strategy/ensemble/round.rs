@@ -2,7 +2,7 @@
 
 use nalgebra::DMatrix;
 
-use super::{FOLDS, Family, Growth, Logits, Regression, SiteEnsemble, Summands, mean_over_folds};
+use super::{Adapted, FOLDS, Family, Growth, Logits, Regression, SiteEnsemble, Summands, mean_over_folds};
 use crate::Result;
 use crate::client::{Effort, Update};
 use crate::engine::algebra::from_double;
@@ -17,7 +17,7 @@ impl SiteEnsemble<'_> {
         let mut summand: Tensors =
             shapes.map(|(name, [rows, columns])| (name, Matrix::filled(rows, columns, 0.0))).collect();
         let (mut losses, mut intercepts) = (vec![0.0; 6], vec![0.0; 3 * all]);
-        let mut report = |family: Family, by_fold: Vec<(Vec<f32>, Logits)>| {
+        let mut report = |family: Family, by_fold: Vec<Adapted>| {
             let (own, held_out): (Vec<Vec<f32>>, Vec<Logits>) = by_fold.into_iter().unzip();
             let held_out = Logits::stacked(held_out);
             losses[family as usize] = count;
@@ -35,10 +35,8 @@ impl SiteEnsemble<'_> {
             let mut gradient = DMatrix::zeros(rows.width + 1, FOLDS * all);
             let columns = (0..FOLDS).flat_map(|fold| rows.classes.iter().map(move |class| fold * all + class));
             columns.zip(own_gradient.column_iter()).for_each(|(column, slopes)| gradient.set_column(column, &slopes));
-            summand.extend([
-                (Summands::GRADIENT.into(), from_double(&gradient)),
-                (Summands::CURVATURE.into(), from_double(&curvature)),
-            ]);
+            summand.insert(Summands::GRADIENT.into(), from_double(&gradient));
+            summand.insert(Summands::CURVATURE.into(), from_double(&curvature));
             let own =
                 mean_over_folds(&(&whole - shared)).row(rows.width).iter().map(|&intercept| intercept as f32).collect();
             report(Family::Linear, vec![(own, regression.held_out(&whole))]);
@@ -52,23 +50,17 @@ impl SiteEnsemble<'_> {
         let (mut networks, mut effort) = (self.networks.clone(), Effort::default());
         if is_learning(Family::Network) {
             let training = &self.plan.settings.training;
+            let (optimizer, random) = (training.optimizer_at(self.round), self.random.stream(self.round));
             let trained = parallel::helped(0..FOLDS, |fold| {
-                let (mut trainee, adapted) = self.trainee(
-                    &self.networks[fold],
-                    fold,
-                    training.optimizer_at(self.round),
-                    &self.random.stream(self.round),
-                );
+                let (mut trainee, adapted) = self.trainee(&self.networks[fold], fold, optimizer, &random);
                 self.train(&mut trainee, training.local_epochs, 1).map(|effort| (trainee.network(), (effort, adapted)))
             });
             let (trained, (efforts, adapted)): (_, (Vec<Effort>, _)) = trained.into_iter().collect::<Result<_>>()?;
             (networks, effort) = (trained, efforts[0]);
             report(Family::Network, adapted);
         }
-        summand.extend([
-            (Summands::LOSSES.into(), Matrix::new(2, 3, losses)),
-            (Summands::INTERCEPTS.into(), Matrix::new(3, all, intercepts)),
-        ]);
+        summand.insert(Summands::LOSSES.into(), Matrix::new(2, 3, losses));
+        summand.insert(Summands::INTERCEPTS.into(), Matrix::new(3, all, intercepts));
         Ok(Update { effort, weights: self.plan.routes.outgoing(&networks), summand })
     }
 }

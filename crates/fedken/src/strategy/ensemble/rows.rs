@@ -69,7 +69,7 @@ impl Rows {
         (0..self.len()).filter(|&row| self.folds[row] != fold).collect()
     }
 
-    /// The rows that they are scored on.
+    /// The rows that the models of this fold are scored on.
     pub fn held_out(&self, fold: usize) -> Vec<usize> {
         thinned(&(0..self.len()).filter(|&row| self.folds[row] == fold).collect::<Vec<_>>(), MOST_HELD_OUT)
     }

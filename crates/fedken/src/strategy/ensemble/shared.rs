@@ -142,24 +142,22 @@ impl Summands {
     pub const INTERCEPTS: &str = "intercepts";
 
     /// Each part in words, with its shapes.
-    pub fn declared(ensemble: &Ensemble, width: usize, classes: usize) -> Vec<(&'static str, Shapes)> {
-        let shapes =
-            |all: &[(&str, [usize; 2])]| all.iter().map(|&(name, shape)| (name.to_owned(), shape)).collect::<Shapes>();
-        let curvature = [width + 1, if width <= WIDEST_CURVATURE { width + 1 } else { 1 }];
-        let linear = (
-            "linear model: the gradient and curvature of the shared part",
-            shapes(&[(Self::GRADIENT, [width + 1, FOLDS * classes]), (Self::CURVATURE, curvature)]),
-        );
-        let trees = Growth::shared(width, classes).filter(|_| ensemble.shares(Family::Trees)).map(|growth| {
-            (
-                "trees: histograms of its rows' errors, by branch and column",
-                shapes(&[(Self::HISTOGRAMS, [FOLDS, growth.values()])]),
-            )
-        });
-        let losses = (
-            "each shared model's loss on held-out rows, and how the site shifts its classes",
-            shapes(&[(Self::LOSSES, [2, 3]), (Self::INTERCEPTS, [3, classes])]),
-        );
-        ensemble.shares(Family::Linear).then_some(linear).into_iter().chain(trees).chain([losses]).collect()
+    pub fn declared(ensemble: &Ensemble, width: usize, classes: usize) -> Vec<(String, Shapes)> {
+        let mut parts = Vec::new();
+        let mut add = |what: &str, shapes: &[(&str, [usize; 2])]| {
+            parts.push((what.to_owned(), shapes.iter().map(|&(name, shape)| (name.to_owned(), shape)).collect()));
+        };
+        if ensemble.shares(Family::Linear) {
+            let curvature = [width + 1, if width <= WIDEST_CURVATURE { width + 1 } else { 1 }];
+            let shapes = [(Self::GRADIENT, [width + 1, FOLDS * classes]), (Self::CURVATURE, curvature)];
+            add("linear model: the gradient and curvature of the shared part", &shapes);
+        }
+        if let Some(growth) = Growth::shared(width, classes).filter(|_| ensemble.shares(Family::Trees)) {
+            let shapes = [(Self::HISTOGRAMS, [FOLDS, growth.values()])];
+            add("trees: histograms of its rows' errors, by branch and column", &shapes);
+        }
+        let shapes = [(Self::LOSSES, [2, 3]), (Self::INTERCEPTS, [3, classes])];
+        add("each shared model's loss on held-out rows, and how the site shifts its classes", &shapes);
+        parts
     }
 }

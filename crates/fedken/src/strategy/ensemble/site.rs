@@ -25,6 +25,9 @@ const MOST_FOR_INTERCEPTS: usize = 2000;
 /// A site stops training a model after so many looks at its held-out rows that showed no gain.
 const PATIENCE: usize = 2;
 
+/// The intercepts that suit a fold's model at a site, and with them its logits for the rows that it left out.
+pub type Adapted = (Vec<f32>, Logits);
+
 /// A site's rows, and the shared models as it received them.
 pub struct SiteEnsemble<'a> {
     pub ensemble: &'a Ensemble,
@@ -82,8 +85,8 @@ impl Sum {
         if !self.networks.first().is_some_and(is_first) {
             self.networks.insert(0, first.with_share(0.0));
         }
-        let (mut model, width) =
-            (plan.site_model(client, &self.networks, classes, rounds)?, self.coefficients.nrows() - 1);
+        let mut model = plan.site_model(client, &self.networks, classes, rounds)?;
+        let width = self.coefficients.nrows() - 1;
         let [weight, bias] =
             [(0, width), (width, 1)].map(|(first, count)| from_double(&self.coefficients.rows(first, count).into()));
         model.classifier.companions = Some(Companions { weight, bias, forest: Arc::new(self.forest) });
@@ -105,8 +108,8 @@ pub fn blank_rows(plan: &RunPlan, data: &ClientData) -> (Vec<usize>, Rows) {
         .filter_map(|(sample, class)| Some((sample, classes.binary_search(&class).ok()?)))
         .unzip();
     let group = |sample: usize| data.dataset.records[sample].group;
-    let groups = samples.iter().map(|&sample| group(sample));
-    let mut folds = Rows::deal(&labels, groups, &mut stream(plan, data).stream("folds"));
+    let groups: Vec<Option<usize>> = samples.iter().map(|&sample| group(sample)).collect();
+    let mut folds = Rows::deal(&labels, groups.iter().copied(), &mut stream(plan, data).stream("folds"));
     if plan.settings.earlier.is_some() {
         let earlier = |sample: usize| data.dataset.earlier_place(sample)?.fold.map(|fold| usize::from(fold) % FOLDS);
         let of_group: BTreeMap<usize, usize> =
@@ -120,15 +123,13 @@ pub fn blank_rows(plan: &RunPlan, data: &ClientData) -> (Vec<usize>, Rows) {
     let is_common = |&class: &usize| {
         !scarce.contains(&plan.classes[class]) && (own.contains(&plan.classes[class]) || scarce.is_empty())
     };
-    let (is_common, groups) =
-        (classes.iter().map(is_common).collect(), samples.iter().map(|&sample| group(sample)).collect());
+    let is_common = classes.iter().map(is_common).collect();
     (samples, Rows { width, inputs: Vec::new(), classes, labels, folds, groups, is_common })
 }
 
 impl Ensemble {
     fn shared_models(&self, plan: &RunPlan, download: &Download) -> Result<(SharedModels, Vec<Network>)> {
-        let mut networks = plan.first_models(None);
-        plan.load(&mut networks, &download.tensors)?;
+        let networks = plan.shared_networks(download)?;
         let (width, sent) = (plan.initial.input().size(), archive::under(BROADCAST, &download.tensors));
         Ok((SharedModels::read(self, &sent, width, plan.classes.len())?, networks))
     }
@@ -147,12 +148,7 @@ impl Ensemble {
         let forest = Forest { trees: shared.forests.into_iter().flat_map(|forest| forest.trees).collect() };
         sum.add(Sum { forest, ..nothing() }, shares[Family::Trees as usize]);
         sum.add(Sum { networks: networks.clone(), ..nothing() }, shares[Family::Network as usize]);
-        sum.into_model(
-            plan,
-            &networks[0],
-            (RunPlan::GLOBAL, &Classes::new((0..count).collect(), count, true)),
-            download.round,
-        )
+        sum.into_model(plan, &networks[0], (RunPlan::GLOBAL, &Classes::all(count)), download.round)
     }
 }
 
@@ -173,8 +169,7 @@ impl<'a> SiteEnsemble<'a> {
         Ok(Self { ensemble, plan, rows, shared, networks, round: download.round, random, runtime })
     }
 
-    /// The intercepts that suit a fold's model here, and with them its logits for the rows that it left out.
-    pub fn adapted(&self, fold: usize, logits_of: impl Fn(&[usize]) -> Logits) -> (Vec<f32>, Logits) {
+    pub fn adapted(&self, fold: usize, logits_of: impl Fn(&[usize]) -> Logits) -> Adapted {
         let intercepts = logits_of(&thinned(&self.rows.training(fold), MOST_FOR_INTERCEPTS)).intercepts();
         let held_out = logits_of(&self.rows.held_out(fold)).shifted(&intercepts);
         (intercepts, held_out)

@@ -1,4 +1,4 @@
-//! Against calculations by hand.
+//! `ensemble` against calculations by hand.
 
 use nalgebra::DMatrix;
 
@@ -17,15 +17,8 @@ fn sharing(shares: [bool; 3]) -> Ensemble {
 
 fn rows(width: usize, inputs: Vec<f32>, labels: Vec<usize>, classes: Vec<usize>) -> Rows {
     let (groups, is_common) = (vec![None; labels.len()], vec![true; classes.len()]);
-    Rows {
-        width,
-        inputs,
-        classes,
-        groups,
-        is_common,
-        folds: (0..labels.len()).map(|row| row % FOLDS).collect(),
-        labels,
-    }
+    let folds = (0..labels.len()).map(|row| row % FOLDS).collect();
+    Rows { width, inputs, classes, labels, folds, groups, is_common }
 }
 
 /// Each class is shifted along an input of its own, and each site along all.
@@ -36,7 +29,7 @@ fn site(random: &mut Random, count: usize, width: usize, classes: &[usize]) -> R
     rows(width, cells.map(|cell| cell + random.normal()).collect(), labels, classes.to_vec())
 }
 
-/// Of the cross-entropy on each fold's training rows, term by term.
+/// The gradient of the cross-entropy on each fold's training rows, term by term.
 fn gradient_by_hand(rows: &Rows, coefficients: &DMatrix<f64>) -> DMatrix<f64> {
     let (mut gradient, count) = (coefficients * 0.0, rows.classes.len());
     for (fold, row) in (0..FOLDS).flat_map(|fold| rows.training(fold).into_iter().map(move |row| (fold, row))) {
@@ -119,12 +112,8 @@ fn histograms(booster: &Booster, forest: &Forest, rows: &Rows, chosen: &[usize])
     forest.add_to(&inputs, rows.width, &mut logits.values);
     let codes = Bins::agreed().codes(&inputs, rows.width);
     let each = inputs.chunks(rows.width).zip(codes.chunks(rows.width)).zip(chosen);
-    booster.histograms(
-        forest,
-        each.map(|((inputs, codes), &row)| (inputs, codes, rows.groups[row])),
-        &logits,
-        &rows.classes,
-    )
+    let coded = each.map(|((inputs, codes), &row)| (inputs, codes, rows.groups[row]));
+    booster.histograms(forest, coded, &logits, &rows.classes)
 }
 
 #[test]
@@ -140,13 +129,11 @@ fn every_leaf_has_enough_people() {
             booster.grow(&mut forest, &sums);
         }
         let mut leaves = std::collections::BTreeMap::<_, std::collections::BTreeSet<usize>>::new();
-        for ((index, tree), row) in
-            forest.trees.iter().enumerate().flat_map(|tree| all.iter().map(move |&row| (tree, row)))
-        {
-            leaves
-                .entry((index, tree.node(rows.row(row), crate::model::forest::DEPTH)))
-                .or_default()
-                .insert(rows.person(row));
+        for (index, tree) in forest.trees.iter().enumerate() {
+            for &row in &all {
+                let leaf = tree.node(rows.row(row), crate::model::forest::DEPTH);
+                leaves.entry((index, leaf)).or_default().insert(rows.person(row));
+            }
         }
         assert!(leaves.len() > 36 && leaves.values().all(|people| people.len() >= 7), "{leaves:?}");
     }
@@ -170,12 +157,10 @@ fn the_first_split_is_a_newton_step_on_each_side() {
 fn trees_from_summed_histograms_are_those_of_the_pooled_rows_and_learn_an_interaction() {
     let (random, bins) = (&mut Random::new(2), Bins::agreed());
     let inputs: Vec<f32> = (0..3 * 600).map(|_| random.normal()).collect();
-    let labels = inputs
-        .chunks(3)
-        .map(|row| usize::from(row[0] > 0.3) + usize::from((row[1] > 0.0) == (row[2] > -0.4)))
-        .collect();
-    let (rows, all, mut forest) =
-        (rows(3, inputs, labels, vec![0, 1, 2]), (0..600).collect::<Vec<_>>(), Forest::default());
+    let label = |row: &[f32]| usize::from(row[0] > 0.3) + usize::from((row[1] > 0.0) == (row[2] > -0.4));
+    let labels = inputs.chunks(3).map(label).collect();
+    let rows = rows(3, inputs, labels, vec![0, 1, 2]);
+    let (all, mut forest) = ((0..600).collect::<Vec<_>>(), Forest::default());
     for _ in 0..20 {
         let booster = Booster::new(Growth::shared(3, 3).unwrap(), &bins, random);
         let by_site = all.chunks(37).map(|chosen| Matrix::row(histograms(&booster, &forest, &rows, chosen)));
@@ -224,17 +209,11 @@ fn a_round_without_a_site_sets_no_record_and_the_best_network_comes_back() {
     for (round, loss) in [0.7, 0.1, 0.6, 0.5, 0.55, 0.6, 0.6, 0.6].into_iter().enumerate() {
         assert!(models.is_learning[2]);
         let losses = Matrix::new(2, 3, vec![0.0, 0.0, 1.0, 0.0, 0.0, loss]);
-        let sums = Tensors::from([
-            (Summands::LOSSES.into(), losses),
-            (Summands::INTERCEPTS.into(), Matrix::filled(3, 2, 0.0)),
-        ]);
+        let intercepts = Matrix::filled(3, 2, 0.0);
+        let sums = Tensors::from([(Summands::LOSSES.into(), losses), (Summands::INTERCEPTS.into(), intercepts)]);
         let sites = if round == 1 { &[0][..] } else { &[0, 1] };
-        Coordination { memory: &mut memory, width: 1, classes: 2, rule: MinCount(1) }.advance(
-            &mut models,
-            &networks(round),
-            (&sums, sites),
-            (&Random::new(0), round),
-        );
+        let mut coordination = Coordination { memory: &mut memory, width: 1, classes: 2, rule: MinCount(1) };
+        coordination.advance(&mut models, &networks(round), (&sums, sites), (&Random::new(0), round));
     }
     let mut kept = networks(8);
     Coordination::go_back(&memory, &mut kept, &mut models.to_tensors());

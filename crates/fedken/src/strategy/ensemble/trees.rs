@@ -1,6 +1,6 @@
 //! A site's histograms for the shared trees, and the trees that it grows by itself.
 
-use super::{Bins, Booster, Coordination, FOLDS, Growth, Logits, Rows, SiteEnsemble, Sum, stopping_early};
+use super::{Adapted, Bins, Booster, Coordination, FOLDS, Growth, Logits, Rows, SiteEnsemble, Sum, stopping_early};
 use crate::Result;
 use crate::model::Forest;
 use crate::privacy::MinCount;
@@ -52,8 +52,8 @@ impl Binned {
 impl Grove<'_> {
     /// The logits of the rows at these places, under all trees.
     fn logits(&self, (chosen, finished): &Scored, places: &[usize]) -> Logits {
-        let (mut logits, classes) =
-            (self.rows.logits(&places.iter().map(|&place| chosen[place]).collect::<Vec<_>>()), finished.target.classes);
+        let rows: Vec<usize> = places.iter().map(|&place| chosen[place]).collect();
+        let (mut logits, classes) = (self.rows.logits(&rows), finished.target.classes);
         for (&place, logits) in places.iter().zip(logits.values.chunks_exact_mut(classes)) {
             logits.copy_from_slice(&finished.values[place * classes..][..classes]);
             Booster::unfinished(&self.forest).iter().for_each(|tree| tree.add_to(self.rows.row(chosen[place]), logits));
@@ -67,10 +67,8 @@ impl Grove<'_> {
         let booster = Booster::new(Growth::own(rows.width, classes.len()).under(*rule), bins, &mut self.random);
         let count = ((chosen.len() as f64 * SHARE_IN_OWN_STEP).ceil() as usize).min(MOST_IN_OWN_STEP);
         let places = self.random.choose(chosen.len(), count);
-        let drawn = places
-            .iter()
-            .map(|&place| chosen[place])
-            .map(|row| (rows.row(row), &codes[row * rows.width..][..rows.width], rows.groups[row]));
+        let coded = |row: usize| (rows.row(row), &codes[row * rows.width..][..rows.width], rows.groups[row]);
+        let drawn = places.iter().map(|&place| coded(chosen[place]));
         let histograms = booster.histograms(&self.forest, drawn, &self.logits(&self.training, &places), &classes);
         booster.grow(&mut self.forest, &histograms);
         let Some(finished) = self.forest.trees.iter().rev().nth(Booster::unfinished(&self.forest).len()) else {
@@ -95,27 +93,19 @@ impl SiteEnsemble<'_> {
     }
 
     /// A fold's histograms, with the intercepts and the held-out logits of that fold's shared trees.
-    pub(super) fn histograms(&self, growth: Growth, fold: usize) -> (Vec<f32>, (Vec<f32>, Logits)) {
+    pub(super) fn histograms(&self, growth: Growth, fold: usize) -> (Vec<f32>, Adapted) {
         let (rows, shared, bins) = (&self.rows, &self.shared.forests[fold], Bins::agreed());
         let (forest, training) = (shared.select(&rows.classes, 1.0), rows.training(fold));
         let adapted = self.adapted(fold, |chosen| self.forest_logits(&forest, chosen));
         let chosen =
             self.random.stream("histograms").stream(self.round).stream(fold).subset(&training, MOST_IN_SHARED_STEP);
-        let inputs = rows.inputs_of(&chosen);
-        let (codes, logits) =
-            (bins.codes(&inputs, rows.width), self.forest_logits(&forest, &chosen).shifted(&adapted.0));
-        let booster =
-            Booster::new(growth, &bins, &mut Coordination::stream(&self.plan.settings.random(), self.round, fold));
-        let mut sums = booster.histograms(
-            shared,
-            inputs
-                .chunks_exact(rows.width)
-                .zip(codes.chunks_exact(rows.width))
-                .zip(&chosen)
-                .map(|((inputs, codes), &row)| (inputs, codes, rows.groups[row])),
-            &logits,
-            &rows.classes,
-        );
+        let codes = bins.codes(&rows.inputs_of(&chosen), rows.width);
+        let logits = self.forest_logits(&forest, &chosen).shifted(&adapted.0);
+        let random = &mut Coordination::stream(&self.plan.settings.random(), self.round, fold);
+        let booster = Booster::new(growth, &bins, random);
+        let coded = chosen.iter().zip(codes.chunks_exact(rows.width));
+        let coded = coded.map(|(&row, codes)| (rows.row(row), codes, rows.groups[row]));
+        let mut sums = booster.histograms(shared, coded, &logits, &rows.classes);
         let factor = training.len() as f32 / chosen.len().max(1) as f32;
         // Rounding decides between splits that are equally good, so it is the same with masks and without.
         booster.scale(&mut sums, |sum| (sum * factor / STEP as f32).round_ties_even() * STEP as f32);
@@ -129,16 +119,9 @@ impl SiteEnsemble<'_> {
         let begin = |fold: usize, training: Vec<usize>| {
             let (intercepts, held_out) = self.adapted(fold, |chosen| self.forest_logits(&starts[fold], chosen));
             let logits = self.forest_logits(&starts[fold], &training).shifted(&intercepts);
-            let (held_out, random) = ((rows.held_out(fold), held_out), self.random.stream("trees").stream(fold));
-            Grove {
-                rows,
-                binned,
-                forest: Forest::default(),
-                intercepts,
-                training: (training, logits),
-                held_out,
-                random,
-            }
+            let (training, held_out) = ((training, logits), (rows.held_out(fold), held_out));
+            let random = self.random.stream("trees").stream(fold);
+            Grove { rows, binned, forest: Forest::default(), intercepts, training, held_out, random }
         };
         let advance =
             |grove: &mut Grove| self.runtime.monitor.check_stop().map(|()| (0..STRETCH).for_each(|_| grove.step()));

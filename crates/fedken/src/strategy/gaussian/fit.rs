@@ -27,6 +27,11 @@ pub struct Gaussians {
 }
 
 impl Gaussian {
+    /// The fit to sums in which each sample counts once.
+    pub fn fit_unweighted(self, sums: &ClassSums) -> Gaussians {
+        self.fit(sums, sums.counts.sum().max(1.0))
+    }
+
     /// `samples` is what the sums are worth, which is less than their count if some weigh more than others.
     pub fn fit(self, sums: &ClassSums, samples: f64) -> Gaussians {
         let (total, width) = (sums.counts.sum().max(1.0), sums.products.ncols() as f64);
@@ -68,7 +73,8 @@ impl Gaussians {
         centered * &self.whiten
     }
 
-    /// The classifier without a prior: a column for each class, with the intercept in its last row.
+    /// The classifier without a prior: a column for each class, with the intercept in its last row. A class
+    /// without samples gets zeros.
     pub fn coefficients(&self) -> DMatrix<f64> {
         let whitened = &self.means * &self.whiten;
         let weight = &self.whiten * whitened.transpose();

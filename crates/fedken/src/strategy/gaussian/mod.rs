@@ -50,14 +50,14 @@ pub fn method() -> Method<dyn Strategy> {
     .implies("storage.compact", "true")
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Gaussian {
     pub shrinkage: Option<f64>,
     pub own_weight: Option<f64>,
 }
 
 impl Gaussian {
-    /// With the shrinkage that suits a run's inputs.
+    /// These settings with the shrinkage that suits a run's inputs.
     fn suited_to(self, plan: &RunPlan) -> Self {
         let are_features = matches!(plan.preprocessing, Preprocessing::Features(_));
         Self { shrinkage: self.shrinkage.or(are_features.then_some(1.0)), ..self }
@@ -65,7 +65,7 @@ impl Gaussian {
 
     /// The classifier and the detectors' statistics that follow from the totals.
     fn pooled_statistics(self, plan: &RunPlan, totals: &ClassSums) -> Tensors {
-        with_whitened_means(self.suited_to(plan).fit(totals, totals.counts.sum().max(1.0)).to_tensors(&plan.classes))
+        with_whitened_means(self.suited_to(plan).fit_unweighted(totals).to_tensors(&plan.classes))
     }
 }
 

@@ -16,6 +16,9 @@ pub const MOST_LEFT_OUT: usize = 1000;
 const FACTOR: f64 = 4.0;
 const REACH: f64 = 64.0;
 
+/// A row for each sample, and their classes.
+type Samples<'a> = (&'a DMatrix<f64>, &'a [usize]);
+
 /// The totals and a site's own sums.
 pub struct Mixture<'a> {
     pub totals: Cow<'a, ClassSums>,
@@ -27,7 +30,7 @@ pub struct Mixture<'a> {
 }
 
 impl Mixture<'_> {
-    /// The site's samples and the others'.
+    /// The numbers of the site's samples and of the others'.
     fn sizes(&self) -> [f64; 2] {
         let own = self.own.counts.sum();
         [own, (self.totals.counts.sum() - if self.is_counted { own } else { 0.0 }).max(0.0)]
@@ -54,32 +57,17 @@ impl Mixture<'_> {
 
     /// The weight with the lowest Brier score on samples that are each left out. That score is bounded, unlike the
     /// log loss, and steadier than accuracy. `log_prior` has each class that the site can answer.
-    pub fn best_weight(
-        &self,
-        gaussian: Gaussian,
-        (samples, labels): (&DMatrix<f64>, &[usize]),
-        log_prior: &[(usize, f64)],
-    ) -> f64 {
+    pub fn best_weight(&self, gaussian: Gaussian, samples: Samples, log_prior: &[(usize, f64)]) -> f64 {
         let [own, others] = self.sizes();
         let powers = std::iter::successors(Some(FACTOR), |weight| Some(weight * FACTOR));
         let larger =
             powers.take_while(|weight| weight * own <= REACH * others).filter(|weight| weight * own * REACH >= others);
         let score = |weight| {
-            (
-                weight,
-                brier_left_out(
-                    &self.fit(gaussian, weight),
-                    [weight, self.resolution(weight)],
-                    (samples, labels),
-                    log_prior,
-                ),
-            )
+            let fitted = self.fit(gaussian, weight);
+            (weight, brier_left_out(&fitted, [weight, self.resolution(weight)], samples, log_prior))
         };
-        std::iter::once(1.0)
-            .chain(larger)
-            .map(score)
-            .min_by(|a, b| a.1.total_cmp(&b.1))
-            .map_or(1.0, |(weight, _)| weight)
+        let scores = std::iter::once(1.0).chain(larger).map(score);
+        scores.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(1.0, |(weight, _)| weight)
     }
 }
 
@@ -119,29 +107,20 @@ impl LeftOut {
 pub(super) fn logits_left_out(
     fitted: &Gaussians,
     [weight, resolution]: [f64; 2],
-    (samples, labels): (&DMatrix<f64>, &[usize]),
+    (samples, labels): Samples,
     log_prior: &[(usize, f64)],
 ) -> Vec<Option<Vec<f64>>> {
     let (points, means) = (fitted.whitened(samples).transpose(), (&fitted.means * &fitted.whiten).transpose());
     let left_out = LeftOut { points, means, total: fitted.counts.sum(), resolution };
     let of_sample = |(sample, &label): (usize, &usize)| {
-        let distances = left_out.distances(
-            sample,
-            (label, fitted.counts[label]),
-            weight,
-            log_prior.iter().map(|&(class, _)| class),
-        )?;
+        let classes = log_prior.iter().map(|&(class, _)| class);
+        let distances = left_out.distances(sample, (label, fitted.counts[label]), weight, classes)?;
         Some(distances.iter().zip(log_prior).map(|(distance, (_, log_prior))| log_prior - distance / 2.0).collect())
     };
     labels.iter().enumerate().map(of_sample).collect()
 }
 
-fn brier_left_out(
-    fitted: &Gaussians,
-    weight: [f64; 2],
-    samples: (&DMatrix<f64>, &[usize]),
-    log_prior: &[(usize, f64)],
-) -> f64 {
+fn brier_left_out(fitted: &Gaussians, weight: [f64; 2], samples: Samples, log_prior: &[(usize, f64)]) -> f64 {
     let brier = |(logits, &label): (Option<Vec<f64>>, &usize)| {
         let logits = logits?;
         let largest = logits.iter().copied().fold(f64::NEG_INFINITY, f64::max);

@@ -48,12 +48,9 @@ impl Query for ClassTotals {
 
     fn declare(&self, plan: &RunPlan) -> Vec<Declared> {
         let support = "its people, and the sum of each input's cubes, which tells rare flags";
+        let shapes = ClassSums::shapes(plan.classes.len(), plan.inputs());
         vec![
-            Declared::doubles(
-                CLASS_STATISTICS,
-                ClassSums::shapes(plan.classes.len(), plan.inputs()),
-                Release::Required,
-            ),
+            Declared::doubles(CLASS_STATISTICS, shapes, Release::Required),
             Declared::doubles(support, ClassSums::support_shapes(plan.inputs()), Release::Optional),
         ]
     }
@@ -63,12 +60,8 @@ impl Query for ClassTotals {
     }
 
     fn sensitivity(&self, plan: &RunPlan) -> Option<Sensitivity> {
-        Some(Sensitivity {
-            name: "class statistics",
-            share: histograms::share_left(plan),
-            answers: 1,
-            is_per_site: false,
-        })
+        let share = histograms::share_left(plan);
+        Some(Sensitivity { name: "class statistics", share, answers: 1, is_per_site: false })
     }
 
     fn bounded_answer(&self, client: &ClientContext, budget: Budget) -> Result<Message> {
@@ -79,18 +72,17 @@ impl Query for ClassTotals {
     /// Keeps the totals in the form that the sites and the run's files may have them.
     fn absorb(&self, plan: &RunPlan, totals: &Totals, shared: &mut SharedState) -> Result<()> {
         let Some(sums) = ClassSums::from_doubles(&totals.doubles) else { return Ok(()) };
-        let (rule, units, is_noisy) =
-            (plan.settings.privacy.min_count, plan.preprocessing.units(), totals.noise_variance > 0.0);
+        let (rule, is_noisy) = (plan.settings.privacy.min_count, totals.noise_variance > 0.0);
         let kept = match is_noisy {
             true => sums.clone().denoised(plan.preprocessing.radius(), totals.noise_variance.sqrt()),
-            false => sums.clone().disclosable(rule, units),
+            false => sums.clone().disclosable(rule, plan.preprocessing.units()),
         };
         if let Some(gaussian) = self.pooled {
             let mut pooled = gaussian.pooled_statistics(plan, &kept);
             if !is_noisy {
                 // A classifier shows one number of a lone sample for each class, and so needs no rounding.
-                let mut exact =
-                    gaussian.pooled_statistics(plan, &sums.in_few_directions(rule, plan.preprocessing.units()));
+                let unrounded = sums.in_few_directions(rule, plan.preprocessing.units());
+                let mut exact = gaussian.pooled_statistics(plan, &unrounded);
                 pooled.extend([WEIGHT, BIAS].into_iter().filter_map(|name| exact.remove_entry(name)));
             }
             shared.results.insert(CLASS_STATISTICS.to_owned(), pooled);

@@ -77,8 +77,7 @@ pub fn totals_for<'a>(client: &ClientContext<'a>) -> Result<(Cow<'a, ClassSums>,
     let Some(budget) = plan.settings.privacy.budget.filter(|_| took_part) else {
         return Ok((Cow::Borrowed(totals), took_part));
     };
-    let (mut labelled, scarce) = (plan.labelled(data), data.scarce_classes(plan.settings.privacy.min_count.0));
-    labelled.retain(|&(_, class)| !scarce.contains(&plan.classes[class]));
+    let labelled = plan.without_scarce(data, plan.labelled(data));
     Ok((Cow::Owned(totals.without(&bounded_sums(client, &labelled, budget.unit)?)), false))
 }
 
@@ -172,28 +171,26 @@ impl OwnStatistics for OwnGaussians {
 
     fn distances_left_out(&self, client: &ClientContext, own: &[String]) -> Result<Option<(Vec<usize>, Matrix)>> {
         let ClientContext { plan, data, .. } = *client;
-        let (Some(state), labelled) = (view(own, &self.statistics), left_out(client, &plan.labelled(data))) else {
-            return Ok(None);
-        };
+        let Some(state) = view(own, &self.statistics) else { return Ok(None) };
+        let training = plan.labelled(data);
+        let labelled = left_out(client, &training);
         let samples: Vec<usize> = labelled.iter().map(|&(sample, _)| sample).collect();
         let points = (plan.preprocessing.batch(&data.dataset.inputs, &samples, None)? - &state["center"])
             .matmul(&state["whiten"]);
         let (classes, total) = (state["means"].rows(), self.counts.iter().sum());
         let [points, means] = [&points, &state["means"]].map(|rows| to_double(rows).transpose());
-        let (left_out, mut kept, mut distances) =
-            (LeftOut { points, means, total, resolution: self.resolution }, Vec::new(), Vec::new());
+        let left_out = LeftOut { points, means, total, resolution: self.resolution };
+        let (mut kept, mut distances) = (Vec::new(), Vec::new());
         // A sample's copies are left out with it.
         let (digests, mut copies) = (data.dataset.inputs.digests(), BTreeMap::new());
-        plan.labelled(data)
-            .into_iter()
-            .for_each(|(sample, class)| *copies.entry((digests[sample], class)).or_insert(0.0) += 1.0);
+        for (sample, class) in training {
+            *copies.entry((digests[sample], class)).or_insert(0.0) += 1.0;
+        }
         for (row, &(sample, class)) in labelled.iter().enumerate() {
             let weight = if self.own_part.binary_search(&(sample, class)).is_ok() { self.own_weight } else { 1.0 };
             let weight = weight * copies[&(digests[sample], class)];
-            let label = own.iter().position(|name| *name == plan.classes[class]);
-            if let Some(found) =
-                label.and_then(|label| left_out.distances(row, (label, self.counts[class]), weight, 0..classes))
-            {
+            let Some(label) = own.iter().position(|name| *name == plan.classes[class]) else { continue };
+            if let Some(found) = left_out.distances(row, (label, self.counts[class]), weight, 0..classes) {
                 kept.push(sample);
                 distances.extend(found.into_iter().map(|distance| distance.min(1e30) as f32));
             }

@@ -8,7 +8,7 @@ use crate::privacy::{MinCount, Support, Units};
 
 const COUNTS: &str = "counts";
 const SUMS: &str = "sums";
-/// The upper triangle, row by row.
+/// The upper triangle of the products, row by row.
 const PRODUCTS: &str = "products";
 /// Only totals under a budget have noise.
 const NOISE: &str = "noise";
@@ -90,7 +90,7 @@ impl ClassSums {
         scaled.transpose() * scaled
     }
 
-    /// With what `limit` makes of the scatter within classes, and without any class of too few samples.
+    /// The sums with what `limit` makes of the scatter within classes, and without any class of too few samples.
     fn limited(self, rule: MinCount, limit: impl FnOnce(DMatrix<f64>) -> DMatrix<f64>) -> Self {
         if !rule.is_on() || self.counts.sum() == 0.0 {
             return self;
@@ -131,7 +131,7 @@ impl ClassSums {
         self.sums.row_mut(class).fill(0.0);
     }
 
-    /// With room for more classes, of which it has no samples.
+    /// The sums with room for more classes, of which it has no samples.
     pub fn widened(self, classes: usize) -> Self {
         Self {
             counts: self.counts.resize_vertically(classes, 0.0),
@@ -151,23 +151,19 @@ impl ClassSums {
     }
 
     pub fn to_doubles_with_support(&self) -> Doubles {
-        let support = [(PEOPLE, &[self.people][..]), (CUBES, self.cubes.as_slice())];
-        let support = support.map(|(name, values)| (name.to_owned(), DMatrix::from_row_slice(1, values.len(), values)));
+        let support = [named_row(PEOPLE, &[self.people]), named_row(CUBES, self.cubes.as_slice())];
         self.to_doubles().into_iter().chain(support).collect()
     }
 
     pub fn to_doubles(&self) -> Doubles {
-        let width = self.products.ncols();
-        let triangle: Vec<f64> = triangle(width).map(|place| self.products[place]).collect();
-        let row = |values: &[f64]| DMatrix::from_row_slice(1, values.len(), values);
-        [(COUNTS, row(self.counts.as_slice())), (SUMS, self.sums.clone()), (PRODUCTS, row(&triangle))]
-            .into_iter()
-            .chain((self.noise.max() > 0.0).then(|| (NOISE, row(self.noise.as_slice()))))
-            .map(|(name, matrix)| (name.to_owned(), matrix))
-            .collect()
+        let triangle: Vec<f64> = triangle(self.products.ncols()).map(|place| self.products[place]).collect();
+        let mut doubles = Doubles::from([named_row(COUNTS, self.counts.as_slice()), named_row(PRODUCTS, &triangle)]);
+        doubles.insert(SUMS.to_owned(), self.sums.clone());
+        doubles.extend((self.noise.max() > 0.0).then(|| named_row(NOISE, self.noise.as_slice())));
+        doubles
     }
 
-    /// Nothing unless they have the shapes that [`Self::to_doubles`] gives.
+    /// The sums, if `doubles` have the shapes that [`Self::to_doubles`] gives.
     pub fn from_doubles(doubles: &Doubles) -> Option<Self> {
         let sums = doubles.get(SUMS)?.clone();
         let (classes, width) = sums.shape();
@@ -191,6 +187,10 @@ impl ClassSums {
             counts,
         })
     }
+}
+
+fn named_row(name: &str, values: &[f64]) -> (String, DMatrix<f64>) {
+    (name.to_owned(), DMatrix::from_row_slice(1, values.len(), values))
 }
 
 /// The places of the upper triangle, mirrored so that they follow each other in memory.

@@ -37,10 +37,9 @@ fn the_classifier_matches_a_hand_calculation() {
 #[test]
 fn sums_travel_whole_and_keep_a_column_with_a_large_offset() {
     let (samples, labels) = site(&mut Random::new(0), 60, 2.0, 0.0);
-    let gaussian = Gaussian { shrinkage: None, own_weight: None };
     let weights = [0.0, 1e5].map(|offset| {
         let sums = ClassSums::from_doubles(&sums_of(&samples.add_scalar(offset), &labels).to_doubles()).unwrap();
-        gaussian.fit(&sums, 60.0).to_tensors(&[]).remove(WEIGHT).unwrap().to_vec()
+        Gaussian::default().fit(&sums, 60.0).to_tensors(&[]).remove(WEIGHT).unwrap().to_vec()
     });
     assert_close(&weights[1], &weights[0], 1e-4);
 }
@@ -76,12 +75,8 @@ fn a_site_leans_on_its_own_statistics_where_its_looks_differ() {
         let ((others, their_labels), (samples, labels)) = (site(random, 900, 2.0, 0.0), site(random, 45, 2.0, shift));
         let shared = sums_of(&samples, &labels);
         let totals = &sums_of(&others, &their_labels).plus(1.0, &shared);
-        let (gaussian, log_prior) = (Gaussian { shrinkage: None, own_weight: None }, [(0, 0.0), (1, 0.0), (2, 0.0)]);
-        Mixture { totals: Cow::Borrowed(totals), own: shared, is_counted: true, rule: MinCount(1) }.best_weight(
-            gaussian,
-            (&samples, &labels),
-            &log_prior,
-        )
+        let mixture = Mixture { totals: Cow::Borrowed(totals), own: shared, is_counted: true, rule: MinCount(1) };
+        mixture.best_weight(Gaussian::default(), (&samples, &labels), &[(0, 0.0), (1, 0.0), (2, 0.0)])
     };
     let [alike, unlike] = [0.0, 3.0].map(|shift| (0..9).map(|_| weight(shift, random).log2()).sum::<f64>() / 9.0);
     assert!(alike < 4.0 && unlike > 7.0, "{alike} {unlike}");

@@ -77,11 +77,7 @@ pub fn bench(model: &str, runtime: &Runtime) -> Result<Speed> {
         samples: &(0..batch_size).map(|sample| (sample, sample % CLASSES)).collect::<Vec<_>>(),
         resident: &Default::default(),
         outliers: (&images, &[]),
-        site: &Site {
-            classes: Classes::new((0..CLASSES).collect(), CLASSES, true),
-            class_counts: Vec::new(),
-            rounds_trained: 0,
-        },
+        site: &Site { classes: Classes::all(CLASSES), class_counts: Vec::new(), rounds_trained: 0 },
         received: &[],
         peers: &[],
         on_device: Default::default(),

@@ -13,7 +13,7 @@ pub use bench::{Speed, bench};
 pub use bench_kernels::KernelSpeed;
 pub use foreign::check_foreign;
 use round::NeuralClient;
-pub use training::checked;
+pub use training::{check_finite, checked};
 
 use super::{Rounds, Strategy};
 use crate::algorithm::{Algorithm, Classes, ModelSpec, Outcome, Sharing, Site, duet};
@@ -49,14 +49,14 @@ impl Registry {
 }
 
 impl Neural {
-    fn of<'a>(&'a self, client: &'a Client) -> NeuralClient<'a> {
-        NeuralClient { client, algorithm: &*self.0 }
+    fn of<'a>(&'a self, client: &'a Client, runtime: &'a Runtime) -> NeuralClient<'a> {
+        NeuralClient { client, algorithm: &*self.0, runtime }
     }
 }
 
 impl Strategy for Neural {
     fn personalize(&self, client: &ClientContext) -> Result<SiteModel> {
-        self.of(&*client.trained()?).personal_model(&client.shared.download, true, client.runtime)
+        self.of(&*client.trained()?, client.runtime).personal_model(&client.shared.download, true)
     }
 
     fn rounds(&self) -> Option<&dyn Rounds> {
@@ -111,10 +111,8 @@ impl Strategy for Neural {
     fn has_common_features(&self, plan: &RunPlan) -> bool {
         let moved = |(index, model): (usize, Network)| {
             let mut averaged = plan.routes.averaged_in(index).into_iter();
-            model.combine(
-                &model,
-                |_, matrix, _| if averaged.next() == Some(true) { matrix.clone() } else { matrix + 1.0 },
-            )
+            let mut is_averaged = || averaged.next() == Some(true);
+            model.combine(&model, |_, matrix, _| if is_averaged() { matrix.clone() } else { matrix + 1.0 })
         };
         let models: Vec<Network> = plan.first_models(None).into_iter().enumerate().map(moved).collect();
         let classes = plan.class_set((0..plan.classes.len()).collect());
@@ -146,12 +144,11 @@ impl Strategy for Neural {
     }
 
     fn global_model(&self, plan: &RunPlan, SharedState { download, .. }: &SharedState) -> Result<SiteModel> {
-        let (mut models, count) = (plan.first_models(None), plan.classes.len());
-        plan.load(&mut models, &download.tensors)?;
+        let models = plan.shared_networks(download)?;
         let Some(network) = self.0.global_network(&models, &plan.peers(download, &models, None)?) else {
             refuse!("the sites share no whole model")
         };
-        plan.site_model(RunPlan::GLOBAL, &[network], &Classes::new((0..count).collect(), count, true), download.round)
+        plan.site_model(RunPlan::GLOBAL, &[network], &Classes::all(plan.classes.len()), download.round)
     }
 }
 
@@ -161,7 +158,7 @@ impl Rounds for Neural {
     }
 
     fn train(&self, client: &mut Client, download: &Download, runtime: &Runtime) -> Result<Update> {
-        let (update, state) = self.of(client).train(download, runtime)?;
+        let (update, state) = self.of(client, runtime).train(download)?;
         client.end_round(download.round, &state).map(|()| update)
     }
 
@@ -169,7 +166,6 @@ impl Rounds for Neural {
         plan.settings.regularizer.method.serve(ServerRound {
             round,
             initial: &plan.initial,
-
             sums: &sums,
             steps: (totals.field("steps") as usize).div_ceil(totals.sites.len()),
             memory,
@@ -185,7 +181,7 @@ impl Rounds for Neural {
         is_tested: bool,
         runtime: &Runtime,
     ) -> Result<SiteModel> {
-        self.of(client).personal_model(result, is_tested, runtime)
+        self.of(client, runtime).personal_model(result, is_tested)
     }
 
     fn catch_up(
@@ -198,12 +194,13 @@ impl Rounds for Neural {
         if has_new_classes {
             // What a regularizer broadcast is tied to the old number of classes.
             result.tensors.retain(|name, _| !name.starts_with(BROADCAST));
-            let trained = self.of(client).with_trained_out_layers(result, NEW_CLASS_EPOCHS, runtime)?;
+            let trained = self.of(client, runtime).with_trained_out_layers(result, NEW_CLASS_EPOCHS)?;
             result.tensors.extend(trained);
         }
         // Each round starts from the same shared weights, and only what is private moves on.
         let settings = &client.plan.clone().settings;
-        let rounds = if self.of(client).has_private_weights() { result.rounds_of_a_client(settings) } else { 0 };
+        let has_private_weights = self.of(client, runtime).has_private_weights();
+        let rounds = if has_private_weights { result.rounds_of_a_client(settings) } else { 0 };
         runtime.monitor.stage("training", rounds);
         for round in (0..rounds).map(|own| own * settings.training.rounds / rounds) {
             self.train(client, &Download { round, ..result.clone() }, runtime)?;
@@ -219,6 +216,6 @@ impl Rounds for Neural {
         count: usize,
         runtime: &Runtime,
     ) -> Result<Option<Matrix>> {
-        self.of(client).made_up_features(result, count, runtime)
+        self.of(client, runtime).made_up_features(result, count)
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 
 use super::round::{NeuralClient, Received, loss};
+use crate::Result;
 use crate::algorithm::{Local, Outcome, Phase, Start};
 use crate::client::{Download, RunPlan};
 use crate::data::Part;
@@ -10,13 +11,12 @@ use crate::engine::{Matrix, Optimizer, Tensors};
 use crate::model::{Kind, Network, Section};
 use crate::predictor::SiteModel;
 use crate::support::error::refuse;
-use crate::{Result, Runtime};
 
 impl NeuralClient<'_> {
     /// Up to about `count` of the features that its regularizer would make up now.
-    pub fn made_up_features(&self, result: &Download, count: usize, runtime: &Runtime) -> Result<Option<Matrix>> {
+    pub fn made_up_features(&self, result: &Download, count: usize) -> Result<Option<Matrix>> {
         let received = self.receive(result)?;
-        let local = self.local_training(&received, self.plan.settings.training.optimizer, runtime);
+        let local = self.local_training(&received, self.plan.settings.training.optimizer);
         let Some(mut term) = self.term(&received, &local, &received.models[0])? else { return Ok(None) };
         let Some(mut features) = term.made_up_features() else { return Ok(None) };
         while let Some(more) = term.made_up_features().filter(|more| features.rows() + more.rows() <= count) {
@@ -27,26 +27,25 @@ impl NeuralClient<'_> {
 
     /// The averaged tensors, with the last layer of each model trained on its data. That gives a class
     /// that the federation never had a column that means something.
-    pub fn with_trained_out_layers(&self, result: &Download, epochs: usize, runtime: &Runtime) -> Result<Tensors> {
+    pub fn with_trained_out_layers(&self, result: &Download, epochs: usize) -> Result<Tensors> {
         let (received, plan) = (self.receive(result)?, &self.plan);
-        let local = self.local_training(&received, plan.settings.training.optimizer, runtime);
+        let local = self.local_training(&received, plan.settings.training.optimizer);
         let mut models = received.models.clone();
-        for (index, model) in
-            models.iter_mut().enumerate().filter(|(index, _)| plan.models[*index].start != Start::Zeros)
-        {
-            let (phase, mut trained) =
-                (Phase::new("joining", index).epochs(epochs).only(|role| role.section == Section::Out), model.clone());
+        for index in (0..models.len()).filter(|&index| plan.models[index].start != Start::Zeros) {
+            let phase = Phase::new("joining", index).epochs(epochs).only(|role| role.section == Section::Out);
+            let mut trained = models[index].clone();
             local.run(&phase, &mut trained, &mut Tensors::new(), |step| step.cross_entropy())?;
-            *model = model.with_out_layer(trained.out_layer().0.clone(), trained.out_layer().1.clone());
+            let (weight, bias) = trained.out_layer();
+            models[index] = models[index].with_out_layer(weight.clone(), bias.clone());
         }
         Ok(plan.routes.averaged(&models))
     }
 
-    /// Its model, not yet calibrated. Fine-tuning is costly, and so can be left out.
-    pub fn personal_model(&self, result: &Download, fine_tune: bool, runtime: &Runtime) -> Result<SiteModel> {
+    /// The client's model, not yet calibrated. Fine-tuning is costly, and so can be left out.
+    pub fn personal_model(&self, result: &Download, fine_tune: bool) -> Result<SiteModel> {
         let RunPlan { settings, preprocessing, .. } = &*self.plan;
         let mut received = self.receive(result)?;
-        self.refresh_statistics(&mut received, runtime)?;
+        self.refresh_statistics(&mut received)?;
         let (dataset, validation) = (&self.data.dataset, self.data.known(Part::Validation));
         let labels =
             validation.iter().filter_map(|&sample| self.plan.class_index(&dataset.classes[dataset.class_of(sample)]));
@@ -74,7 +73,7 @@ impl NeuralClient<'_> {
         let weighs = self.algorithm.weighs_members();
         if fine_tune && settings.training.fine_tune_epochs > 0 {
             let mut tuned = members[..if weighs { 1 } else { members.len() }].to_vec();
-            self.fine_tune(&mut tuned, &received, runtime)?;
+            self.fine_tune(&mut tuned, &received)?;
             members = match (settings.training.fine_tune_blend, weighs) {
                 (true, true) => [members, tuned].concat(),
                 (true, false) => {
@@ -86,17 +85,14 @@ impl NeuralClient<'_> {
         if weighs {
             members = outcome.weighed(&members);
         }
-
         fault.into_inner().map_or(Ok(()), Err)?;
-
         let model = self.plan.site_model(&self.data.name, &members, &self.site.classes, received.round)?;
         Ok(SiteModel { common_features, ..model })
     }
 
-    fn fine_tune(&self, members: &mut [Network], received: &Received, runtime: &Runtime) -> Result<()> {
+    fn fine_tune(&self, members: &mut [Network], received: &Received) -> Result<()> {
         let training = &self.plan.settings.training;
-        let local =
-            self.local_training(received, Optimizer { rate: training.fine_tune_rate, ..training.optimizer }, runtime);
+        let local = self.local_training(received, Optimizer { rate: training.fine_tune_rate, ..training.optimizer });
         let mut term = self.term(received, &local, &members[0])?;
         for (index, member) in members.iter_mut().enumerate() {
             let phase = Phase::new("fine-tuning", index)

@@ -16,6 +16,7 @@ use crate::{Result, Runtime};
 pub struct NeuralClient<'a> {
     pub client: &'a Client,
     pub algorithm: &'a dyn Algorithm,
+    pub runtime: &'a Runtime,
 }
 
 impl Deref for NeuralClient<'_> {
@@ -46,25 +47,24 @@ impl NeuralClient<'_> {
     }
 
     /// Trains one round, and gives the upload and the private state that it leaves.
-    pub fn train(&self, download: &Download, runtime: &Runtime) -> Result<(Update, Tensors)> {
+    pub fn train(&self, download: &Download) -> Result<(Update, Tensors)> {
         let RunPlan { settings, routes, .. } = &*self.plan;
-        let algorithm = self.algorithm;
         let mut received = self.receive(download)?;
         let round = received.round;
         if self.attendance().last_round.map_or(0, |last| last + 1) != round {
             // It sat out, and its models may be asked to teach in evaluation mode.
-            self.refresh_statistics(&mut received, runtime)?;
+            self.refresh_statistics(&mut received)?;
         }
 
-        let local = self.local_training(&received, settings.training.optimizer_at(round), runtime);
+        let local = self.local_training(&received, settings.training.optimizer_at(round));
         let mut term = self.term(&received, &local, &received.models[0])?;
         let (mut models, mut parameters) = (received.models.clone(), received.parameters.clone());
         let mut total = Effort::default();
-        for phase in algorithm.phases(&self.site) {
+        for phase in self.algorithm.phases(&self.site) {
             let Some(network) = models.get_mut(phase.model) else {
                 refuse!("the phase `{}` trains model {}, which the algorithm does not hold", phase.name, phase.model);
             };
-            let effort = local.run(&phase, network, &mut parameters, |step| loss(algorithm, &mut term, step))?;
+            let effort = local.run(&phase, network, &mut parameters, |step| loss(self.algorithm, &mut term, step))?;
             if phase.model == 0 {
                 total.steps += effort.steps;
                 total.loss += effort.loss;
@@ -72,7 +72,7 @@ impl NeuralClient<'_> {
                 total.images = total.images.max(if phase.epochs.is_none() { effort.images } else { 0 });
             }
         }
-        algorithm.after_training(Trained {
+        self.algorithm.after_training(Trained {
             models: &mut models,
             received: &received.models,
             steps: total.steps,
@@ -113,9 +113,9 @@ impl NeuralClient<'_> {
 
     /// Private running statistics describe the weights that they were gathered under, which the
     /// averages have since replaced.
-    pub(super) fn refresh_statistics(&self, received: &mut Received, runtime: &Runtime) -> Result<()> {
+    pub(super) fn refresh_statistics(&self, received: &mut Received) -> Result<()> {
         let mut models = received.models.clone();
-        let local = self.local_training(received, self.plan.settings.training.optimizer, runtime);
+        let local = self.local_training(received, self.plan.settings.training.optimizer);
         for (model, network) in models.iter_mut().enumerate() {
             if self.plan.routes.has_stale_statistics(model) {
                 local.measure_statistics(network, &self.plan.routes.averaged_in(model), model == 0)?;
@@ -125,12 +125,7 @@ impl NeuralClient<'_> {
         Ok(())
     }
 
-    pub(super) fn local_training<'a>(
-        &'a self,
-        received: &'a Received,
-        optimizer: Optimizer,
-        runtime: &'a Runtime,
-    ) -> LocalTraining<'a> {
+    pub(super) fn local_training<'a>(&'a self, received: &'a Received, optimizer: Optimizer) -> LocalTraining<'a> {
         let RunPlan { settings, preprocessing, .. } = &*self.plan;
         LocalTraining {
             training: &settings.training,
@@ -146,7 +141,7 @@ impl NeuralClient<'_> {
             peers: &received.peers,
             on_device: OnceLock::new(),
             random: settings.random().stream("client").stream(&self.data.name).stream(received.round),
-            runtime,
+            runtime: self.runtime,
         }
     }
 

@@ -98,9 +98,7 @@ impl LocalTraining<'_> {
         }
         effort.loss += unseen.map_or(Ok(0.0), |sum| checked(&sum, effort.steps))?;
         (*network, *parameters) = learner.finish();
-        if !network.tensors().map(|(_, matrix)| matrix).chain(parameters.values()).all(Matrix::is_finite) {
-            return Err(Error::diverged("and the weights are no longer finite"));
-        }
+        check_finite(network.tensors().map(|(_, matrix)| matrix).chain(parameters.values()))?;
         Ok(effort)
     }
 
@@ -111,8 +109,8 @@ impl LocalTraining<'_> {
     /// Hands the same batches to a body that trains itself, with its own loss.
     fn run_foreign(&self, body: &dyn Foreign, phase: &Phase, network: &mut Network) -> Result<Effort> {
         let (augment, visible, mut images) = (self.augment()?, self.site.classes.visible(), 0);
-        let (mut order, mut places): (_, Vec<usize>) =
-            (self.random.stream("batches"), (0..self.samples.len()).collect());
+        let mut order = self.random.stream("batches");
+        let mut places: Vec<usize> = (0..self.samples.len()).collect();
         let ranges: Vec<_> = self.training.batches(places.len()).collect();
         let mut batches = (0..self.epochs(phase) * ranges.len()).map(|step| {
             self.runtime.monitor.check_stop()?;
@@ -135,9 +133,7 @@ impl LocalTraining<'_> {
             batches: &mut batches,
         })?;
         let loss = checked(&Matrix::row(vec![losses.iter().sum()]), losses.len().max(1))?;
-        if !tensors.iter().all(Matrix::is_finite) {
-            return Err(Error::diverged("and the weights are no longer finite"));
-        }
+        check_finite(&tensors)?;
         *network = network.with_tensors(tensors);
         Ok(Effort { steps: losses.len(), images, loss })
     }
@@ -170,26 +166,21 @@ impl LocalTraining<'_> {
         let mut samples: Vec<usize> =
             random.subset(self.samples, STATISTICS_SAMPLES).into_iter().map(|(sample, _)| sample).collect();
         random.shuffle(&mut samples);
-        network.measure_statistics(
-            settled,
-            self.training.batches(samples.len()).map(|batch| {
-                let extra = self.draw_outliers(regularized, batch.len(), Augment::default(), &mut random)?;
-                let input =
-                    self.preprocessing.batch(self.inputs, &samples[batch], Some((Augment::default(), &mut random)))?;
-                Ok(extra.map_or(input.clone(), |extra| input.stack(&extra)))
-            }),
-        )
+        let batches = self.training.batches(samples.len()).map(|batch| {
+            let extra = self.draw_outliers(regularized, batch.len(), Augment::default(), &mut random)?;
+            let input =
+                self.preprocessing.batch(self.inputs, &samples[batch], Some((Augment::default(), &mut random)))?;
+            Ok(extra.map_or(input.clone(), |extra| input.stack(&extra)))
+        });
+        network.measure_statistics(settled, batches)
     }
 
     fn augment(&self) -> Result<Augment> {
-        match self.augment.get() {
-            Some(&settled) => Ok(settled),
-            None => self
-                .training
-                .augment
-                .settled(self.inputs, self.samples)
-                .map(|settled| *self.augment.get_or_init(|| settled)),
+        if let Some(&settled) = self.augment.get() {
+            return Ok(settled);
         }
+        let settled = self.training.augment.settled(self.inputs, self.samples)?;
+        Ok(*self.augment.get_or_init(|| settled))
     }
 
     /// The samples at these places in its list, augmented, on the device.
@@ -202,11 +193,8 @@ impl LocalTraining<'_> {
         let all = match self.resident.get() {
             Some(all) => all,
             None => {
-                let all = self.preprocessing.batch(
-                    self.inputs,
-                    &(0..self.samples.len()).map(sample).collect::<Vec<_>>(),
-                    None,
-                )?;
+                let samples: Vec<usize> = (0..self.samples.len()).map(sample).collect();
+                let all = self.preprocessing.batch(self.inputs, &samples, None)?;
                 self.resident.get_or_init(|| all.on(device))
             }
         };
@@ -227,6 +215,11 @@ impl LocalTraining<'_> {
         let draw = || self.preprocessing.batch(inputs, &random.subset(samples, count), Some((augment, random)));
         (wanted && !samples.is_empty()).then(draw).transpose()
     }
+}
+
+pub fn check_finite<'a>(weights: impl IntoIterator<Item = &'a Matrix>) -> Result<()> {
+    let are_finite = weights.into_iter().all(Matrix::is_finite);
+    if are_finite { Ok(()) } else { Err(Error::diverged("and the weights are no longer finite")) }
 }
 
 /// The value of a sum of so many losses.
