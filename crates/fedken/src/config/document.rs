@@ -48,15 +48,13 @@ type Origin<'a> = dyn Fn(&str) -> (Option<String>, usize) + 'a;
 
 impl Config {
     pub(crate) fn of_data(path: &Path) -> Result<Self> {
-        let Some(text) = path.to_str() else {
-            return Err(Error::in_file(path, "the path is not valid Unicode; rename it"));
-        };
+        let text = path.to_str().ok_or_else(|| Error::in_file(path, "the path is not valid Unicode; rename it"))?;
         let mut config = Self::default();
         config.insert("data.path", Value::from(text), None, &|_| (Some("the source".to_owned()), 0), Path::new(""));
         Ok(config)
     }
 
-    /// With `for.NAME.KEY` in place of `KEY`, unless `KEY` was set over it.
+    /// The settings with `for.NAME.KEY` in place of `KEY`, unless `KEY` was set over it.
     pub(crate) fn for_algorithm(&self, name: &str) -> Self {
         let mut config = self.only(|key| !key.starts_with("for."));
 
@@ -94,11 +92,8 @@ impl Config {
             let line = line_at(error.span().map_or(0, |span| span.start));
             let quoted = text.lines().nth(line - 1).unwrap_or_default();
             let hint = if quoted.contains('\\') { ". In a path, write / for \\, or use 'single quotes'" } else { "" };
-            Error::input(format!(
-                "{name} is not valid TOML: line {line}, `{}`: {}{hint}",
-                shortened(quoted),
-                error.message()
-            ))
+            let (quoted, message) = (shortened(quoted), error.message());
+            Error::input(format!("{name} is not valid TOML: line {line}, `{quoted}`: {message}{hint}"))
         };
         let mut lines = BTreeMap::new();
         find_lines(DeTable::parse(text).map_err(invalid)?.get_ref(), "", &line_at, &mut lines)?;
@@ -139,6 +134,11 @@ impl Config {
         self.entries.get(key).is_some_and(|entry| entry.origin.is_some())
     }
 
+    /// Whether the user set this key, and not through a preset.
+    pub(crate) fn is_chosen(&self, key: &str) -> bool {
+        self.entries.get(key).is_some_and(|entry| entry.origin.is_some() && !entry.is_preset())
+    }
+
     /// The entries whose keys begin with `prefix`.
     pub(crate) fn section(&self, prefix: &str) -> Self {
         self.only(|key| key.starts_with(prefix))
@@ -149,7 +149,7 @@ impl Config {
         self.to_toml_marking_defaults("")
     }
 
-    /// The same, with `mark` after each value that the user did not set.
+    /// [`Self::to_toml`], with `mark` after each value that the user did not set.
     pub(crate) fn to_toml_marking_defaults(&self, mark: &str) -> String {
         let mut entries: Vec<_> = self.entries.iter().collect();
         entries.sort_by_key(|(key, _)| key.contains('.'));
@@ -206,10 +206,8 @@ fn find_lines(
     for (name, value) in table {
         let (key, line) = (format!("{prefix}{}", name.get_ref()), line_at(name.span().start));
         if key.len() > LONGEST_KEY {
-            refuse!(
-                "line {line} of the settings has the key `{}`, and the limit is {LONGEST_KEY} bytes",
-                shortened(&key)
-            );
+            let key = shortened(&key);
+            refuse!("line {line} of the settings has the key `{key}`, and the limit is {LONGEST_KEY} bytes");
         }
         if let DeValue::Table(inner) = value.get_ref() {
             find_lines(inner, &format!("{key}."), line_at, lines)?;

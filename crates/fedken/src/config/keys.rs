@@ -82,15 +82,15 @@ impl Key {
 }
 
 impl Meaning {
-    /// Whether the key of this name has it. A method's key named `path` is a file that each site holds.
+    /// Whether the named key has this meaning. A method's key named `path` is a file that each site holds.
     pub fn of(self, name: &str) -> bool {
-        match GENERAL.iter().find(|key| key.matches(name)) {
+        match general_key(name) {
             Some(key) => key.meanings.contains(&self),
             None => name.ends_with(".path") && [Path, PerSite, Joining].contains(&self),
         }
     }
 
-    /// The names of the general keys that have it.
+    /// The names of the general keys that have this meaning.
     pub fn keys(self) -> impl Iterator<Item = &'static str> {
         GENERAL.iter().filter(move |key| key.meanings.contains(&self)).map(|key| &*key.name)
     }
@@ -215,4 +215,9 @@ static GENERAL: &[Key] = &[
 
 pub fn general_keys() -> &'static [Key] {
     GENERAL
+}
+
+/// The declaration of a key that belongs to no one method.
+pub fn general_key(name: &str) -> Option<&'static Key> {
+    GENERAL.iter().find(|key| key.matches(name))
 }

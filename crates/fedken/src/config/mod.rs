@@ -7,7 +7,7 @@ mod options;
 mod presets;
 
 pub use document::{Config, Entry};
-pub use keys::{Key, Meaning, general_keys};
+pub use keys::{Key, Meaning, general_key, general_keys};
 pub use method::{About, Listing, Method, Named};
 pub use options::Options;
 pub use presets::{preset, presets};

@@ -45,9 +45,8 @@ impl<'a> Options<'a> {
     /// A finite number within `range`.
     pub fn number(&self, key: &str, range: impl RangeBounds<f64>) -> Result<f64> {
         let number = self.text(key).ok().and_then(|text| text.parse::<f64>().ok());
-        number
-            .filter(|number| (*number as f32).is_finite() && range.contains(number))
-            .ok_or_else(|| self.invalid(key, format!("must be a finite number{}", describe(&range))))
+        let number = number.filter(|number| (*number as f32).is_finite() && range.contains(number));
+        number.ok_or_else(|| self.invalid(key, format!("must be a finite number{}", describe(&range))))
     }
 
     /// A finite number above zero.
@@ -63,9 +62,8 @@ impl<'a> Options<'a> {
             Value::String(ref text) => text.trim().parse().ok(),
             _ => None,
         };
-        count
-            .filter(|count| range.contains(count))
-            .ok_or_else(|| self.invalid(key, format!("must be a whole number{}", describe(&range))))
+        let count = count.filter(|count| range.contains(count));
+        count.ok_or_else(|| self.invalid(key, format!("must be a whole number{}", describe(&range))))
     }
 
     /// The value that goes with the chosen word. Letter case does not matter.

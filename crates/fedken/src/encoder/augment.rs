@@ -41,10 +41,10 @@ pub struct Change {
 impl Change {
     /// The augmented image. Pixels from beyond the edge are black.
     pub fn apply(self, image: &[u8], side: usize) -> Cow<'_, [u8]> {
-        match self == Self::default() {
-            true => Cow::Borrowed(image),
-            false => Cow::Owned(transform(image, side, self.flip, self.shift, self.angle)),
+        if self == Self::default() {
+            return Cow::Borrowed(image);
         }
+        Cow::Owned(transform(image, side, self.flip, self.shift, self.angle))
     }
 }
 

@@ -38,7 +38,7 @@ fn commonest(counts: impl Iterator<Item = (String, usize)>) -> BTreeMap<String, 
 }
 
 impl ColumnNames {
-    /// None unless the data is a table.
+    /// What these rows tell by name; none unless the data is a table.
     pub fn of(dataset: &Dataset, rows: &[usize], rule: MinCount) -> Option<Self> {
         let (table, people, mut own) = (dataset.inputs.table()?, People::of(dataset, rows)?, Self::default());
         for (column, heading) in table.columns.iter().enumerate() {
@@ -92,7 +92,7 @@ impl ColumnNames {
         self.holds.iter().zip(&counts.row(CellKind::Number as usize)).map(is_summed).collect()
     }
 
-    /// Adds those of `client` to those of the clients from `first` on.
+    /// Adds the names of `client` to those of the clients from `first` on.
     pub fn add(&mut self, own: Self, [first, client]: [&str; 2]) -> Result<()> {
         if self.names != own.names {
             let mut names = self.names.iter().chain(&own.names);
@@ -197,10 +197,8 @@ mod tests {
         assert!(sums.better_center().is_none());
         assert!(!names.clone().into_columns(&sums, &counts, rule)[1].marks_missing);
         let columns = names.into_columns(&sums, &counts, MinCount(1));
-        assert_eq!(
-            columns[1].coding,
-            Coding::Number(Scale { offset: 1e6 + 5.0, mean: 0.0, deviation: 2.0, has_outliers: false })
-        );
+        let scale = Scale { offset: 1e6 + 5.0, mean: 0.0, deviation: 2.0, has_outliers: false };
+        assert_eq!(columns[1].coding, Coding::Number(scale));
         let encoded = |row| {
             let mut inputs = [0.0; 4];
             columns[0].encode(table.cell(row, 0), &mut inputs[..2]).unwrap();

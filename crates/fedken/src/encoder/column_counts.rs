@@ -102,7 +102,7 @@ impl<'a> People<'a> {
         counts
     }
 
-    /// Its categories with these whole hashes, each with the place of its hash.
+    /// The people's categories with these whole hashes, each with the place of its hash.
     pub fn names(&self, hashes: &[Prefix], named: &Named) -> BTreeSet<(usize, &'a str)> {
         let mut names = BTreeSet::new();
         self.each_under((hashes, HASH_BYTES), named, |text| text, |name| _ = names.insert(name));
@@ -123,10 +123,8 @@ pub fn common_prefixes(prefixes: &[Prefix], counts: &DMatrix<f64>, rule: MinCoun
         let mut sorted: Vec<f64> = counts.iter().copied().collect();
         let median = *sorted.select_nth_unstable_by(BYTE_VALUES / 2, f64::total_cmp).1;
         let common = (0..).zip(&counts).filter(|&(_, count)| rule.is_met(count - median - 5.0 * median.sqrt()));
-        by_column
-            .entry(column)
-            .or_default()
-            .extend(common.map(|(byte, &count)| ((column, prefix << 8 | byte), count as usize)));
+        let longer = common.map(|(byte, &count)| ((column, prefix << 8 | byte), count as usize));
+        by_column.entry(column).or_default().extend(longer);
     }
     by_column.values_mut().for_each(|common| common.sort_by_key(|&(_, count)| Reverse(count)));
     by_column.into_values().flat_map(|common| common.into_iter().take(MOST_CATEGORIES)).collect()

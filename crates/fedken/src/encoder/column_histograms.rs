@@ -22,11 +22,11 @@ const MISSING: usize = 2 * POWERS + 1;
 const FIRST_BUCKET: usize = MISSING + 1;
 const FEWEST_BINS: usize = 12;
 const MOST_BINS: usize = 256;
-/// Of the noise, for the rows of an average bin.
+/// The rows of an average bin, in deviations of the noise.
 const DEVIATIONS_PER_BIN: f64 = 6.0;
 /// The chance that noise alone makes some bin of one histogram stand out.
 const FALSE_ALARMS: f64 = 0.1;
-/// In deviations of the noise.
+/// A count that noise cannot explain, in deviations of the noise.
 const BEYOND_DOUBT: f64 = 6.0;
 
 /// The even bins of one column's second histogram. A number beyond them counts in the nearest.
@@ -87,11 +87,8 @@ fn bar(bins: usize) -> f64 {
 /// The bins that stand out, and the runs of likely ones beside them, each with its count.
 fn peaks(counts: &[f64], bar: f64) -> Vec<(usize, f64)> {
     let bins: Vec<(usize, f64)> = counts.iter().copied().enumerate().collect();
-    bins.split(|&(_, count)| count < 1.0)
-        .filter(|run| run.iter().any(|&(_, count)| count >= bar))
-        .flatten()
-        .copied()
-        .collect()
+    let runs = bins.split(|&(_, count)| count < 1.0);
+    runs.filter(|run| run.iter().any(|&(_, count)| count >= bar)).flatten().copied().collect()
 }
 
 fn total(bins: &[(usize, f64)]) -> f64 {
@@ -108,7 +105,7 @@ pub struct Magnitudes {
 }
 
 impl Magnitudes {
-    /// `noise` is the deviation of that in each total.
+    /// `noise` is the deviation of the noise in each total.
     pub fn from_totals(totals: &Doubles, noise: f64) -> Self {
         let mut found = Self::default();
         for counts in in_deviations(totals, noise) {
@@ -145,15 +142,12 @@ impl Magnitudes {
         Window { low: low - width / 2.0, width, bins }
     }
 
-    /// With the second histograms. A column of which nothing stood out is left out, unless that is true of all.
+    /// The columns' codings, from the second histograms. A column of which nothing stood out is left out, unless that is true of all.
     pub fn into_columns(self, names: Vec<String>, totals: &Doubles, noise: f64) -> Vec<Column> {
         let column = |(index, (name, counts)): (usize, (String, Vec<f64>))| {
-            let coding = match self.windows[index]
-                .and_then(|window| window.scale(&counts[..window.bins], self.are_certain[index]))
-            {
-                Some(scale) => Coding::Number(scale),
-                None => Coding::Hashed { buckets: self.buckets[index].clone() },
-            };
+            let scale =
+                self.windows[index].and_then(|window| window.scale(&counts[..window.bins], self.are_certain[index]));
+            let coding = scale.map_or_else(|| Coding::Hashed { buckets: self.buckets[index].clone() }, Coding::Number);
             Column { name, coding, marks_missing: self.have_gaps[index] }
         };
         let all: Vec<Column> = names.into_iter().zip(in_deviations(totals, noise)).enumerate().map(column).collect();
@@ -213,10 +207,8 @@ mod tests {
                 [(row % 2 * 2) as f64, small, if row.is_multiple_of(5) { f64::NAN } else { x }]
             }
         };
-        let (table, rows) = (
-            Table::new(headings, (0..5000).flat_map(row).collect()),
-            (0..5000).map(|row| (row, 1.0)).collect::<Vec<_>>(),
-        );
+        let table = Table::new(headings, (0..5000).flat_map(row).collect());
+        let rows: Vec<_> = (0..5000).map(|row| (row, 1.0)).collect();
         let mut noised = |windows: Option<&[Option<Window>]>| {
             let mut totals = count_cells(&table, &rows, windows);
             totals.values_mut().for_each(|counts| counts.apply(|count| *count += 10.0 * f64::from(random.normal())));
@@ -230,10 +222,8 @@ mod tests {
         assert_eq!(columns.iter().map(|column| column.marks_missing).collect::<Vec<_>>(), [false, false, true]);
         for (column, [mean, deviation]) in columns[1..].iter().zip([[-3e-5, 1e-5], [120.0, 20.0]]) {
             let Coding::Number(scale) = column.coding else { panic!("{column:?}") };
-            assert!(
-                (scale.mean - mean).abs() < 0.15 * deviation && (scale.deviation / deviation - 1.0).abs() < 0.25,
-                "{scale:?}"
-            );
+            assert!((scale.mean - mean).abs() < 0.15 * deviation, "{scale:?}");
+            assert!((scale.deviation / deviation - 1.0).abs() < 0.25, "{scale:?}");
         }
     }
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::ColumnNames;
-use super::columns::{Coding, Column, bucket_of};
+use super::columns::{Coding, Column};
 use crate::data::{Cell, DatePart, Table};
 use crate::support::text::{counted, listed, shortened};
 
 /// Fewer rows may be odd by chance.
 const FEWEST_ROWS: usize = 10;
-/// In deviations.
+/// A number is far from the mean beyond this many deviations.
 const FAR: f64 = 3.0;
 const MOST_EXAMPLES: usize = 3;
 
@@ -75,10 +75,8 @@ impl<'a> Strangeness<'a> {
                 }
                 (Coding::Number(scale), _) if enough && 2 * seen.far[0].max(seen.far[1]) > seen.filled => {
                     let side = if seen.far[0] > seen.far[1] { "below" } else { "above" };
-                    format!(
-                        "is mostly far {side} the mean of {others}, {:.3}, as in another unit",
-                        f64::from(scale.offset) + f64::from(scale.mean)
-                    )
+                    let mean = f64::from(scale.offset) + f64::from(scale.mean);
+                    format!("is mostly far {side} the mean of {others}, {mean:.3}, as in another unit")
                 }
                 _ if seen.unseen > 0 && (is_strict || (enough && 2 * seen.unseen > seen.filled)) => {
                     let examples = listed(seen.examples.iter().map(|example| format!("`{}`", shortened(example))));
@@ -96,22 +94,17 @@ impl<'a> Strangeness<'a> {
 impl Seen {
     fn add(&mut self, cell: Cell, coding: &Coding, may_quote: impl Fn(&str) -> bool) {
         self.filled += usize::from(cell != Cell::Missing);
-        let is_unseen = match (cell, coding) {
+        match (cell, coding) {
             (Cell::Number(number), Coding::Number(scale)) => {
                 let distance = f64::from(scale.apply(number));
                 self.far[usize::from(distance > 0.0)] += usize::from(distance.abs() > FAR);
                 self.varies |= *self.first.get_or_insert(number) != number;
-                false
             }
-            (Cell::Category(text), Coding::Category { categories }) => {
-                categories.binary_search_by(|known| known.as_str().cmp(text)).is_err()
+            (Cell::Category(text), _) if !coding.is_number() && coding.place_of(text).is_none() => {
+                self.unseen += 1;
+                self.examples.extend((self.examples.len() < MOST_EXAMPLES && may_quote(text)).then(|| text.to_owned()));
             }
-            (Cell::Category(text), Coding::Hashed { buckets }) => buckets.binary_search(&bucket_of(text)).is_err(),
-            _ => false,
-        };
-        if let (true, Cell::Category(text)) = (is_unseen, cell) {
-            self.unseen += 1;
-            self.examples.extend((self.examples.len() < MOST_EXAMPLES && may_quote(text)).then(|| text.to_owned()));
+            _ => {}
         }
     }
 }

@@ -60,12 +60,13 @@ fn is_ruined([_, deviation]: [f64; 2], [_, inlier_deviation]: [f64; 2]) -> bool 
 
 /// Those of one site's numbers that would ruin their column's scale.
 pub fn outliers(numbers: &[f64]) -> Vec<f64> {
-    let Some(is_inlier) = (!numbers.is_empty()).then(|| inlier_test(numbers)) else { return Vec::new() };
-    let center = numbers.iter().find(&is_inlier).copied().unwrap_or(0.0);
-    let both = moments(sums(numbers.iter().copied(), center))
-        .zip(moments(sums(numbers.iter().filter(&is_inlier).copied(), center)));
-    let matter = both.is_some_and(|(all, inliers)| is_ruined(all, inliers));
-    numbers.iter().filter(|number| matter && !is_inlier(number)).copied().collect()
+    if numbers.is_empty() {
+        return Vec::new();
+    }
+    let (inliers, far): (Vec<f64>, Vec<f64>) = numbers.iter().partition(inlier_test(numbers));
+    let center = inliers.first().copied().unwrap_or(0.0);
+    let [all, inliers] = [numbers, &inliers].map(|numbers| moments(sums(numbers.iter().copied(), center)));
+    if all.zip(inliers).is_some_and(|(all, inliers)| is_ruined(all, inliers)) { far } else { Vec::new() }
 }
 
 impl ColumnSums {
@@ -77,34 +78,30 @@ impl ColumnSums {
         Self::names(is_robust).map(|name| (name, [1, width])).collect()
     }
 
-    /// Of a client's rows of a table or of features, which must be as wide as `center`. A column that is not
+    /// The sums of a client's rows of a table or of features, which must be as wide as `center`. A column that is not
     /// `summed` gets zeros.
     pub fn of(inputs: &Inputs, rows: &[usize], (center, summed): (&[f64], &[bool])) -> Doubles {
-        let is_robust = inputs.table().is_some();
+        let table = inputs.table();
         let (width, cells) = inputs.rows().unwrap_or_default();
         // Unless some column has an offset, the sums are of the rounded numbers that a model then gets.
-        let (exact, is_first) = (inputs.table(), center.iter().all(|&center| center == 0.0));
+        let is_first = center.iter().all(|&center| center == 0.0);
         let as_summed = |&number: &f64| if is_first { f64::from(number as f32) } else { number };
         let of_column = |(column, &center): (usize, &f64)| {
-            let number = |&row: &usize| match exact.map(|table| table.cell(row, column)) {
+            let number = |&row: &usize| match table.map(|table| table.cell(row, column)) {
                 Some(Cell::Number(number)) => number,
                 _ => cells[row * width + column].into(),
             };
             let numbers: Vec<f64> = rows.iter().map(number).filter(|number| !number.is_nan()).collect();
-            let is_text = inputs.table().is_some_and(|table| table.columns[column].categories.is_some());
-            let mut found = [0.0; 6];
-            if !is_text && !numbers.is_empty() && summed[column] {
-                found[..3].copy_from_slice(&sums(numbers.iter().map(as_summed), center));
-                if is_robust {
-                    found[3..]
-                        .copy_from_slice(&sums(numbers.iter().filter(inlier_test(&numbers)).map(as_summed), center));
-                }
+            let is_text = table.is_some_and(|table| table.columns[column].categories.is_some());
+            if is_text || numbers.is_empty() || !summed[column] {
+                return [[0.0; 3]; 2];
             }
-            found
+            let inliers = table.map(|_| sums(numbers.iter().filter(inlier_test(&numbers)).map(as_summed), center));
+            [sums(numbers.iter().map(as_summed), center), inliers.unwrap_or_default()]
         };
-        let found: Vec<[f64; 6]> = center.iter().enumerate().map(of_column).collect();
-        let named = Self::names(is_robust).enumerate();
-        named.map(|(which, name)| (name, DMatrix::from_fn(1, width, |_, column| found[column][which]))).collect()
+        let found: Vec<[[f64; 3]; 2]> = center.iter().enumerate().map(of_column).collect();
+        let total = |which: usize| DMatrix::from_fn(1, width, |_, column| found[column].as_flattened()[which]);
+        Self::names(table.is_some()).zip((0..).map(total)).collect()
     }
 
     pub fn from_totals(totals: &Doubles, center: Vec<f64>) -> Self {

@@ -63,10 +63,9 @@ mod tests {
         let categories = ["a", "b", "c"].map(String::from).to_vec();
         let heading = |name: &str, categories| Heading { name: name.into(), categories };
         let headings = vec![heading("empty", None), heading("kind", Some(categories.clone())), heading("x", None)];
-        let cells = [[0.0, 3.0], [2.0, f64::NAN], [f64::NAN, -1.0], [1.0, 8.0]]
-            .into_iter()
-            .flat_map(|[kind, x]| [f64::NAN, kind, x]);
-        let inputs = Inputs::Table(Table::new(headings, cells.collect()));
+        let rows = [[0.0, 3.0], [2.0, f64::NAN], [f64::NAN, -1.0], [1.0, 8.0]];
+        let inputs =
+            Inputs::Table(Table::new(headings, rows.iter().flat_map(|&[kind, x]| [f64::NAN, kind, x]).collect()));
         let column = |name: &str, coding| Column { name: name.into(), coding, marks_missing: true };
         let number = |name, mean, deviation| {
             column(name, Coding::Number(Scale { offset: 0.0, mean, deviation, has_outliers: false }))

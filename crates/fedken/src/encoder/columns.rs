@@ -7,7 +7,7 @@ use crate::data::Cell;
 use crate::support::error::refuse;
 use crate::support::text::{digest, shortened};
 
-/// In deviations from the mean: far enough to stand out, and near enough not to overflow.
+/// The largest input, in deviations from the mean: far enough to stand out, and near enough not to overflow.
 pub const FURTHEST: f32 = 1e3;
 /// Beyond so many deviations, a column with outliers goes on logarithmically. That keeps their order.
 pub const KNEE: f32 = 4.0;
@@ -27,11 +27,11 @@ pub struct Column {
 #[serde(untagged)]
 pub enum Coding {
     Number(Scale),
-    /// One input for each, in ascending order. All are 0 for any other value.
+    /// One input for each category, in ascending order. All are 0 for any other value.
     Category {
         categories: Vec<String>,
     },
-    /// The same for categories that no site may name, and that are known by [`bucket_of`].
+    /// One input for each bucket, for categories that no site may name, and that are known by [`bucket_of`].
     Hashed {
         buckets: Vec<usize>,
     },
@@ -41,6 +41,15 @@ impl Coding {
     pub fn is_number(&self) -> bool {
         matches!(self, Self::Number(_))
     }
+
+    /// The place of the input that stands for a category, if there is one.
+    pub fn place_of(&self, category: &str) -> Option<usize> {
+        match self {
+            Self::Number(_) => None,
+            Self::Category { categories } => categories.binary_search_by(|known| known.as_str().cmp(category)).ok(),
+            Self::Hashed { buckets } => buckets.binary_search(&bucket_of(category)).ok(),
+        }
+    }
 }
 
 pub fn bucket_of(category: &str) -> usize {
@@ -49,18 +58,18 @@ pub fn bucket_of(category: &str) -> usize {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scale {
-    /// It is subtracted first, and in full precision.
+    /// The offset is subtracted first, and in full precision.
     #[serde(default)]
     pub offset: f32,
     pub mean: f32,
     pub deviation: f32,
-    /// If so, the mean and the deviation are those of the other cells.
+    /// With outliers, the mean and the deviation are those of the other cells.
     #[serde(default, rename = "has_wild_cells")]
     pub has_outliers: bool,
 }
 
 impl Scale {
-    /// In steps of about this share of the deviation. They are powers of two, so that they do not tell the deviation.
+    /// The scale rounded to steps of about this share of the deviation. They are powers of two, so that they do not tell the deviation.
     pub(super) fn coarsened(self, share: f64) -> Self {
         let rounded = |value: f64, step: f64| {
             let step = step.log2().ceil().exp2();
@@ -126,14 +135,7 @@ impl Column {
                 refuse!("the column `{}` holds `{}`, and the model needs a number there", self.name, shortened(text))
             }
             (Cell::Number(number), _) => self.encode(Cell::Category(&(number as f32).to_string()), inputs)?,
-            (Cell::Category(text), Coding::Category { categories }) => {
-                if let Ok(index) = categories.binary_search_by(|known| known.as_str().cmp(text)) {
-                    inputs[index] = 1.0;
-                }
-            }
-            (Cell::Category(text), Coding::Hashed { buckets }) => {
-                buckets.binary_search(&bucket_of(text)).into_iter().for_each(|index| inputs[index] = 1.0)
-            }
+            (Cell::Category(text), coding) => coding.place_of(text).into_iter().for_each(|place| inputs[place] = 1.0),
         }
         Ok(())
     }

@@ -33,7 +33,7 @@ pub enum Scaling {
     Standard(Vec<[f32; 2]>),
     /// Each row, of this width, gets the length one. That needs nothing from the sites.
     UnitLength(usize),
-    /// The same, but with values of about the size one, which a network learns from far sooner.
+    /// Each row is scaled as for `UnitLength`, but to values of about the size one, which a network learns from far sooner.
     UnitValues(usize),
 }
 
@@ -49,11 +49,10 @@ impl Scaling {
         let mut values = Vec::with_capacity(chosen.len() * features.width);
         for row in chosen.iter().map(|&sample| features.row(sample)) {
             match self {
-                Self::Standard(scales) => values.extend(
-                    row.iter()
-                        .zip(scales)
-                        .map(|(value, [mean, deviation])| ((value - mean) / deviation).clamp(-FURTHEST, FURTHEST)),
-                ),
+                Self::Standard(scales) => {
+                    let scaled = row.iter().zip(scales).map(|(value, [mean, deviation])| (value - mean) / deviation);
+                    values.extend(scaled.map(|value| value.clamp(-FURTHEST, FURTHEST)));
+                }
                 Self::UnitLength(_) | Self::UnitValues(_) => {
                     let length = (row.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>() + 1e-12).sqrt();
                     let length =
@@ -121,15 +120,14 @@ impl Pixels {
         let mut draw =
             || change.as_mut().map(|(augment, random)| augment.draw(images.side, random)).unwrap_or_default();
         let changes: Vec<_> = chosen.iter().map(|&index| (index, draw())).collect();
-        let mut parts = helped(changes.chunks(chosen.len().div_ceil(1 + spare_threads()).max(1)), |changes| {
+        let parts = helped(changes.chunks(chosen.len().div_ceil(1 + spare_threads()).max(1)), |changes| {
             let mut values = Vec::with_capacity(changes.len() * images.image_len());
             for &(index, change) in changes {
                 self.normalize(&change.apply(&images.get(index)?, images.side), &mut values);
             }
             Ok(values)
-        })
-        .into_iter()
-        .collect::<Result<Vec<_>>>()?;
+        });
+        let mut parts = parts.into_iter().collect::<Result<Vec<_>>>()?;
         let values = if parts.len() == 1 { parts.remove(0) } else { parts.concat() };
         Ok(Matrix::new(chosen.len(), images.image_len(), values))
     }
@@ -151,7 +149,7 @@ impl Preprocessing {
         if matches!(self, Self::Columns(_)) { Units::Mixed } else { Units::Same }
     }
 
-    /// Without the name of any category that `common` does not give for its column.
+    /// The preprocessing without the name of any category that `common` does not give for its column.
     pub fn naming_only(mut self, common: impl Fn(&str, &str) -> bool) -> Self {
         if let Self::Columns(columns) = &mut self {
             for column in columns {
@@ -164,9 +162,8 @@ impl Preprocessing {
 
     pub fn names(&self, column: &str, category: &str) -> bool {
         let Self::Columns(columns) = self else { return false };
-        columns.iter().filter(|own| own.name == column).any(
-            |own| matches!(&own.coding, Coding::Category { categories } if categories.iter().any(|own| own == category)),
-        )
+        let has_it = |coding: &Coding| matches!(coding, Coding::Category { categories } if categories.iter().any(|own| own == category));
+        columns.iter().any(|own| own.name == column && has_it(&own.coding))
     }
 
     pub fn shape(&self) -> Shape {
@@ -183,14 +180,11 @@ impl Preprocessing {
         let (Self::Columns(columns), Some(table)) = (self, inputs.table()) else { return Vec::new() };
         let texts: BTreeSet<&String> =
             table.columns.iter().filter(|column| column.categories.is_some()).map(|column| &column.name).collect();
-        columns
-            .iter()
-            .filter(|column| column.coding.is_number() && texts.contains(&column.name))
-            .map(|column| &column.name)
-            .collect()
+        let numeric = columns.iter().filter(|column| column.coding.is_number()).map(|column| &column.name);
+        numeric.filter(|name| texts.contains(name)).collect()
     }
 
-    /// With the same inputs, of which those of mistaken columns are zero.
+    /// The preprocessing with the same inputs, of which those of mistaken columns are zero.
     pub fn fitted_to(&self, inputs: &Inputs) -> Self {
         let (Self::Columns(columns), mistaken) = (self, self.mistaken_columns(inputs)) else { return self.clone() };
         let fitted =
@@ -215,7 +209,7 @@ impl Preprocessing {
         }
     }
 
-    /// `change` is applied to images only.
+    /// The chosen samples as a network's inputs. `change` is applied to images only.
     pub fn batch(&self, inputs: &Inputs, chosen: &[usize], change: Option<(Augment, &mut Random)>) -> Result<Matrix> {
         match (self, inputs) {
             (Self::Images(pixels), Inputs::Images(images)) => pixels.batch(images, chosen, change),

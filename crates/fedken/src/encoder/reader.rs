@@ -21,7 +21,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn dataset(&self, path: &Path, runtime: &Runtime) -> Result<Dataset> {
-        self.pass(runtime, |settings| Dataset::read(path, settings, &runtime.monitor)).map(|read| self.completed(read))
+        Ok(self.completed(self.pass(runtime, |settings| Dataset::read(path, settings, &runtime.monitor))?))
     }
 
     pub fn sources(&self, paths: &[&PathBuf], runtime: &Runtime) -> Result<Sources> {
@@ -35,8 +35,7 @@ impl Reader {
 
     /// Reads the data of one named client.
     pub fn site(&self, path: &Path, name: &str, runtime: &Runtime) -> Result<Dataset> {
-        self.pass(runtime, |settings| Dataset::read_site(path, name, settings, &runtime.monitor))
-            .map(|read| self.completed(read))
+        Ok(self.completed(self.pass(runtime, |settings| Dataset::read_site(path, name, settings, &runtime.monitor))?))
     }
 
     fn completed(&self, (mut dataset, note): (Dataset, Option<String>)) -> Dataset {

@@ -48,11 +48,9 @@ pub struct Versioned {
 
 impl Versioned {
     pub fn check(&self) -> Result<()> {
-        if self.format_version > FORMAT_VERSION {
-            refuse!(
-                "it has format version {}, and this fedken reads up to {FORMAT_VERSION}; update fedken",
-                self.format_version
-            );
+        let version = self.format_version;
+        if version > FORMAT_VERSION {
+            refuse!("it has format version {version}, and this fedken reads up to {FORMAT_VERSION}; update fedken");
         }
         Ok(())
     }
@@ -122,27 +120,18 @@ pub fn encode(header: &impl Serialize, tensors: &Tensors) -> Result<Vec<u8>> {
     encode_all(header, Contents::of(tensors))
 }
 
-pub fn encode_all(header: &impl Serialize, contents: Contents) -> Result<Vec<u8>> {
-    serialize(serde_json::to_string(header).map_err(|error| Error::system(error.to_string()))?, contents)
-}
-
-fn serialize(header: String, Contents { tensors, doubles, files }: Contents) -> Result<Vec<u8>> {
+pub fn encode_all(header: &impl Serialize, Contents { tensors, doubles, files }: Contents) -> Result<Vec<u8>> {
+    let header = serde_json::to_string(header).map_err(|error| Error::system(error.to_string()))?;
     let singles = tensors.iter().map(|(name, matrix)| (name, Entry(Values::Single(matrix), matrix.shape())));
-    let doubles = doubles
-        .into_iter()
-        .flatten()
-        .map(|(name, matrix)| (name, Entry(Values::Double(matrix), matrix.shape().into())));
+    let doubles = doubles.into_iter().flatten();
+    let doubles = doubles.map(|(name, matrix)| (name, Entry(Values::Double(matrix), matrix.shape().into())));
     let files = files.into_iter().flatten().map(|(name, bytes)| (name, Entry(Values::Bytes(bytes), [1, bytes.len()])));
     safetensors::serialize(singles.chain(doubles).chain(files), Some(HashMap::from([(HEADER_KEY.to_owned(), header)])))
         .map_err(|error| Error::system(error.to_string()))
 }
 
 pub fn parse_header<H: DeserializeOwned>(text: &str) -> Result<H> {
-    serde_json::from_slice(text.as_bytes()).map_err(damaged_header)
-}
-
-fn damaged_header(error: serde_json::Error) -> Error {
-    Error::input(format!("its header is damaged ({error})"))
+    serde_json::from_slice(text.as_bytes()).map_err(|error| Error::input(format!("its header is damaged ({error})")))
 }
 
 /// The header as text, and the matrices, every one of them finite. Bytes are taken only if there are `files` for them.
@@ -151,6 +140,7 @@ fn deserialize(
     check: fn(&str) -> Result<()>,
     mut files: Option<&mut Files>,
 ) -> Result<(String, Tensors, Doubles)> {
+    let damaged = |error| Error::input(format!("it is damaged, or not a safetensors file ({error})"));
     let (length, metadata) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
     let Some(header) = metadata.metadata().as_ref().and_then(|entries| entries.get(HEADER_KEY)) else {
         refuse!("it is a safetensors file, but not one that fedken wrote");
@@ -218,19 +208,13 @@ pub struct Loaded<H> {
 }
 
 impl<H> Loaded<H> {
-    /// With what `make` gives for the header and the rest.
+    /// The file with another header: what `make` gives for the header and the rest.
     pub fn map<T>(self, make: impl FnOnce(H, &mut Loaded<()>) -> T) -> Loaded<T> {
         let Self { header, tensors, doubles, files, checksum, format_version } = self;
         let mut rest = Loaded { header: (), tensors, doubles, files, checksum, format_version };
         let header = make(header, &mut rest);
-        Loaded {
-            header,
-            tensors: rest.tensors,
-            doubles: rest.doubles,
-            files: rest.files,
-            checksum: rest.checksum,
-            format_version,
-        }
+        let Loaded { tensors, doubles, files, checksum, format_version, .. } = rest;
+        Loaded { header, tensors, doubles, files, checksum, format_version }
     }
 }
 
@@ -284,10 +268,6 @@ fn checksum(bytes: &[u8]) -> Option<(std::ops::Range<usize>, String)> {
     let start = bytes.windows(CHECKSUM_MARK.len()).position(|window| window == CHECKSUM_MARK)? + CHECKSUM_MARK.len();
     let hash = Sha256::new().chain_update(&bytes[..start]).chain_update([b'0'; CHECKSUM_DIGITS]);
     Some((start..start + CHECKSUM_DIGITS, hex(&hash.chain_update(bytes.get(start + CHECKSUM_DIGITS..)?).finalize())))
-}
-
-fn damaged(error: safetensors::SafeTensorError) -> Error {
-    Error::input(format!("it is damaged, or not a safetensors file ({error})"))
 }
 
 /// The same matrices, each named `prefix/name`.

@@ -21,7 +21,7 @@ struct Space {
     free: BTreeMap<usize, Vec<u64>>,
 }
 
-/// What is on a spill_cache. Cloning it is cheap, and its place is free again once the last clone is dropped.
+/// Tensors in a [`SpillCache`]. Cloning is cheap, and their place is free again once the last clone is dropped.
 #[derive(Clone)]
 pub struct Spillable(Arc<Item>);
 
@@ -105,14 +105,12 @@ mod tests {
 
     #[test]
     fn memory_and_places_on_disk_are_used_again() {
-        let (spill_cache, state) =
-            (SpillCache::new(5000), |value| Tensors::from([("w".to_owned(), Matrix::filled(10, 100, value))]));
+        let spill_cache = SpillCache::new(5000);
+        let state = |value| Tensors::from([("w".to_owned(), Matrix::filled(10, 100, value))]);
         let mut items: Vec<Spillable> = (0..4).map(|_| spill_cache.put(state(0.0)).unwrap()).collect();
         (0..100).for_each(|turn| items[turn % 4] = spill_cache.put(state(turn as f32)).unwrap());
-        assert_eq!(
-            items.iter().map(|item| item.get().unwrap()["w"].to_vec()[999]).collect::<Vec<_>>(),
-            [96.0, 97.0, 98.0, 99.0]
-        );
+        let values: Vec<f32> = items.iter().map(|item| item.get().unwrap()["w"].to_vec()[999]).collect();
+        assert_eq!(values, [96.0, 97.0, 98.0, 99.0]);
         assert!(spill_cache.space().end <= 10 * BLOCK as u64);
         drop(items);
         assert_eq!(spill_cache.space().room, 5000);

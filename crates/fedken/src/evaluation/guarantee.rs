@@ -15,9 +15,9 @@ pub struct Guarantee {
     pub secure_sum: bool,
     /// The ε of differential privacy; none without a budget, as with the next two.
     pub epsilon: Option<f64>,
-    /// Its δ.
+    /// The budget's δ.
     pub delta: Option<f64>,
-    /// What it hides: `sample`, `group` or `site`.
+    /// What the budget hides: `sample`, `group` or `site`.
     pub unit: Option<String>,
     /// The steps that spend the budget.
     pub mechanisms: Vec<Mechanism>,
@@ -31,7 +31,7 @@ pub struct Guarantee {
     pub fixed_point_step: f64,
     /// The promise, in sentences.
     pub covered: Vec<String>,
-    /// What it leaves out.
+    /// What the promise leaves out.
     pub not_covered: Vec<String>,
 }
 
@@ -39,16 +39,14 @@ impl Guarantee {
     pub(crate) fn of(settings: &Settings, steps: &[DeclaredStep], sites: usize, is_real: bool) -> Option<Self> {
         let privacy @ Privacy { secure_sum, budget, .. } = &settings.privacy;
         privacy.is_on().then_some(())?;
-        let circles = [sites, settings.clients_per_round(sites), crate::settings::PROGRESS_SITES.min(sites)];
         let asks = |name: &str| steps.iter().any(|step| step.name == name && step.masked);
-        let circles = circles.into_iter().zip([
-            steps.iter().any(|step| step.masked && step.name != "train"),
-            asks("train"),
-            asks("validate"),
-        ]);
-        let sizes = circles
-            .filter(|(_, is_asked)| *is_asked)
-            .flat_map(|(sites, _)| Privacy::circles(&(0..sites).collect::<Vec<_>>()));
+        let sums = [
+            (sites, steps.iter().any(|step| step.masked && step.name != "train")),
+            (settings.clients_per_round(sites), asks("train")),
+            (crate::settings::PROGRESS_SITES.min(sites), asks("validate")),
+        ];
+        let asked = sums.into_iter().filter(|(_, is_asked)| *is_asked);
+        let sizes = asked.flat_map(|(sites, _)| Privacy::circles(&(0..sites).collect::<Vec<_>>()));
         let smallest = sizes.map(|circle| circle.len()).min().unwrap_or(sites);
         let threshold = privacy.threshold(smallest).ok().filter(|_| *secure_sum);
         // Real sites spend the budget again in each fold. A simulation's folds are among what is not covered.
@@ -111,15 +109,14 @@ fn about_update(privacy: &Privacy) -> String {
 fn about_budget(Budget { epsilon, delta, unit, .. }: Budget, is_update: bool) -> String {
     let runs = if is_update { "this run and those that it updates" } else { "this run" };
     let change = match unit {
-        Unit::Sample => "Adding or removing any one sample at one site",
-        Unit::Group => "Adding or removing any one group, such as a patient, at one site",
-        Unit::Site => "Whether any one site's data is used, or it sends noise alone,",
+        Unit::Sample => "adding or removing any one sample at one site",
+        Unit::Group => "adding or removing any one group, such as a patient, at one site",
+        Unit::Site => "whether any one site's data is used, or it sends noise alone,",
     };
     format!(
-        "Differential privacy with ε = {epsilon} and δ = {delta:e}, for each {}: {} changes the chance of anything that the coordinator \
+        "Differential privacy with ε = {epsilon} and δ = {delta:e}, for each {}: {change} changes the chance of anything that the coordinator \
          or another site sees in {runs} by a factor of at most e^ε, plus δ.",
         unit.name(),
-        change[..1].to_lowercase() + &change[1..],
     )
 }
 

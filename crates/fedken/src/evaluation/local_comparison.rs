@@ -34,33 +34,28 @@ pub enum Outcome {
 pub struct Joining {
     /// The samples that only the federated model got right.
     pub only_federated: usize,
-    /// Those that only the model alone did.
+    /// The samples that only the model alone got right.
     pub only_alone: usize,
-    /// Of McNemar's exact test.
+    /// The p-value of McNemar's exact test.
     pub p_value: f64,
-    /// At 5% for all sites together, by Holm's rule.
+    /// The outcome at 5% for all sites together, by Holm's rule.
     pub verdict: Outcome,
 }
 
 impl Joining {
     pub(crate) fn of(federated: &[Answers], alone: &[Answers], dataset: &Dataset) -> Option<Self> {
-        let (alone, mut leads): (HashMap<usize, bool>, _) =
-            (Answers::outcomes(alone, dataset).collect(), BTreeMap::new());
+        let alone: HashMap<usize, bool> = Answers::outcomes(alone, dataset).collect();
+        let mut leads = BTreeMap::new();
         for (sample, is_right) in Answers::outcomes(federated, dataset) {
             let unit = dataset.records[sample].group.ok_or(sample);
-            alone
-                .get(&sample)
-                .into_iter()
-                .for_each(|&other| *leads.entry(unit).or_insert(0) += i64::from(is_right) - i64::from(other));
+            if let Some(&other) = alone.get(&sample) {
+                *leads.entry(unit).or_insert(0) += i64::from(is_right) - i64::from(other);
+            }
         }
         let [only_federated, only_alone] =
             [1, -1].map(|sign| leads.values().filter(|lead| lead.signum() == sign).count());
-        (!leads.is_empty()).then(|| Self {
-            only_federated,
-            only_alone,
-            p_value: sign_test(only_federated, only_alone),
-            verdict: Outcome::Unclear,
-        })
+        let p_value = sign_test(only_federated, only_alone);
+        (!leads.is_empty()).then_some(Self { only_federated, only_alone, p_value, verdict: Outcome::Unclear })
     }
 }
 
@@ -107,9 +102,8 @@ impl<'a> LocalComparison<'a> {
 
     /// Whether its model is right no more often than a guess of its commonest class.
     pub fn is_no_better_than_guessing(&self) -> bool {
-        self.accuracy
-            .zip(self.client.quality.majority_accuracy)
-            .is_some_and(|(own, guess)| own <= guess + 1e-9 && guess < 1.0)
+        let both = self.accuracy.zip(self.client.quality.majority_accuracy);
+        both.is_some_and(|(own, guess)| own <= guess + 1e-9 && guess < 1.0)
     }
 }
 
@@ -130,21 +124,11 @@ impl<'a> Verdict<'a> {
     pub fn of(summary: &'a Summary) -> Self {
         let (all, p_values): (Vec<LocalComparison>, Vec<f64>) =
             LocalComparison::all(summary).into_iter().filter_map(|site| Some((site, site.p_value()?))).unzip();
-        let outcome = |(site, is_clear): (LocalComparison<'a>, bool)| {
-            let is_ahead = site
-                .client
-                .joining
-                .map_or(site.gain() > Some(0.0), |joining| joining.only_federated > joining.only_alone);
-            (
-                site,
-                if !is_clear {
-                    Outcome::Unclear
-                } else if is_ahead {
-                    Outcome::Gained
-                } else {
-                    Outcome::Lost
-                },
-            )
+        let outcome = |(site, is_clear): (LocalComparison<'a>, bool)| match site.client.joining {
+            _ if !is_clear => (site, Outcome::Unclear),
+            Some(joining) if joining.only_federated > joining.only_alone => (site, Outcome::Gained),
+            None if site.gain() > Some(0.0) => (site, Outcome::Gained),
+            _ => (site, Outcome::Lost),
         };
         Self { sites: all.into_iter().zip(are_clear(&p_values)).map(outcome).collect() }
     }
@@ -162,7 +146,7 @@ impl<'a> Verdict<'a> {
         }
     }
 
-    /// Each names its sites.
+    /// A sentence for each outcome, which names its sites.
     pub fn sentences(&self) -> Vec<String> {
         let about = |(outcome, start): (Outcome, &str)| {
             let points = |site: &LocalComparison| (1000.0 * site.gain().unwrap_or(0.0)).round() / 10.0 + 0.0;

@@ -35,7 +35,7 @@ pub struct Summary {
     /// More measures of the classifier, as means over clients.
     #[serde(flatten)]
     pub quality: Quality,
-    /// The same over all of their samples together.
+    /// The classifier's measures over all clients' samples together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub classification: Option<Classification>,
     /// For a table, the mean over clients of their `column_importance`.
@@ -47,7 +47,7 @@ pub struct Summary {
     pub validation_accuracy: Option<f64>,
     /// The mean of `accuracy` over the tests from `evaluation.test_from_round` on.
     pub late_accuracy: Option<f64>,
-    /// The same for `pooled_accuracy`.
+    /// The mean of `pooled_accuracy` over those tests.
     pub late_pooled_accuracy: Option<f64>,
     /// How the clients did when each trained alone.
     pub alone: Option<Alone>,
@@ -63,7 +63,7 @@ pub struct Summary {
     pub detector: String,
     /// The false-alarm rate that was asked for.
     pub false_alarm_target: f64,
-    /// The one on known test data, as a mean over clients.
+    /// The false-alarm rate on known test data, as a mean over clients.
     pub false_alarm_rate: Option<f64>,
     /// Detection by detector and then by unknown set, as means over clients.
     pub unknown: BTreeMap<String, BTreeMap<String, DetectionMeasures>>,
@@ -98,9 +98,9 @@ pub struct ClientTable {
     pub file: String,
     /// Its clients.
     pub clients: usize,
-    /// Those whose threshold is approximate.
+    /// The clients whose threshold is approximate.
     pub approximate_thresholds: usize,
-    /// Those that have none.
+    /// The clients that have no threshold.
     pub without_threshold: usize,
 }
 
@@ -137,10 +137,10 @@ pub struct Alone {
 pub struct Folds {
     /// The number of folds.
     pub count: usize,
-    /// Over the samples of all folds.
+    /// The accuracy over the samples of all folds.
     #[serde(flatten)]
     pub test: Accuracies,
-    /// The same for the clients trained alone.
+    /// The accuracy over all folds of the clients trained alone.
     pub alone: Option<Accuracies>,
     /// Each fold's accuracy, as a mean over clients.
     pub by_fold: Vec<Option<f64>>,
@@ -164,17 +164,17 @@ pub struct ClientFolds {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Cost {
-    /// From start to end.
+    /// The time from start to end.
     pub wall_seconds: f64,
-    /// In the rounds.
+    /// The time in the rounds.
     pub train_wall_seconds: f64,
-    /// The same, summed over threads.
+    /// The time in the rounds, summed over threads.
     pub train_cpu_seconds: f64,
     /// Samples, each once per pass, however many models saw it.
     pub train_images: u64,
-    /// By all clients in all rounds.
+    /// The bytes sent by all clients in all rounds.
     pub bytes_uploaded: u64,
-    /// By all clients after the rounds, for detectors and thresholds.
+    /// The bytes sent by all clients after the rounds, for detectors and thresholds.
     pub detector_bytes_uploaded: u64,
 }
 
@@ -201,15 +201,8 @@ pub struct ClientInfo {
 impl ClientInfo {
     pub(crate) fn of(data: &ClientData) -> Self {
         let [train, validation, calibration, test] = Part::ALL.map(|part| data.assigned(part).len());
-        Self {
-            name: data.name.clone(),
-            classes: data.own_class_names(),
-            counts: data.class_counts(),
-            train,
-            validation,
-            calibration,
-            test,
-        }
+        let (classes, counts) = (data.own_class_names(), data.class_counts());
+        Self { name: data.name.clone(), classes, counts, train, validation, calibration, test }
     }
 }
 
@@ -222,7 +215,7 @@ pub struct ClientSummary {
     pub info: ClientInfo,
     /// Test samples that it labelled correctly.
     pub correct: usize,
-    /// Their share.
+    /// The share of test samples that it labelled correctly.
     pub accuracy: Option<f64>,
     /// The 95% interval of that share, as if the samples were independent.
     pub accuracy_interval: Option<[f64; 2]>,
@@ -232,13 +225,13 @@ pub struct ClientSummary {
     pub validation_accuracy: Option<f64>,
     /// Its test accuracy when it trained alone.
     pub alone_accuracy: Option<f64>,
-    /// The test of that against its federated model, over the folds if there are any.
+    /// The test of its model alone against its federated model, over the folds if there are any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub joining: Option<Joining>,
     /// More measures of its classifier, over the folds if there are any.
     #[serde(flatten)]
     pub quality: Quality,
-    /// The same with intervals, and class by class, in a run of up to 200 clients.
+    /// Its classifier's measures with intervals, and class by class, in a run of up to 200 clients.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub classification: Option<Box<Classification>>,
     /// By column of a table, how far the probability of the right class falls when that is shuffled among its test rows.
@@ -347,7 +340,7 @@ impl Summary {
         }
     }
 
-    /// The same of a model by itself.
+    /// What can be said of an exported model before it is scored.
     pub(crate) fn of_model(model: &SiteModel) -> Self {
         Self { rounds: model.rounds, kept_round: model.rounds, ..Self::default() }
     }

@@ -28,7 +28,7 @@ impl SiteModel {
         Self { may_show_samples: true, ..self }
     }
 
-    /// For what is added to it.
+    /// The minimum count for what is added to the model.
     pub(crate) fn rule(&self) -> MinCount {
         self.min_count.map_or_else(MinCount::default, MinCount)
     }
@@ -51,7 +51,7 @@ impl SiteModel {
         }
     }
 
-    /// In sentences.
+    /// What the model holds of the data, in sentences.
     pub(crate) fn contents(&self) -> Vec<String> {
         let (state, companions) = (&self.detector.state, self.classifier.companions.as_ref());
         let columns = if let Preprocessing::Columns(columns) = &self.preprocessing { &columns[..] } else { &[] };

@@ -160,10 +160,10 @@ impl Watch {
 
     pub fn note(&self, drift: &Drift) -> String {
         let inputs = counted(self.inputs, "input");
+        if !drift.drifted {
+            return format!("these {inputs} are like the calibration data, as far as a test at 5% can tell");
+        }
         let place = match &drift.columns[..] {
-            _ if !drift.drifted => {
-                return format!("these {inputs} are like the calibration data, as far as a test at 5% can tell");
-            }
             [] => "how unknown they look".to_owned(),
             columns => listed(columns.iter().map(|column| format!("`{column}`"))),
         };

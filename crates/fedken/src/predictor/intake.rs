@@ -3,7 +3,7 @@
 use super::SiteModel;
 use crate::Result;
 use crate::config::Meaning::Predicting;
-use crate::config::Options;
+use crate::config::{Entry, Options};
 use crate::data::ReadSettings;
 use crate::encoder::Reader;
 use crate::support::error::refuse;
@@ -15,10 +15,9 @@ impl SiteModel {
         let mut changed = self.clone();
         changed.data_settings.assign(assignment)?;
         let (old, new) = (&self.data_settings.entries, &changed.data_settings.entries);
-        let mut assigned = new
-            .iter()
-            .filter(|(key, entry)| entry.is_from_flag() && old.get(*key).is_none_or(|old| old.value != entry.value));
-        if let Some((key, _)) = assigned.find(|(key, _)| !Predicting.of(key)) {
+        let is_new =
+            |key: &str, entry: &Entry| entry.is_from_flag() && old.get(key).is_none_or(|old| old.value != entry.value);
+        if let Some((key, _)) = new.iter().find(|(key, entry)| is_new(key, entry) && !Predicting.of(key)) {
             refuse!("`{key}` cannot be set for a finished model; these can: {}", listed(Predicting.keys()));
         }
         changed.reader()?;

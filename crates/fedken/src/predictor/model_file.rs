@@ -10,7 +10,7 @@ use super::{CrossValidation, Fitted, SiteModel};
 use crate::config::Config;
 use crate::encoder::{BodyHeader, Preprocessing, Pretrained};
 use crate::engine::Tensors;
-use crate::engine::archive::{self};
+use crate::engine::archive;
 use crate::model::{Architecture, Classifier, Companions, Describing, Network, Vote};
 use crate::support::error::refuse;
 use crate::unknown::Calibration;
@@ -29,7 +29,7 @@ pub struct ModelHeader {
     classes: Vec<String>,
     /// The indices in `classes` of those that it was trained on.
     own_classes: Vec<usize>,
-    /// TOML.
+    /// The keys that say how its files are written, as TOML.
     data_settings: String,
     body: Body,
     preprocessing: Preprocessing,
@@ -38,7 +38,7 @@ pub struct ModelHeader {
     shares: Vec<f32>,
     describing: Describing,
     detector: String,
-    /// TOML.
+    /// The detector's own keys, as TOML.
     detector_settings: String,
     false_alarm_rate: f64,
     calibration: Calibration,
@@ -138,21 +138,17 @@ impl SiteModel {
             (_, body) => body,
         };
 
-        let foreign =
-            header.architecture.foreign_body().map(|body| registry.foreign_architecture(body, preprocessing.shape()));
+        let shape = preprocessing.shape();
+        let foreign = header.architecture.foreign_body().map(|body| registry.foreign_architecture(body, shape));
         let architecture = foreign.transpose()?.unwrap_or(header.architecture);
         let member = |(index, &share): (usize, &f32)| {
             let tensors = archive::under(&index.to_string(), tensors);
-            Ok(Network::from_tensors(&architecture, preprocessing.shape(), classes.len(), &tensors)?.with_share(share))
+            Ok(Network::from_tensors(&architecture, shape, classes.len(), &tensors)?.with_share(share))
         };
         let classifier = Classifier {
             members: header.shares.iter().enumerate().map(member).collect::<Result<_>>()?,
             own,
-            companions: Companions::from_tensors(
-                &archive::under(COMPANIONS, tensors),
-                preprocessing.shape().size(),
-                classes.len(),
-            )?,
+            companions: Companions::from_tensors(&archive::under(COMPANIONS, tensors), shape.size(), classes.len())?,
             vote: Vote::from_tensors(&archive::under(VOTE, tensors)),
             describing: header.describing,
         };

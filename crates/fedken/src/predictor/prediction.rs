@@ -9,7 +9,7 @@ use super::drift::{Drift, Watch};
 use super::{Outputs, SiteModel};
 use crate::data::{Batch, Inputs, Skipped, Unlabelled};
 use crate::encoder::{Preprocessing, Reader, Strangeness};
-use crate::engine::Matrix;
+
 use crate::support::parallel;
 use crate::support::text::{folded, listed};
 use crate::{Result, Runtime};
@@ -104,8 +104,7 @@ impl SiteModel {
 
     /// [`Self::predict_batch`], with more in each answer.
     pub fn predict_batch_with(&self, batch: &Batch, extras: &Extras, runtime: &Runtime) -> Result<Predictions> {
-        let reader = self.reader_keeping(extras)?;
-        self.answer_whole(runtime.install(|| reader.batch(batch, runtime))?, extras, runtime)
+        runtime.install(|| self.answer_whole(self.reader_keeping(extras)?.batch(batch, runtime)?, extras, runtime))
     }
 
     /// Hands the answers to `take` as they are made, and gives all else.
@@ -126,8 +125,7 @@ impl SiteModel {
     /// Answers for the images or vectors in the bytes of a `.npy` file.
     #[doc(hidden)]
     pub fn predict_npy(&self, bytes: &[u8], extras: &Extras, runtime: &Runtime) -> Result<Predictions> {
-        let reader = self.reader()?;
-        self.answer_whole(runtime.install(|| reader.array(bytes, runtime))?, extras, runtime)
+        runtime.install(|| self.answer_whole(self.reader()?.array(bytes, runtime)?, extras, runtime))
     }
 
     /// The logits that it answers by and its first network's features, row by row, for files or for the bytes of a `.npy` file.
@@ -162,7 +160,7 @@ impl SiteModel {
     }
 
     fn answer_whole(&self, read: Unlabelled, extras: &Extras, runtime: &Runtime) -> Result<Predictions> {
-        let (predictions, watch) = runtime.install(|| self.answer(&read, extras, runtime))?;
+        let (predictions, watch) = self.answer(&read, extras, runtime)?;
         let mut findings = self.findings();
         findings.add(read, &watch);
         Ok(Predictions { predictions, ..self.conclude(findings, runtime) })
@@ -175,13 +173,12 @@ impl SiteModel {
     }
 
     fn conclude(&self, Findings { watch, strangeness, skipped }: Findings, runtime: &Runtime) -> Predictions {
-        let (drift, strange) =
-            (watch.verdict(self), listed(strangeness.iter().flat_map(|all| all.findings("the model", true))));
+        let drift = watch.verdict(self);
+        let strange = listed(strangeness.iter().flat_map(|all| all.findings("the model", true)));
         let mut notes: Vec<String> = skipped.iter().map(ToString::to_string).chain(self.warning()).collect();
-        notes.extend(
-            (!strange.is_empty())
-                .then(|| format!("columns differ from those that the model was trained on: {strange}")),
-        );
+        if !strange.is_empty() {
+            notes.push(format!("columns differ from those that the model was trained on: {strange}"));
+        }
         notes.extend(drift.as_ref().map(|drift| watch.note(drift)));
         runtime.tell(&notes);
         Predictions { predictions: Vec::new(), skipped, drift }
@@ -203,9 +200,9 @@ impl SiteModel {
             all.push(Prediction { input: read.origins.name(sample), ..answer });
         }
         all.extend(gaps.map(blank));
-        all.iter_mut()
-            .zip(&read.kept)
-            .for_each(|(answer, cells)| answer.kept = extras.keep.iter().cloned().zip(cells.clone()).collect());
+        for (answer, cells) in all.iter_mut().zip(&read.kept) {
+            answer.kept = extras.keep.iter().cloned().zip(cells.clone()).collect();
+        }
         Ok((all, watch))
     }
 
@@ -217,9 +214,9 @@ impl SiteModel {
         runtime: &Runtime,
     ) -> Result<Vec<Prediction>> {
         let outputs = self.run(inputs, samples, std::slice::from_ref(&self.detector), runtime)?;
-        let descriptors =
-            || Matrix::new(samples.len(), outputs.descriptors.len() / samples.len(), outputs.descriptors.clone());
-        let elsewhere = if extras.explain { self.known_elsewhere(&descriptors()) } else { Vec::new() };
+
+        let elsewhere =
+            if extras.explain { self.known_elsewhere(&outputs.descriptor_rows(samples.len())) } else { Vec::new() };
         let answer = |(row, ((label, confidence), probabilities)): (usize, ((usize, f64), Vec<f32>))| {
             let p_value = self.detector.calibration.p_value(outputs.scores[0][row]);
             let unknown = p_value.map(|p| p <= self.false_alarm_rate);
@@ -229,8 +226,8 @@ impl SiteModel {
                 answer.probabilities = self.classes.iter().cloned().zip(probabilities).collect();
             }
             if extras.explain && unknown == Some(true) {
-                (answer.known_elsewhere_as, answer.odd_columns) =
-                    (elsewhere[row].cloned(), self.odd_columns(inputs, samples[row], runtime)?);
+                answer.known_elsewhere_as = elsewhere[row].cloned();
+                answer.odd_columns = self.odd_columns(inputs, samples[row], runtime)?;
             }
             Ok(answer)
         };

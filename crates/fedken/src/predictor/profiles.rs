@@ -40,12 +40,11 @@ impl Profiles {
             let most = |samples: &[usize]| if samples.len() < most + 4 * (min_count.0 - 1) { usize::MAX } else { most };
             let samples: Vec<usize> =
                 by_class.iter().flat_map(|samples| random.subset(samples, most(samples))).collect();
-            let profile = || model.profile(&data.dataset, &samples, data.part(part), runtime);
-            (!samples.is_empty())
-                .then(|| {
-                    profile().map(|own| Profile { all_classes: all_classes.to_vec(), min_count, fewest_in_part, ..own })
-                })
-                .transpose()
+            if samples.is_empty() {
+                return Ok(None);
+            }
+            let own = model.profile(&data.dataset, &samples, data.part(part), runtime);
+            own.map(|own| Some(Profile { all_classes: all_classes.to_vec(), min_count, fewest_in_part, ..own }))
         };
         let Some(training) = profile(Part::Train)? else {
             refuse!("client `{}` has no training data to fit a detector on", data.name)
@@ -62,7 +61,7 @@ impl Profiles {
         Fitting { training: &self.training, validation: self.validation.as_ref(), shared }
     }
 
-    /// Its share in one round of an exchange.
+    /// The client's share in one round of an exchange.
     pub fn share(&self, exchange: &dyn Exchange, round: usize, last: &Tensors) -> Result<Tensors> {
         exchange.contribute(&self.training, last, false, self.random.stream(round))
     }

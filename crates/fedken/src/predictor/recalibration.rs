@@ -89,10 +89,9 @@ impl SiteModel {
         }
         let fewest = Calibration::fewest_for(self.false_alarm_rate);
         if let Some((class, scores)) = known.iter().find(|(_, scores)| by_class && scores.len() < fewest) {
-            let problem = format!(
-                "has {} of `{class}`, and a model that is calibrated per class needs {fewest} of each",
-                counted(scores.len(), "sample")
-            );
+            let found = counted(scores.len(), "sample");
+            let problem =
+                format!("has {found} of `{class}`, and a model that is calibrated per class needs {fewest} of each");
             return Err(Error::in_file(data, problem));
         }
         Ok(Calibration::groups(known, by_class))

@@ -78,15 +78,15 @@ impl SiteModel {
             return Ok(());
         }
         let samples = numbers::thinned(samples, MOST_SAMPLES);
-        let (outputs, mut recognition) =
-            (self.run(inputs, &samples, &[], runtime)?, BTreeMap::<String, Vec<f32>>::new());
+        let outputs = self.run(inputs, &samples, &[], runtime)?;
+        let mut recognition = BTreeMap::<String, Vec<f32>>::new();
         for (probabilities, &sample) in self.probabilities(&outputs).zip(&samples) {
             if let Some(class) = class_of(sample).and_then(|name| self.find_class(name)) {
                 recognition.entry(self.classes[class].clone()).or_default().push(probabilities[class]);
             }
         }
         recognition.values_mut().for_each(|all| all.sort_by(f32::total_cmp));
-        let descriptors = Matrix::new(samples.len(), outputs.descriptors.len() / samples.len(), outputs.descriptors);
+        let descriptors = outputs.descriptor_rows(samples.len());
         let own = self.class_distances(&descriptors).map(|all| nearest_own(&all, self.classifier.own.len()));
         self.service.reach = own.into_iter().flatten().fold(0.0, f64::max);
         let people: Vec<usize> = samples.iter().map(|&sample| person(sample)).collect();

@@ -11,7 +11,7 @@ use crate::model::{Classifier, Network, Section};
 /// About 100 MB.
 const MOST_VALUES: usize = 25 << 20;
 
-/// It serves the first network that it is offered, and any that equals it below `out`.
+/// A cache of features. It serves the first network that it is offered, and any that equals it below `out`.
 #[derive(Default)]
 pub struct SharedFeatures {
     network: OnceLock<Network>,

@@ -31,7 +31,7 @@ pub struct SiteModel {
     pub(crate) classifier: Classifier,
     /// Whether its features are comparable with those of other clients.
     pub(crate) common_features: bool,
-    /// The one that it was made under; none before format version 3.
+    /// The minimum count that the model was made under; none before format version 3.
     pub(crate) min_count: Option<usize>,
     /// Whether it may be written to a file even if that shows samples.
     pub(crate) may_show_samples: bool,
@@ -79,14 +79,21 @@ impl Fitted {
 /// What a model made of some samples, row by row.
 #[derive(Default)]
 pub struct Outputs {
-    /// Those that it answers by.
+    /// The logits that the model answers by.
     pub logits: Vec<f32>,
-    /// The networks' alone, of the own classes.
+    /// The logits of the networks alone, for the own classes.
     pub own_logits: Vec<f32>,
     pub features: Vec<f32>,
     pub descriptors: Vec<f32>,
-    /// By detector.
+    /// Each detector's scores.
     pub scores: Vec<Vec<f64>>,
+}
+
+impl Outputs {
+    /// The descriptors of all of the `rows`, of which there must be at least one.
+    pub(super) fn descriptor_rows(&self, rows: usize) -> Matrix {
+        Matrix::new(rows, self.descriptors.len() / rows, self.descriptors.clone())
+    }
 }
 
 impl SiteModel {
@@ -137,14 +144,12 @@ impl SiteModel {
     /// Why its threshold is not exact, if it is not.
     pub fn warning(&self) -> Option<String> {
         let (name, rate) = (&self.client, self.false_alarm_rate);
+        if self.classifier.own.len() == 1 && matches!(self.detector.named.detector.formula(), Some(Formula::Msp)) {
+            return Some(format!(
+                "client `{name}` has one class, so `msp` calls nothing unknown; choose the detector fused"
+            ));
+        }
         match (self.threshold(), self.detector.calibration.samples()) {
-            _ if self.classifier.own.len() == 1
-                && matches!(self.detector.named.detector.formula(), Some(Formula::Msp)) =>
-            {
-                Some(format!(
-                    "client `{name}` has one class, so `msp` calls nothing unknown; choose the detector fused"
-                ))
-            }
             (Threshold::Exact, _) => None,
             (Threshold::Approximate, _) if self.detector.calibration.left_out => Some(format!(
                 "client `{name}` had too few calibration samples, so its threshold rests on its training samples too: its false alarms are near {rate}, with no promise. `fedken recalibrate` sets an exact one"
@@ -183,8 +188,8 @@ impl SiteModel {
 
     /// Those of `samples` that are of its own classes, and of its own site if the data has that.
     pub(crate) fn own_samples(&self, dataset: &Dataset, samples: impl Iterator<Item = usize>) -> Vec<usize> {
-        let (site, known) =
-            (dataset.sites.iter().position(|site| folded(site) == folded(&self.client)), self.knows(dataset));
+        let site = dataset.sites.iter().position(|site| folded(site) == folded(&self.client));
+        let known = self.knows(dataset);
         let is_own = |record: &Record| known[record.class] && site.is_none_or(|site| record.site == site);
         samples.filter(|&sample| is_own(&dataset.records[sample])).collect()
     }
@@ -242,15 +247,13 @@ impl SiteModel {
         runtime: &Runtime,
     ) -> Result<Outputs> {
         let batch = |chosen: &[usize]| {
-            Ok((
-                self.preprocessing.batch(inputs, chosen, None)?,
-                chosen.iter().map(|&sample| inputs.digests()[sample]).collect(),
-            ))
+            let input = self.preprocessing.batch(inputs, chosen, None)?;
+            Ok((input, chosen.iter().map(|&sample| inputs.digests()[sample]).collect()))
         };
         self.run_batches(samples.chunks(self.preprocessing.batch_size()).map(batch), scoring, runtime)
     }
 
-    /// Each batch comes with the hashes of its samples.
+    /// Runs the model on batches, each of which comes with the hashes of its samples.
     pub(super) fn run_batches(
         &self,
         batches: impl ExactSizeIterator<Item = Result<(Matrix, Vec<u64>)>>,
@@ -261,22 +264,19 @@ impl SiteModel {
         if batches.len() == 0 {
             return Ok(outputs);
         }
-        let (classifier, input_range) = (&self.classifier, &self.preprocessing.input_range());
+        let (client, classifier, input_range) = (&self.client, &self.classifier, &self.preprocessing.input_range());
         let resident = classifier.on(&runtime.device);
         for batch in batches {
             runtime.monitor.check_stop()?;
             let (input, digests) = batch?;
-            let [features, descriptors] = &shared.map_or_else(
-                || resident.features_and_descriptors(&input),
-                |shared| shared.of(&resident, &input, &digests),
-            );
+            let [features, descriptors] = &match shared {
+                Some(shared) => shared.of(&resident, &input, &digests),
+                None => resident.features_and_descriptors(&input),
+            };
             let logits = &resident.logits(&input, features);
             classifier.members[0].foreign().and_then(Foreign::fault).map_or(Ok(()), Err)?;
             if !logits.is_finite() || !descriptors.is_finite() {
-                return Err(Error::diverged(format!(
-                    "and the model of client `{}` gives no finite answer",
-                    self.client
-                )));
+                return Err(Error::diverged(format!("and the model of client `{client}` gives no finite answer")));
             }
             let own = &logits.select_columns(&classifier.own);
             for (Fitted { named, state, .. }, all) in detectors.iter().zip(&mut outputs.scores) {
@@ -284,11 +284,8 @@ impl SiteModel {
                     Evidence { classifier, input: &input, input_range, features, descriptors, logits: own, state };
                 let scores = named.detector.score(&evidence);
                 if scores.len() != input.rows() || !scores.iter().all(|score| score.is_finite()) {
-                    refuse!(
-                        "detector `{}` did not give one finite score for each input of client `{}`",
-                        named.name,
-                        self.client
-                    );
+                    let name = &named.name;
+                    refuse!("detector `{name}` did not give one finite score for each input of client `{client}`");
                 }
                 all.extend(scores);
             }
@@ -302,12 +299,11 @@ impl SiteModel {
 
     /// The output that each row is answered with, and its probability.
     pub(crate) fn answers<'a>(&'a self, outputs: &'a Outputs) -> impl Iterator<Item = (usize, f64)> + 'a {
-        outputs.logits.chunks_exact(self.classes.len()).zip(self.probabilities(outputs)).map(
-            |(logits, probabilities)| {
-                let best = self.decide(place_of_largest(logits), &probabilities);
-                (best, logits.iter().map(|&logit| f64::from(logit - logits[best]).exp()).sum::<f64>().recip())
-            },
-        )
+        let rows = outputs.logits.chunks_exact(self.classes.len()).zip(self.probabilities(outputs));
+        rows.map(|(logits, probabilities)| {
+            let best = self.decide(place_of_largest(logits), &probabilities);
+            (best, logits.iter().map(|&logit| f64::from(logit - logits[best]).exp()).sum::<f64>().recip())
+        })
     }
 
     pub(crate) fn probabilities<'a>(&self, outputs: &'a Outputs) -> impl Iterator<Item = Vec<f32>> + 'a {

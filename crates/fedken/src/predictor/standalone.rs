@@ -97,8 +97,8 @@ impl FeatureDetector {
         let digests =
             features.map_rows(|row| digest(&row.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>()));
         let profile = |rows: &[usize]| {
-            let (features, labels): (_, Vec<usize>) =
-                (features.select_rows(rows), rows.iter().map(|&row| labels[row]).collect());
+            let features = features.select_rows(rows);
+            let labels: Vec<usize> = rows.iter().map(|&row| labels[row]).collect();
             Profile {
                 classes: names.clone(),
                 all_classes: names.clone(),
@@ -114,11 +114,9 @@ impl FeatureDetector {
                 features,
             }
         };
-        let profiles = Profiles {
-            training: profile(&kept),
-            validation: (!held_out.is_empty()).then(|| profile(&held_out)),
-            random: Random::new(0),
-        };
+        let training = profile(&kept);
+        let validation = (!held_out.is_empty()).then(|| profile(&held_out));
+        let profiles = Profiles { training, validation, random: Random::new(0) };
         Ok(Self { state: profiles.fit_alone(&detector.named)?, ..detector })
     }
 

@@ -41,11 +41,8 @@ impl Run {
                     writer.floats(&format!("{name}/features"), &[rows, width], &outputs.features);
                     writer.floats(&format!("{name}/logits"), &[rows, model.classes().len()], &outputs.logits);
                     writer.floats(&format!("{name}/detector_logits"), &[rows, own.len()], &outputs.own_logits);
-                    writer.floats(
-                        &format!("{name}/descriptors"),
-                        &[rows, outputs.descriptors.len() / rows.max(1)],
-                        &outputs.descriptors,
-                    );
+                    let described = outputs.descriptors.len() / rows.max(1);
+                    writer.floats(&format!("{name}/descriptors"), &[rows, described], &outputs.descriptors);
                     for (detector, scores) in detectors.iter().zip(&outputs.scores) {
                         writer.doubles(&format!("{name}/scores/{}", detector.named.name), scores);
                     }
@@ -55,11 +52,9 @@ impl Run {
             };
             let finish = |simulator: &Simulator, gathered: &Gathered| {
                 let clients = (0..job.division.clients.len()).collect();
-                job.program
-                    .finish(&mut simulator.settling(&write), &gathered.shared, clients, |_, _| {}, runtime)
-                    .map(drop)
+                job.program.finish(&mut simulator.settling(&write), &gathered.shared, clients, |_, _| {}, runtime)
             };
-            self.replay(&job, finish, runtime)
+            self.replay(&job, finish, runtime).map(drop)
         })
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Job, Run};
 use crate::config::{Config, Options};
 use crate::data::{ClientData, Dataset, Division, Inputs, Part, Table};
-use crate::encoder::Reader;
+
 use crate::evaluation::{Summary, Tabulation, TestSets};
 use crate::predictor::{Fitted, SiteModel};
 use crate::settings::{DetectionSettings, EXTERNAL_SET, HOLDOUT_SET};
@@ -80,7 +80,7 @@ fn evaluate_run(run: &Run, request: &Evaluation, runtime: &Runtime) -> Result<Su
     let models = parallel::map(0..run.summary().clients.len(), |index| run.model_at(index, runtime))?;
     let training =
         Summary { late_accuracy: None, late_pooled_accuracy: None, holdout_sites: Vec::new(), ..run.summary().clone() };
-    on_new_data(training, &models, dataset, (&settings.detection, &models[0].reader()?), runtime)
+    on_new_data(training, &models, dataset, &settings.detection, runtime)
 }
 
 fn evaluate_model(model: SiteModel, request: &Evaluation, runtime: &Runtime) -> Result<Summary> {
@@ -98,7 +98,7 @@ fn evaluate_model(model: SiteModel, request: &Evaluation, runtime: &Runtime) -> 
         None => Dataset::of(Inputs::Table(Table::default())),
     };
     let training = Summary::of_model(&model);
-    on_new_data(training, &[model], Arc::new(dataset), (&detection, &reader), runtime)
+    on_new_data(training, &[model], Arc::new(dataset), &detection, runtime)
 }
 
 /// Each model gets its own site's samples if the data has that site, and else all of them; of
@@ -107,14 +107,13 @@ fn on_new_data(
     training: Summary,
     models: &[SiteModel],
     dataset: Arc<Dataset>,
-    (detection, reader): (&DetectionSettings, &Reader),
+    detection: &DetectionSettings,
     runtime: &Runtime,
 ) -> Result<Summary> {
+    let reader = &models[0].reader()?;
     if let Some(named) = detection.detectors[1..].iter().find(|named| named.detector.learns()) {
-        refuse!(
-            "`{0}` learns from training data; use `fedken export --detector {0}`, and evaluate that model",
-            named.name
-        );
+        let name = &named.name;
+        refuse!("`{name}` learns from training data; use `fedken export --detector {name}`, and evaluate that model");
     }
     let records = &dataset.records;
     let has_test: BTreeSet<usize> =
@@ -139,27 +138,21 @@ fn on_new_data(
     let mut notes = dataset.notes.clone();
     notes.extend(models.iter().filter_map(SiteModel::warning).take(3));
     if pool.iter().any(|&sample| records[sample].part != Part::Test) {
-        notes.push(
-            "the data has no test part, so all of it is scored; any of it that was trained on flatters the result"
-                .into(),
-        );
+        let note =
+            "the data has no test part, so all of it is scored; any of it that was trained on flatters the result";
+        notes.push(note.into());
     }
     if !pool.is_empty() && division.clients.iter().all(|client| client.part(Part::Test).is_empty()) {
-        notes.push(
-            "the data has no sample of a class that the model knows, so there is no accuracy; classes match by name"
-                .into(),
-        );
+        let note =
+            "the data has no sample of a class that the model knows, so there is no accuracy; classes match by name";
+        notes.push(note.into());
     }
     runtime.tell(&notes);
     let scored = models.iter().zip(&division.clients).enumerate();
     let clients = parallel::map(scored, |(index, (model, data))| {
-        let others = detection.detectors[1..].iter().cloned().map(Fitted::blank);
-        test_sets.score(
-            index,
-            (model, &std::iter::once(model.detector.clone()).chain(others).collect::<Vec<_>>()),
-            data,
-            runtime,
-        )
+        let mut detectors = vec![model.detector.clone()];
+        detectors.extend(detection.detectors[1..].iter().cloned().map(Fitted::blank));
+        test_sets.score(index, (model, &detectors), data, runtime)
     })?;
     Ok(Tabulation::of(clients).finish(Summary { notes, skipped: test_sets.skipped.clone(), ..training }, detection).0)
 }

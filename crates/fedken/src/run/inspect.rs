@@ -10,12 +10,10 @@ use crate::config::Config;
 use crate::data::Skipped;
 use crate::encoder::Preprocessing;
 use crate::evaluation::{ClientInfo, Guarantee};
-use crate::federation::Program;
-use crate::federation::{Roster, usual_steps};
+use crate::federation::{Program, Roster, usual_steps};
 use crate::privacy::MinCount;
 use crate::protocol::DeclaredStep;
-use crate::settings::Choices;
-use crate::settings::Settings;
+use crate::settings::{Choices, Settings};
 use crate::{Result, Runtime};
 
 /// What [`inspect`] found.

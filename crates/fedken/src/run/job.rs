@@ -45,15 +45,8 @@ impl Job {
         let mut notes = [&settings.notes[..], &division.dataset.notes, &division.notes, &program.roster.notes].concat();
         notes.extend(test_sets.skipped.iter().map(ToString::to_string));
         notes.extend(advice::before_training(&program.plan, &division, &test_sets));
-        Ok(Self {
-            settings,
-            division,
-            program,
-            test_sets,
-            notes: distinct(notes),
-            inputs: OnceLock::new(),
-            predecessor: None,
-        })
+        let notes = distinct(notes);
+        Ok(Self { settings, division, program, test_sets, notes, inputs: OnceLock::new(), predecessor: None })
     }
 
     /// Work on a stored run goes by what its sites agreed on then. Under a budget they would now draw other noise, and a
@@ -69,7 +62,7 @@ impl Job {
         Ok(Self { program: program.fitted_to(&self.division.dataset.inputs)?, ..self })
     }
 
-    /// With the agreement that a run in this folder began with. Under a budget, a new run's is stored.
+    /// The job with the agreement that a run in this folder began with. Under a budget, a new run's is stored.
     pub fn begun_in(self, folder: &Folder) -> Result<Self> {
         let (path, own) = (folder.state_path().join(AGREEMENT), self.program.plan.agreement());
         match self.settings.privacy.budget {
@@ -115,23 +108,13 @@ impl Job {
         add: impl Fn(usize, &mut ClientSummary) + Sync,
         runtime: &Runtime,
     ) -> Result<(Summary, Option<Vec<u8>>)> {
-        let clients = self.division.clients.len();
-        let mut all = if clients > self.settings.storage.listed_clients {
-            Tabulation::with_table()
-        } else {
-            Tabulation::default()
-        };
+        let clients = (0..self.division.clients.len()).collect();
+        let mut all = if self.lists_clients() { Tabulation::default() } else { Tabulation::with_table() };
         let collect = |index, mut client| {
             add(index, &mut client);
             all.add(client);
         };
-        self.program.finish(
-            &mut simulator.settling(settle),
-            &gathered.shared,
-            (0..clients).collect(),
-            collect,
-            runtime,
-        )?;
+        self.program.finish(&mut simulator.settling(settle), &gathered.shared, clients, collect, runtime)?;
         let cost = Cost { detector_bytes_uploaded: gathered.bytes, ..training.cost };
         let training = Summary {
             cost,
@@ -164,17 +147,18 @@ impl Job {
     pub fn trains_alone_too(&self) -> bool {
         trains_alone_too(&self.settings, &self.division)
     }
+
+    /// Whether the clients are few enough for the summary to list them.
+    pub fn lists_clients(&self) -> bool {
+        self.division.clients.len() <= self.settings.storage.listed_clients
+    }
 }
 
 /// Has the sites agree. It also sets aside the samples that wait, and any client that has no others to train on.
 pub fn agree(settings: &Settings, division: &mut Division, runtime: &Runtime) -> Result<Program> {
     division.admit(&Admission::default());
-    let program = Program::agree(
-        &mut Simulator::new(settings, division, runtime).backend(),
-        &settings.clone().into(),
-        &[],
-        runtime,
-    )?;
+    let choices = settings.clone().into();
+    let program = Program::agree(&mut Simulator::new(settings, division, runtime).backend(), &choices, &[], runtime)?;
     division.admit(&program.plan.admission);
     let idle =
         listed(division.clients.extract_if(.., |client| client.part(Part::Train).is_empty()).map(|client| client.name));

@@ -10,8 +10,7 @@ use crate::client::{ClientContext, train_newcomer};
 use crate::config::Meaning::Joining;
 use crate::data::{Admission, Part};
 use crate::evaluation::{ClientSummary, Summary, Tabulation, TestSets};
-use crate::predictor::Provenance;
-use crate::predictor::SiteModel;
+use crate::predictor::{Provenance, SiteModel};
 use crate::support::error::refuse;
 use crate::support::text::listed;
 use crate::unknown::Pool;
@@ -26,7 +25,7 @@ const MOST_LENDERS: usize = 50;
 pub struct Joined {
     /// The new client's model, calibrated.
     pub model: SiteModel,
-    /// Its results on its own test data.
+    /// The model's results on the new client's test data.
     pub summary: Summary,
 }
 
@@ -74,17 +73,11 @@ impl Run {
         runtime.install(|| {
             let reader = settings.reader().for_model(&shared.agreement.preprocessing);
             let mut dataset = reader.site(data, client, runtime)?;
-            if let Some(site) = self
-                .summary()
-                .clients
-                .iter()
-                .map(|known| &known.info.name)
-                .find(|site| dataset.classes.contains(site) && !shared.agreement.classes.contains(site))
-            {
-                refuse!(
-                    "{} has a folder for the client `{site}` and none for `{client}`; give the new client's own folder",
-                    data.display()
-                );
+            let mut sites = self.summary().clients.iter().map(|known| &known.info.name);
+            let is_class = |site: &&String| dataset.classes.contains(site) && !shared.agreement.classes.contains(site);
+            if let Some(site) = sites.find(is_class) {
+                let problem = format!("has a folder for the client `{site}` and none for `{client}`");
+                refuse!("{} {problem}; give the new client's own folder", data.display());
             }
             dataset.adopt_spellings(&shared.agreement.classes);
             let mut division = divide_site(&settings, client, dataset, runtime)?;
@@ -102,14 +95,9 @@ impl Run {
             notes.extend((!scarce.is_empty()).then_some(about_scarce));
             notes.extend(test_sets.skipped.iter().map(ToString::to_string));
 
-            let new: Vec<String> =
-                own.own_class_names().into_iter().filter(|class| !shared.agreement.classes.contains(class)).collect();
-            if !new.is_empty() {
-                notes.push(format!(
-                    "no client of the run had these classes, so they rest on this one's data alone: {}",
-                    listed(&new)
-                ));
-            }
+            let new = listed(own.own_class_names().iter().filter(|class| !shared.agreement.classes.contains(class)));
+            let about_new = "no client of the run had these classes, so they rest on this one's data alone";
+            notes.extend((!new.is_empty()).then(|| format!("{about_new}: {new}")));
             if settings.detection.borrows(own) && shared.pools.is_empty() {
                 shared.pools = vec![self.stored_scores(runtime)?];
             }
@@ -122,8 +110,8 @@ model.provenance =
             notes.extend(model.warning());
             runtime.tell(&notes);
             let alone = alone_at_site(&settings, &division, shared.download.rounds_of_a_client(&settings), runtime)?;
-            let (side_runs, (results, answers)) =
-                (SideRuns { alone, ..SideRuns::default() }, test_sets.examine(0, (&model, &detectors), own, runtime)?);
+            let side_runs = SideRuns { alone, ..SideRuns::default() };
+            let (results, answers) = test_sets.examine(0, (&model, &detectors), own, runtime)?;
             let mut results = ClientSummary { own_weight: context.own_weight()?, ..results };
             side_runs.add_to(&mut results);
             side_runs.weigh(&mut results, answers, &own.dataset, true);

@@ -37,12 +37,7 @@ pub fn pictures(run: &Run, runtime: &Runtime) -> Result<Pictures> {
         case.sample < images.len()
             && Path::new(&dataset.origins.name(case.sample)).file_name() == Path::new(&case.input).file_name()
     };
-    Ok(Pictures {
-        by_class: by_class.into_iter().take(MOST_PICTURED_CLASSES).map(pictures).collect::<Result<_>>()?,
-        by_sample: suspects
-            .cases()
-            .filter(is_same)
-            .map(|case| Ok((case.sample, images.png(case.sample)?)))
-            .collect::<Result<_>>()?,
-    })
+    let by_class = by_class.into_iter().take(MOST_PICTURED_CLASSES).map(pictures).collect::<Result<_>>()?;
+    let by_sample = suspects.cases().filter(is_same).map(|case| Ok((case.sample, images.png(case.sample)?)));
+    Ok(Pictures { by_class, by_sample: by_sample.collect::<Result<_>>()? })
 }

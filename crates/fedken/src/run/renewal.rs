@@ -16,6 +16,8 @@ use crate::store::migration;
 use crate::unknown::statistics::CLASS_STATISTICS;
 use crate::{ClientSummary, ErrorKind, Result, Runtime};
 
+const EARLIER: &str = "the run is from before `privacy.min_count`";
+
 /// Whether a model is nothing but networks that were trained in rounds.
 fn is_of_networks(model: &SiteModel) -> bool {
     model.rounds > 0 && model.classifier.companions.is_none()
@@ -28,19 +30,17 @@ impl Run {
         &self,
         stored: SiteModel,
         index: usize,
-        (settings, is_asked_for): (Settings, bool),
+        settings: Settings,
+        is_asked_for: bool,
         runtime: &Runtime,
     ) -> Result<SiteModel> {
         let made = self.job(settings, runtime).and_then(|job| {
-            runtime.tell(&[
-                "the run is from before `privacy.min_count`, so the model is made again under that rule".into()
-            ]);
+            runtime.tell(&[format!("{EARLIER}, so the model is made again under that rule")]);
             self.made_again(job, index, is_of_networks(&stored), runtime)
         });
         match made {
             Err(error) if error.kind() == ErrorKind::Input && !is_asked_for => {
-                runtime
-                    .tell(&[format!("the run is from before `privacy.min_count`, and cannot be made again: {error}")]);
+                runtime.tell(&[format!("{EARLIER}, and cannot be made again: {error}")]);
                 self.without_data(stored, index, runtime)
             }
             made => made,
@@ -63,12 +63,8 @@ impl Run {
         }
         // Asking again would spend the budget again.
         if privacy.budget.is_some() {
-            return job.model_of(
-                index,
-                &job.simulator(runtime),
-                &Gathered { shared: self.shared()?, bytes: 0 },
-                runtime,
-            );
+            let gathered = Gathered { shared: self.shared()?, bytes: 0 };
+            return job.model_of(index, &job.simulator(runtime), &gathered, runtime);
         }
         let (mut settings, name) = (job.settings.for_accuracy(&runtime.registry)?, &job.division.clients[index].name);
         settings.detection = job.settings.detection.clone();
@@ -94,8 +90,8 @@ impl Run {
         let own: Vec<String> = stored.own_classes().cloned().collect();
         let [distance, energy] =
             ["class-distance", "energy"].map(|name| runtime.registry.detector(name, &Config::default()));
-        let (distance, statistics) =
-            (distance?, shared.results.get(CLASS_STATISTICS).filter(|_| stored.common_features));
+        let distance = distance?;
+        let statistics = shared.results.get(CLASS_STATISTICS).filter(|_| stored.common_features);
         let detector = match statistics.and_then(|all| distance.detector.fit_to_statistics(&own, all)) {
             Some(state) => Fitted { state, ..Fitted::blank(distance) },
             None => Fitted::blank(energy?),
@@ -118,29 +114,22 @@ impl Run {
             return Ok((shared, true));
         }
         let rule = settings.privacy.min_count;
-        let rows = RunPlan::new(&settings, shared.agreement.clone())?
-            .class_counts(&shared)
-            .map(|counts| counts.iter().sum::<f64>());
+        let plan = RunPlan::new(&settings, shared.agreement.clone())?;
+        let rows = plan.class_counts(&shared).map(|counts| counts.iter().sum::<f64>());
         let mut people = rows.unwrap_or(self.summary().clients.iter().map(|client| client.info.train as f64).sum());
         // The statistics count rows, so only the data can tell how many people those are.
         let mut is_known = matches!(settings.data.reading.grouping, Grouping::None);
         let mut rare = Vec::new();
-        if let Some(job) = (!is_known).then(|| self.job(settings.clone(), runtime).ok()).flatten() {
+        if !is_known && let Ok(Job { division, program, .. }) = self.job(settings.clone(), runtime) {
             let count = |own: &ClientData| own.dataset.people(own.part(Part::Train).to_vec()) as f64;
-            (people, is_known) = (job.division.clients.iter().map(count).sum(), true);
-            shared.agreement.preprocessing = job.program.plan.agreement().preprocessing;
-            let by_class = job.division.clients.iter().flat_map(|own| own.training_by_class());
-            let mut counts = vec![0.0; job.division.dataset.classes.len()];
-            by_class.for_each(|(class, samples)| counts[class] += job.division.dataset.people(samples) as f64);
-            rare.extend(
-                job.division
-                    .dataset
-                    .classes
-                    .iter()
-                    .zip(counts)
-                    .filter(|&(_, count)| !rule.is_met(count))
-                    .map(|(class, _)| class.clone()),
-            );
+            (people, is_known) = (division.clients.iter().map(count).sum(), true);
+            shared.agreement.preprocessing = program.plan.agreement().preprocessing;
+            let mut counts = vec![0.0; division.dataset.classes.len()];
+            for (class, samples) in division.clients.iter().flat_map(|own| own.training_by_class()) {
+                counts[class] += division.dataset.people(samples) as f64;
+            }
+            let classes = division.dataset.classes.iter().zip(counts);
+            rare.extend(classes.filter(|&(_, count)| !rule.is_met(count)).map(|(class, _)| class.clone()));
         } else if let Preprocessing::Columns(columns) = &mut shared.agreement.preprocessing {
             let center = shared.results.get(CLASS_STATISTICS).map_or(Vec::new(), |all| all["center"].to_vec());
             let mut start =

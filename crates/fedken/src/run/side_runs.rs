@@ -29,7 +29,7 @@ const ANSWERS: &str = "answers";
 #[derive(Default, Serialize, Deserialize)]
 pub struct Trial {
     tallies: BTreeMap<String, Tally>,
-    /// A coordinator has none, and neither has a run of very many clients.
+    /// A coordinator has no answers, and neither has a run of very many clients.
     #[serde(default)]
     answers: BTreeMap<String, Answers>,
 }
@@ -66,7 +66,7 @@ fn answers_of(trials: &[Trial], client: &str) -> Vec<Answers> {
 }
 
 impl SideRuns {
-    /// From real sites' results in each fold.
+    /// The side runs of a deployment, from its sites' results in each fold.
     pub fn of_folds(folds: &[Vec<ClientSummary>]) -> Self {
         let tallies = |tally: fn(&ClientSummary) -> Option<Tally>| {
             let of_fold = |fold: &Vec<ClientSummary>| Trial {
@@ -76,19 +76,14 @@ impl SideRuns {
             let all: Vec<Trial> = folds.iter().map(of_fold).collect();
             if all.iter().all(|fold| fold.tallies.is_empty()) { Vec::new() } else { all }
         };
-        Self {
-            folds: tallies(|site| Some(site.tally())),
-            folds_alone: tallies(ClientSummary::alone_tally),
-            ..Self::default()
-        }
+        let (folds, folds_alone) = (tallies(|site| Some(site.tally())), tallies(ClientSummary::alone_tally));
+        Self { folds, folds_alone, ..Self::default() }
     }
 
     pub fn add_to(&self, client: &mut ClientSummary) {
         let name = &client.info.name;
-        client.alone_accuracy = self
-            .alone
-            .as_ref()
-            .map_or(client.accuracy.filter(|_| self.is_alone), |alone| alone.tallies.get(name)?.share());
+        let own = client.accuracy.filter(|_| self.is_alone);
+        client.alone_accuracy = self.alone.as_ref().map_or(own, |alone| alone.tallies.get(name)?.share());
         self.add_folds_to(client);
     }
 
@@ -125,41 +120,30 @@ impl SideRuns {
 }
 
 impl Job {
-    /// Each is kept in `folder` as it finishes, and has its checkpoints there until then.
+    /// Trains the side runs. Each is kept in `folder` as it finishes, and has its checkpoints there until then.
     pub fn side_runs(&self, alone: bool, inputs: &Fingerprint, folder: &Path, runtime: &Runtime) -> Result<SideRuns> {
         let run = |name: String, settings: &Settings, division: &Division, is_alone: bool| {
-            let (stem, origin) = (
-                format!("{}-{}", name.replace(' ', "-"), settings.training.rounds),
-                Origin::new(inputs.clone(), settings),
-            );
+            let stem = format!("{}-{}", name.replace(' ', "-"), settings.training.rounds);
+            let origin = Origin::new(inputs.clone(), settings);
             let (state, result) = (folder.join(&stem), folder.join(stem + ".safetensors"));
             if result.exists() {
                 let is_own = |Loaded { header: stored, files, .. }: Loaded<Stored>| {
-                    let answers =
-                        files.get(ANSWERS).and_then(|bytes| serde_json::from_slice(bytes).ok()).unwrap_or_default();
-                    stored
-                        .origin
-                        .check_same(&origin, &result, folder)
-                        .map(|()| Trial { tallies: stored.tallies, answers })
+                    stored.origin.check_same(&origin, &result, folder)?;
+                    let answers = files.get(ANSWERS).and_then(|bytes| serde_json::from_slice(bytes).ok());
+                    Ok(Trial { tallies: stored.tallies, answers: answers.unwrap_or_default() })
                 };
                 return archive::load_upgraded(&result, None, |file| migration::checkpoint(file, folder))
                     .and_then(is_own)
                     .map_err(|error| error.followed_by("Without that file, it is trained again"));
             }
             let train = |program: &Program, simulator: &Simulator, progress: &mut Progress| {
-                Checkpoint::open((state.clone(), None), origin.clone(), simulator, progress)?.run(
-                    program,
-                    progress,
-                    &name,
-                    |_| Ok(()),
-                )
+                let mut checkpoint = Checkpoint::open((state.clone(), None), origin.clone(), simulator, progress)?;
+                checkpoint.run(program, progress, &name, |_| Ok(()))
             };
             let Trial { tallies, answers } =
                 side_run(settings, division, !is_alone, train, runtime).map_err(|error| error.within(&name))?;
-            let (stored, files) = (
-                Stored { tallies, origin },
-                [(ANSWERS.to_owned(), serde_json::to_vec(&answers).unwrap_or_default())].into(),
-            );
+            let stored = Stored { tallies, origin };
+            let files = [(ANSWERS.to_owned(), serde_json::to_vec(&answers).unwrap_or_default())].into();
             archive::save_all(&result, &stored, Contents::of(&Tensors::new()).with_files(&files))?;
             let _ = std::fs::remove_dir_all(state);
             Ok(Trial { tallies: stored.tallies, answers })
@@ -167,22 +151,16 @@ impl Job {
         let by_itself = alone.then(|| self.settings.alone(&runtime.registry)).transpose()?;
         let by_itself = by_itself.filter(|alone| alone.training_identity() != self.settings.training_identity());
         let mut runs = SideRuns { is_alone: alone && by_itself.is_none(), ..SideRuns::default() };
-        runs.alone = by_itself
-            .as_ref()
-            .map(|settings| run("training alone".into(), settings, &self.division, true))
-            .transpose()?;
+        if let Some(settings) = &by_itself {
+            runs.alone = Some(run("training alone".into(), settings, &self.division, true)?);
+        }
         let Some(count) = self.settings.evaluation.folds else { return Ok(runs) };
         // Each fold takes its own shots from all that a client has.
         let mut whole = self.settings.clone();
         let whole =
             whole.data.shots.take().map(|_| divide(&whole, self.division.dataset.clone(), runtime)).transpose()?;
-        for (division, fold) in whole
-            .as_ref()
-            .unwrap_or(&self.division)
-            .folds(count, &self.settings.data, &self.settings.random())
-            .iter()
-            .zip(1..)
-        {
+        let whole = whole.as_ref().unwrap_or(&self.division);
+        for (division, fold) in whole.folds(count, &self.settings.data, &self.settings.random()).iter().zip(1..) {
             runs.folds.push(run(format!("fold {fold} of {count}"), &self.settings, division, false)?);
             if let Some(settings) = &by_itself {
                 runs.folds_alone.push(run(format!("fold {fold} of {count} alone"), settings, division, true)?);
@@ -224,8 +202,8 @@ fn side_run(
     let (own, division) = (&settings.detection, &mut division.clone());
     let mut settings = settings.for_accuracy(&runtime.registry)?;
     if with_detector {
-        (settings.detection.detectors, settings.detection.pool_small_sites) =
-            (own.detectors[..1].to_vec(), own.pool_small_sites);
+        settings.detection.detectors = own.detectors[..1].to_vec();
+        settings.detection.pool_small_sites = own.pool_small_sites;
     }
     // A fold may be without a client or two.
     settings.training.clients_per_round =

@@ -12,7 +12,7 @@ use crate::encoder::{Pretrained, Reader};
 use crate::engine::archive::OF_ANOTHER_RUN;
 use crate::evaluation::{History, Summary};
 use crate::federation::Gathered;
-use crate::predictor::{Fitted, Provenance, SiteModel};
+use crate::predictor::{Fitted, SiteModel};
 use crate::privacy::MinCount;
 use crate::settings::Settings;
 use crate::simulation::{Simulator, StoredModels};
@@ -47,12 +47,12 @@ impl Run {
         Ok(Self { manifest, summary, folder, pretrained, models })
     }
 
-    /// Its folder.
+    /// The run's folder.
     pub fn path(&self) -> &Path {
         &self.folder.0
     }
 
-    /// Its results.
+    /// The run's results.
     pub fn summary(&self) -> &Summary {
         &self.summary
     }
@@ -84,17 +84,15 @@ impl Run {
         settings.detection.detectors = vec![named.unwrap_or_else(|| settings.detection.detectors[0].clone())];
         settings.detection.false_alarm_rate = rate;
         settings.detection.sets.clear();
-        runtime.install(|| match model.min_count {
-            None => {
-                Ok(SiteModel { provenance, ..self.renewed(model, index, (settings, detector.is_some()), runtime)? })
+        runtime.install(|| {
+            if model.min_count.is_none() {
+                let renewed = self.renewed(model, index, settings, detector.is_some(), runtime)?;
+                return Ok(SiteModel { provenance, ..renewed });
             }
-            Some(_) => {
-                settings.detection.voter = None;
-                let job = self.job(settings, runtime)?;
-                let finish =
-                    |simulator: &Simulator, gathered: &Gathered| job.model_of(index, simulator, gathered, runtime);
-                Ok(SiteModel { detector: self.replay(&job, finish, runtime)?.detector, ..model })
-            }
+            settings.detection.voter = None;
+            let job = self.job(settings, runtime)?;
+            let finish = |simulator: &Simulator, gathered: &Gathered| job.model_of(index, simulator, gathered, runtime);
+            Ok(SiteModel { detector: self.replay(&job, finish, runtime)?.detector, ..model })
         })
     }
 
@@ -104,36 +102,28 @@ impl Run {
         let index = self.client_index(client)?;
         let model = self.model_at(index, runtime)?;
         if model.client != client {
-            return Err(Error::in_file(
-                self.path(),
-                format!("its table of clients is damaged, and `{client}` cannot be found"),
-            ));
+            let problem = format!("its table of clients is damaged, and `{client}` cannot be found");
+            return Err(Error::in_file(self.path(), problem));
         }
-        let provenance = Some(self.provenance(self.summary.clients.get(index).map(|client| client.info.train))?);
+        let path = Options::new(&self.folder.config()?, "").path("data.path")?;
+        let samples = self.summary.clients.get(index).map(|client| client.info.train);
+        let provenance = Some(self.manifest.made.clone().of_data(&path, self.manifest.inputs.data.clone(), samples));
         Ok(SiteModel { provenance, ..model })
     }
 
     /// The model for a site that took no part, if the algorithm has one. It has the run's detector if that needs no
     /// site's data. It has no threshold until it is [recalibrated](SiteModel::recalibrated) at the new site.
     pub fn global_model(&self, detector: Option<&str>, runtime: &Runtime) -> Result<SiteModel> {
-        let (settings, (shared, follows_rule)) =
-            (self.settings_from(&self.folder.config()?, runtime)?, self.disclosable_shared(runtime)?);
+        let settings = self.settings_from(&self.folder.config()?, runtime)?;
+        let (shared, follows_rule) = self.disclosable_shared(runtime)?;
         let names =
             detector.map_or(vec![&settings.detection.detectors[0].name, "class-distance", "energy"], |name| vec![name]);
         let detectors = names.into_iter().map(|name| runtime.registry.detector(name, &settings.config));
         let model = RunPlan::new(&settings, shared.agreement.clone())?
             .global_model(&shared, &detectors.collect::<Result<Vec<_>>>()?)?;
         // A budget covers this model, and no hash of the data.
-        Ok(SiteModel {
-            provenance: Some(self.manifest.made.clone()),
-            min_count: model.min_count.filter(|_| follows_rule),
-            ..model
-        })
-    }
-
-    fn provenance(&self, training_samples: Option<usize>) -> Result<Provenance> {
-        let path = Options::new(&self.folder.config()?, "").path("data.path")?;
-        Ok(self.manifest.made.clone().of_data(&path, self.manifest.inputs.data.clone(), training_samples))
+        let min_count = model.min_count.filter(|_| follows_rule);
+        Ok(SiteModel { provenance: Some(self.manifest.made.clone()), min_count, ..model })
     }
 
     pub(crate) fn shared(&self) -> Result<SharedState> {
@@ -149,10 +139,8 @@ impl Run {
         let models = self.models()?;
         let model = models.get(index, self.pretrained()?, &runtime.registry)?;
         if self.summary.clients.get(index).is_some_and(|client| client.weights_sha256 != model.weights_sha256()) {
-            return Err(Error::in_file(
-                &models.path(index),
-                "does not hold the weights that the run stored; it is damaged or was replaced",
-            ));
+            let problem = "does not hold the weights that the run stored; it is damaged or was replaced";
+            return Err(Error::in_file(&models.path(index), problem));
         }
         if model.detector() != self.summary.detector || model.false_alarm_rate != self.summary.false_alarm_target {
             return Err(Error::in_file(&models.path(index), OF_ANOTHER_RUN));
@@ -160,24 +148,22 @@ impl Run {
         Ok(model)
     }
 
-    /// The settings that it was trained with.
+    /// The settings that the run was trained with.
     pub(crate) fn settings(&self, runtime: &Runtime) -> Result<Settings> {
         let mut config = self.folder.config()?;
         config.set_default(MinCount::KEY, "1");
         self.completed(&config, runtime)
     }
 
-    /// The settings for a model that is made from it now.
+    /// The settings for a model that is made from the run now.
     pub(super) fn settings_under_rule(&self, runtime: &Runtime) -> Result<Settings> {
         self.completed(&self.folder.config()?, runtime)
     }
 
     fn completed(&self, config: &Config, runtime: &Runtime) -> Result<Settings> {
         let settings = self.settings_from(config, runtime)?;
-        self.folder
-            .inheritance()?
-            .into_iter()
-            .try_fold(settings, |own, found| own.updating(Arc::new(found.header.earlier)))
+        let Some(found) = self.folder.inheritance()? else { return Ok(settings) };
+        settings.updating(Arc::new(found.header.earlier))
     }
 
     pub(super) fn settings_from(&self, config: &Config, runtime: &Runtime) -> Result<Settings> {
@@ -203,29 +189,22 @@ impl Run {
 
     pub(crate) fn dataset(&self, settings: &Settings, reader: &Reader, runtime: &Runtime) -> Result<Dataset> {
         self.check_is_simulated()?;
-        let place = format!(
-            "the run's data (if it has moved, change its `path` in {})",
-            self.path().join("config.toml").display()
-        );
+        let config = self.path().join("config.toml");
+        let place = format!("the run's data (if it has moved, change its `path` in {})", config.display());
         settings.dataset(reader, runtime).map_err(|error| error.within(place))
     }
 
     pub(super) fn job_on(&self, settings: Settings, dataset: Arc<Dataset>, runtime: &Runtime) -> Result<Job> {
         if dataset.fingerprint() != self.manifest.inputs.data {
-            return Err(Error::in_file(
-                &settings.data.path,
-                format!(
-                    "has changed since the run was trained ({}), so the run's splits no longer fit it",
-                    self.manifest.inputs.data_difference(&dataset.census())
-                ),
-            ));
+            let how = self.manifest.inputs.data_difference(&dataset.census());
+            let problem =
+                format!("has changed since the run was trained ({how}), so the run's splits no longer fit it");
+            return Err(Error::in_file(&settings.data.path, problem));
         }
         let job = Job::new(settings, dataset, runtime)?;
         if job.division.fingerprint() != self.manifest.inputs.split {
-            return Err(Error::in_file(
-                self.path(),
-                "its config.toml, or a file named there, no longer gives the split that it was trained on",
-            ));
+            let problem = "its config.toml, or a file named there, no longer gives the split that it was trained on";
+            return Err(Error::in_file(self.path(), problem));
         }
         self.adopt(job)
     }
@@ -259,12 +238,8 @@ impl Run {
             return finish(&simulator, &Gathered { shared: self.shared()?, bytes: 0 });
         }
         // The stored models stand in for the server's weights.
-        let result = Download {
-            round: self.summary.kept_round,
-            participation: 1.0,
-            peers: Vec::new(),
-            tensors: Default::default(),
-        };
+        let round = self.summary.kept_round;
+        let result = Download { round, participation: 1.0, peers: Vec::new(), tensors: Default::default() };
         finish(&simulator, &job.program.gather(&mut simulator.backend(), result, &mut History::default(), runtime)?)
     }
 
@@ -291,21 +266,15 @@ impl Run {
     }
 
     pub(super) fn check_is_simulated(&self) -> Result<()> {
-        match self.manifest.inputs.is_of_deployment() {
-            true => {
-                Err(Error::in_file(self.path(), "is a coordinator's run, and the data and the models are at the sites"))
-            }
-            false => Ok(()),
-        }
+        let problem = "is a coordinator's run, and the data and the models are at the sites";
+        if self.manifest.inputs.is_of_deployment() { Err(Error::in_file(self.path(), problem)) } else { Ok(()) }
     }
 
     fn client_index(&self, client: &str) -> Result<usize> {
         let Some(table) = &self.summary.client_table else {
             let names = || self.summary.clients.iter().map(|client| client.info.name.as_str());
-            let missing = || {
-                Error::in_file(self.path(), format!("has no client `{client}`; its clients are {}", listed(names())))
-            };
-            return names().position(|name| name == client).ok_or_else(missing);
+            let problem = || format!("has no client `{client}`; its clients are {}", listed(names()));
+            return names().position(|name| name == client).ok_or_else(|| Error::in_file(self.path(), problem()));
         };
         let (path, cell) = (self.path().join(&table.file), spreadsheet_cell(client.to_owned()));
         let mut rows = csv::Reader::from_reader(files::open(&path)?).into_records();

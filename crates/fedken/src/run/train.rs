@@ -2,15 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use super::job::check_learnable;
 use super::side_runs::{MOST_DETAILED, SideRuns};
 use super::{Job, Run, advice};
-use crate::settings::DataKind;
-use crate::store::settings_file::StoredSettings;
-use std::sync::Arc;
 
 use crate::config::Config;
 use crate::data::Part;
@@ -19,8 +16,9 @@ use crate::evaluation::{Answers, CLIENT_TABLE, Details, Portraits, Record, Summa
 use crate::federation::Progress;
 use crate::predictor::{Fitted, SiteModel};
 use crate::report;
-use crate::settings::Settings;
+use crate::settings::{DataKind, Settings};
 use crate::simulation::{Checkpoint, Origin, Simulator};
+use crate::store::settings_file::StoredSettings;
 use crate::store::{Folder, IfExists, Manifest, ModelWriter};
 use crate::support::files;
 use crate::{Error, Result, Runtime};
@@ -69,13 +67,9 @@ impl Job {
     pub fn train(self, folder: &Folder, purpose: Purpose, start: Instant, runtime: &Runtime) -> Result<Summary> {
         if !folder.is_started() {
             check_learnable(&self.settings, &self.division)?;
-            if self.division.clients.len() > self.settings.storage.listed_clients
-                && folder.0.join(CLIENT_TABLE).exists()
-            {
-                return Err(Error::in_file(
-                    &folder.0,
-                    format!("holds a `{CLIENT_TABLE}` that this run would replace; give another --out"),
-                ));
+            if !self.lists_clients() && folder.0.join(CLIENT_TABLE).exists() {
+                let problem = format!("holds a `{CLIENT_TABLE}` that this run would replace; give another --out");
+                return Err(Error::in_file(&folder.0, problem));
             }
             folder.write_config(&self.settings.config)?;
         }
@@ -85,18 +79,16 @@ impl Job {
     fn fill(&self, folder: &Folder, purpose: Purpose, start: Instant, runtime: &Runtime) -> Result<Summary> {
         let was_finished = folder.is_finished();
         if was_finished && !Checkpoint::is_in(&folder.state_path()) {
-            return Err(Error::in_file(
-                &folder.0,
-                "no longer has its checkpoint in `state`, so it cannot be extended; give another --out",
-            ));
+            let problem = "no longer has its checkpoint in `state`, so it cannot be extended; give another --out";
+            return Err(Error::in_file(&folder.0, problem));
         }
-        let (simulator, mut progress, mut inputs) =
-            (self.simulator(runtime), self.program.start(), self.inputs().clone());
+        let (simulator, mut progress) = (self.simulator(runtime), self.program.start());
+        let mut inputs = self.inputs().clone();
         if purpose == Purpose::Row {
             inputs.unknown_sets.clear();
         }
-        let (places, origin) =
-            ((folder.state_path(), Some(folder.models_path())), Origin::new(inputs.clone(), &self.settings));
+        let places = (folder.state_path(), Some(folder.models_path()));
+        let origin = Origin::new(inputs.clone(), &self.settings);
         if let Some(predecessor) = self.predecessor.as_ref().filter(|_| !Checkpoint::is_in(&places.0)) {
             predecessor.hand_over(self, &simulator, &mut progress)?;
         }
@@ -104,8 +96,8 @@ impl Job {
         if was_finished {
             check_continues(folder, &progress, &checkpoint)?;
         }
-        let (is_extension, earlier_seconds) =
-            (was_finished || checkpoint.targets.len() > 1, progress.history.cost().train_wall_seconds);
+        let is_extension = was_finished || checkpoint.targets.len() > 1;
+        let earlier_seconds = progress.history.cost().train_wall_seconds;
         if let round @ 1.. = progress.latest.round {
             runtime.tell(&[format!("going on after round {round}")]);
         }
@@ -158,13 +150,12 @@ impl Job {
 
         let models = ModelWriter::new(folder, plan, &gathered.shared, clients.len())?;
         let portraits = Portraits::new(&self.division, plan.classes.len(), purpose == Purpose::Own);
-        let (is_recorded, answers) =
-            (clients.len() <= self.settings.storage.listed_clients, Mutex::new(BTreeMap::new()));
+        let answers = Mutex::new(BTreeMap::new());
         let settle = |index: usize, model: &SiteModel, detectors: &[Fitted]| {
             let (data, client) = (&clients[index], || (kept > 0).then(|| simulator.client(plan, index, kept)));
             models.put(index, model, || client().map_or(Ok(None), |client| checkpoint.file_of(index, &client)))?;
             let (mut results, own) = self.test_sets.examine(index, (model, detectors), data, runtime)?;
-            if is_recorded {
+            if self.lists_clients() {
                 let in_detail = clients.len() <= MOST_DETAILED && purpose == Purpose::Own;
                 let own = side_runs.weigh(&mut results, own, &data.dataset, in_detail);
                 answers.lock().unwrap_or_else(PoisonError::into_inner).insert(index, own);
@@ -192,16 +183,15 @@ impl Job {
             false_alarm_rate: summary.false_alarm_target,
         };
         let classification = Answers::scored(record.all(), record.dataset).classification();
-        let (summary, compact) = (
-            Summary { classification, folds: side_runs.folds(clients.iter().map(|client| &client.name)), ..summary },
-            models.into_index(),
-        );
+        let folds = side_runs.folds(clients.iter().map(|client| &client.name));
+        let summary = Summary { classification, folds, ..summary };
+        let compact = models.into_index();
 
         self.settings.model.pretrained.iter().try_for_each(|pretrained| pretrained.save(&folder.pretrained_path()))?;
         folder.reopen(&self.settings.config)?;
         folder.take_new_models(&if compact.is_some() { checkpoint.client_files() } else { BTreeSet::new() })?;
         table.iter().try_for_each(|table| files::write(&folder.0.join(CLIENT_TABLE), table))?;
-        if is_recorded {
+        if self.lists_clients() {
             record.save(&folder.0, runtime)?;
         }
         let shared = gathered.shared.save(&folder.shared_path())?;
@@ -227,8 +217,8 @@ fn check_continues(folder: &Folder, progress: &Progress, checkpoint: &Checkpoint
     if progress.latest.round != summary.rounds || !folder.shared_path().exists() {
         return Ok(());
     }
-    let (ended, found) =
-        (folder.shared(&folder.manifest()?, &summary)?.download.tensors, progress.kept().result()?.tensors);
+    let ended = folder.shared(&folder.manifest()?, &summary)?.download.tensors;
+    let found = progress.kept().result()?.tensors;
     if found.iter().all(|(name, matrix)| ended.get(name).is_some_and(|ended| ended.is_same(matrix))) {
         return Ok(());
     }

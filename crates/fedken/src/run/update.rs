@@ -37,14 +37,13 @@ impl Run {
         })?;
         runtime.install(|| {
             let (config, kept) = self.config_with(changes, runtime)?;
-            let inheritance = match folder.is_started() && if_exists == IfExists::Resume {
-                true => self.inheritance_in(&folder, &config, runtime)?,
-                false => {
-                    folder.check_free()?;
-                    let mut inheritance = self.inheritance(self.placement(runtime)?)?;
-                    inheritance.earlier.merges = Some(self.merges(&inheritance.earlier.placement, &kept)?);
-                    inheritance
-                }
+            let inheritance = if folder.is_started() && if_exists == IfExists::Resume {
+                self.inheritance_in(&folder, &config, runtime)?
+            } else {
+                folder.check_free()?;
+                let mut inheritance = self.inheritance(self.placement(runtime)?)?;
+                inheritance.earlier.merges = Some(self.merges(&inheritance.earlier.placement, &kept)?);
+                inheritance
             };
             let settings = self.settings_from(&config, runtime)?.updating(Arc::new(inheritance.earlier.clone()))?;
             let dataset = Arc::new(settings.dataset(&settings.reader(), runtime)?);
@@ -69,7 +68,7 @@ impl Run {
         })
     }
 
-    /// What an update of it starts from.
+    /// What an update of this run starts from.
     pub(crate) fn inheritance(&self, placement: Placement) -> Result<Inheritance> {
         let (shared, summary) = (self.shared()?, self.summary());
         let earlier = Earlier {
@@ -95,7 +94,7 @@ impl Run {
         same.map(|()| own.header).map_err(|error| error.within(folder.0.display()))
     }
 
-    /// How each of its sources that is `kept` joined those before it.
+    /// How each of the run's sources that is `kept` joined those before it.
     fn merges(&self, placement: &Placement, kept: &[bool]) -> Result<Vec<Merge>> {
         let mut merges = self.folder.inheritance()?.and_then(|found| found.header.earlier.merges).unwrap_or_default();
         merges.resize(kept.len() - 1, Merge::Unite);
@@ -107,11 +106,8 @@ impl Run {
         let stored =
             self.manifest.places.as_ref().map(|noted| Placement::load(&self.folder.places_path(), Some(noted)));
         let from_data = || {
-            let job = self.job(self.settings(runtime)?, runtime).map_err(|error| {
-                error.followed_by(
-                    "The run does not list its samples, so keep its data as it was, and give the new data apart",
-                )
-            })?;
+            let advice = "The run does not list its samples, so keep its data as it was, and give the new data apart";
+            let job = self.job(self.settings(runtime)?, runtime).map_err(|error| error.followed_by(advice))?;
             Ok(job.program.plan.placement(&job.division))
         };
         match stored.transpose()? {
@@ -122,8 +118,8 @@ impl Run {
         }
     }
 
-    /// Its own settings with these changes, and its own data among the earlier. With them, for each of its sources,
-    /// whether that is among those, and not the new data under the same name.
+    /// The run's settings with these changes, and with its data listed in `data.earlier`. The flags tell which of its
+    /// sources are listed there; one that has the new data's path is not.
     fn config_with(&self, changes: &Config, runtime: &Runtime) -> Result<(Config, Vec<bool>)> {
         let stored = self.folder.config()?.only(|key| key != "update.source");
         let (before, mut config) = (Settings::new(&stored, &runtime.registry)?, stored.clone());
@@ -162,7 +158,7 @@ pub struct Predecessor {
 }
 
 impl Predecessor {
-    /// Puts its shared weights and its clients' private ones into a simulation that has not begun.
+    /// Puts the finished run's shared weights and its clients' private ones into a simulation that has not begun.
     pub fn hand_over(&self, job: &Job, simulator: &Simulator, progress: &mut Progress) -> Result<()> {
         let (folder, Some(earlier)) = (&self.run.folder, &job.settings.earlier) else { return Ok(()) };
         progress.latest = progress.latest.clone().inheriting(&self.result)?;

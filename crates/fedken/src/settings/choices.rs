@@ -66,7 +66,7 @@ impl Choices {
         self.map(|settings| settings.refusals.first().map(Error::input).map_or(Ok(settings), Err))
     }
 
-    /// With any pretrained weights loaded. Those decide the algorithm by themselves.
+    /// Loads any pretrained weights, which decide the algorithm by themselves.
     pub fn loaded(self, runtime: &Runtime) -> Result<Self> {
         match self.any().model.weights {
             Some(_) => self.any().clone().loaded(runtime).map(Self::from),
@@ -74,7 +74,7 @@ impl Choices {
         }
     }
 
-    /// For what does not depend on the algorithm: how data is read, the protections, and a deployment's rules.
+    /// The settings for what does not depend on the algorithm: how data is read, the protections, and a deployment's rules.
     pub fn any(&self) -> &Settings {
         self.0.iter().flatten().next().expect("one kind of data has settings")
     }

@@ -24,7 +24,7 @@ use unused_keys::UnusedKeys;
 pub use updating::Earlier;
 
 use crate::algorithm::{Aggregation, Aggregator, ServerOptimizer};
-use crate::config::{Config, Method, Named, Options, general_keys};
+use crate::config::{Config, Method, Named, Options, general_key, general_keys};
 use crate::data::{Content, DataSettings, PartitionSettings};
 use crate::encoder::{Pixels, Pretrained, Reader, WeightSource};
 use crate::privacy::Privacy;
@@ -76,31 +76,29 @@ impl Settings {
         Self::resolve(given, None, registry)
     }
 
-    /// With any pretrained weights loaded.
-    pub fn loaded(self, runtime: &Runtime) -> Result<Self> {
-        let mut settings = self;
-        if let Some(source) = &settings.model.weights {
-            let pretrained = source.load(settings.model.adjustments, runtime)?;
-            settings.model.check(&pretrained, &Options::new(&settings.config, ""))?;
+    /// The settings with any pretrained weights loaded.
+    pub fn loaded(mut self, runtime: &Runtime) -> Result<Self> {
+        if let Some(source) = &self.model.weights {
+            let pretrained = source.load(self.model.adjustments, runtime)?;
+            self.model.check(&pretrained, &Options::new(&self.config, ""))?;
             if pretrained.pixels().is_none() {
-                let found = Content::of(&settings.data.path, &settings.data.reading)?;
+                let found = Content::of(&self.data.path, &self.data.reading)?;
                 let column = if let Content::Text(column) = found { column } else { "text".to_owned() };
-                settings.config.set_default("data.text_column", &toml::Value::from(column.as_str()).to_string());
-                settings.data.reading.table.text_column = Some(column);
+                self.config.set_default("data.text_column", &toml::Value::from(column.as_str()).to_string());
+                self.data.reading.table.text_column = Some(column);
             }
-            settings = settings.with_pretrained(pretrained);
+            self = self.with_pretrained(pretrained);
         }
-        settings.notes.extend(settings.model.note());
-        Ok(settings)
+        self.notes.extend(self.model.note());
+        Ok(self)
     }
 
     pub fn with_pretrained(mut self, pretrained: Arc<Pretrained>) -> Self {
         if let Some(Pixels { framing, .. }) = pretrained.pixels() {
             self.data.reading.framing = framing;
-            self.config
-                .entries
-                .entry("data.image_size".into())
-                .and_modify(|entry| entry.value = (framing.image_size as i64).into());
+            if let Some(entry) = self.config.entries.get_mut("data.image_size") {
+                entry.value = (framing.image_size as i64).into();
+            }
         }
         self.model.pretrained = Some(pretrained);
         self
@@ -161,7 +159,7 @@ impl Settings {
         let built = algorithm.build(&config)?;
         let (strategy, partition) = (&*built.method, PartitionSettings::read(&config)?);
 
-        let is_general = |key: &str| general_keys().iter().any(|known| known.matches(key));
+        let is_general = |key: &str| general_key(key).is_some();
         let is_read = |key: &str| match key {
             _ if key.starts_with("partition.") => partition.reads(key),
             _ if key.starts_with("privacy.") => privacy.reads(key),
@@ -191,10 +189,10 @@ impl Settings {
         if algorithm.about.keys.iter().all(|key| key.name != "algorithm.prediction") {
             options.choice("algorithm.prediction", &[("paper", ())])?;
         }
-        let (aggregation, names) = (rule.map(|rule| rule.build(&config)).transpose()?, registry.aggregations.iter());
-        let (names, chosen) =
-            (names.map(|method| method.about.name.as_str()), aggregation.as_ref().map(|named| &*named.method));
-        let aggregator = Aggregator::read(&Options::new(&used, "server."), names, chosen)?;
+        let aggregation = rule.map(|rule| rule.build(&config)).transpose()?;
+        let names = registry.aggregations.iter().map(|method| method.about.name.as_str());
+        let server = Options::new(&used, "server.");
+        let aggregator = Aggregator::read(&server, names, aggregation.as_ref().map(|named| &*named.method))?;
         let mut training = Training::read(&Options::new(&used, "training."))?;
         training.rounds = strategy.rounds().map_or(0, |_| training.rounds);
         let evaluation = EvaluationSettings::read(&Options::new(&used, "evaluation."), training.rounds)?;
@@ -221,7 +219,7 @@ impl Settings {
             peers: options.count("algorithm.peers", 1..)?,
             aggregator,
             aggregation,
-            server_optimizer: ServerOptimizer::read(&Options::new(&used, "server."))?,
+            server_optimizer: ServerOptimizer::read(&server)?,
             detection,
             evaluation,
             privacy,
@@ -252,26 +250,22 @@ impl Settings {
 
     /// Makes the stored configuration mean the same when it is read back from anywhere.
     fn pin_values(&mut self) -> Result<()> {
-        let sets = self.detection.sets.iter().map(|(name, path)| (format!("unknown.sets.{name}"), path));
-        let file = self.partition.file().map(|path| ("partition.file".to_owned(), path));
-        let outliers = self.regularizer.method.outliers();
-        let outliers = if let Outliers::File(path) = &outliers {
-            Some((format!("unknown.{}.path", self.regularizer.name), path))
-        } else {
-            None
-        };
-        let weights = match &self.model.weights {
-            Some(WeightSource::File(path)) => Some(("model.weights".to_owned(), path)),
-            _ => None,
-        };
-        let earlier = Options::new(&self.config, "");
-        let earlier = earlier.table("data.earlier", |key| earlier.path(key))?;
-        let sets = sets.chain(earlier.iter().map(|(name, path)| (format!("data.earlier.{name}"), path)));
-        for (key, path) in
-            sets.chain(file).chain(outliers).chain(weights).chain([("data.path".to_owned(), &self.data.path)])
-        {
+        let options = Options::new(&self.config, "");
+        let mut paths = Vec::new();
+        paths.extend(self.detection.sets.iter().map(|(name, path)| (format!("unknown.sets.{name}"), path.clone())));
+        let earlier = options.table("data.earlier", |key| options.path(key))?;
+        paths.extend(earlier.into_iter().map(|(name, path)| (format!("data.earlier.{name}"), path)));
+        paths.extend(self.partition.file().map(|path| ("partition.file".to_owned(), path.clone())));
+        if let Outliers::File(path) = self.regularizer.method.outliers() {
+            paths.push((format!("unknown.{}.path", self.regularizer.name), path));
+        }
+        if let Some(WeightSource::File(path)) = &self.model.weights {
+            paths.push(("model.weights".to_owned(), path.clone()));
+        }
+        paths.push(("data.path".to_owned(), self.data.path.clone()));
+        for (key, path) in &paths {
             let text = path.to_str().ok_or_else(|| Error::in_file(path, "the path is not valid Unicode; rename it"))?;
-            self.config.entries.entry(key).and_modify(|entry| (entry.value, entry.typed) = (text.into(), None));
+            self.config.entries.entry(key.clone()).and_modify(|entry| (entry.value, entry.typed) = (text.into(), None));
         }
         // These defaults would look like choices, and the kind of partition follows from choices.
         let inert = |key: &str| key.starts_with("partition.") && !self.partition.reads(key);
@@ -294,13 +288,10 @@ fn check_keys(config: &Config, registry: &Registry) -> Result<()> {
         }
         if !known.iter().any(|known| known.matches(key)) {
             let names = || known.iter().map(|key| &*key.name).filter(|name| !name.starts_with("stored."));
-            let spelled_out = format!(
-                "training.{}",
-                if key.ends_with("lr") { "learning_rate" } else { key.rsplit('.').next().unwrap_or(key) }
-            );
+            let word = if key.ends_with("lr") { "learning_rate" } else { key.rsplit('.').next().unwrap_or(key) };
+            let spelled_out = format!("training.{word}");
             let meant = names().find(|name| *name == spelled_out || *name == format!("{key}.*"));
-            let close = meant.or_else(|| nearest(key, names())).unwrap_or_default();
-            let close = close.replace('*', "NAME");
+            let close = meant.or_else(|| nearest(key, names())).unwrap_or_default().replace('*', "NAME");
             refuse!("{place}: there is no key `{key}`; the nearest is `{close}` (`fedken list keys` shows all)");
         }
     }
@@ -313,13 +304,10 @@ fn by_name<T: ?Sized>(methods: &[Method<T>]) -> Vec<(&str, &Method<T>)> {
 
 /// Finds the method that `key` names, and adds its defaults to the configuration.
 fn select<'a, T: ?Sized>(config: &mut Config, key: &str, methods: &'a [Method<T>]) -> Result<&'a Method<T>> {
-    general_keys()
-        .iter()
-        .filter(|general| general.name == key)
-        .for_each(|general| config.set_default(key, &general.default));
+    config.set_default(key, general_key(key).map_or("", |general| &general.default));
     let method = Options::new(config, "").choice(key, &by_name(methods))?;
     // A preset's values suit its own methods, so they give way to those of one that the user put in.
-    let replaces_preset = config.entries.get(key).is_some_and(|entry| entry.origin.is_some() && !entry.is_preset());
+    let replaces_preset = config.is_chosen(key);
     for (key, default) in &method.about.implied {
         config.entries.retain(|known, entry| !(replaces_preset && known == key && entry.is_preset()));
         config.set_default(key, default);

@@ -56,15 +56,12 @@ impl ModelSettings {
         let weights = options.optional(WEIGHTS, |key| WeightSource::read(options, key))?;
         let frozen = options.optional(FREEZE, |key| options.flag(key))?.unwrap_or(false);
         if weights.is_some() && ![mlp::AUTO, resnet::NAME].contains(&named.name.as_str()) {
-            return Err(
-                options.invalid("model.name", "`model.weights` brings its own architecture; leave the name out")
-            );
+            let problem = "`model.weights` brings its own architecture; leave the name out";
+            return Err(options.invalid("model.name", problem));
         }
-        if let Some(key) = [(FREEZE, frozen), ("data.text_column", options.has("data.text_column"))]
-            .iter()
-            .find(|(_, is_set)| *is_set && weights.is_none())
-        {
-            return Err(options.invalid(key.0, "that needs `model.weights`; --pretrained chooses them"));
+        if weights.is_none() && (frozen || options.has("data.text_column")) {
+            let key = if frozen { FREEZE } else { "data.text_column" };
+            return Err(options.invalid(key, "that needs `model.weights`; --pretrained chooses them"));
         }
         if is_linear && weights.is_some() && !frozen {
             return Err(options.invalid(FREEZE, "the algorithm trains no network; leave it out, or choose `blend`"));

@@ -1,10 +1,11 @@
 //! What the protections ask of the other keys. All of it is checked before any data is read.
 
+use std::collections::BTreeSet;
+
 use super::Settings;
 use crate::Result;
 use crate::algorithm::Sharing;
 use crate::data::{ClientData, Part};
-use std::collections::BTreeSet;
 
 use crate::config::{About, Config, Options};
 use crate::model::{Kind, Role, Section};
@@ -21,7 +22,9 @@ pub(super) fn imply(privacy: &Privacy, algorithm: &About, config: &mut Config) {
     for (key, default) in
         algorithm.implied_under_budget.iter().map(|(key, default)| (&**key, &**default)).chain([of_unit])
     {
-        config.entries.retain(|known, entry| known != key || (entry.origin.is_some() && !entry.is_preset()));
+        if !config.is_chosen(key) {
+            config.entries.remove(key);
+        }
         config.set_default(key, default);
     }
 }
@@ -72,21 +75,16 @@ impl Settings {
         {
             refuse!("`data.classes` lacks the class `{class}`; add it there, or list it in `unknown.holdout_classes`");
         }
-        let was_moved = |&sample: &usize| records[sample].part == Part::Train && records[sample].group.is_some();
-        let is_given = |&sample: &usize| records[sample].part != Part::Train && records[sample].group.is_some();
-        let groups = |wanted: &dyn Fn(&usize) -> bool| {
-            data.parts
-                .iter()
-                .flatten()
-                .filter(|sample| wanted(sample))
-                .map(|&sample| records[sample].group)
-                .collect::<BTreeSet<_>>()
+        let groups = |in_training: bool| {
+            let own = data.parts.iter().flatten().map(|&sample| &records[sample]);
+            let of_side = own.filter(|record| (record.part == Part::Train) == in_training);
+            of_side.filter_map(|record| record.group).collect::<BTreeSet<_>>()
         };
         match self.privacy.budget.map(|budget| budget.unit) {
             Some(Unit::Group) if data.dataset.group_digests.is_empty() => refuse!(
                 "`privacy.unit` is group, and the data has no groups; set `data.group_column`, `data.group_folder` or `data.group_pattern`"
             ),
-            Some(Unit::Sample) if !groups(&was_moved).is_disjoint(&groups(&is_given)) => refuse!(
+            Some(Unit::Sample) if !groups(true).is_disjoint(&groups(false)) => refuse!(
                 "a group has samples both in the data's own test part and outside it, so one sample decides where the others go; \
              set `privacy.unit` to \"group\""
             ),
@@ -101,14 +99,13 @@ impl Settings {
 
     fn check_only_sums(&self, options: &Options) -> Result<()> {
         let (algorithm, regularizer) = (&self.algorithm.method, &self.regularizer.method);
-        let sections = [Section::Body, Section::Neck, Section::Out].into_iter();
-        let roles: Vec<Role> = sections
-            .flat_map(|section| {
-                [Kind::Linear, Kind::NormAffine, Kind::NormStatistic].map(|kind| Role { section, kind })
-            })
-            .collect();
-        let publishes = |model| roles.iter().any(|&role| algorithm.sharing(model, role) == Sharing::Published);
+        let kinds = [Kind::Linear, Kind::NormAffine, Kind::NormStatistic];
+        let roles =
+            [Section::Body, Section::Neck, Section::Out].map(|section| kinds.map(|kind| Role { section, kind }));
+        let publishes =
+            |model| roles.iter().flatten().any(|&role| algorithm.sharing(model, role) == Sharing::Published);
         let shows_layers = (0..algorithm.models().len()).any(publishes);
+        let needs_each = "that needs each site's own update";
         let (key, what, way) = match () {
             () if algorithm.pools_data() => ("algorithm.name", "that pools the samples", "choose another"),
             () if shows_layers && options.flag("algorithm.inter_client").unwrap_or(false) => {
@@ -122,12 +119,8 @@ impl Settings {
             () if regularizer.outliers() == Outliers::ExternalClasses => {
                 ("unknown.regularizer", "that reads other sites' samples", "choose another, or none")
             }
-            () if self.aggregator.clip.is_some() => {
-                ("server.clip", "that needs each site's own update", "leave it out")
-            }
-            () if !self.aggregator.is_plain() => {
-                ("server.aggregator", "that needs each site's own update", "choose mean")
-            }
+            () if self.aggregator.clip.is_some() => ("server.clip", needs_each, "leave it out"),
+            () if !self.aggregator.is_plain() => ("server.aggregator", needs_each, "choose mean"),
             () => return Ok(()),
         };
         Err(options.invalid(key, format!("{what}, and the settings under `privacy` protect only sums; {way}")))

@@ -130,7 +130,7 @@ impl EvaluationSettings {
         round.is_multiple_of(self.every) || round == rounds
     }
 
-    /// Whether they then test too.
+    /// Whether clients also test when they validate after this round.
     pub fn tests_after(&self, round: usize) -> bool {
         self.test_from_round.is_some_and(|first| round >= first)
     }

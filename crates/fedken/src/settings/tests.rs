@@ -4,12 +4,12 @@ use super::*;
 use crate::config::presets;
 use crate::testing::{settings, settings_in};
 
-fn from_text(text: &str) -> crate::Result<Settings> {
-    Settings::resolve(
-        &Config::parse(text, "my.toml", Path::new("/base"))?,
-        Some(DataKind::Images),
-        &Registry::default(),
-    )
+fn resolve(config: &Config) -> Result<Settings> {
+    Settings::resolve(config, Some(DataKind::Images), &Registry::default())
+}
+
+fn from_text(text: &str) -> Result<Settings> {
+    resolve(&Config::parse(text, "my.toml", Path::new("/base"))?)
 }
 
 #[test]
@@ -42,8 +42,7 @@ fn a_fault_names_its_line_and_what_would_do() {
 #[test]
 fn paths_start_from_where_they_were_written() {
     let mut config = Config::parse("data.path = \"sites\"", "", Path::new("/base")).unwrap();
-    let settings =
-        Settings::resolve(config.set("unknown.sets.a", "1.50"), Some(DataKind::Images), &Registry::default()).unwrap();
+    let settings = resolve(config.set("unknown.sets.a", "1.50")).unwrap();
     assert_eq!(settings.data.path, Path::new("/base/sites"));
     assert_eq!(settings.detection.sets[0].1, std::env::current_dir().unwrap().join("1.50"));
 }
@@ -63,15 +62,11 @@ fn a_method_changes_defaults_and_never_a_choice() {
     assert_eq!(settings(&["algorithm.name=fedavg", "algorithm.mu=1"]).notes.len(), 1);
     assert_eq!(settings(&["partition.kind=iid", "partition.alpha=1"]).notes.len(), 1);
     let alone = |name| settings(&[name]).alone(&Registry::default()).unwrap().training_identity();
-    assert!(
-        ["algorithm.name=fedavgm", "algorithm.name=blend"]
-            .into_iter()
-            .all(|name| alone(name) == alone("algorithm.name=local"))
-    );
+    assert_eq!(alone("algorithm.name=fedavgm"), alone("algorithm.name=local"));
+    assert_eq!(alone("algorithm.name=blend"), alone("algorithm.name=local"));
     let mut preset = Config::open("preset:foster/cifar10").unwrap();
-    let baseline =
-        Settings::new(preset.set("algorithm.name", "scaffold").set("unknown.regularizer", "vos"), &Registry::default())
-            .unwrap();
+    preset.set("algorithm.name", "scaffold").set("unknown.regularizer", "vos");
+    let baseline = Settings::new(&preset, &Registry::default()).unwrap();
     assert!(!baseline.weigh_by_size && baseline.detection.detectors[0].name == "energy");
     assert!(settings_in(&Registry::default(), &["algorithm.name=scaffold", "training.optimizer=adam"]).is_err());
 }
@@ -79,19 +74,15 @@ fn a_method_changes_defaults_and_never_a_choice() {
 #[test]
 fn presets_and_odd_names_survive_being_stored() {
     let registry = Registry::default();
-    let mut all: Vec<Settings> = presets()
-        .iter()
-        .map(|preset| Settings::new(&Config::open(format!("preset:{}", preset.name)).unwrap(), &registry).unwrap())
-        .collect();
+    let open = |name: &str| Settings::new(&Config::open(format!("preset:{name}")).unwrap(), &registry).unwrap();
+    let mut all: Vec<Settings> = presets().iter().map(|preset| open(&preset.name)).collect();
     assert_eq!(all.len(), 11);
     all.extend([settings(&[]), settings(&["unknown.sets.my \"set\".v2=C:\\x", "partition.classes.St. Mary=[1, 2]"])]);
     for settings in all {
         let stored = from_text(&settings.config.to_toml()).unwrap();
         assert_eq!(stored.config.to_toml(), settings.config.to_toml());
-        assert_eq!(
-            format!("{:?}", (stored.partition, stored.detection.sets)),
-            format!("{:?}", (settings.partition, settings.detection.sets))
-        );
+        let named = |own: Settings| format!("{:?}", (own.partition, own.detection.sets));
+        assert_eq!(named(stored), named(settings));
     }
 }
 
@@ -100,21 +91,15 @@ fn alone_gets_the_care_of_duet_and_none_of_its_help() {
     let together = crate::testing::settings(&["algorithm.name=duet"]);
     let alone = together.alone(&crate::Registry::default()).unwrap();
     let care = |training: &super::Training| (training.augment, training.fewest_steps, training.optimizer);
-    assert!(
-        care(&alone.training) == care(&together.training)
-            && alone.algorithm.name == "local"
-            && alone.detection.voter.is_none()
-    );
+    assert!(care(&alone.training) == care(&together.training));
+    assert!(alone.algorithm.name == "local" && alone.detection.voter.is_none());
 }
 
 #[test]
 fn the_manual_has_every_key_with_its_default_and_meaning() {
     let (manual, registry) = (include_str!("../../../../docs/configuration.md").replace('`', ""), Registry::default());
-    for key in general_keys()
-        .iter()
-        .filter(|key| !key.name.starts_with("stored."))
-        .chain(registry.all().flat_map(|about| &about.keys))
-    {
+    let general = general_keys().iter().filter(|key| !key.name.starts_with("stored."));
+    for key in general.chain(registry.all().flat_map(|about| &about.keys)) {
         let row =
             format!("| {} | {} | {} |", key.name.replace('*', "NAME"), key.default, key.description).replace('`', "");
         assert!(manual.contains(&row), "docs/configuration.md lacks {row}");

@@ -97,9 +97,8 @@ impl Training {
 
     /// How many times over a client of this size makes its passes, so as to reach `fewest_steps` in a round.
     pub fn repeats(&self, samples: usize) -> usize {
-        self.fewest_steps
-            .div_ceil(self.batches(samples).count().saturating_mul(self.local_epochs).max(1))
-            .clamp(1, MOST_REPEATS)
+        let steps = self.batches(samples).count().saturating_mul(self.local_epochs);
+        self.fewest_steps.div_ceil(steps.max(1)).clamp(1, MOST_REPEATS)
     }
 
     /// The batches of one pass. A very short last one joins the one before it, since batch norm

@@ -1,7 +1,7 @@
 //! Keys that were set and that do nothing: which of them are refused, and what is said of the others.
 
 use crate::Result;
-use crate::config::{About, Config, Meaning, Options, general_keys};
+use crate::config::{About, Config, Meaning, Options, general_key};
 
 /// The algorithm that reads every general key, on any kind of data.
 const READS_ALL: &str = "blend";
@@ -15,7 +15,7 @@ pub struct UnusedKeys {
 
 /// Whether a key's value asks for anything.
 fn asks(config: &Config, key: &str) -> bool {
-    let default = general_keys().iter().find(|known| known.name == key).map(|known| &*known.default);
+    let default = general_key(key).map(|known| &*known.default);
     let values = Options::new(config, "").list(key).unwrap_or_default();
     values.iter().any(|value| value != "none" && default.is_none_or(|default| !value.eq_ignore_ascii_case(default)))
 }
@@ -43,7 +43,7 @@ impl UnusedKeys {
 
     /// A preset carries keys for its baselines too, so only the user's own count.
     pub fn add(&mut self, config: &Config, key: &str, problem: &str, cause: &str) {
-        if config.entries.get(key).is_some_and(|entry| entry.origin.is_some() && !entry.is_preset()) {
+        if config.is_chosen(key) {
             self.notes.push(format!("`{key}` has no effect: {cause}"));
             let is_refused = Meaning::Action.of(key) && asks(config, key);
             self.refusals.extend(is_refused.then(|| Options::new(config, "").invalid(key, problem).to_string()));

@@ -85,12 +85,11 @@ impl Settings {
 
     /// What the user says of an update's data.
     pub fn update_source(&self) -> Result<Option<Merge>> {
-        let (options, choices) =
-            (Options::new(&self.config, "update."), [("append", Merge::Append), ("replace", Merge::Replace)]);
-        options.optional("source", |key| options.choice(key, &choices))
+        let options = Options::new(&self.config, "update.");
+        options.optional("source", |key| options.choice(key, &[("append", Merge::Append), ("replace", Merge::Replace)]))
     }
 
-    /// All of its data. An earlier source may be gone, since a later one may hold all of its samples.
+    /// Reads all of the run's data. An earlier source may be gone, since a later one may hold all of its samples.
     pub fn dataset(&self, reader: &Reader, runtime: &Runtime) -> Result<Dataset> {
         let (data, known) = (&self.data, self.earlier.as_ref().and_then(|earlier| earlier.merges.as_ref()));
         let merges = known.into_iter().flatten().copied().chain(std::iter::repeat(Merge::Unite));
@@ -117,7 +116,7 @@ impl Settings {
         }
     }
 
-    /// In an update, with the classes spelled and the samples placed as they were.
+    /// In an update, gives the data with the classes spelled and the samples placed as they were.
     pub fn placed(&self, mut dataset: Dataset) -> Dataset {
         if let Some(earlier) = &self.earlier {
             dataset.adopt_spellings(&earlier.classes);

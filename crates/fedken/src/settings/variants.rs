@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Settings;
 
 use crate::config::Meaning::{self, Federated, Length, PerSite, Resource, Scoring, Statistics};
-use crate::config::{Config, general_keys};
+use crate::config::{Config, general_key};
 
 use crate::{Registry, Result};
 
@@ -39,8 +39,9 @@ impl Settings {
     fn for_training(&self) -> Config {
         let statistics_classify = self.detection.voter.is_some() || self.algorithm.method.learns_from_statistics();
         let is_idle = |key: &str| Resource.of(key) || Scoring.of(key) || (Statistics.of(key) && !statistics_classify);
-        let is_general = |key: &str| general_keys().iter().any(|known| known.matches(key));
-        self.config.only(|key| self.method_keys.iter().any(|own| own == key) || (is_general(key) && !is_idle(key)))
+
+        self.config
+            .only(|key| self.method_keys.iter().any(|own| own == key) || (general_key(key).is_some() && !is_idle(key)))
     }
 
     /// The training settings as text, by which a comparison knows its runs.
@@ -56,7 +57,7 @@ impl Settings {
     /// The settings that the scores of a trained run depend on, as text.
     pub fn scoring_identity(&self) -> String {
         let detectors = self.detection.detectors.iter().map(|named| named.name.clone() + &named.settings.to_toml());
-        // This one belongs to the run, and is in its name.
+        // `unknown.widest_features` belongs to the run, and is in its name.
         let keys = self.config.section("unknown.").only(|key| key != "unknown.widest_features");
         detectors.chain([keys.to_toml()]).collect()
     }

@@ -17,9 +17,9 @@ const LEAST_SHRINKAGE: f64 = 1e-3;
 /// This share of the mean variance joins each, so that a feature that never moves does not count infinitely.
 const FLOOR: f64 = 1e-3;
 
-/// Whitens all classes as one.
+/// The name of the matrix that whitens all classes as one.
 pub const BACKGROUND: &str = "whiten-all";
-/// Whitened, with a row for each class.
+/// The name of the whitened means, with a row for each class.
 pub const MEANS: &str = "means";
 
 /// Shares each class's count and sum, and one scatter matrix.
@@ -54,10 +54,8 @@ impl Exchange for ClassStatistics {
             let rows = profile.rows_of(class);
             share.insert(format!("count/{name}"), number(rows.len()));
             share.insert(format!("people/{name}"), number(profile.people(&rows)));
-            share.insert(
-                format!("sum/{name}"),
-                Matrix::filled(1, rows.len(), 1.0).matmul(&profile.descriptors.select_rows(&rows)),
-            );
+            let sum = Matrix::filled(1, rows.len(), 1.0).matmul(&profile.descriptors.select_rows(&rows));
+            share.insert(format!("sum/{name}"), sum);
             included.extend(rows);
         }
         if !included.is_empty() {
@@ -93,7 +91,7 @@ struct Within {
 }
 
 impl Within {
-    /// It is the identity if too few people are behind `sums`.
+    /// The scatter is the identity if too few people are behind `sums`.
     fn of(sums: &Tensors, rule: MinCount) -> Self {
         let (products, people) = (to_double(&sums["scatter"]), f64::from(sums["all people"].to_vec()[0]));
         let (mut within, mut total, mut samples) = (products.clone(), DVector::zeros(products.ncols()), 0.0);

@@ -14,8 +14,9 @@ const LARGEST_SUGGESTED: f64 = 0.4;
 struct Client<'a> {
     data: &'a ClientData,
     classes: usize,
-    /// The scores behind its weakest threshold, and in all.
-    calibration: [usize; 2],
+    /// The number of scores behind its weakest threshold.
+    weakest: usize,
+    scores: usize,
     leaves_out: bool,
 }
 
@@ -23,26 +24,24 @@ pub fn about_clients(plan: &RunPlan, all: &[ClientData]) -> Vec<String> {
     let settings = &plan.settings;
     let client = |data| {
         let (detection, named) = (&settings.detection, &settings.detection.detectors[0]);
-        let (calibration, leaves_out) = (detection.scores_for(named, data), detection.leaves_out_for(named, data));
-        Client { data, classes: ClientData::own_classes(data).len(), calibration, leaves_out }
+        let ([weakest, scores], leaves_out) =
+            (detection.scores_for(named, data), detection.leaves_out_for(named, data));
+        Client { data, classes: ClientData::own_classes(data).len(), weakest, scores, leaves_out }
     };
     let clients = &all.iter().map(client).collect::<Vec<_>>();
     let (rate, regularizer) = (settings.detection.false_alarm_rate, &settings.regularizer);
     let fewest = Calibration::fewest_for(rate);
-    let calibration = |client: &Client| client.calibration[0];
-    let in_all = |client: &Client| client.calibration[1];
-    let pool: usize = clients.iter().map(in_all).filter(|&samples| samples > FEWEST_TO_BORROW).sum();
+
+    let pool: usize = clients.iter().map(|client| client.scores).filter(|&samples| samples > FEWEST_TO_BORROW).sum();
     let borrows = |client: &Client| {
         settings.detection.pool_small_sites
             && (pool >= fewest || settings.privacy.is_on())
-            && in_all(client) >= FEWEST_TO_BORROW
+            && client.scores >= FEWEST_TO_BORROW
     };
     let each = if settings.detection.calibrate_by_class { " of each class" } else { "" };
     let short = |borrowing: bool, outcome: &str| {
         let applies = |client: &Client| {
-            (1..fewest).contains(&calibration(client))
-                && borrows(client) == borrowing
-                && !(borrowing && client.leaves_out)
+            (1..fewest).contains(&client.weakest) && borrows(client) == borrowing && !(borrowing && client.leaves_out)
         };
         let sizes = clients.iter().filter(|client| applies(client)).map(|client| split_samples(client.data));
         let enough = sizes.min().map(|samples| (100.0 * fewest as f64 / samples as f64).ceil() / 100.0);
@@ -57,7 +56,7 @@ pub fn about_clients(plan: &RunPlan, all: &[ClientData]) -> Vec<String> {
     let basis = if settings.privacy.is_on() { "an assumed shape of the scores" } else { "other clients' scores" };
     let is_pooled = settings.algorithm.method.pools_data();
     let notes = [
-        about(clients, |client| calibration(client) == 0, "no calibration data, so no threshold for unknown inputs"),
+        about(clients, |client| client.weakest == 0, "no calibration data, so no threshold for unknown inputs"),
         short(
             true,
             &format!(
@@ -66,7 +65,7 @@ pub fn about_clients(plan: &RunPlan, all: &[ClientData]) -> Vec<String> {
         ),
         about(
             clients,
-            |client| client.leaves_out && (calibration(client) >= fewest || borrows(client)),
+            |client| client.leaves_out && (client.weakest >= fewest || borrows(client)),
             &format!(
                 "under {fewest} calibration samples{each}, so the threshold is approximate: it rests on the training samples too, each left out in turn"
             ),
@@ -87,7 +86,7 @@ pub fn about_clients(plan: &RunPlan, all: &[ClientData]) -> Vec<String> {
     notes.into_iter().flatten().collect()
 }
 
-/// The samples that its shares are taken of.
+/// The number of samples that a client's shares are taken of.
 fn split_samples(data: &ClientData) -> usize {
     data.parts.iter().flatten().filter(|&&sample| data.dataset.records[sample].part == Part::Train).count()
 }

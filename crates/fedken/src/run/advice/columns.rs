@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::{finding, number_at};
 use crate::client::RunPlan;
-use crate::data::{Cell, Division, Part};
+use crate::data::{Division, Heading, Part};
 use crate::encoder::outliers;
 use crate::support::random::Random;
 use crate::support::text::{counted, listed};
@@ -19,7 +20,7 @@ pub fn about_columns(division: &Division) -> Vec<String> {
     let Some(table) = dataset.inputs.table().filter(|table| table.has_names()) else { return Vec::new() };
     let rows: Vec<usize> = division.clients.iter().flat_map(|client| client.part(Part::Train)).copied().collect();
     let rows = Random::new(0).subset(&rows, MOST_ROWS);
-    let about = |(column, heading): (usize, &crate::data::Heading)| {
+    let about = |(column, heading): (usize, &Heading)| {
         let cells: Vec<(f32, usize)> =
             rows.iter().map(|&row| (table.values[row * table.columns.len() + column], dataset.class_of(row))).collect();
         let remedy = "list it in `data.ignore_columns`";
@@ -42,11 +43,10 @@ pub fn about_outliers(division: &Division) -> Option<String> {
     const MOST_NAMED: usize = 3;
     let table = division.dataset.inputs.table()?;
     let outcome = "Training rows like that do not set the column's scale, and count as merely far";
-    let about = |(column, heading): (usize, &crate::data::Heading)| {
+    let about = |(column, heading): (usize, &Heading)| {
         let (mut clients, mut far) = (Vec::new(), Vec::new());
         for client in division.clients.iter().filter(|client| client.part(Part::Train).len() >= FEWEST_ROWS) {
-            let number =
-                |&row: &usize| if let Cell::Number(number) = table.cell(row, column) { Some(number) } else { None };
+            let number = |&row: &usize| number_at(table, row, column);
             let found = outliers(&client.parts.iter().flatten().filter_map(number).collect::<Vec<_>>());
             if !found.is_empty() {
                 clients.push(&client.name);
@@ -71,10 +71,8 @@ pub fn about_outliers(division: &Division) -> Option<String> {
 
 pub fn about_mistaken_columns(plan: &RunPlan, division: &Division) -> Option<String> {
     let agreed = plan.agreement().preprocessing;
-    let names = listed(agreed.mistaken_columns(&division.dataset.inputs));
-    (!names.is_empty()).then(|| {
-        format!("the shared model takes these columns for numbers, and here they hold text, so it does not use them: {names}")
-    })
+    let problem = "the shared model takes these columns for numbers, and here they hold text, so it does not use them";
+    finding(problem, listed(agreed.mistaken_columns(&division.dataset.inputs)))
 }
 
 enum Fault {

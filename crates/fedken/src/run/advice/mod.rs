@@ -15,7 +15,7 @@ pub use update::{about_changes, about_update};
 use std::collections::BTreeSet;
 
 use crate::client::RunPlan;
-use crate::data::{Division, Part};
+use crate::data::{Cell, Division, Part, Table};
 use crate::evaluation::TestSets;
 use crate::privacy::Unit;
 use crate::settings::FOR_IMAGES;
@@ -23,6 +23,15 @@ use crate::support::text::listed;
 
 /// With fewer training images than this, a pretrained body nearly always wins.
 const LITTLE_DATA: usize = 5000;
+
+/// The note on what was `found`, unless that is nothing.
+fn finding(problem: &str, found: String) -> Option<String> {
+    (!found.is_empty()).then(|| format!("{problem}: {found}"))
+}
+
+fn number_at(table: &Table, row: usize, column: usize) -> Option<f64> {
+    if let Cell::Number(number) = table.cell(row, column) { Some(number) } else { None }
+}
 
 pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets) -> Vec<String> {
     let (settings, mut notes) = (&plan.settings, clients::about_clients(plan, &division.clients));
@@ -46,16 +55,13 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
     }
     let untrained = division.held_out.iter().flat_map(|site| site.class_counts().into_keys());
     let untrained = listed(untrained.filter(|class| !plan.classes.contains(class)).collect::<BTreeSet<_>>());
-    if !untrained.is_empty() {
-        notes.push(format!(
-            "only sites that are held out have these classes, whose samples therefore count as mistakes: {untrained}"
-        ));
-    }
-    match settings.privacy.budget {
-        Some(budget) if budget.unit == Unit::Sample && !division.dataset.group_digests.is_empty() => notes.push(
-            "the budget hides each sample, and not a whole group; set `privacy.unit` to \"group\" for that".to_owned(),
-        ),
-        _ => {}
+    let problem = "only sites that are held out have these classes, whose samples therefore count as mistakes";
+    notes.extend(finding(problem, untrained));
+    let hides_samples = settings.privacy.budget.is_some_and(|budget| budget.unit == Unit::Sample);
+    if hides_samples && !division.dataset.group_digests.is_empty() {
+        notes.push(
+            "the budget hides each sample, and not a whole group; set `privacy.unit` to \"group\" for that".into(),
+        );
     }
     notes.extend(plan.strategy().advice(plan));
     let (detection, input) = (&settings.detection, plan.initial.input());
@@ -66,8 +72,8 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
             "{width} features are over `unknown.widest_features`, so statistics and detectors get them folded to 512; raise it to keep them whole"
         ));
     }
-    if let Some(first) =
-        settings.evaluation.test_from_round.filter(|&first| (1..first).contains(&settings.training.rounds))
+    if let Some(first) = settings.evaluation.test_from_round
+        && (1..first).contains(&settings.training.rounds)
     {
         notes.push(format!(
             "the run ends before `evaluation.test_from_round`, which is {first}, so there are no late accuracies"

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::finding;
 use crate::data::{Division, Part};
 use crate::evaluation::TestSets;
 use crate::support::text::{counted, folded, listed};
@@ -50,25 +51,22 @@ fn about_classes(division: &Division) -> Vec<String> {
     let untrained = (0..holders.len()).filter(|class| holders[*class].is_empty() && tested.contains(class));
     let untrained =
         listed(untrained.map(|class| format!("`{}`{}", dataset.classes[class], hint(&dataset.classes[class]))));
-    let (tiny, lone) = (listed(tiny), listed(lone));
-    let note = |found: String, problem: &str| (!found.is_empty()).then(|| format!("{problem}: {found}"));
+
     let are_measurements = dataset.classes.len() > 20.max(dataset.records.len() / 5)
         && dataset.classes.iter().all(|class| class.replace(',', ".").parse::<f64>().is_ok());
     let count = dataset.classes.len();
     let too_tiny =
         format!("tiny classes, with under {FEWEST_OF_CLASS} training samples, are learned and measured poorly");
+    let never_trained = "no client trained on these classes of the test data, so they count as mistakes; test data needs the training data's labels";
+    let measured = "look like measurements, and fedken predicts classes; put them into a few ranges";
     let notes = [
-        are_measurements.then(|| {
-            format!(
-                "the {count} labels look like measurements, and fedken predicts classes; put them into a few ranges"
-            )
-        }),
-        note(tiny, &too_tiny),
-        note(
-            untrained,
-            "no client trained on these classes of the test data, so they count as mistakes; test data needs the training data's labels",
+        are_measurements.then(|| format!("the {count} labels {measured}")),
+        finding(&too_tiny, listed(tiny)),
+        finding(never_trained, untrained),
+        finding(
+            "no other client has these classes, so joining helps less with them; check their spelling",
+            listed(lone),
         ),
-        note(lone, "no other client has these classes, so joining helps less with them; check their spelling"),
     ];
     notes.into_iter().flatten().collect()
 }

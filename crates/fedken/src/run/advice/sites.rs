@@ -1,7 +1,8 @@
 //! Warnings about columns that differ between sites, and about codes for missing values.
 
+use super::number_at;
 use crate::client::RunPlan;
-use crate::data::{Cell, ClientData, Division, Heading, Part};
+use crate::data::{ClientData, Division, Heading, Part};
 use crate::encoder::{Column, ColumnNames, Preprocessing, Strangeness};
 use crate::privacy::MinCount;
 use crate::support::numbers::{sorted, thinned};
@@ -54,8 +55,7 @@ pub fn about_codes(division: &Division) -> Option<String> {
     let table = division.dataset.inputs.table().filter(|table| table.has_names())?;
     let rows = thinned(&(0..table.digests.len()).collect::<Vec<_>>(), 20_000);
     let about = |(column, heading): (usize, &Heading)| {
-        let number =
-            |&row: &usize| if let Cell::Number(number) = table.cell(row, column) { Some(number) } else { None };
+        let number = |&row: &usize| number_at(table, row, column);
         let numbers = sorted(rows.iter().filter_map(number));
         let runs: Vec<&[f64]> = numbers.chunk_by(|a, b| a == b).collect();
         let last = runs.len().checked_sub(1).filter(|&last| last >= FEWEST_VALUES)?;
@@ -64,9 +64,8 @@ pub fn about_codes(division: &Division) -> Option<String> {
             (runs[last], runs[last - 1], &numbers[..numbers.len() - runs[last].len()]),
         ];
         let is_apart = |(run, next, rest): &(&[f64], &[f64], &[f64])| {
-            run.len() >= 3.max(numbers.len() / 100)
-                && (run[0] - next[0]).abs() > rest[rest.len() * 3 / 4] - rest[rest.len() / 4]
-                && rest[rest.len() * 3 / 4] > rest[rest.len() / 4]
+            let spread = rest[rest.len() * 3 / 4] - rest[rest.len() / 4];
+            run.len() >= 3.max(numbers.len() / 100) && (run[0] - next[0]).abs() > spread && spread > 0.0
         };
         let (run, ..) = ends.into_iter().find(is_apart)?;
         let has_it =

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use super::finding;
 use crate::client::RunPlan;
 use crate::data::{Cell, Changes, Division, Part};
 use crate::encoder::{Coding, Preprocessing};
@@ -28,43 +29,35 @@ pub fn about_update(plan: &RunPlan, division: &Division) -> Vec<String> {
     let waiting = listed(waiting.map(|client| format!("{} at {}", client.waiting.len(), client.name)));
     let notes = [
         division.changes().map(about_changes),
-        (!grown.is_empty()).then(|| format!("the update's new samples: {grown}")),
-        (!waiting.is_empty()).then(|| {
-            format!("of two sites, each needs enough new people in a class, so these wait for a later update: {waiting}")
-        }),
-        (!classes.is_empty()).then(|| format!("its new classes: {classes}")),
+        finding("the update's new samples", grown),
+        finding("of two sites, each needs enough new people in a class, so these wait for a later update", waiting),
+        finding("its new classes", classes),
         (dropped > 0 && plan.settings.training.rounds > 0).then(|| {
  format!("the weights that go on from the earlier run have learned from the {} that it drops; only a new run forgets them", counted(dropped, "sample")) }),
-        (!unseen.is_empty()).then(|| {
-            format!("the columns keep their coding, so only a new run would learn from these categories: {unseen}")
-        }),
+        finding("the columns keep their coding, so only a new run would learn from these categories", unseen),
     ];
     notes.into_iter().flatten().collect()
 }
 
-/// Those that are common among the people in some client's new rows.
+/// The categories that the kept coding lacks, and that are common among the people in some client's new rows.
 fn unseen_categories(plan: &RunPlan, division: &Division) -> BTreeSet<String> {
-    let (Some(Preprocessing::Columns(columns)), Some(table)) =
-        (plan.settings.kept_preprocessing(), division.dataset.inputs.table())
-    else {
-        return BTreeSet::new();
-    };
+    let Some(Preprocessing::Columns(columns)) = plan.settings.kept_preprocessing() else { return BTreeSet::new() };
+    let Some(table) = division.dataset.inputs.table() else { return BTreeSet::new() };
     let mut unseen = BTreeSet::new();
     for column in columns {
         let place = table.columns.iter().position(|heading| heading.name == column.name);
-        let (Coding::Category { categories }, Some(place)) = (&column.coding, place) else { continue };
+        let (Coding::Category { .. }, Some(place)) = (&column.coding, place) else { continue };
         for client in &division.clients {
             let rows = client.part(Part::Train).iter().filter(|&&row| division.dataset.is_fresh(row));
             let unseen_by = |&row: &usize| match table.cell(row, place) {
-                Cell::Category(text) if categories.binary_search_by(|known| known.as_str().cmp(text)).is_err() => {
+                Cell::Category(text) if column.coding.place_of(text).is_none() => {
                     Some((text, division.dataset.person(row)))
                 }
                 _ => None,
             };
             let new = Vec::from_iter(rows.filter_map(unseen_by).collect::<BTreeSet<_>>());
-            let common = new
-                .chunk_by(|one, other| one.0 == other.0)
-                .filter(|copies| copies.len() >= plan.settings.privacy.min_count.0);
+            let by_category = new.chunk_by(|one, other| one.0 == other.0);
+            let common = by_category.filter(|copies| copies.len() >= plan.settings.privacy.min_count.0);
             unseen.extend(common.map(|copies| format!("`{}` in `{}`", copies[0].0, column.name)));
         }
     }

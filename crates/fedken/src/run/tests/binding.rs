@@ -1,7 +1,5 @@
 //! A run goes by its own files and its own settings.
 
-use std::fs;
-
 use super::*;
 use crate::support::files;
 
@@ -9,10 +7,8 @@ use crate::support::files;
 fn each_file_of_another_run_is_refused_by_name() {
     for compact in ["storage.compact=false", "storage.compact=true"] {
         let (folder, runtime) = (table_folder(), &Runtime::default());
-        let config = table_config(
-            folder.path(),
-            &["algorithm.name=fed-co2", "evaluation.alone=true", "training.rounds=3", compact],
-        );
+        let assignments = ["algorithm.name=fed-co2", "evaluation.alone=true", "training.rounds=3", compact];
+        let config = table_config(folder.path(), &assignments);
         let [own, other] = ["own", "other"].map(|name| folder.path().join(name));
         resume(&config, &own).unwrap();
         resume(config.clone().set("training.learning_rate", "0.01"), &other).unwrap();
@@ -22,10 +18,8 @@ fn each_file_of_another_run_is_refused_by_name() {
             let whole = fs::read(file).unwrap();
             fs::copy(other.join(file.strip_prefix(&own).unwrap()), file).unwrap();
             let error = job().unwrap_err().to_string();
-            assert!(
-                error.contains(file.to_str().unwrap()) && (error.contains("another run") || error.contains("replaced")),
-                "{error}"
-            );
+            assert!(error.contains(file.to_str().unwrap()), "{error}");
+            assert!(error.contains("another run") || error.contains("replaced"), "{error}");
             fs::write(file, whole).unwrap();
             swapped += 1;
         };
@@ -51,7 +45,7 @@ fn a_stored_default_outlasts_the_releases_own_and_a_forgotten_choice_is_still_re
     let mut earlier = config.clone();
     earlier.set("training.batch_size", "8").set("data.test", "0.3");
     interrupt(&earlier, &out, 2);
-    assert!(resume(&config, &out).unwrap_err().to_string().contains("`data.test` 0.3, and now it is 0.2"));
+    assert!(refusal(&config, &out).contains("`data.test` 0.3, and now it is 0.2"));
 
     // As a release with those defaults would have written it.
     let text = fs::read_to_string(out.join("config.toml")).unwrap();

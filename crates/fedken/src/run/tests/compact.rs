@@ -11,7 +11,7 @@ fn bytes(path: &Path) -> u64 {
     }
 }
 
-/// Without the time at which it was made.
+/// A client's model file, without the time at which it was made.
 fn exported(run: &Run, client: &str) -> Vec<u8> {
     let path = run.path().with_extension("safetensors");
     crate::SiteModel { provenance: None, ..run.model(client, &Runtime::default()).unwrap() }.save(&path).unwrap();
@@ -24,36 +24,26 @@ fn every_method_exports_the_same_bytes_and_needs_no_checkpoint_for_that() {
     for (index, case) in method_cases().into_iter().chain([vec!["algorithm.name=gaussian".into()]]).enumerate() {
         let mut config = table_config(folder.path(), &case.iter().map(String::as_str).collect::<Vec<_>>());
         if case != ["algorithm.name=gaussian"] {
-            config
-                .set("training.clients_per_round", "2")
-                .set("evaluation.keep", ["last", "best-validation"][index % 2]);
+            config.set("training.clients_per_round", "2");
+            config.set("evaluation.keep", ["last", "best-validation"][index % 2]);
         }
         let [whole, compact] = ["false", "true"].map(|form| {
             resume(config.set("storage.compact", form), &folder.path().join(format!("{form}{index}"))).unwrap()
         });
-        std::fs::remove_dir_all(compact.path().join("state")).unwrap();
-        assert!(
-            ["a", "b", "c"].iter().all(|client| exported(&whole, client) == exported(&compact, client)),
-            "{case:?}"
-        );
+        fs::remove_dir_all(compact.path().join("state")).unwrap();
+        for client in ["a", "b", "c"] {
+            assert!(exported(&whole, client) == exported(&compact, client), "{case:?}");
+        }
     }
 }
 
 #[test]
 fn weights_are_stored_once_and_an_extended_run_stays_whole_meanwhile() {
     let folder = table_folder();
-    let many = [
-        "algorithm.name=fed-co2",
-        "model.hidden=64,64",
-        "partition.kind=iid",
-        "partition.clients=30",
-        "unknown.detector=msp",
-    ];
+    let many = ["partition.kind=iid", "partition.clients=30", "training.clients_per_round=10"];
     let mut config = table_config(folder.path(), &many);
-    config
-        .set("training.clients_per_round", "10")
-        .set("training.schedule", "constant")
-        .set("unknown.small_sites", "exact");
+    config.set("algorithm.name", "fed-co2").set("model.hidden", "64,64").set("training.schedule", "constant");
+    config.set("unknown.detector", "msp").set("unknown.small_sites", "exact");
     let [whole, compact] =
         ["false", "true"].map(|form| resume(config.set("storage.compact", form), &folder.path().join(form)).unwrap());
     let room = |run: &Run| bytes(&run.path().join("models")) + bytes(&run.path().join("state"));
@@ -71,7 +61,7 @@ fn weights_are_stored_once_and_an_extended_run_stays_whole_meanwhile() {
 fn very_many_clients_are_in_a_table_and_the_means_are_the_same() {
     let (folder, runtime) = (table_folder(), &Runtime::default());
     let sites = folder.path().join("sites.csv");
-    std::fs::write(&sites, files::read_text(&sites).unwrap().replace("\nb,", "\n=b,")).unwrap();
+    fs::write(&sites, files::read_text(&sites).unwrap().replace("\nb,", "\n=b,")).unwrap();
     let mut config =
         table_config(folder.path(), &["algorithm.name=gaussian", "evaluation.alone=true", "evaluation.folds=2"]);
     let [listed, tabled] =
@@ -86,13 +76,9 @@ fn very_many_clients_are_in_a_table_and_the_means_are_the_same() {
     }
     assert_eq!(all, means);
     let table = files::read_text(&tabled.path().join("clients.csv")).unwrap();
-    assert!(
-        table.lines().nth(1).unwrap().starts_with("'=b,3,")
-            && table.contains(&listed.summary().clients[2].weights_sha256)
-    );
+    assert!(table.lines().nth(1).unwrap().starts_with("'=b,3,"));
+    assert!(table.contains(&listed.summary().clients[2].weights_sha256));
     assert_eq!(exported(&listed, "=b"), exported(&tabled, "=b"));
-    assert_eq!(
-        results(&crate::evaluate(tabled.path(), &Default::default(), runtime).unwrap()),
-        results(tabled.summary())
-    );
+    let scored = crate::evaluate(tabled.path(), &Default::default(), runtime).unwrap();
+    assert_eq!(results(&scored), results(tabled.summary()));
 }
