@@ -142,7 +142,8 @@ impl Magnitudes {
         Window { low: low - width / 2.0, width, bins }
     }
 
-    /// The columns' codings, from the second histograms. A column of which nothing stood out is left out, unless that is true of all.
+    /// The columns' codings, from the second histograms. A column of which nothing stood out is left out,
+    /// unless that is true of all.
     pub fn into_columns(self, names: Vec<String>, totals: &Doubles, noise: f64) -> Vec<Column> {
         let column = |(index, (name, counts)): (usize, (String, Vec<f64>))| {
             let scale =

@@ -69,7 +69,7 @@ pub struct Scale {
 }
 
 impl Scale {
-    /// The scale rounded to steps of about this share of the deviation. They are powers of two, so that they do not tell the deviation.
+    /// Rounds to steps of about this share of the deviation, in powers of two, which do not tell the deviation.
     pub(super) fn coarsened(self, share: f64) -> Self {
         let rounded = |value: f64, step: f64| {
             let step = step.log2().ceil().exp2();

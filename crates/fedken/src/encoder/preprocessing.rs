@@ -33,7 +33,7 @@ pub enum Scaling {
     Standard(Vec<[f32; 2]>),
     /// Each row, of this width, gets the length one. That needs nothing from the sites.
     UnitLength(usize),
-    /// Each row is scaled as for `UnitLength`, but to values of about the size one, which a network learns from far sooner.
+    /// As `UnitLength`, but with values of about the size one, which a network learns from far sooner.
     UnitValues(usize),
 }
 
@@ -162,8 +162,9 @@ impl Preprocessing {
 
     pub fn names(&self, column: &str, category: &str) -> bool {
         let Self::Columns(columns) = self else { return false };
-        let has_it = |coding: &Coding| matches!(coding, Coding::Category { categories } if categories.iter().any(|own| own == category));
-        columns.iter().any(|own| own.name == column && has_it(&own.coding))
+        let mut codings = columns.iter().filter(|own| own.name == column).map(|own| &own.coding);
+        codings
+            .any(|own| matches!(own, Coding::Category { categories } if categories.iter().any(|own| own == category)))
     }
 
     pub fn shape(&self) -> Shape {

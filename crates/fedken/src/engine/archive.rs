@@ -78,15 +78,13 @@ impl View for Entry<'_> {
     }
 
     fn data(&self) -> Cow<'_, [u8]> {
-        Cow::Owned(match self.0 {
-            Values::Bytes(bytes) => return Cow::Borrowed(bytes),
-            Values::Single(matrix) => matrix
-                .read(|values| values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>())
-                .into_flattened(),
-            Values::Double(matrix) => {
-                matrix.transpose().iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().into_flattened()
-            }
-        })
+        let singles = |values: &[f32]| values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>();
+        let doubles = |values: &[f64]| values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>();
+        match self.0 {
+            Values::Single(matrix) => matrix.read(singles).into_flattened().into(),
+            Values::Double(matrix) => doubles(matrix.transpose().as_slice()).into_flattened().into(),
+            Values::Bytes(bytes) => bytes.into(),
+        }
     }
 
     fn data_len(&self) -> usize {

@@ -114,8 +114,8 @@ fn about_budget(Budget { epsilon, delta, unit, .. }: Budget, is_update: bool) ->
         Unit::Site => "whether any one site's data is used, or it sends noise alone,",
     };
     format!(
-        "Differential privacy with ε = {epsilon} and δ = {delta:e}, for each {}: {change} changes the chance of anything that the coordinator \
-         or another site sees in {runs} by a factor of at most e^ε, plus δ.",
+        "Differential privacy with ε = {epsilon} and δ = {delta:e}, for each {}: {change} changes the chance of anything that \
+         the coordinator or another site sees in {runs} by a factor of at most e^ε, plus δ.",
         unit.name(),
     )
 }

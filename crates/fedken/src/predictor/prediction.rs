@@ -9,7 +9,6 @@ use super::drift::{Drift, Watch};
 use super::{Outputs, SiteModel};
 use crate::data::{Batch, Inputs, Skipped, Unlabelled};
 use crate::encoder::{Preprocessing, Reader, Strangeness};
-
 use crate::support::parallel;
 use crate::support::text::{folded, listed};
 use crate::{Result, Runtime};
@@ -214,7 +213,6 @@ impl SiteModel {
         runtime: &Runtime,
     ) -> Result<Vec<Prediction>> {
         let outputs = self.run(inputs, samples, std::slice::from_ref(&self.detector), runtime)?;
-
         let elsewhere =
             if extras.explain { self.known_elsewhere(&outputs.descriptor_rows(samples.len())) } else { Vec::new() };
         let answer = |(row, ((label, confidence), probabilities)): (usize, ((usize, f64), Vec<f32>))| {

@@ -25,15 +25,12 @@ impl SiteModel {
     pub fn recalibrated(mut self, data: impl AsRef<Path>, runtime: &Runtime) -> Result<Self> {
         let (data, mut notes) = (data.as_ref(), Vec::new());
         let groups = runtime.install(|| self.fresh_scores(data, &mut notes, runtime))?;
-        let rate = self.false_alarm_rate;
+        let (rate, fewest) = (self.false_alarm_rate, Calibration::fewest_for(self.false_alarm_rate));
         let calibration = Calibration::of_own(&groups);
         if calibration.threshold(rate) != Threshold::Exact {
-            let problem = format!(
-                "has {}, and a false-alarm rate of {rate} needs {}; give more, or a higher --false-alarm-rate",
-                counted(calibration.samples().unwrap_or(0), "known sample"),
-                Calibration::fewest_for(rate)
-            );
-            return Err(Error::in_file(data, problem));
+            let found = counted(calibration.samples().unwrap_or(0), "known sample");
+            let problem = format!("has {found}, and a false-alarm rate of {rate} needs {fewest}");
+            return Err(Error::in_file(data, problem + "; give more, or a higher --false-alarm-rate"));
         }
         let scores = groups.concat();
         notes.extend(self.detector.calibration.flagged(&scores, rate).map(|share| {

@@ -72,11 +72,12 @@ impl FeatureDetector {
         if labels.len() != rows || classes > rows || !(0..classes).all(|class| labels.contains(&class)) {
             refuse!("there are {rows} rows of features, which need as many labels, from 0 with none left out");
         }
-        let reads_logits = ["odin", "react", "ash", "gen"].contains(&named.name.as_str())
-            || matches!(
-                named.detector.formula(),
-                Some(Formula::Msp | Formula::MaxLogit | Formula::Energy { .. } | Formula::Vim | Formula::GlobalHead)
-            );
+        let reads_logits = match named.detector.formula() {
+            Some(Formula::Msp | Formula::MaxLogit | Formula::Energy { .. } | Formula::Vim | Formula::GlobalHead) => {
+                true
+            }
+            _ => ["odin", "react", "ash", "gen"].contains(&named.name.as_str()),
+        };
         let head = match head {
             None if reads_logits => refuse!(
                 "the detector `{name}` reads logits; give it the last layer, or choose fused, knn or mahalanobis"

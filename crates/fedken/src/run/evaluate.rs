@@ -7,7 +7,6 @@ use std::sync::Arc;
 use super::{Job, Run};
 use crate::config::{Config, Options};
 use crate::data::{ClientData, Dataset, Division, Inputs, Part, Table};
-
 use crate::evaluation::{Summary, Tabulation, TestSets};
 use crate::predictor::{Fitted, SiteModel};
 use crate::settings::{DetectionSettings, EXTERNAL_SET, HOLDOUT_SET};

@@ -74,7 +74,7 @@ impl Choices {
         }
     }
 
-    /// The settings for what does not depend on the algorithm: how data is read, the protections, and a deployment's rules.
+    /// The settings for what does not depend on the algorithm: reading, the protections, and a deployment's rules.
     pub fn any(&self) -> &Settings {
         self.0.iter().flatten().next().expect("one kind of data has settings")
     }

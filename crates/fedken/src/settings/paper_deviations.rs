@@ -40,10 +40,7 @@ impl Settings {
             let differs = Options::new(&self.config, "").text(key).is_ok_and(|own| own != *papers);
             methods.split(' ').any(|own| own == method) && !self.config.is_given(key) && differs
         };
-        DEVIATIONS
-            .into_iter()
-            .filter(departs)
-            .map(|(_, key, papers, what)| format!("Unlike in the paper, {what} ({key}={papers} undoes it)."))
-            .collect()
+        let found = DEVIATIONS.into_iter().filter(departs);
+        found.map(|(_, key, papers, what)| format!("Unlike in the paper, {what} ({key}={papers} undoes it).")).collect()
     }
 }

@@ -39,9 +39,8 @@ impl Settings {
     fn for_training(&self) -> Config {
         let statistics_classify = self.detection.voter.is_some() || self.algorithm.method.learns_from_statistics();
         let is_idle = |key: &str| Resource.of(key) || Scoring.of(key) || (Statistics.of(key) && !statistics_classify);
-
-        self.config
-            .only(|key| self.method_keys.iter().any(|own| own == key) || (general_key(key).is_some() && !is_idle(key)))
+        let is_active = |key: &str| general_key(key).is_some() && !is_idle(key);
+        self.config.only(|key| self.method_keys.iter().any(|own| own == key) || is_active(key))
     }
 
     /// The training settings as text, by which a comparison knows its runs.

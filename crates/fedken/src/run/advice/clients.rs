@@ -16,6 +16,7 @@ struct Client<'a> {
     classes: usize,
     /// The number of scores behind its weakest threshold.
     weakest: usize,
+    /// The number of all of its scores.
     scores: usize,
     leaves_out: bool,
 }
@@ -24,14 +25,13 @@ pub fn about_clients(plan: &RunPlan, all: &[ClientData]) -> Vec<String> {
     let settings = &plan.settings;
     let client = |data| {
         let (detection, named) = (&settings.detection, &settings.detection.detectors[0]);
-        let ([weakest, scores], leaves_out) =
-            (detection.scores_for(named, data), detection.leaves_out_for(named, data));
+        let [weakest, scores] = detection.scores_for(named, data);
+        let leaves_out = detection.leaves_out_for(named, data);
         Client { data, classes: ClientData::own_classes(data).len(), weakest, scores, leaves_out }
     };
     let clients = &all.iter().map(client).collect::<Vec<_>>();
     let (rate, regularizer) = (settings.detection.false_alarm_rate, &settings.regularizer);
     let fewest = Calibration::fewest_for(rate);
-
     let pool: usize = clients.iter().map(|client| client.scores).filter(|&samples| samples > FEWEST_TO_BORROW).sum();
     let borrows = |client: &Client| {
         settings.detection.pool_small_sites
@@ -55,33 +55,22 @@ pub fn about_clients(plan: &RunPlan, all: &[ClientData]) -> Vec<String> {
     };
     let basis = if settings.privacy.is_on() { "an assumed shape of the scores" } else { "other clients' scores" };
     let is_pooled = settings.algorithm.method.pools_data();
+    let on_others = format!("it rests on {basis} too, and may flag too much or next to nothing");
+    let on_training = "it rests on the training samples too, each left out in turn";
+    let approximate = "so the threshold is approximate";
+    let leaves_out = |client: &Client| client.leaves_out && (client.weakest >= fewest || borrows(client));
+    let one_class = "only one class, so there is nothing to tell apart, and only a detector on distances, such as \
+                     `fused` or `knn`, can find unknown inputs";
+    let has_all = |client: &Client| is_pooled || client.classes == plan.classes.len();
+    let idle = format!("no class is lacking, so `{}` has nothing to work with and adds no term", regularizer.name);
     let notes = [
         about(clients, |client| client.weakest == 0, "no calibration data, so no threshold for unknown inputs"),
-        short(
-            true,
-            &format!(
-                "so the threshold is approximate: it rests on {basis} too, and may flag too much or next to nothing"
-            ),
-        ),
-        about(
-            clients,
-            |client| client.leaves_out && (client.weakest >= fewest || borrows(client)),
-            &format!(
-                "under {fewest} calibration samples{each}, so the threshold is approximate: it rests on the training samples too, each left out in turn"
-            ),
-        ),
+        short(true, &format!("{approximate}: {on_others}")),
+        about(clients, leaves_out, &format!("under {fewest} calibration samples{each}, {approximate}: {on_training}")),
         short(false, "so nothing can be called unknown"),
         about(clients, |client| client.data.part(Part::Test).is_empty(), "no test data, so left out of the means"),
-        about(
-            clients,
-            |client| client.classes == 1,
-            "only one class, so there is nothing to tell apart, and only a detector on distances, such as `fused` or `knn`, can find unknown inputs",
-        ),
-        about(
-            clients,
-            |client| regularizer.method.needs_external_classes() && (is_pooled || client.classes == plan.classes.len()),
-            &format!("no class is lacking, so `{}` has nothing to work with and adds no term", regularizer.name),
-        ),
+        about(clients, |client| client.classes == 1, one_class),
+        about(clients, |client| regularizer.method.needs_external_classes() && has_all(client), &idle),
     ];
     notes.into_iter().flatten().collect()
 }

@@ -48,10 +48,8 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
         ));
     }
     if !division.held_out.is_empty() && !plan.strategy().has_global_model(plan) {
-        notes.push(format!(
-            "under `{}` the sites share no whole model, so those that are held out test nothing",
-            settings.algorithm.name
-        ));
+        let name = &settings.algorithm.name;
+        notes.push(format!("under `{name}` the sites share no whole model, so those that are held out test nothing"));
     }
     let untrained = division.held_out.iter().flat_map(|site| site.class_counts().into_keys());
     let untrained = listed(untrained.filter(|class| !plan.classes.contains(class)).collect::<BTreeSet<_>>());
@@ -59,9 +57,8 @@ pub fn before_training(plan: &RunPlan, division: &Division, test_sets: &TestSets
     notes.extend(finding(problem, untrained));
     let hides_samples = settings.privacy.budget.is_some_and(|budget| budget.unit == Unit::Sample);
     if hides_samples && !division.dataset.group_digests.is_empty() {
-        notes.push(
-            "the budget hides each sample, and not a whole group; set `privacy.unit` to \"group\" for that".into(),
-        );
+        let note = "the budget hides each sample, and not a whole group; set `privacy.unit` to \"group\" for that";
+        notes.push(note.into());
     }
     notes.extend(plan.strategy().advice(plan));
     let (detection, input) = (&settings.detection, plan.initial.input());

@@ -136,7 +136,6 @@ fn each_damaged_file_of_a_checkpoint_is_named_and_changes_are_refused() {
         }
         fs::write(&file, whole).unwrap();
     }
-
     assert!(refusal(config.clone().set("training.rounds", "9"), &out).contains("`training.rounds` 4, and now it is 9"));
     let table = folder.path().join("sites.csv");
     let text = fs::read_to_string(&table).unwrap();
