@@ -45,7 +45,7 @@ def rehearse(folder: Path) -> bool:
     set_up(folder)
     with started([folder / "deployment/coordinator", *(folder / site for site in CLASSES)]) as processes:
         step, deadline = folder / "deployment/coordinator/run/.step.json", time.monotonic() + 600
-        while not (step.exists() and json.loads(step.read_text())["step"] == "the class statistics"):
+        while not (step.exists() and json.loads(step.read_text())["step"] == "the step `statistics`"):
             if processes[0].poll() is not None or time.monotonic() > deadline:
                 return False
             time.sleep(0.02)

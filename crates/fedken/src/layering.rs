@@ -16,7 +16,7 @@ const LAYERS: [&str; 24] = [
     "protocol",
     "privacy",
     "model",
-    "target",
+    "targets",
     "algorithm",
     "unknown",
     "runtime",

@@ -20,6 +20,10 @@
 //!
 //! What these pages show is kept in later releases. Hidden items serve the command and the Python package, and may change.
 
+// It comes first, so that all others have its macro `refuse!`.
+#[macro_use]
+mod support;
+
 mod algorithm;
 mod client;
 mod compare;
@@ -44,8 +48,7 @@ mod settings;
 mod simulation;
 mod store;
 mod strategy;
-mod support;
-mod target;
+mod targets;
 #[cfg(test)]
 mod testing;
 mod unknown;

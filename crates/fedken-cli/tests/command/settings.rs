@@ -83,3 +83,17 @@ fn of_a_finished_runs_settings_only_the_paths_can_be_edited() {
     desk.text("report run");
     assert!(desk.json("evaluate run")["accuracy"].is_number());
 }
+
+#[test]
+fn the_rounds_of_an_earlier_releases_run_cannot_be_edited_either() {
+    for version in [1, 2] {
+        let desk = Desk::empty();
+        stored::copy(
+            &Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/command/stored/{version}")),
+            desk.folder.path(),
+        );
+        desk.text("report run");
+        desk.write("run/config.toml", desk.read("run/config.toml").replace("\nrounds = ", "\nrounds = 9"));
+        desk.refuses("report run", &["config.toml", "only its paths may be edited"]);
+    }
+}

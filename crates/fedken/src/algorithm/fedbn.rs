@@ -2,7 +2,6 @@
 
 use crate::Result;
 use crate::method::{Algorithm, Kind, Method, Network, Options, Role, Sharing};
-use crate::support::error::refuse;
 
 pub const STATISTICS_HELP: &str = "batch norm's running statistics are private, or shared by averaging";
 

@@ -4,7 +4,7 @@ use super::{Peer, Site};
 use crate::Result;
 use crate::engine::{Matrix, Optimizer, Penalty, Tensors};
 use crate::model::{Activations, Network, Role, best_share};
-use crate::target::{ClassLabels, Logits, weigh};
+use crate::targets::{ClassLabels, Logits, weigh};
 
 /// A federated algorithm. Models are known by their index in [`Self::models`].
 pub trait Algorithm: Send + Sync {

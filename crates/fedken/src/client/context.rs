@@ -10,7 +10,6 @@ use crate::data::{ClientData, Part};
 use crate::engine::{Matrix, Tensors, bytes_of};
 use crate::model::Vote;
 use crate::predictor::{Fitted, Profiles, SiteModel};
-use crate::support::error::refuse;
 use crate::support::memo::Memo;
 use crate::unknown::detector::Exchange;
 use crate::unknown::statistics::CLASS_STATISTICS;

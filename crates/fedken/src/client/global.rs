@@ -4,7 +4,6 @@ use super::{RunPlan, SharedState};
 use crate::Result;
 use crate::engine::Tensors;
 use crate::predictor::{Fitted, SiteModel};
-use crate::support::error::refuse;
 use crate::unknown::statistics::{CLASS_STATISTICS, view};
 use crate::unknown::{NamedDetector, Voter};
 

@@ -15,7 +15,6 @@ use crate::model::{Classifier, Describing, Kind, Network};
 use crate::predictor::{Fitted, SiteModel};
 use crate::settings::Settings;
 use crate::strategy::{Rounds, Strategy};
-use crate::support::error::refuse;
 use crate::unknown::detector::Layout;
 use crate::{Error, Result};
 

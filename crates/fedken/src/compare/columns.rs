@@ -7,7 +7,6 @@ use crate::config::{Config, Options};
 use crate::evaluation::{DetectionMeasures, Summary};
 use crate::run::Job;
 use crate::settings::{EXTERNAL_SET, HOLDOUT_SET};
-use crate::support::error::refuse;
 use crate::support::numbers::mean;
 use crate::support::text::listed;
 

@@ -26,7 +26,6 @@ use crate::engine::archive::{FORMAT_VERSION, Versioned};
 use crate::evaluation::Summary;
 use crate::run::Run;
 use crate::settings::Settings;
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::numbers::mean;
 use crate::support::text::{counted, listed, short_hash};

@@ -11,7 +11,6 @@ use crate::report::plot::{Axis, COLORS, Plot, Ticks, color};
 use crate::report::{curves, write_run};
 use crate::run::{Run, pictures};
 use crate::store::{Folder, REPORT};
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::text::counted;
 use crate::{Result, Runtime};

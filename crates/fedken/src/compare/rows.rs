@@ -7,7 +7,6 @@ use toml::Value;
 use crate::Result;
 use crate::config::{Config, Entry, general_keys};
 use crate::privacy::{Privacy, Unit};
-use crate::support::error::refuse;
 use crate::support::text::short_hash;
 
 const MOST_RUNS: usize = 10_000;

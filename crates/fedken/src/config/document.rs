@@ -7,7 +7,6 @@ use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
 use super::general_keys;
-use crate::support::error::refuse;
 
 use crate::support::text::shortened;
 use crate::{Error, Result};

@@ -1,6 +1,5 @@
 //! The settings of the papers' experiments.
 
-use crate::support::error::refuse;
 use crate::support::text::listed;
 use crate::{Listing, Result};
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::split::{Splitter, folds};
 use super::{DataSettings, Dataset, Inputs, Part, PartitionSettings, npz};
-use crate::support::error::refuse;
 use crate::support::random::Random;
 use crate::support::text::{counted, folded, listed, short_hash};
 use crate::{Error, Result};

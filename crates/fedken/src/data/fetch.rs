@@ -8,7 +8,6 @@ use flate2::read::GzDecoder;
 use md5::{Digest, Md5};
 
 use crate::support::download::{Downloader, PATIENCE};
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::monitor::Monitor;
 use crate::support::text::{hex, listed};

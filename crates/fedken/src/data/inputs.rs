@@ -2,7 +2,6 @@
 
 use super::{Images, Table};
 use crate::Result;
-use crate::support::error::refuse;
 use crate::support::text::digest;
 
 #[derive(Debug)]

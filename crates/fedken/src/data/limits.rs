@@ -1,7 +1,6 @@
 //! The sizes past which input is refused, before memory is spent on it. `docs/data.md` lists them.
 
 use crate::Result;
-use crate::support::error::refuse;
 
 pub const PIXELS: u64 = 1 << 28;
 pub const IMAGE_FILE_BYTES: u64 = 1 << 31;

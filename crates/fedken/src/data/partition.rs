@@ -6,7 +6,6 @@ use super::dealing::Deck;
 use super::{Dataset, Part};
 use crate::Result;
 use crate::config::{Config, Options};
-use crate::support::error::refuse;
 use crate::support::random::Random;
 use crate::support::text::{counted, listed, natural_order};
 

@@ -10,7 +10,6 @@ use super::framing::LARGEST_SIDE;
 use super::{Encode, Framing};
 use crate::Result;
 use crate::config::Options;
-use crate::support::error::refuse;
 use crate::support::spelling;
 use crate::support::text::{folded, natural_order};
 

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use super::{Dataset, ReadSettings};
 use crate::Result;
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::monitor::Monitor;
 use crate::support::spelling;

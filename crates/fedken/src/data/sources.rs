@@ -13,7 +13,6 @@ use super::matching::Pairing;
 use super::placement::site_digest;
 use super::{Dataset, Placement, ReadSettings, Record};
 use crate::Result;
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::monitor::Monitor;
 use crate::support::text::{counted, distinct, natural_order};

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::support::error::refuse;
 use crate::support::text::{digest, listed};
 
 /// Fewer values than this may well be categories, however long they are.

@@ -17,7 +17,6 @@ use crate::report;
 use crate::run::SideRuns;
 use crate::settings::{Choices, DataKind, PROGRESS_SITES};
 use crate::store::{Fingerprint, Folder, Manifest};
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::text::{hex, listed, natural_order};
 use crate::{Error, Result, Runtime};

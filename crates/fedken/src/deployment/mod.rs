@@ -33,7 +33,6 @@ use crate::config::Config;
 use crate::federation::protected::KeyRing;
 use crate::privacy::Privacy;
 use crate::settings::{Choices, Settings};
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::text::natural_order;
 use crate::unknown::regularizer::Outliers;

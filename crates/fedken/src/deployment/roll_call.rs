@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Transport;
 use super::wire::{Reply, unpack};
 use crate::settings::LONGEST_WAIT;
-use crate::support::error::{contained, refuse};
+use crate::support::error::contained;
 use crate::support::files;
 use crate::support::text::listed;
 use crate::{Error, Result, Runtime};

@@ -21,7 +21,6 @@ use crate::run::{advice, divide_site};
 use crate::settings::{Choices, DataKind, Earlier, Settings};
 use crate::store::settings_file::{self, StoredSettings};
 use crate::store::{Inheritance, migration};
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::memo::Memo;
 use crate::support::text::{short_hash, shortened};

@@ -16,7 +16,6 @@ use crate::privacy::masking::{Blob, Secrets, Survivors};
 use crate::privacy::{Privacy, secret_bytes};
 use crate::protocol::Mechanism;
 use crate::settings::Settings;
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::text::short_hash;
 use crate::{Error, Result};

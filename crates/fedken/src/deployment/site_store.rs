@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::client::{Attendance, Client};
 use crate::engine::{Tensors, archive};
-use crate::support::error::refuse;
 use crate::support::files;
 
 pub const DATA: &str = "data";

@@ -9,7 +9,6 @@ use super::read_json_if_present;
 use super::site_keys::SiteKeyStore;
 use crate::Result;
 use crate::data::{ClientData, Part};
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::text::{listed, short_hash};
 

@@ -8,7 +8,6 @@ use crate::config::{Config, Meaning};
 use crate::data::Placement;
 use crate::settings::{Choices, DataKind, Settings};
 use crate::store::{Fingerprint, Folder};
-use crate::support::error::refuse;
 use crate::{Error, Result, Run, Runtime};
 
 /// Makes `out` the folder of an update of the finished deployment in `run`. [`coordinate`](super::coordinate) then

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use crate::client::Agreement;
 use crate::privacy::masking::{Blob, BySite};
 use crate::settings::Earlier;
-use crate::support::error::refuse;
 use crate::{Error, Result};
 
 /// Both ends must have the same. The second part counts the changes to what they send.
@@ -69,7 +68,7 @@ pub fn pack(header: &impl Serialize, payload: Option<&[u8]>) -> Result<Vec<u8>> 
 }
 
 pub fn unpack<H: DeserializeOwned>(mut message: &[u8]) -> Result<(H, Option<&[u8]>)> {
-    const MOST_FRAMES: usize = 3;
+    const MOST_FRAMES: usize = 2;
     let mut frames = Vec::new();
     while !message.is_empty() || frames.is_empty() {
         let split = message

@@ -10,7 +10,6 @@ use super::{CellKind, Coding, Column, ColumnSums, Named, People, Preprocessing};
 use crate::Result;
 use crate::data::{Cell, Dataset};
 use crate::privacy::MinCount;
-use crate::support::error::refuse;
 
 pub(super) const MOST_CATEGORIES: usize = 256;
 

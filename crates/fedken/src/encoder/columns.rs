@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::data::Cell;
-use crate::support::error::refuse;
 use crate::support::text::{digest, shortened};
 
 /// The largest input, in deviations from the mean: far enough to stand out, and near enough not to overflow.

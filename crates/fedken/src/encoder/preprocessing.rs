@@ -11,7 +11,6 @@ use crate::data::{Features, Framing, Images, Inputs, Table};
 use crate::engine::Matrix;
 use crate::model::Shape;
 use crate::privacy::Units;
-use crate::support::error::refuse;
 use crate::support::parallel::helped;
 use crate::support::random::Random;
 

@@ -14,7 +14,6 @@ use sha2::{Digest, Sha256};
 
 use super::algebra::Doubles;
 use super::{Matrix, Tensors};
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::text::hex;
 use crate::{Error, Result};

@@ -4,7 +4,7 @@ use burn::tensor::Tensor;
 
 use super::Matrix;
 use crate::Result;
-use crate::support::error::{contained_on_any_thread, refuse};
+use crate::support::error::contained_on_any_thread;
 
 /// The CPU, with our kernels, or a GPU, with Burn's.
 #[derive(Clone, Debug, Default)]

@@ -10,7 +10,6 @@ use crate::encoder::{Coding, ColumnNames, Pixels, Preprocessing, Scaling};
 use crate::privacy::Privacy;
 use crate::protocol::{DeclaredStep, Message, Totals};
 use crate::settings::{Choices, DataKind, Settings};
-use crate::support::error::refuse;
 use crate::support::text::{counted, listed};
 use crate::{Result, Runtime};
 

@@ -8,7 +8,6 @@ use crate::client::{Client, ClientContext, ClientStore, RunPlan, SharedState};
 use crate::evaluation::ClientSummary;
 use crate::predictor::{Fitted, SiteModel};
 use crate::protocol::DeclaredStep;
-use crate::support::error::refuse;
 use crate::{Result, Runtime};
 
 /// The backend's side of one site: where its state and its results go. Nothing in here is sent.

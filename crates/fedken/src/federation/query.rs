@@ -10,7 +10,6 @@ use crate::client::{ClientContext, RunPlan, SharedState};
 use crate::engine::Tensors;
 use crate::privacy::Budget;
 use crate::protocol::{Declared, DeclaredStep, Message, Sensitivity, Totals};
-use crate::support::error::refuse;
 use crate::{Result, Runtime};
 
 /// One kind of message from the sites, with the site's half and the coordinator's.

@@ -12,7 +12,6 @@ use crate::data::ClientData;
 use crate::privacy::Budget;
 use crate::protocol::{DeclaredStep, Message};
 use crate::settings::Settings;
-use crate::support::error::refuse;
 use crate::{Error, Result};
 
 pub trait Request: Send + Sync {

@@ -13,7 +13,6 @@ use crate::engine::spill_cache::Spillable;
 use crate::engine::{Matrix, Tensors, archive};
 use crate::evaluation::Trace;
 use crate::protocol::Totals;
-use crate::support::error::refuse;
 use crate::{Error, Result};
 
 /// The prefix of what a user's rule keeps, beside the optimizer's.

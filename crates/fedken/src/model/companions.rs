@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::Forest;
 use crate::Result;
 use crate::engine::{Matrix, Tensors, archive};
-use crate::support::error::refuse;
 
 const LINEAR: [&str; 2] = ["weight", "bias"];
 const TREES: &str = "trees";

@@ -2,7 +2,6 @@
 
 use crate::Result;
 use crate::engine::{Matrix, Tensors};
-use crate::support::error::refuse;
 
 pub const DEPTH: usize = 5;
 pub const LEAVES: usize = 1 << DEPTH;

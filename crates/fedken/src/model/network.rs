@@ -8,7 +8,6 @@ use super::plan::{Init, Op, Plan};
 use super::{Architecture, Foreign, Role, Section, Shape};
 use crate::Result;
 use crate::engine::{Device, Matrix, Optimizer, Tensors};
-use crate::support::error::refuse;
 use crate::support::random::Random;
 
 /// The most channel moments among a network's descriptors. Each channel of the first convolutions gives two.

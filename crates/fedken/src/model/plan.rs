@@ -5,7 +5,6 @@ use fedken_kernels::{Conv, Norm, Window};
 use super::architecture::{Architecture, Layer, Shape, Spec};
 use crate::Result;
 use crate::engine::instruction_set;
-use crate::support::error::refuse;
 
 /// The most values in one network, or in one sample's activations at one layer.
 const LARGEST: usize = 1 << 28;

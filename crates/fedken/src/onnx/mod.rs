@@ -20,7 +20,6 @@ use crate::encoder::{Coding, Column, FURTHEST, KNEE, Pixels, Preprocessing, Scal
 use crate::engine::Matrix;
 use crate::model::{Companions, Section, Vote};
 use crate::predictor::SiteModel;
-use crate::support::error::refuse;
 
 const IR_VERSION: i64 = 8;
 const OPERATOR_SET: i64 = 18;

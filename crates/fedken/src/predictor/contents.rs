@@ -4,7 +4,6 @@ use super::SiteModel;
 use crate::Result;
 use crate::encoder::{Coding, Preprocessing};
 use crate::privacy::MinCount;
-use crate::support::error::refuse;
 use crate::unknown::detector::NEIGHBORS;
 
 impl SiteModel {

@@ -6,7 +6,6 @@ use crate::config::Meaning::Predicting;
 use crate::config::{Entry, Options};
 use crate::data::ReadSettings;
 use crate::encoder::Reader;
-use crate::support::error::refuse;
 use crate::support::text::listed;
 
 impl SiteModel {

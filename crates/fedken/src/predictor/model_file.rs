@@ -12,7 +12,6 @@ use crate::encoder::{BodyHeader, Preprocessing, Pretrained};
 use crate::engine::Tensors;
 use crate::engine::archive;
 use crate::model::{Architecture, Classifier, Companions, Describing, Network, Vote};
-use crate::support::error::refuse;
 use crate::unknown::Calibration;
 use crate::{Registry, Result};
 use fedken_encoders::Files;

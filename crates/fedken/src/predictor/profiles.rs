@@ -4,7 +4,6 @@ use super::SiteModel;
 use crate::data::{ClientData, Part};
 use crate::engine::{Tensors, bytes_of};
 use crate::privacy::MinCount;
-use crate::support::error::refuse;
 use crate::support::random::Random;
 use crate::unknown::NamedDetector;
 use crate::unknown::detector::{Exchange, Fitting, Profile};

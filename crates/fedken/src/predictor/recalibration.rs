@@ -4,7 +4,6 @@ use std::path::Path;
 
 use super::{Provenance, SiteModel};
 use crate::data::Unlabelled;
-use crate::support::error::refuse;
 use crate::support::text::{counted, folded, listed};
 use crate::unknown::{Calibration, KnownScores, Threshold};
 use crate::{Error, Result, Runtime};

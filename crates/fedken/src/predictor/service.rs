@@ -8,7 +8,6 @@ use super::SiteModel;
 use super::drift::Reference;
 use crate::data::{Inputs, place_of_class};
 use crate::engine::Matrix;
-use crate::support::error::refuse;
 use crate::support::numbers;
 use crate::support::text::{counted, listed};
 use crate::unknown::statistics::{MEANS, distances, nearest_own};

@@ -16,7 +16,6 @@ use crate::data::{Dataset, Inputs, Record};
 use crate::encoder::{Preprocessing, Pretrained};
 use crate::engine::{Matrix, Tensors};
 use crate::model::{Classifier, Companions, Foreign, Vote};
-use crate::support::error::refuse;
 use crate::support::numbers::{largest, place_of_largest};
 use crate::support::text::{counted, folded, hex};
 use crate::unknown::detector::{Evidence, Formula, Profile};

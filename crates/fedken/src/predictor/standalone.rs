@@ -10,7 +10,6 @@ use crate::data::Source;
 use crate::engine::{Matrix, Tensors, archive};
 use crate::model::{Architecture, Classifier, Describing, Network, Shape};
 use crate::privacy::MinCount;
-use crate::support::error::refuse;
 use crate::support::random::Random;
 use crate::support::text::digest;
 use crate::unknown::detector::{Evidence, Formula, Profile};

@@ -12,7 +12,6 @@ use crate::Result;
 use crate::config::{Config, Options};
 use crate::data::{ClientData, Part, units};
 use crate::protocol::{Declared, DeclaredStep, Gathering, Mechanism, Release};
-use crate::support::error::refuse;
 use crate::support::text::counted;
 
 const EPSILON: &str = "privacy.epsilon";

@@ -7,7 +7,6 @@ use nalgebra::DMatrix;
 
 use super::{Declared, DeclaredStep, Message, Totals};
 use crate::Result;
-use crate::support::error::refuse;
 
 /// What a value is rounded to a multiple of: 2⁻²⁴.
 pub const STEP: f64 = 1.0 / (1 << 24) as f64;

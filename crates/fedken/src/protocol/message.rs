@@ -7,7 +7,6 @@ use serde_json::{Map, Value};
 use super::{Declared, DeclaredStep, Gathering, from_bytes, to_bytes};
 use crate::engine::algebra::Doubles;
 use crate::engine::{Tensors, archive};
-use crate::support::error::refuse;
 use crate::{Error, Result};
 
 /// The field that says which request a message answers.

@@ -11,7 +11,6 @@ use crate::data::{Encode, Inputs, Skipped, npz};
 use crate::encoder::{Pretrained, Reader};
 use crate::engine::instruction_set;
 use crate::settings::Choices;
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::{Error, Result, Runtime};
 

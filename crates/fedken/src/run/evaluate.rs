@@ -10,7 +10,6 @@ use crate::data::{ClientData, Dataset, Division, Inputs, Part, Table};
 use crate::evaluation::{Summary, Tabulation, TestSets};
 use crate::predictor::{Fitted, SiteModel};
 use crate::settings::{DetectionSettings, EXTERNAL_SET, HOLDOUT_SET};
-use crate::support::error::refuse;
 use crate::support::parallel;
 use crate::support::random::Random;
 use crate::{Result, Runtime};

@@ -14,7 +14,6 @@ use crate::privacy::MinCount;
 use crate::settings::Settings;
 use crate::simulation::{Settle, Simulator};
 use crate::store::{Fingerprint, Folder};
-use crate::support::error::refuse;
 use crate::support::text::{distinct, listed};
 use crate::support::{files, parallel};
 use crate::unknown::regularizer::Outliers;

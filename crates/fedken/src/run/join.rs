@@ -8,10 +8,10 @@ use std::time::Instant;
 use super::{Run, SideRuns, advice, alone_at_site, divide_site};
 use crate::client::{ClientContext, train_newcomer};
 use crate::config::Meaning::Joining;
+use crate::data::ClientData;
 use crate::data::{Admission, Part};
 use crate::evaluation::{ClientSummary, Summary, Tabulation, TestSets};
 use crate::predictor::{Provenance, SiteModel};
-use crate::support::error::refuse;
 use crate::support::text::listed;
 use crate::unknown::Pool;
 use crate::unknown::regularizer::Outliers;
@@ -83,8 +83,14 @@ impl Run {
             let mut division = divide_site(&settings, client, dataset, runtime)?;
             let fewest = settings.privacy.min_count.0;
             division.admit_late(&shared.agreement.classes, &Admission::default(), fewest);
-            let scarce = listed(division.clients[0].waiting.iter().map(|&sample| &division.dataset.classes[division.dataset.class_of(sample)]).collect::<BTreeSet<_>>());
-            let about_scarce = format!("no client of the run had these classes, and here fewer than {fewest} people do (`privacy.min_count`), so the model does not learn them: {scarce}");
+            let ClientData { dataset, waiting, .. } = &division.clients[0];
+            let scarce: BTreeSet<_> =
+                waiting.iter().map(|&sample| &dataset.classes[dataset.class_of(sample)]).collect();
+            let scarce = listed(scarce);
+            let about_scarce = format!(
+                "no client of the run had these classes, and here fewer than {fewest} people do \
+                 (`privacy.min_count`), so the model does not learn them: {scarce}"
+            );
             if division.clients[0].part(Part::Train).is_empty() {
                 refuse!("{about_scarce}; that leaves it nothing to learn");
             }
@@ -102,9 +108,9 @@ impl Run {
                 shared.pools = vec![self.stored_scores(runtime)?];
             }
             let newcomer = Arc::new(train_newcomer(&settings, &mut shared, &division, runtime)?);
-let context = ClientContext::new(&newcomer.plan, &newcomer, &shared, false, runtime);
-let (mut model, detectors) = context.calibrated_model()?;
-model.provenance =
+            let context = ClientContext::new(&newcomer.plan, &newcomer, &shared, false, runtime);
+            let (mut model, detectors) = context.calibrated_model()?;
+            model.provenance =
                 Some(Provenance::now().of_data(data, own.dataset.fingerprint(), Some(own.part(Part::Train).len())));
             model.min_count.take_if(|_| !follows_rule);
             notes.extend(model.warning());

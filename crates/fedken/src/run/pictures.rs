@@ -8,7 +8,6 @@ use crate::data::Framing;
 use crate::encoder::Reader;
 use crate::evaluation::Case;
 use crate::report::Pictures;
-use crate::support::error::refuse;
 use crate::support::numbers::thinned;
 use crate::{Result, Runtime};
 

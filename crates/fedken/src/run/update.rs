@@ -13,7 +13,6 @@ use crate::federation::Progress;
 use crate::settings::{Earlier, Settings};
 use crate::simulation::{Checkpoint, Simulator};
 use crate::store::{Folder, IfExists, Inheritance};
-use crate::support::error::refuse;
 use crate::support::text::folded;
 use crate::{Error, Result, Runtime};
 

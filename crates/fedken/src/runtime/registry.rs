@@ -6,7 +6,6 @@ use crate::algorithm::{Aggregation, Algorithm};
 use crate::config::{About, Config, Listing, Meaning, Method, Options};
 use crate::model::{Architecture, ForeignBody, Model, Shape};
 use crate::strategy::Strategy;
-use crate::support::error::refuse;
 use crate::support::text::listed;
 use crate::unknown::{Detector, NamedDetector, Regularizer};
 use crate::{Result, config};

@@ -29,7 +29,6 @@ use crate::data::{Content, DataSettings, PartitionSettings};
 use crate::encoder::{Pixels, Pretrained, Reader, WeightSource};
 use crate::privacy::Privacy;
 use crate::strategy::Strategy;
-use crate::support::error::refuse;
 use crate::support::random::Random;
 use crate::support::text::nearest;
 use crate::unknown::regularizer::Outliers;

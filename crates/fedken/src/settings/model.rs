@@ -7,7 +7,6 @@ use crate::config::{Config, Named, Options};
 use crate::encoder::{Adjustments, Precision, Preprocessing, Pretrained, WeightSource};
 use crate::model::{Architecture, Model, Network, mlp, resnet};
 use crate::strategy::Strategy;
-use crate::support::error::refuse;
 use crate::support::random::Random;
 
 const WEIGHTS: &str = "model.weights";

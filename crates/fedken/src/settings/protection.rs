@@ -10,7 +10,6 @@ use crate::data::{ClientData, Part};
 use crate::config::{About, Config, Options};
 use crate::model::{Kind, Role, Section};
 use crate::privacy::{Privacy, Unit};
-use crate::support::error::refuse;
 
 use crate::unknown::regularizer::Outliers;
 

@@ -3,7 +3,6 @@
 use crate::Result;
 use crate::config::{Config, Options};
 use crate::data::{Content, ReadSettings};
-use crate::support::error::refuse;
 
 pub const FOR_IMAGES: &str = "hf:facebook/dinov2-small";
 const FOR_TEXT: &str = "hf:sentence-transformers/all-MiniLM-L6-v2";

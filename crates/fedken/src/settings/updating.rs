@@ -11,7 +11,6 @@ use crate::config::Options;
 use crate::data::{Admission, Dataset, Merge, Placement};
 use crate::encoder::{Preprocessing, Reader};
 use crate::protocol::Mechanism;
-use crate::support::error::refuse;
 use crate::support::text::{counted, listed};
 use crate::{Result, Runtime};
 

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::engine::{Matrix, Tensors};
-use crate::support::error::refuse;
 
 /// A reference to fewer values than this saves nothing.
 const FEWEST_REFERRED: usize = 12;

@@ -6,7 +6,6 @@ use super::migration;
 use crate::config::Meaning::{self, Late, Length, Resource};
 use crate::config::{Config, Entry, Options, preset};
 use crate::settings::Settings;
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::text::{listed, short_hash};
 use crate::{Error, Registry, Result};

@@ -10,7 +10,6 @@ use crate::model::{Architecture, Role, Shape};
 use crate::predictor::SiteModel;
 use crate::privacy::MinCount;
 use crate::settings::Settings;
-use crate::support::error::refuse;
 use crate::unknown::statistics::{CLASS_STATISTICS, limited};
 use crate::{Result, Runtime};
 

@@ -4,7 +4,6 @@ use std::io::{BufRead, BufReader, Read};
 
 use encoding_rs::{Decoder, DecoderResult, Encoding};
 
-use super::error::refuse;
 use crate::{Error, Result};
 
 /// Decodes the named encoding, or else UTF-8. A byte-order mark overrides both.

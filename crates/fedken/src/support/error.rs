@@ -175,4 +175,3 @@ macro_rules! refuse {
         return Err($crate::Error::input(format!($($message)*)))
     };
 }
-pub(crate) use refuse;

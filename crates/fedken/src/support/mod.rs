@@ -1,8 +1,10 @@
 //! What every layer needs and none owns: errors, numbers, random streams, files, downloads, threads and wording.
 
+#[macro_use]
+pub mod error;
+
 pub mod decoding;
 pub mod download;
-pub mod error;
 pub mod files;
 pub mod memo;
 pub mod monitor;

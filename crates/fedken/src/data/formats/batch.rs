@@ -6,7 +6,6 @@ use super::table::{self, CellType, ReadOptions, Sheet};
 use super::{Collected, folders};
 use crate::Result;
 use crate::data::Wanted;
-use crate::support::error::refuse;
 use crate::support::text::counted;
 
 /// What answers and messages say in place of a file's name.

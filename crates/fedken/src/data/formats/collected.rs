@@ -9,7 +9,6 @@ use super::labels::Labels;
 use super::unlabelled::Answering;
 use crate::data::settings::{Grouping, Wanted};
 use crate::data::{Dataset, Encode, Features, Images, Inputs, Origins, ReadSettings, Skipped, Table, limits};
-use crate::support::error::refuse;
 use crate::support::monitor::Monitor;
 use crate::support::text::{counted, digest, distinct, listed};
 use crate::support::{files, parallel};

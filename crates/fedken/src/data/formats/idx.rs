@@ -8,7 +8,6 @@ use flate2::bufread::GzDecoder;
 use super::npy::{byte_count, read_exactly};
 use super::{Sink, Stack, class_names, members};
 use crate::data::{Part, limits};
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::{Error, Result};
 

@@ -6,7 +6,6 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::Result;
 use crate::data::{Part, Record};
-use crate::support::error::refuse;
 use crate::support::text::{counted, folded, natural_order};
 
 /// Where a sample belongs, by name.

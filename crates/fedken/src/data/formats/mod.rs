@@ -30,7 +30,6 @@ pub use table::Content;
 pub use unlabelled::Unlabelled;
 
 use super::Part;
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::spelling::from_bytes;
 use crate::{Error, Result};

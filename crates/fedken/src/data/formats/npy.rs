@@ -7,7 +7,6 @@ use npyz::{DType, Endianness, NpyHeader, TypeChar};
 use super::{Collected, Stack, stack};
 use crate::data::settings::Wanted;
 use crate::data::{Table, limits};
-use crate::support::error::refuse;
 use crate::support::spelling::from_bytes;
 use crate::{Error, Result};
 

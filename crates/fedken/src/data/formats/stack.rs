@@ -6,7 +6,6 @@ use super::Collected;
 use super::picture::on_white;
 use crate::Result;
 use crate::data::limits;
-use crate::support::error::refuse;
 
 /// A thread frames about this many pixels at a time.
 const BATCH_PIXELS: usize = 1 << 18;

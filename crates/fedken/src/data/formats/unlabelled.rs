@@ -9,7 +9,6 @@ use super::npz::Arrays;
 use super::{Batch, Collected, check_exists, folders, packed_reader, table, unread};
 use crate::data::settings::Wanted;
 use crate::data::{Dataset, Inputs, Origins, Part, ReadSettings, Skipped, limits};
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::monitor::Monitor;
 use crate::{Error, Result};

@@ -12,7 +12,6 @@ use crate::data::Encode;
 use crate::encoder::Pixels;
 use crate::engine::{Matrix, instruction_set};
 use crate::model::{Network, Section};
-use crate::support::error::refuse;
 use crate::support::text::counted;
 use crate::{Error, Result, Runtime};
 

@@ -8,7 +8,6 @@ use sha2::{Digest, Sha256};
 
 use super::source::WEIGHTS;
 use crate::support::download::{Downloader, PATIENCE, header, is_refusal};
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::monitor::Monitor;
 use crate::support::text::{hex, short_hash};

@@ -20,7 +20,6 @@ use crate::Result;
 use crate::engine::archive::{self, Contents};
 use crate::engine::{Tensors, instruction_set};
 use crate::model::{Architecture, Network, Section};
-use crate::support::error::refuse;
 use crate::support::text::short_hash;
 
 pub struct Pretrained {

@@ -11,7 +11,7 @@ use crate::config::Options;
 use crate::data::{Framing, Resizing};
 use crate::encoder::Pixels;
 use crate::engine::Matrix;
-use crate::support::error::{contained, refuse};
+use crate::support::error::contained;
 use crate::support::files;
 use crate::{Error, Result, Runtime};
 

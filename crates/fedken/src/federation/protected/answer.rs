@@ -6,7 +6,6 @@ use crate::federation::{Participant, Request};
 use crate::privacy::masking::{Blob, BySite, Party};
 use crate::privacy::noise;
 use crate::protocol::{DeclaredStep, FIRST_VALUE, Message};
-use crate::support::error::refuse;
 use crate::{ErrorKind, Result};
 
 /// The sealed answer. `letters` are the shares that a masked step brings from the site's peers.

@@ -8,7 +8,6 @@ use crate::federation::{Encoded, Participant, Request, Scope};
 use crate::privacy::masking::{Advert, Blob, BySite, Party, Survivors};
 use crate::protocol::{Declared, DeclaredStep, Message, Release};
 use crate::settings::Settings;
-use crate::support::error::refuse;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

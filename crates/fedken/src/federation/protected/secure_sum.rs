@@ -8,7 +8,6 @@ use crate::Result;
 use crate::federation::{Backend, Call, Quorum, Scope};
 use crate::privacy::masking::{Advert, Blob, BySite, Circle, LETTER_BYTES, SHARE_BYTES, Survivors, unmask};
 use crate::protocol::{Message, add_words, from_bytes, to_bytes};
-use crate::support::error::refuse;
 
 /// Sees what a site's message holds besides its sums.
 type Collect<'a> = dyn FnMut(usize, Message) -> Result<()> + Send + 'a;

@@ -9,7 +9,6 @@ use crate::federation::{Encoded, Request, Scope};
 use crate::privacy::Privacy;
 use crate::privacy::masking::Circle;
 use crate::settings::Settings;
-use crate::support::error::refuse;
 use crate::support::text::{hex, short_hash};
 use crate::{Error, Result};
 

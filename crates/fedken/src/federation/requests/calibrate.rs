@@ -5,7 +5,6 @@ use crate::client::{ClientContext, RunPlan, SharedState};
 use crate::engine::Tensors;
 use crate::federation::{Member, Query, Roster};
 use crate::protocol::{Declared, Message, Release, Totals};
-use crate::support::error::refuse;
 use crate::unknown::Pool;
 
 /// The scores by detector, then by group of classes.

@@ -10,7 +10,6 @@ use crate::federation::protected::{Basis, Topic};
 use crate::federation::{Encoded, Participant, Request, Scope};
 use crate::protocol::{Declared, DeclaredStep, Message, Release};
 use crate::settings::Settings;
-use crate::support::error::refuse;
 
 pub const NAME: &str = "columns";
 

@@ -12,7 +12,6 @@ use crate::federation::protected::{Basis, Topic};
 use crate::federation::{Encoded, Participant, Request, Scope};
 use crate::privacy::MinCount;
 use crate::protocol::{Declared, DeclaredStep, Message, Release};
-use crate::support::error::refuse;
 use crate::support::text::{counted, listed};
 use crate::{Error, Result};
 

@@ -6,7 +6,6 @@ use crate::client::SharedState;
 use crate::evaluation::ClientSummary;
 use crate::federation::{Backend, Call, Encoded, Participant, Program, Request, Scope};
 use crate::protocol::{Declared, DeclaredStep, Message, Release};
-use crate::support::error::refuse;
 use crate::{Result, Runtime};
 
 pub const NAME: &str = "finish";

@@ -12,7 +12,6 @@ use crate::federation::roster::Arrivals;
 use crate::federation::{Backend, Call, Encoded, Member, Participant, Presence, Quorum, Request, Scope};
 use crate::protocol::{Declared, DeclaredStep, Message, Release};
 use crate::settings::Settings;
-use crate::support::error::refuse;
 use crate::{Error, Result};
 
 pub const NAME: &str = "hello";

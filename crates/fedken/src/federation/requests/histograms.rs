@@ -12,7 +12,6 @@ use crate::federation::{Encoded, Participant, Request, Scope};
 use crate::privacy::Budget;
 use crate::protocol::{Declared, DeclaredStep, Message, Release, Sensitivity};
 use crate::settings::Settings;
-use crate::support::error::refuse;
 
 pub const NAME: &str = "histograms";
 

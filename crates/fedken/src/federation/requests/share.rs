@@ -8,7 +8,6 @@ use crate::engine::{Matrix, Shapes, Tensors};
 use crate::federation::protected::{Basis, Topic};
 use crate::federation::{Member, Query};
 use crate::protocol::{Declared, Message, Release, Totals};
-use crate::support::error::refuse;
 use crate::support::text::short_hash;
 use crate::unknown::detector::Exchange;
 

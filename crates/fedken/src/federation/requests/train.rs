@@ -16,7 +16,6 @@ use crate::model::Kind;
 use crate::privacy::Budget;
 use crate::protocol::Gathering::{Collect, Sum};
 use crate::protocol::{Declared, DeclaredStep, Message, Release, Sensitivity, Totals};
-use crate::support::error::refuse;
 
 /// No algorithm's own phases make more passes than this.
 const MOST_EXTRA_EPOCHS: usize = 1000;

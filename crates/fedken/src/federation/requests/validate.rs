@@ -10,7 +10,6 @@ use crate::predictor::Tally;
 use crate::protocol::Gathering::Sum;
 use crate::protocol::{Declared, DeclaredStep, Message, Release};
 use crate::settings::{PROGRESS_SITES, Settings};
-use crate::support::error::refuse;
 
 pub const NAME: &str = "validate";
 

@@ -28,7 +28,6 @@ pub use unmasking::unmask;
 use x25519_dalek::{PublicKey, StaticSecret};
 
 use crate::Result;
-use crate::support::error::refuse;
 
 /// The size of a Shamir share: one byte for its holder's index, and 32 for the secret.
 pub const SHARE_BYTES: usize = 33;

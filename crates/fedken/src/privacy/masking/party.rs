@@ -12,7 +12,6 @@ use x25519_dalek::{PublicKey, StaticSecret};
 
 use super::{Advert, Blob, BySite, Circle, Mask, SHARE_BYTES, Survivors, add_masks};
 use crate::privacy::secret_bytes;
-use crate::support::error::refuse;
 use crate::{Error, Result};
 
 const SEALING_KEY: &str = "sealing key";

@@ -9,7 +9,7 @@ use crate::model::Forest;
 use crate::model::forest::{DEPTH, FORKS, LEAVES, Tree};
 use crate::privacy::MinCount;
 use crate::support::random::Random;
-use crate::target::{Outputs, Target};
+use crate::targets::{Outputs, Target};
 
 /// The most values that a site's histograms of all folds hold in one round.
 const MOST_SHARED_VALUES: usize = 1 << 19;

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::data::ClientData;
 use crate::model::Forest;
 use crate::predictor::{CrossValidation, SiteModel};
-use crate::target::{Target, weigh};
+use crate::targets::{Target, weigh};
 
 /// Before its own rows say otherwise, a site gives so much to the models that it learned alone.
 const EXPECTED_OF_OWN: f64 = 0.15;

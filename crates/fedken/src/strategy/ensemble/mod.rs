@@ -42,8 +42,7 @@ use crate::federation::{Query, RoundEnd};
 use crate::model::{Architecture, Role, Shape, mlp};
 use crate::predictor::SiteModel;
 use crate::settings::Settings;
-use crate::support::error::refuse;
-use crate::target::Logits;
+use crate::targets::Logits;
 use crate::{Result, Runtime};
 
 /// The beginnings of the keys for which it has its own way.

@@ -3,7 +3,7 @@
 use crate::data::units;
 use crate::support::numbers::thinned;
 use crate::support::random::Random;
-use crate::target::{ClassLabels, Logits};
+use crate::targets::{ClassLabels, Logits};
 
 pub const FOLDS: usize = 5;
 /// A fold is scored on at most this many of its rows.

@@ -8,7 +8,6 @@ use crate::Result;
 use crate::engine::algebra::{from_double, to_double};
 use crate::engine::{Matrix, Shapes, Tensors, archive};
 use crate::model::Forest;
-use crate::support::error::refuse;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {

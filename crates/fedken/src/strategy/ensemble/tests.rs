@@ -8,7 +8,7 @@ use crate::engine::{Matrix, Tensors};
 use crate::model::Forest;
 use crate::privacy::MinCount;
 use crate::support::random::Random;
-use crate::target::{ClassLabels, Target, weigh};
+use crate::targets::{ClassLabels, Target, weigh};
 use crate::testing::assert_close;
 
 fn sharing(shares: [bool; 3]) -> Ensemble {

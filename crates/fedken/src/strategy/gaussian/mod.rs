@@ -28,7 +28,6 @@ use crate::federation::Query;
 use crate::model::Shape;
 use crate::predictor::SiteModel;
 use crate::settings::Settings;
-use crate::support::error::refuse;
 use crate::unknown::statistics::{CLASS_STATISTICS, with_whitened_means};
 
 pub fn method() -> Method<dyn Strategy> {

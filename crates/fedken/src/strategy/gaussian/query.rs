@@ -13,7 +13,6 @@ use crate::model::Shape;
 use crate::privacy::Budget;
 use crate::protocol::{Declared, Message, Release, Sensitivity, Totals};
 use crate::settings::Settings;
-use crate::support::error::refuse;
 use crate::unknown::statistics::CLASS_STATISTICS;
 
 pub struct ClassTotals {

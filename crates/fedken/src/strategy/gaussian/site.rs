@@ -17,7 +17,6 @@ use crate::engine::{Matrix, Tensors};
 use crate::model::Network;
 use crate::predictor::SiteModel;
 use crate::privacy::Unit;
-use crate::support::error::refuse;
 use crate::unknown::statistics::{CLASS_STATISTICS, view, with_whitened_means};
 
 /// The count of a class that is never answered.

@@ -12,7 +12,6 @@ use crate::data::{Images, Inputs};
 use crate::encoder::{Augment, Pixels, Preprocessing};
 use crate::engine::{Optimizer, Tensors, instruction_set};
 use crate::settings::{Settings, Training};
-use crate::support::error::refuse;
 use crate::support::text::listed;
 use crate::{Result, Runtime};
 

@@ -4,7 +4,6 @@ use crate::Result;
 use crate::config::Options;
 use crate::model::Network;
 use crate::settings::Settings;
-use crate::support::error::refuse;
 use crate::support::text::listed;
 
 /// The algorithms whose clients train by the plain loss, which the network's own replaces.

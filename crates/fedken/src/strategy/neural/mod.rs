@@ -24,7 +24,6 @@ use crate::federation::RoundEnd;
 use crate::model::{Network, Role};
 use crate::predictor::SiteModel;
 use crate::settings::Settings;
-use crate::support::error::refuse;
 use crate::unknown::regularizer::ServerRound;
 use crate::{Registry, Result, Runtime};
 

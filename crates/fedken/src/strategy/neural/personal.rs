@@ -10,7 +10,6 @@ use crate::data::Part;
 use crate::engine::{Matrix, Optimizer, Tensors};
 use crate::model::{Kind, Network, Section};
 use crate::predictor::SiteModel;
-use crate::support::error::refuse;
 
 impl NeuralClient<'_> {
     /// Up to about `count` of the features that its regularizer would make up now.

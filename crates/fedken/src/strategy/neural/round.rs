@@ -8,7 +8,6 @@ use crate::algorithm::{Algorithm, Peer, Sharing, Start, Step, Trained};
 use crate::client::{BROADCAST, Client, Download, Effort, Route, RunPlan, STATE, Update};
 use crate::engine::{Matrix, Optimizer, Tensors, archive};
 use crate::model::Network;
-use crate::support::error::refuse;
 use crate::unknown::regularizer::{ClientRound, Term};
 use crate::{Result, Runtime};
 

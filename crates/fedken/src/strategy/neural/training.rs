@@ -9,7 +9,6 @@ use crate::encoder::{Augment, Preprocessing};
 use crate::engine::{Matrix, Optimizer, Tensors};
 use crate::model::{Activations, Foreign, Learner, Lesson, Network};
 use crate::settings::Training;
-use crate::support::error::refuse;
 use crate::support::random::Random;
 use crate::{Error, Result, Runtime};
 

@@ -10,7 +10,6 @@ use super::source::ReadOptions;
 use super::stray_rows;
 use crate::data::limits;
 use crate::support::decoding::TextReader;
-use crate::support::error::refuse;
 use crate::{Error, Result};
 
 /// A table is judged by so many of its first rows.

@@ -10,7 +10,6 @@ use super::source::ReadOptions;
 use crate::Result;
 use crate::data::formats::kind::has_image_ending;
 use crate::data::limits;
-use crate::support::error::refuse;
 use crate::support::spelling::plain_number;
 use crate::support::text::{folded, shortened};
 

@@ -9,7 +9,6 @@ use super::source::peek;
 use crate::Result;
 use crate::data::formats::kind::has_image_ending;
 use crate::data::{ReadSettings, Wanted};
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::text::{listed, shortened};
 

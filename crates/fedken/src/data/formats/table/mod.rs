@@ -33,7 +33,6 @@ use super::labels::Label;
 use super::{Collected, folders};
 use crate::data::table::quoted;
 use crate::data::{DatePart, Part, ReadSettings, Wanted};
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::support::text::distinct;
 use crate::{Error, Result};

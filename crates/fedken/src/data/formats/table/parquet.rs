@@ -10,7 +10,7 @@ use parquet::record::Field;
 use super::sheet::{CellType, Sheet, Take};
 use super::source::ReadOptions;
 use crate::data::limits;
-use crate::support::error::{contained, refuse};
+use crate::support::error::contained;
 use crate::support::spelling::{from_bytes, plain_number};
 use crate::support::text::folded;
 use crate::{Error, Result};

@@ -6,7 +6,6 @@ use super::source::ReadOptions;
 use crate::Result;
 use crate::data::limits;
 use crate::data::table::quoted;
-use crate::support::error::refuse;
 use crate::support::text::{folded, shortened};
 
 /// The type that a format gives a cell. Only text is searched for what else it may spell. An empty cell is empty text.

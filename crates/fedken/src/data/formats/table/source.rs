@@ -12,7 +12,6 @@ use crate::data::formats::naming::without_ending;
 use crate::data::formats::{Kind, TableFormat};
 use crate::data::{DatePart, ReadSettings, Wanted, limits};
 use crate::support::decoding::TextReader;
-use crate::support::error::refuse;
 use crate::support::files;
 use crate::{Error, Result};
 

@@ -9,7 +9,6 @@ use crate::Result;
 use crate::data::formats::{Kind, folders};
 use crate::data::table::{is_free_text, quoted};
 use crate::data::{ReadSettings, Wanted};
-use crate::support::error::refuse;
 
 /// What kind of encoder some data needs.
 pub enum Content {

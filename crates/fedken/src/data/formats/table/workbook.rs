@@ -14,7 +14,7 @@ use super::source::ReadOptions;
 use super::stray_rows;
 use crate::data::limits::{self, WORKBOOK_CELLS};
 use crate::data::table::quoted;
-use crate::support::error::{contained, refuse};
+use crate::support::error::contained;
 use crate::support::files;
 use crate::support::text::folded;
 use crate::{Error, Result};
