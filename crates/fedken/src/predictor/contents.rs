@@ -12,7 +12,7 @@ impl SiteModel {
         self.detector.named.detector.keeps_samples() || self.detector.state.contains_key(NEIGHBORS)
     }
 
-    /// The `privacy.min_count` that it was made under. A model of format version 1 or 2 has none.
+    /// The `privacy.min_count` that it was made under, if it was made under one.
     pub fn min_count(&self) -> Option<usize> {
         self.min_count
     }

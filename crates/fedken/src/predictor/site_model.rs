@@ -30,7 +30,7 @@ pub struct SiteModel {
     pub(crate) classifier: Classifier,
     /// Whether its features are comparable with those of other clients.
     pub(crate) common_features: bool,
-    /// The minimum count that the model was made under; none before format version 3.
+    /// The minimum count that the model was made under, if it was made under one.
     pub(crate) min_count: Option<usize>,
     /// Whether it may be written to a file even if that shows samples.
     pub(crate) may_show_samples: bool,
