@@ -99,7 +99,7 @@ impl Site {
         let (of_run, tensors, changed) = (&Store::open(folder, run)?, frame.unwrap_or_default(), &*request.changed);
         let (store, is_first) = (&of_run.of_fold(fold), request.task == hello::NAME);
         if Stage::has_name(&request.task) {
-            let settings = Settings::new(&self.settings_of_run(of_run, runtime)?, &runtime.registry)?;
+            let settings = self.settings_of_run(of_run, runtime)?;
             let settings = &in_fold(of_run.completed(settings)?, fold, runtime)?;
             let call = requests::parse::<KeyCall>(&request.fields)?;
             let keys = &SiteKeyStore { name, folder, of_run, store, settings, run, fold, changed };
@@ -205,7 +205,7 @@ impl Site {
     }
 
     /// The site's settings, with the defaults that the run began with.
-    fn settings_of_run(&self, store: &Store, runtime: &Runtime) -> Result<Config> {
+    fn settings_of_run(&self, store: &Store, runtime: &Runtime) -> Result<Settings> {
         let (path, given) = (store.path(SETTINGS), &self.given);
         let stored = match path.exists() {
             true => StoredSettings::read(&path)?,
@@ -215,21 +215,21 @@ impl Site {
                 written: Config::default(),
             },
         };
-        let config = stored.continued(given, &runtime.registry);
+        let settings = Settings::new(&stored.continued(given, &runtime.registry), &runtime.registry)?;
         // A coordinator could name an old run, whose answers are paid for, and get them again under looser rules.
         let rules =
             |config: &Config| config.only(|key| key.starts_with("privacy.") && !Meaning::PerSite.of(key)).texts();
-        let resolved = Settings::new(&config, &runtime.registry)?.config;
+        let resolved = &settings.config;
         let now = resolved.only(|key| resolved.is_given(key) || stored.config.entries.contains_key(key));
         if rules(&now) != rules(&stored.config) {
             refuse!("the settings under `privacy` have changed since that run began; start a new run");
         }
-        Ok(config)
+        Ok(settings)
     }
 
     /// The settings and the data that the run began with.
     fn go_on(&self, request: &Envelope, store: &Store, runtime: &Runtime) -> Result<(Settings, Division)> {
-        let settings = Settings::new(&self.settings_of_run(store, runtime)?, &runtime.registry)?.loaded(runtime)?;
+        let settings = self.settings_of_run(store, runtime)?.loaded(runtime)?;
         let settings = in_fold(store.completed(settings)?, request.fold, runtime)?;
         // By leaving classes out in turn, a coordinator could find which ones the site has.
         if let (Some(Agreement { classes, .. }), Some(public)) = (&request.agreement, &settings.data.reading.classes)
